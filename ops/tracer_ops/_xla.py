@@ -1,0 +1,110 @@
+"""The pure-XLA lowering: a sorted scatter forward, and one gather backward.
+
+Rows are matrices `[rows, width]` here, offsets are int32, and no axis is empty.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from tracer_ops._arguments import Pooling
+
+NO_WINNER = np.iinfo(np.int32).max
+
+_ROW_SCATTER = lax.ScatterDimensionNumbers((1,), (0,), (0,))
+
+
+def segment_ids(offsets: jax.Array, rows: int) -> jax.Array:
+    """Count the sequences that end at or before each row."""
+    ends = jnp.zeros(rows, np.int32).at[offsets[1:]].add(1, indices_are_sorted=True, mode="drop")
+    return lax.cumsum(ends)
+
+
+def pool(values: jax.Array, offsets: jax.Array, pooling: Pooling) -> jax.Array:
+    """Reduce each sequence to one row."""
+    pad = np.array(pooling.pad, values.dtype)
+    empty = _lengths(offsets) == 0
+    if not (pooling.adds or pooling.has_winners):
+        return jnp.where(empty, pad, take_rows(values, edge_rows(offsets, pooling)))
+    scatter = {"max": lax.scatter_max, "min": lax.scatter_min}.get(pooling.mode, lax.scatter_add)
+    # No row lands on an empty sequence, so it can start as the pad. Spare rows land nowhere.
+    start = jnp.where(empty, pad, _identity(pooling, values.dtype))
+    start = jnp.broadcast_to(start, (start.shape[0], values.shape[1]))
+    ids = segment_ids(offsets, values.shape[0])[:, None]
+    pooled = scatter(start, ids, values, _ROW_SCATTER, indices_are_sorted=True, mode="drop")
+    return _scale(pooled, offsets, pooling)
+
+
+def find_winners(values: jax.Array, offsets: jax.Array, pooled: jax.Array) -> jax.Array:
+    """The first row that equals each maximum or minimum, or `NO_WINNER` for an empty sequence."""
+    ids = segment_ids(offsets, values.shape[0])
+    wins = (values == take_rows(pooled, ids)) | (values != values)
+    rows = jnp.where(wins, lax.broadcasted_iota(np.int32, values.shape, 0), NO_WINNER)
+    start = jnp.full(pooled.shape, NO_WINNER, np.int32)
+    return lax.scatter_min(
+        start, ids[:, None], rows, _ROW_SCATTER, indices_are_sorted=True, mode="drop"
+    )
+
+
+def pool_tangent(
+    tangent: jax.Array, offsets: jax.Array, winners: jax.Array | None, pooling: Pooling
+) -> jax.Array:
+    """The derivative of `pool` along `tangent`. Only second derivatives come here."""
+    if winners is None:
+        return pool(tangent, offsets, pooling._replace(pad_text="0"))
+    return jnp.take_along_axis(tangent, winners, axis=0, mode="fill", fill_value=0)
+
+
+def unpool(
+    cotangent: jax.Array, offsets: jax.Array, winners: jax.Array | None, pooling: Pooling, rows: int
+) -> jax.Array:
+    """The gradient of `pool`: each row reads its sequence's cotangent, or is zero."""
+    ids = segment_ids(offsets, rows)
+    row = lax.broadcasted_iota(np.int32, (rows, 1), 0)
+    if winners is not None:
+        receives = take_rows(winners, ids) == row
+    elif pooling.adds:
+        receives = row < offsets[-1]
+    else:
+        receives = (take_rows(edge_rows(offsets, pooling), ids)[:, None] == row) & (
+            row < offsets[-1]
+        )
+    return jnp.where(receives, take_rows(_scale(cotangent, offsets, pooling), ids), 0)
+
+
+def edge_rows(offsets: jax.Array, pooling: Pooling) -> jax.Array:
+    """The row that `first` or `last` takes from each sequence; meaningless for an empty one."""
+    return offsets[:-1] if pooling.mode == "first" else offsets[1:] - 1
+
+
+def take_rows(array: jax.Array, rows: jax.Array) -> jax.Array:
+    """`array[rows]`, with each index clamped into range."""
+    axes = lax.GatherDimensionNumbers(tuple(range(1, array.ndim)), (0,), (0,))
+    return lax.gather(array, rows[:, None], axes, (1, *array.shape[1:]), mode="clip")
+
+
+def add_rows(updates: jax.Array, rows: jax.Array, total: int) -> jax.Array:
+    """The transpose of `take_rows`, for a matrix of `total` rows."""
+    zeros = jnp.zeros((total, updates.shape[1]), updates.dtype)
+    return lax.scatter_add(zeros, rows[:, None], updates, _ROW_SCATTER, mode="clip")
+
+
+def _lengths(offsets: jax.Array) -> jax.Array:
+    return (offsets[1:] - offsets[:-1])[:, None]
+
+
+def _scale(sums: jax.Array, offsets: jax.Array, pooling: Pooling) -> jax.Array:
+    if pooling.mode not in ("average", "sqrt"):
+        return sums
+    count = jnp.maximum(_lengths(offsets), 1).astype(sums.dtype)
+    return sums / (count if pooling.mode == "average" else lax.sqrt(count))
+
+
+def _identity(pooling: Pooling, dtype: np.dtype[np.generic]) -> np.generic:
+    if pooling.adds:
+        return dtype.type(0)
+    low, high = (
+        (-np.inf, np.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    )
+    return dtype.type(low if pooling.mode == "max" else high)
