@@ -83,7 +83,7 @@ def unpool(
     """The gradient of `pool` for `values`."""
     result = jax.ShapeDtypeStruct((rows, cotangent.shape[1]), np.float32)
     mode = np.int32(POOL_MODES.index(pooling.mode))
-    return _call("tracer_unpool", [result], [cotangent, offsets, winners], mode=mode)[0]
+    return _call("tracer_unpool", [result], [offsets, cotangent, winners], mode=mode)[0]
 
 
 def lookup_grad(

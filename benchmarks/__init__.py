@@ -1,0 +1,1 @@
+"""Speed, measured as ratios against peers that take turns in one run."""

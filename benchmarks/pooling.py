@@ -1,0 +1,277 @@
+"""`segment_pool` and `lookup_pool` beside `jax.ops`, torch, Paddle and the speed of memory.
+
+Every contender gets its input in the form it likes best, ready-made. The peers run on the CPU; the
+JAX contenders run on whatever device JAX finds.
+"""
+
+import contextlib
+import statistics
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import paddle
+import torch
+
+import tracer_ops
+from benchmarks.harness import Row, measure, report, rows_against
+
+WORKLOADS = ("text", "recsys", "long", "skewed")
+VOCABULARY = 30_000
+OURS, PURE, FLOOR = "tracer_ops", "tracer_ops, pure XLA", "memory floor"
+JAX_OPS, FROM_OFFSETS = "jax.ops", "jax.ops from offsets"
+BAG = "torch embedding_bag"
+PEERS = (JAX_OPS, BAG, "torch segment_reduce", "paddle.geometric")
+SEGMENT_OPS = {"sum": jax.ops.segment_sum, "max": jax.ops.segment_max}
+
+Call = Callable[[], object]
+Timings = dict[tuple[str, str, bool], dict[str, float]]  # by workload, mode, and "with backward"
+
+# torch's threads spin for a while after each call, which would slow whoever comes next.
+take_turns = partial(measure, rounds=5, pause_seconds=0.01)
+
+
+@dataclass
+class Batch:
+    values: np.ndarray  # the rows, or the table if there are ids
+    ids: np.ndarray | None
+    offsets: np.ndarray
+    cotangent: np.ndarray
+
+    @property
+    def sequences(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def segment_ids(self) -> np.ndarray:
+        return np.repeat(np.arange(self.sequences, dtype="int32"), np.diff(self.offsets))
+
+
+def draw_lengths(workload: str, scale: int = 1) -> tuple[np.ndarray, int]:
+    """The lengths and the width of a workload with `scale` times its sequences."""
+    rng = np.random.default_rng(0)
+    if workload == "text":
+        return rng.integers(1, 129, 256 * scale), 128
+    if workload == "recsys":
+        return rng.poisson(5, 16_384 * scale), 16
+    if workload == "long":
+        return rng.integers(1_000, 8_001, 32 * scale), 256
+    lengths = np.minimum(rng.zipf(1.7, 200_000 * scale), 20_000)
+    return lengths[: np.searchsorted(np.cumsum(lengths), 200_000 * scale) + 1], 64
+
+
+def make_batch(lengths: np.ndarray, width: int, lookup: bool = False) -> Batch:
+    rng = np.random.default_rng(1)
+    offsets = np.concatenate([[0], np.cumsum(lengths)]).astype("int32")
+    ids = rng.integers(0, VOCABULARY, offsets[-1], dtype="int32") if lookup else None
+    values = rng.standard_normal((VOCABULARY if lookup else offsets[-1], width), dtype="float32")
+    return Batch(values, ids, offsets, rng.standard_normal((len(lengths), width), dtype="float32"))
+
+
+def jax_call(pool: Callable, batch: Batch, indices: tuple, backward: bool) -> Call:
+    def run(values, cotangent, *indices):
+        if not backward:
+            return pool(values, *indices)
+        pooled, pull = jax.vjp(lambda values: pool(values, *indices), values)
+        return pooled, pull(cotangent)[0]
+
+    arguments = jax.device_put((batch.values, batch.cotangent, *indices))
+    compiled = jax.jit(run)
+    return lambda: jax.block_until_ready(compiled(*arguments))
+
+
+def our_call(batch: Batch, mode: str, backward: bool, pure: bool = False) -> Call:
+    def pool(values, *indices):
+        kernel = tracer_ops.segment_pool if batch.ids is None else tracer_ops.lookup_pool
+        with tracer_ops.portable() if pure else contextlib.nullcontext():
+            return kernel(values, *indices, mode)
+
+    indices = (batch.offsets,) if batch.ids is None else (batch.ids, batch.offsets)
+    return jax_call(pool, batch, indices, backward)
+
+
+def torch_call(pool: Callable, batch: Batch, backward: bool) -> Call:
+    values = torch.from_numpy(batch.values).clone().requires_grad_(backward)
+    cotangent = torch.from_numpy(batch.cotangent)
+    if not backward:
+        return lambda: pool(values)
+    return lambda: torch.autograd.grad(pool(values), values, cotangent)
+
+
+def paddle_call(batch: Batch, mode: str, backward: bool) -> Call:
+    to_tensor = partial(paddle.to_tensor, place=paddle.CPUPlace())
+    values = to_tensor(batch.values, stop_gradient=not backward)
+    segment_ids = to_tensor(batch.segment_ids)
+    ids = None if batch.ids is None else to_tensor(batch.ids.astype("int64"))
+    # Paddle leaves out the empty sequences at the end.
+    cotangent = to_tensor(batch.cotangent[: batch.segment_ids[-1] + 1])
+    segment_op = getattr(paddle.geometric, f"segment_{mode}")
+
+    def run():
+        rows = values if ids is None else paddle.nn.functional.embedding(ids, values)
+        pooled = segment_op(rows, segment_ids)
+        return paddle.grad(pooled, values, cotangent) if backward else pooled
+
+    return run
+
+
+def floor_call(batch: Batch) -> Call:
+    """One streaming read and one write, on all cores, of memory that is already mapped."""
+    source = torch.from_numpy(batch.values).view(-1)
+    target = torch.zeros_like(source)
+    return lambda: (source.sum(), target.fill_(1.0))
+
+
+def contenders(batch: Batch, mode: str, backward: bool) -> dict[str, Call]:
+    def jax_ops(values, segment_ids, ids=None):
+        rows = values if ids is None else values[ids]
+        return SEGMENT_OPS[mode](rows, segment_ids, batch.sequences, indices_are_sorted=True)
+
+    def from_offsets(values, offsets):
+        sequences = jnp.arange(batch.sequences)
+        ids = jnp.repeat(sequences, jnp.diff(offsets), total_repeat_length=len(values))
+        return jax_ops(values, ids)
+
+    offsets = torch.from_numpy(batch.offsets).long()
+    ids = (
+        torch.arange(len(batch.values)) if batch.ids is None else torch.from_numpy(batch.ids).long()
+    )
+
+    def bag(values):
+        return torch.nn.functional.embedding_bag(
+            ids, values, offsets, mode=mode, include_last_offset=True
+        )
+
+    def segment_reduce(values):
+        return torch.segment_reduce(values, mode, offsets=offsets, unsafe=True)
+
+    calls = {
+        OURS: our_call(batch, mode, backward),
+        JAX_OPS: jax_call(jax_ops, batch, (batch.segment_ids, batch.ids), backward),
+        BAG: torch_call(bag, batch, backward),
+        "paddle.geometric": paddle_call(batch, mode, backward),
+    }
+    if batch.ids is None:
+        calls["torch segment_reduce"] = torch_call(segment_reduce, batch, backward)
+        calls[PURE] = our_call(batch, mode, backward, pure=True)
+        calls[FROM_OFFSETS] = jax_call(from_offsets, batch, (batch.offsets,), backward)
+        if backward:
+            calls[FLOOR] = floor_call(batch)
+    return calls
+
+
+def time_all(modes: tuple[str, ...], lookup: bool) -> Timings:
+    timings = {}
+    for workload in WORKLOADS:
+        batch = make_batch(*draw_lengths(workload), lookup)
+        for mode in modes:
+            for backward in (False, True):
+                timings[workload, mode, backward] = take_turns(contenders(batch, mode, backward))
+    return timings
+
+
+def describe(mode: str, backward: bool) -> str:
+    return f"{mode}, forward{' and backward' if backward else ''}"
+
+
+def mean_speedup(
+    timings: Timings,
+    mode: str,
+    backward: bool,
+    contender: str,
+    rivals: tuple[str, ...],
+    workloads: tuple[str, ...] = WORKLOADS,
+) -> float:
+    """The geometric mean over the workloads of the speed-up over the quickest rival on each."""
+    each = [timings[workload, mode, backward] for workload in workloads]
+    return statistics.geometric_mean(
+        min(seconds[rival] for rival in rivals if rival in seconds) / seconds[contender]
+        for seconds in each
+    )
+
+
+def target_rows(pooling: Timings, lookup: Timings) -> Iterator[Row]:
+    for name, timings, mode, backward, contender, rivals, target in [
+        ("pool", pooling, "sum", False, OURS, (JAX_OPS,), 1.5),
+        ("pool", pooling, "max", False, OURS, (JAX_OPS,), 1.5),
+        ("pool", pooling, "sum", True, OURS, (JAX_OPS,), 2.2),
+        ("pool", pooling, "max", True, OURS, (JAX_OPS,), 8),
+        ("pool", pooling, "sum", True, OURS, PEERS, 3.5),
+        ("pool", pooling, "max", True, OURS, PEERS, 3.5),
+        ("lookup", lookup, "sum", False, OURS, (BAG,), 1),
+        ("lookup", lookup, "sum", True, OURS, PEERS, 1.7),
+        ("pool", pooling, "sum", False, PURE, (FROM_OFFSETS,), 1),
+        ("pool", pooling, "max", False, PURE, (FROM_OFFSETS,), 1),
+        ("pool", pooling, "sum", True, PURE, (FROM_OFFSETS,), 1),
+        ("pool", pooling, "max", True, PURE, (FROM_OFFSETS,), 1.3),
+    ]:
+        ratio = mean_speedup(timings, mode, backward, contender, rivals)
+        against = rivals[0] if len(rivals) == 1 else "the best peer"
+        yield Row(f"{name} {describe(mode, backward)}", contender, None, ratio, target, against)
+    for mode in SEGMENT_OPS:
+        cost = 1 / mean_speedup(pooling, mode, True, OURS, (FLOOR,), ("long", "skewed"))
+        name = f"pool {describe(mode, True)}, long and skewed"
+        yield Row(name, OURS, None, cost, 1.5, f"time of the {FLOOR}", at_most=True)
+
+
+def memory_needed(batch: Batch) -> int:
+    """The bytes of results and temporaries that XLA plans for max, forward and backward."""
+
+    def run(values, offsets, cotangent):
+        pooled, pull = jax.vjp(lambda x: tracer_ops.segment_pool(x, offsets, "max"), values)
+        return pooled, pull(cotangent)
+
+    compiled = jax.jit(run).lower(batch.values, batch.offsets, batch.cotangent).compile()
+    memory = compiled.memory_analysis()
+    return memory.temp_size_in_bytes + memory.output_size_in_bytes
+
+
+def scaling_rows() -> Iterator[Row]:
+    """Cost for each row at ten times the size, and with nearly all rows in one sequence."""
+    for workload in WORKLOADS:
+        small, large = (make_batch(*draw_lengths(workload, scale)) for scale in (1, 10))
+        growth = len(large.values) / len(small.values)
+        seconds = take_turns(
+            {"1": our_call(small, "max", True), "10": our_call(large, "max", True)}
+        )
+        name = f"pool {workload} x 10, {describe('max', True)}"
+        # A small batch is read from the cache and a large one from memory, so time has no target.
+        yield Row(
+            name,
+            OURS,
+            seconds["10"],
+            seconds["10"] / seconds["1"] / growth,
+            None,
+            "time a row at x 1",
+        )
+        memory = memory_needed(large) / memory_needed(small) / growth
+        yield Row(name, OURS, None, memory, 1.1, "memory a row at x 1", at_most=True)
+
+    even = np.full(2_000, 100)
+    lopsided = np.ones_like(even)
+    lopsided[1_000] += even.sum() - len(even)
+    for contender in (OURS, PURE):
+        calls = {
+            name: our_call(make_batch(lengths, 64), "max", True, pure=contender == PURE)
+            for name, lengths in [("even", even), ("lopsided", lopsided)]
+        }
+        seconds = take_turns(calls)
+        cost = seconds["lopsided"] / seconds["even"]
+        name = f"pool one long sequence, {describe('max', True)}"
+        yield Row(name, contender, seconds["lopsided"], cost, 1.2, "time of even lengths", True)
+
+
+def run() -> list[Row]:
+    pooling, lookup = time_all(("sum", "max"), lookup=False), time_all(("sum",), lookup=True)
+    rows = []
+    for name, timings in [("pool", pooling), ("lookup", lookup)]:
+        for (workload, mode, backward), seconds in timings.items():
+            rows += rows_against(f"{name} {workload}, {describe(mode, backward)}", seconds, JAX_OPS)
+    return [*rows, *scaling_rows(), *target_rows(pooling, lookup)]
+
+
+if __name__ == "__main__":
+    report(run())

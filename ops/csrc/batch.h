@@ -1,0 +1,131 @@
+// What the kernels share: a batch whose indices are safe to follow, and vectors of any width.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <cstring>
+#include <limits>
+#include <utility>
+#include <vector>
+
+#define TRACER_INLINE inline __attribute__((always_inline))
+#define TRACER_INLINE_LAMBDA __attribute__((always_inline))
+#define TRACER_UNROLL _Pragma("GCC unroll 8")
+
+namespace tracer {
+
+// In the order of POOL_MODES in tracer_ops.
+enum class Mode : int32_t { kSum, kAverage, kSqrt, kMax, kMin, kFirst, kLast };
+
+constexpr int32_t kNoWinner = std::numeric_limits<int32_t>::max();
+
+inline bool HasWinners(Mode mode) { return mode == Mode::kMax || mode == Mode::kMin; }
+
+TRACER_INLINE float Divisor(Mode mode, int64_t length) {
+  if (mode == Mode::kAverage) return static_cast<float>(length);
+  return mode == Mode::kSqrt ? std::sqrt(static_cast<float>(length)) : 1.0f;
+}
+
+TRACER_INLINE int64_t Clamp(int64_t index, int64_t size) {
+  return std::min(std::max(index, int64_t{0}), size - 1);
+}
+
+struct Range {
+  int64_t begin, end;
+};
+
+// The rows of a sequence that take part in its result.
+TRACER_INLINE Range RowsUsed(Mode mode, Range rows) {
+  if (mode == Mode::kFirst) rows.end = std::min(rows.end, rows.begin + 1);
+  if (mode == Mode::kLast) rows.begin = std::max(rows.begin, rows.end - 1);
+  return rows;
+}
+
+// Offsets that start at 0, never fall and stay within the rows, whatever the caller passed.
+class Offsets {
+ public:
+  Offsets(const int32_t* offsets, int64_t sequences, int64_t rows)
+      : data_(offsets), sequences_(sequences) {
+    int faults = offsets[0] != 0 || offsets[sequences] > rows;
+    for (int64_t i = 0; i < sequences; ++i) faults |= offsets[i] > offsets[i + 1];
+    if (!faults) return;
+    clamped_.resize(sequences + 1);
+    for (int64_t i = 1; i <= sequences; ++i) {
+      clamped_[i] = static_cast<int32_t>(std::clamp<int64_t>(offsets[i], clamped_[i - 1], rows));
+    }
+    data_ = clamped_.data();
+  }
+  Offsets(const Offsets&) = delete;
+
+  const int32_t* data() const { return data_; }
+  int64_t sequences() const { return sequences_; }
+  int64_t live_rows() const { return data_[sequences_]; }
+
+  // The sequences of one of `parts` parts that cost about the same: a row or a sequence counts 1.
+  Range Part(int64_t part, int64_t parts) const { return {Cut(part, parts), Cut(part + 1, parts)}; }
+
+ private:
+  int64_t Cut(int64_t part, int64_t parts) const {
+    const int64_t cost = (live_rows() + sequences_) * part / parts;
+    const auto is_before = [&](const int32_t& offset) { return offset + (&offset - data_) < cost; };
+    return std::partition_point(data_, data_ + sequences_, is_before) - data_;
+  }
+
+  const int32_t* data_;
+  int64_t sequences_;
+  std::vector<int32_t> clamped_;
+};
+
+// `kCount` vectors of `kLanes` columns: as much of a row as a kernel holds in registers.
+template <int kLanesOfTile, int kCountOfTile>
+struct Tile {
+  static constexpr int kLanes = kLanesOfTile, kCount = kCountOfTile, kColumns = kLanes * kCount;
+  typedef float Floats __attribute__((vector_size(4 * kLanes)));
+  typedef int32_t Ints __attribute__((vector_size(4 * kLanes)));
+};
+
+template <class Vector>
+TRACER_INLINE Vector Load(const void* from) {
+  Vector vector;
+  std::memcpy(&vector, from, sizeof vector);
+  return vector;
+}
+
+template <class Vector>
+TRACER_INLINE void Store(void* to, const Vector& vector) {
+  std::memcpy(to, &vector, sizeof vector);
+}
+
+// Covers `width` columns with tiles, widest first, and calls `visit(tile, first_column)` on each.
+template <int kLanes, int kCount, class Visit>
+TRACER_INLINE void ForEachTile(int64_t width, const Visit& visit, int64_t column = 0) {
+  for (; column + kLanes * kCount <= width; column += kLanes * kCount) {
+    visit(Tile<kLanes, kCount>{}, column);
+  }
+  if (column == width) return;
+  if constexpr (kCount > 1) {
+    ForEachTile<kLanes, kCount / 2>(width, visit, column);
+  } else if constexpr (kLanes > 1) {
+    ForEachTile<(kLanes > 4 ? 4 : 1), 1>(width, visit, column);
+  }
+}
+
+// Runs a kernel with the widest vectors of the CPU at hand, so that one build serves every CPU.
+// Unlike target_clones this lets the vector type follow the target, and needs no ifunc support.
+#if defined(__x86_64__) && !defined(TRACER_BASELINE_ONLY)
+template <class Kernel>
+__attribute__((target("avx2"))) void RunWithAvx2(Kernel kernel, Range range) {
+  kernel.template Run<8>(range);
+}
+#endif
+
+template <class Kernel>
+void RunVectorised(Kernel kernel, Range range) {
+#if defined(__x86_64__) && !defined(TRACER_BASELINE_ONLY)
+  if (__builtin_cpu_supports("avx2")) return RunWithAvx2(kernel, range);
+#endif
+  kernel.template Run<4>(range);
+}
+
+}  // namespace tracer

@@ -1,0 +1,111 @@
+// Pooling in one pass over the rows, which may be looked up in a table on the way.
+#pragma once
+
+#include "batch.h"
+
+namespace tracer {
+
+struct Forward {
+  const float* values;  // [value_rows, width]
+  const int32_t* ids;   // row r of the batch is values[ids[r]], or values[r] if this is null
+  const int32_t* offsets;
+  int64_t value_rows, live_rows, width;
+  Mode mode;
+  float pad;
+  float* pooled;     // [sequences, width]
+  int32_t* winners;  // [sequences, width] for max and min, or null if not wanted
+
+  template <int kLanes>
+  TRACER_INLINE void Run(Range sequences) const {
+    ids ? ChooseReduction<kLanes, true>(sequences) : ChooseReduction<kLanes, false>(sequences);
+  }
+
+ private:
+  // A wide row takes several tiles. Going over a few rows at a time keeps the reads sequential.
+  static constexpr int64_t kBlockRows = 16;
+
+  template <int kLanes, bool kLookup>
+  TRACER_INLINE void ChooseReduction(Range sequences) const {
+    if (!HasWinners(mode)) return Reduce<kLanes, kLookup, Mode::kSum, false>(sequences);
+    if (mode == Mode::kMax && winners) return Reduce<kLanes, kLookup, Mode::kMax, true>(sequences);
+    if (mode == Mode::kMax) return Reduce<kLanes, kLookup, Mode::kMax, false>(sequences);
+    if (winners) return Reduce<kLanes, kLookup, Mode::kMin, true>(sequences);
+    Reduce<kLanes, kLookup, Mode::kMin, false>(sequences);
+  }
+
+  template <int kLanes, bool kLookup, Mode kMode, bool kTrack>
+  TRACER_INLINE void Reduce(Range sequences) const {
+    const int64_t rows_ahead = std::max<int64_t>(kBlockRows, 1024 / width);
+    for (int64_t sequence = sequences.begin; sequence < sequences.end; ++sequence) {
+      const Range rows = RowsUsed(mode, {offsets[sequence], offsets[sequence + 1]});
+      const int64_t at = sequence * width;
+      if (rows.begin == rows.end) {
+        std::fill_n(pooled + at, width, pad);
+        if (kTrack) std::fill_n(winners + at, width, kNoWinner);
+      }
+      for (int64_t begin = rows.begin; begin < rows.end; begin += kBlockRows) {
+        const Range block{begin, std::min(begin + kBlockRows, rows.end)};
+        ForEachTile<kLanes, kTrack ? 4 : 8>(width, [&](auto tile, int64_t column) TRACER_INLINE_LAMBDA {
+          ReduceBlock<decltype(tile), kLookup, kMode, kTrack>(rows, block, rows_ahead, column, at + column);
+        });
+      }
+    }
+  }
+
+  // Folds one tile of `block`, a stretch of the sequence `rows`, into the result at `at`.
+  template <class T, bool kLookup, Mode kMode, bool kTrack>
+  TRACER_INLINE void ReduceBlock(Range rows, Range block, int64_t rows_ahead, int64_t column,
+                                 int64_t at) const {
+    using Floats = typename T::Floats;
+    using Ints = typename T::Ints;
+    const bool is_first = block.begin == rows.begin;
+    const float* start = is_first ? Row<kLookup>(block.begin) + column : pooled + at;
+    Floats result[T::kCount];
+    Ints winner[T::kCount] = {};
+    TRACER_UNROLL for (int i = 0; i < T::kCount; ++i) {
+      result[i] = Load<Floats>(start + i * T::kLanes);
+      if constexpr (kTrack) {
+        winner[i] = is_first ? Ints{} + static_cast<int32_t>(block.begin)
+                             : Load<Ints>(winners + at + i * T::kLanes);
+      }
+    }
+    if (is_first) Prefetch<T, kLookup>(block.begin + rows_ahead, column);
+    for (int64_t row = block.begin + is_first; row < block.end; ++row) {
+      Prefetch<T, kLookup>(row + rows_ahead, column);
+      const float* source = Row<kLookup>(row) + column;
+      TRACER_UNROLL for (int i = 0; i < T::kCount; ++i) {
+        const Floats value = Load<Floats>(source + i * T::kLanes);
+        if constexpr (kMode == Mode::kSum) {
+          result[i] += value;
+        } else {
+          // A tie keeps the earlier row. A NaN beats any number, and then nothing beats it.
+          const Ints loses = kMode == Mode::kMax ? value <= result[i] : value >= result[i];
+          const Ints keep = loses | (result[i] != result[i]);
+          result[i] = keep ? result[i] : value;
+          if constexpr (kTrack) winner[i] = keep ? winner[i] : Ints{} + static_cast<int32_t>(row);
+        }
+      }
+    }
+    if (kMode == Mode::kSum && mode != Mode::kSum && block.end == rows.end) {
+      const float divisor = Divisor(mode, rows.end - rows.begin);
+      TRACER_UNROLL for (int i = 0; i < T::kCount; ++i) result[i] /= divisor;
+    }
+    TRACER_UNROLL for (int i = 0; i < T::kCount; ++i) {
+      Store(pooled + at + i * T::kLanes, result[i]);
+      if constexpr (kTrack) Store(winners + at + i * T::kLanes, winner[i]);
+    }
+  }
+
+  template <bool kLookup>
+  TRACER_INLINE const float* Row(int64_t row) const {
+    return values + (kLookup ? Clamp(ids[row], value_rows) : row) * width;
+  }
+
+  template <class T, bool kLookup>
+  TRACER_INLINE void Prefetch(int64_t row, int64_t column) const {
+    const float* source = Row<kLookup>(std::min(row, live_rows - 1)) + column;
+    TRACER_UNROLL for (int i = 0; i < T::kColumns; i += 16) __builtin_prefetch(source + i);
+  }
+};
+
+}  // namespace tracer

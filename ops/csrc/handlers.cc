@@ -1,0 +1,210 @@
+// The XLA entry points: check shapes, split the work over XLA's threads, and run a kernel.
+// Nothing here uses Python's API, so one build loads into any interpreter.
+
+#include <sys/mman.h>
+
+#include <atomic>
+#include <memory>
+#include <optional>
+#include <thread>
+
+#include "backward.h"
+#include "forward.h"
+#include "xla/ffi/api/ffi.h"
+
+namespace tracer {
+namespace {
+
+namespace ffi = xla::ffi;
+using Matrix = ffi::BufferR2<ffi::F32>;
+using Winners = ffi::BufferR2<ffi::S32>;
+using Indices = ffi::BufferR1<ffi::S32>;
+
+// Waking a thread takes about as long as streaming this many floats.
+constexpr int64_t kFloatsPerPart = 1 << 17;
+constexpr int64_t kPartsPerThread = 8;
+
+// Calls `work(part, parts)` for every part. The caller works too, and waits only for parts that
+// another thread has begun, so a busy pool cannot make it hang.
+template <class Work>
+void InParallel(ffi::ThreadPool& pool, int64_t floats, int64_t parts_per_thread, const Work& work) {
+  const int64_t threads = floats < 2 * kFloatsPerPart ? 1 : pool.num_threads();
+  if (threads <= 1) return work(0, 1);
+  const int64_t parts = std::min(floats / kFloatsPerPart, threads * parts_per_thread);
+  struct Progress {
+    std::atomic<int64_t> begun{0}, done{0};
+  };
+  const auto progress = std::make_shared<Progress>();
+  const auto drain = [progress, parts, &work] {
+    for (int64_t part; (part = progress->begun++) < parts; ++progress->done) work(part, parts);
+  };
+  for (int64_t i = 1; i < std::min(threads, parts); ++i) pool.Schedule([drain] { drain(); });
+  drain();
+  while (progress->done < parts) std::this_thread::yield();
+}
+
+// A large result is freshly mapped, and faulting it in by small pages takes most of the time.
+void PreferHugePages([[maybe_unused]] ffi::Result<Matrix>& result) {
+#ifdef MADV_HUGEPAGE
+  constexpr uintptr_t kPage = 4 << 10, kLarge = 4 << 20;
+  if (result->size_bytes() < kLarge) return;
+  const auto begin = reinterpret_cast<uintptr_t>(result->untyped_data());
+  const uintptr_t first = (begin + kPage - 1) / kPage * kPage;
+  const uintptr_t last = (begin + result->size_bytes()) / kPage * kPage;
+  madvise(reinterpret_cast<void*>(first), last - first, MADV_HUGEPAGE);
+#endif
+}
+
+template <class Buffer>
+int64_t Size(const Buffer& buffer, int axis = 0) {
+  return buffer.dimensions()[axis];
+}
+
+template <class Buffer>
+bool HasRowPerSequence(const Buffer& buffer, const Indices& offsets, int64_t width) {
+  return Size(buffer) == Size(offsets) - 1 && Size(buffer, 1) == width && width > 0;
+}
+
+bool IsMode(int32_t mode) { return mode >= 0 && mode <= static_cast<int32_t>(Mode::kLast); }
+
+ffi::Error Mismatch() {
+  return ffi::Error::InvalidArgument(
+      "tracer_ops: a native kernel got operands that do not fit together. Reinstall jax-tracer.");
+}
+
+// Takes a cotangent, and its winners if the mode has any, from `operands` at `next`.
+std::optional<Cotangent> TakeCotangent(ffi::RemainingArgs operands, size_t& next, int32_t mode,
+                                       const Indices& offsets, int64_t width) {
+  auto values = operands.get<Matrix>(next++);
+  if (!IsMode(mode) || !values || !HasRowPerSequence(*values, offsets, width)) return {};
+  Cotangent cotangent{static_cast<Mode>(mode), values->typed_data(), nullptr};
+  if (!HasWinners(cotangent.mode)) return cotangent;
+  auto winners = operands.get<Winners>(next++);
+  if (!winners || !HasRowPerSequence(*winners, offsets, width)) return {};
+  cotangent.winners = winners->typed_data();
+  return cotangent;
+}
+
+ffi::Error Pool(ffi::ThreadPool pool, int32_t mode, float pad, Matrix values, Indices raw_offsets,
+                ffi::RemainingArgs maybe_ids, ffi::Result<Matrix> pooled,
+                ffi::RemainingRets maybe_winners) {
+  const int64_t width = Size(values, 1);
+  if (!IsMode(mode) || !Size(values) || !HasRowPerSequence(*pooled, raw_offsets, width)) {
+    return Mismatch();
+  }
+  int64_t rows = Size(values);
+  const int32_t* ids = nullptr;
+  if (!maybe_ids.empty()) {
+    auto buffer = maybe_ids.get<Indices>(0);
+    if (!buffer) return Mismatch();
+    ids = buffer->typed_data();
+    rows = Size(*buffer);
+  }
+  int32_t* winners = nullptr;
+  if (!maybe_winners.empty()) {
+    auto buffer = maybe_winners.get<Winners>(0);
+    if (!buffer || !HasRowPerSequence(**buffer, raw_offsets, width)) return Mismatch();
+    winners = (*buffer)->typed_data();
+  }
+  const Offsets offsets(raw_offsets.typed_data(), Size(*pooled), rows);
+  const Forward kernel{values.typed_data(), ids, offsets.data(), Size(values), offsets.live_rows(),
+                       width, static_cast<Mode>(mode), pad, pooled->typed_data(), winners};
+  PreferHugePages(pooled);
+  const int64_t floats = (offsets.live_rows() + offsets.sequences()) * width;
+  InParallel(pool, floats, kPartsPerThread, [&](int64_t part, int64_t parts) {
+    RunVectorised(kernel, offsets.Part(part, parts));
+  });
+  return ffi::Error::Success();
+}
+
+ffi::Error Unpool(ffi::ThreadPool pool, int32_t mode, Indices raw_offsets,
+                  ffi::RemainingArgs operands, ffi::Result<Matrix> gradient) {
+  const int64_t rows = Size(*gradient), width = Size(*gradient, 1);
+  size_t next = 0;
+  const auto cotangent = TakeCotangent(operands, next, mode, raw_offsets, width);
+  if (!cotangent) return Mismatch();
+  const Offsets offsets(raw_offsets.typed_data(), Size(raw_offsets) - 1, rows);
+  const RowGradient kernel{*cotangent, offsets.data(), width, gradient->typed_data()};
+  float* const spare = kernel.gradient + offsets.live_rows() * width;
+  const int64_t spare_floats = (rows - offsets.live_rows()) * width;
+  PreferHugePages(gradient);
+  InParallel(pool, rows * width, kPartsPerThread, [&](int64_t part, int64_t parts) {
+    RunVectorised(kernel, offsets.Part(part, parts));
+    std::fill(spare + spare_floats * part / parts, spare + spare_floats * (part + 1) / parts, 0.0f);
+  });
+  return ffi::Error::Success();
+}
+
+ffi::Error LookupGrad(ffi::ThreadPool pool, ffi::Span<const int32_t> modes, Indices ids,
+                      Indices raw_offsets, ffi::RemainingArgs operands,
+                      ffi::Result<Matrix> gradient) {
+  const int64_t words = Size(*gradient), width = Size(*gradient, 1);
+  std::vector<Cotangent> cotangents;
+  size_t next = 0;
+  for (const int32_t mode : modes) {
+    const auto cotangent = TakeCotangent(operands, next, mode, raw_offsets, width);
+    if (!cotangent) return Mismatch();
+    cotangents.push_back(*cotangent);
+  }
+  if (cotangents.empty() || !words) return Mismatch();
+  const Offsets offsets(raw_offsets.typed_data(), Size(raw_offsets) - 1, Size(ids));
+  const TableGradient kernel{cotangents.data(), static_cast<int64_t>(cotangents.size()),
+                             ids.typed_data(), offsets.data(), offsets.sequences(), words, width,
+                             gradient->typed_data()};
+  PreferHugePages(gradient);
+  // Every part reads all the ids, so there is only one for each thread.
+  InParallel(pool, (words + offsets.live_rows()) * width, 1, [&](int64_t part, int64_t parts) {
+    RunVectorised(kernel, {words * part / parts, words * (part + 1) / parts});
+  });
+  return ffi::Error::Success();
+}
+
+ffi::Error SegmentIds(Indices raw_offsets, ffi::Result<Indices> result) {
+  if (!Size(raw_offsets)) return Mismatch();
+  const Offsets offsets(raw_offsets.typed_data(), Size(raw_offsets) - 1, Size(*result));
+  int32_t* const ids = result->typed_data();
+  for (int32_t sequence = 0; sequence < offsets.sequences(); ++sequence) {
+    std::fill(ids + offsets.data()[sequence], ids + offsets.data()[sequence + 1], sequence);
+  }
+  std::fill(ids + offsets.live_rows(), ids + Size(*result), offsets.sequences());
+  return ffi::Error::Success();
+}
+
+}  // namespace
+
+#pragma GCC visibility push(default)
+
+XLA_FFI_DEFINE_HANDLER_SYMBOL(tracer_pool, Pool,
+                              ffi::Ffi::Bind()
+                                  .Ctx<ffi::ThreadPool>()
+                                  .Attr<int32_t>("mode")
+                                  .Attr<float>("pad")
+                                  .Arg<Matrix>()
+                                  .Arg<Indices>()
+                                  .RemainingArgs()
+                                  .Ret<Matrix>()
+                                  .RemainingRets());
+
+XLA_FFI_DEFINE_HANDLER_SYMBOL(tracer_unpool, Unpool,
+                              ffi::Ffi::Bind()
+                                  .Ctx<ffi::ThreadPool>()
+                                  .Attr<int32_t>("mode")
+                                  .Arg<Indices>()
+                                  .RemainingArgs()
+                                  .Ret<Matrix>());
+
+XLA_FFI_DEFINE_HANDLER_SYMBOL(tracer_lookup_grad, LookupGrad,
+                              ffi::Ffi::Bind()
+                                  .Ctx<ffi::ThreadPool>()
+                                  .Attr<ffi::Span<const int32_t>>("modes")
+                                  .Arg<Indices>()
+                                  .Arg<Indices>()
+                                  .RemainingArgs()
+                                  .Ret<Matrix>());
+
+XLA_FFI_DEFINE_HANDLER_SYMBOL(tracer_segment_ids, SegmentIds,
+                              ffi::Ffi::Bind().Arg<Indices>().Ret<Indices>());
+
+#pragma GCC visibility pop
+
+}  // namespace tracer

@@ -1,0 +1,46 @@
+"""Builds the native CPU kernels. Everything else about the package is in pyproject.toml."""
+
+import os
+from importlib.util import find_spec
+from pathlib import Path
+
+from setuptools import Extension, find_packages, setup
+from setuptools.command.bdist_wheel import bdist_wheel
+from setuptools.command.build_ext import build_ext
+
+
+class BuildLibrary(build_ext):
+    """Builds a plain shared library, which ctypes loads into any version of Python."""
+
+    def get_ext_filename(self, fullname: str) -> str:
+        return os.path.join(*fullname.split(".")) + ".so"
+
+    def get_export_symbols(self, ext: Extension) -> list[str]:
+        return []
+
+
+class BuildWheel(bdist_wheel):
+    """Tags the wheel for its platform, but for no particular Python."""
+
+    def get_tag(self) -> tuple[str, str, str]:
+        return "py3", "none", super().get_tag()[2]
+
+
+jaxlib = find_spec("jaxlib")
+assert jaxlib is not None and jaxlib.origin is not None, "building needs jaxlib, for its headers"
+
+kernels = Extension(
+    "tracer_ops.libtracer_kernels",
+    sources=["ops/csrc/handlers.cc"],
+    depends=sorted(str(header) for header in Path("ops/csrc").glob("*.h")),
+    include_dirs=[str(Path(jaxlib.origin).with_name("include"))],
+    extra_compile_args=["-std=c++17", "-O3", "-g0", "-w", "-fno-math-errno", "-fvisibility=hidden"],
+    language="c++",
+    optional=True,  # without a compiler the install goes on, and pooling uses pure XLA
+)
+
+setup(
+    packages=[*find_packages(include=["tracer", "tracer.*"]), "tracer_ops"],
+    ext_modules=[kernels],
+    cmdclass={"build_ext": BuildLibrary, "bdist_wheel": BuildWheel},
+)
