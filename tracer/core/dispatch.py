@@ -1,0 +1,328 @@
+"""The one path that every op takes: run it or record it, and put it on the tape."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from tracer.core.dtypes import as_dtype, float32
+from tracer.core.errors import located
+from tracer.core.modes import Amp, modes, settings
+from tracer.core.node import Cotangent, Node, Parent
+from tracer.core.registry import Kernel, OpDef, register, x64
+from tracer.core.storage import INDIRECT, Symbolic, pinned
+from tracer.core.tensor import Tensor, from_host, too_wide, wrap
+from tracer.ir.types import TensorType
+
+_new = object.__new__
+
+
+class Composite:
+    """An operand made of tensors, such as a Ragged, that decides how an op applies to it."""
+
+    __slots__ = ()
+
+    def _apply(self, op: OpDef, operands: Sequence[Any], attrs: dict[str, Any]) -> Any:
+        raise NotImplementedError
+
+    def _parts(self) -> tuple[Tensor, ...]:
+        """All of its state. It never changes, and nobody else writes to these tensors."""
+        raise NotImplementedError
+
+    @classmethod
+    def _from_parts(cls, parts: Sequence[Tensor]) -> Composite:
+        raise NotImplementedError
+
+
+def op(name: str, **traits: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Register a pure JAX function as an op; see OpDef for the traits.
+
+    The result takes the same arguments with Tensors in place of arrays. Positional ones are
+    operands: a Tensor, a Python number (traced, so a new value compiles nothing) or None. Keyword
+    ones are static attributes: None, numbers, strings or tuples of them.
+    """
+
+    def define(function: Callable[..., Any]) -> Callable[..., Any]:
+        return dispatcher(register(OpDef(name, function, **traits)))
+
+    return define
+
+
+def dispatcher(definition: OpDef) -> Callable[..., Any]:
+    """The function that applies an op to tensors."""
+    kernels = definition.kernels
+
+    def dispatch(*operands: Any, **attrs: Any) -> Any:
+        mode = modes.__dict__
+        recorder = mode["recorder"]
+        signature: list[Any] = []
+        data: list[Any] = []
+        tracked = False
+        for x in operands:
+            if isinstance(x, Tensor):
+                signature.append(x._type)
+                item = x._data
+                if recorder is not None:
+                    item = recorder.snapshot(x)
+                elif type(item) in INDIRECT:
+                    item = x._fetch()
+                data.append(item)
+                if not x._stop:
+                    tracked = True
+            elif x is None:
+                signature.append(None)
+                data.append(None)
+            elif (kind := type(x)) is float or kind is bool or (kind is int and abs(x) < 2**31):
+                signature.append(kind)
+                data.append(x)
+            elif isinstance(x, Composite):
+                return x._apply(definition, operands, attrs)
+            else:
+                return dispatch(*[_operand(definition, x, operands) for x in operands], **attrs)
+        if mode["amp"] is not None and (cast := _autocast(definition, operands, mode["amp"])):
+            return dispatch(*cast, **attrs)
+        if attrs and recorder is not None and recorder.whole:
+            attrs = {name: pinned(item) for name, item in attrs.items()}
+        kernel = kernels.get((*signature, x64.value, *attrs.items()))
+        if kernel is None:
+            kernel = definition.kernel(signature, attrs)
+        parents = None
+        if tracked and mode["grad"] and kernel.differentiable:
+            parents = [parent_of(x) for x in operands]
+        results = execute(kernel, data, parents, recorder)
+        if definition.keeps_bounds:
+            for result in results:
+                result._bounds = getattr(operands[0], "_bounds", None)
+        return results[0] if kernel.single else tuple(results)
+
+    dispatch.__name__ = definition.name
+    return dispatch
+
+
+def parent_of(x: Any) -> Parent:
+    """Where a gradient for operand `x` goes."""
+    if not isinstance(x, Tensor) or x._stop or not x._type.inexact:
+        return None
+    return x._edge or x
+
+
+def execute(
+    kernel: Kernel, data: list[Any], parents: list[Parent] | None, recorder: Any
+) -> list[Tensor]:
+    """Run or record `kernel`. With `parents`, its float outputs join the tape."""
+    node = None
+    if parents is not None:
+        node = _new(OpNode)
+        node.kernel, node.data, node.parents = kernel, data, parents
+        node.hooks = node.residuals = None
+        node.spent = False
+    if recorder is not None:
+        arrays = recorder.record(kernel, data, parents)
+    else:
+        if node is not None and kernel.op.saves:
+            arrays = node.run_and_save()
+        else:
+            arrays = kernel.call(*data)
+        if settings.check_numerics:
+            _check_numerics(kernel, arrays[: len(kernel.outputs)])
+    results: list[Tensor] = []
+    for type in kernel.outputs:
+        index = len(results)
+        tensor = _new(Tensor)
+        tensor._data = arrays[index]
+        tensor._type = type
+        tensor._grad = tensor._bounds = None
+        if node is not None and type.inexact:
+            tensor._edge, tensor._stop = (node, index), False
+        else:
+            tensor._edge, tensor._stop = None, True
+        results.append(tensor)
+    return results
+
+
+class OpNode(Node):
+    """One op on the tape. Its backward step dispatches `<op>_grad`."""
+
+    __slots__ = ("data", "kernel", "residuals")
+
+    kernel: Kernel
+    data: list[Any]
+    residuals: Any
+
+    def run_and_save(self) -> Any:
+        wrt = tuple([parent is not None for parent in self.parents])
+        arrays = self.kernel.residuals(wrt).forward(*self.data)
+        self.residuals = (wrt, arrays)
+        return arrays
+
+    def backward(
+        self, cotangents: dict[int, Cotangent], wrt: tuple[bool, ...], create_graph: bool
+    ) -> Sequence[Any]:
+        kernel, recorder = self.kernel, modes.recorder
+        seeds: list[Tensor]
+        if kernel.single:
+            given: tuple[bool, ...] = (True,)
+            seed, exists = cotangents[0]
+            seeds = [seed]
+        else:
+            given = tuple([i in cotangents for i in range(len(kernel.outputs))])
+            seeds = [cotangents[i][0] for i in sorted(cotangents)]
+            exists = any_exists([flag for _, flag in cotangents.values()])
+        if kernel.op.reverse is not None:
+            seeds += [_true_if_none(cotangents[i][1]) for i in sorted(cotangents)]
+        if recorder is None:
+            data = [x.fetch() if type(x) in INDIRECT else x for x in self.data]
+            extra = [seed._fetch() for seed in seeds]
+            if self.residuals and self.residuals[0] == wrt and not create_graph:
+                found = kernel.residuals(wrt).backward([*data, *self.residuals[1]], extra, given)
+                types = [t for t, on in zip(kernel.signature, wrt, strict=True) if on]
+                return [(wrap(x, t), None) for x, t in zip(found, types, strict=True)]  # type: ignore[arg-type]
+        else:
+            data, extra = self.data, [recorder.snapshot(seed) for seed in seeds]
+        parents = [*self.parents, *map(parent_of, seeds)] if create_graph else None
+        gradients = execute(kernel.gradient(wrt, given), data + extra, parents, recorder)
+        if kernel.op.reverse is not None:
+            return self._sort_out(gradients, cotangents, wrt)
+        if exists is None:
+            return [(gradient, None) for gradient in gradients]
+        return [(_gate(gradient, exists), exists) for gradient in gradients]
+
+    def _sort_out(
+        self, outputs: list[Tensor], cotangents: dict[int, Cotangent], wrt: tuple[bool, ...]
+    ) -> list[Any]:
+        """Pair a control-flow op's gradients with their flags, dropping those known in advance."""
+        reach = self.kernel.op.reverse.dependence(self.kernel.attrs, len(wrt))
+        may = must = 0
+        for index, (_, exists) in cotangents.items():
+            may |= reach[index].may
+            must |= reach[index].must if exists is None else 0
+        positions = [i for i, wanted in enumerate(wrt) if wanted]
+        pairs = zip(positions, outputs, outputs[len(positions) :], strict=False)
+        return [
+            (gradient, None if must >> i & 1 else exists) if may >> i & 1 else None
+            for i, gradient, exists in pairs
+        ]
+
+    def release(self, outputs: Sequence[int]) -> None:
+        self.spent = True
+        self.parents = ()
+        self.data, self.residuals = [], None
+
+
+def _true_if_none(flag: Tensor | None) -> Tensor:
+    return from_host(True) if flag is None else flag
+
+
+def any_exists(flags: Sequence[Tensor | None]) -> Tensor | None:
+    """Whether at least one of several cotangents exists."""
+    if any(flag is None for flag in flags):
+        return None
+    result = flags[0]
+    for flag in flags[1:]:
+        result = result if flag is result else either(result, flag)
+    return result
+
+
+def _operand(definition: OpDef, x: Any, operands: Sequence[Any]) -> Any:
+    if x is None or isinstance(x, Tensor | Composite) or type(x) in (bool, float):
+        return x
+    if isinstance(x, Symbolic):
+        return x.operand()
+    if isinstance(x, np.generic):
+        x = x.item()
+    if isinstance(x, bool | float):
+        return x if isinstance(x, bool) else float(x)
+    if isinstance(x, int):
+        if abs(x) < 2**31:
+            return int(x)
+        if any(isinstance(y, Tensor) and y._type.inexact for y in operands):
+            return float(x)
+        if not x64.value and x != -(2**31):
+            raise too_wide(x, as_dtype("int64"))
+        return from_host(x)
+    if jax.export.is_symbolic_dim(x):
+        return _dimension(size=x)
+    if isinstance(x, np.ndarray | jax.Array | list | tuple):
+        return from_host(x)
+    raise TypeError(located(f"{definition.name} takes tensors and numbers, not {type(x).__name__}."))
+
+
+def _autocast(definition: OpDef, operands: Sequence[Any], amp: Amp) -> list[Any] | None:
+    """The operands at the precision that `amp` wants for this op, if they are not there yet."""
+    name = definition.name
+    level = "full" if name in amp.full else "low" if name in amp.low else definition.amp
+    if level is None or name == "cast":
+        return None
+    old, new = (float32, amp.dtype) if level == "low" else (amp.dtype, float32)
+    wrong = [isinstance(x, Tensor) and x._type.dtype == old and not x._type.weak for x in operands]
+    if not any(wrong):
+        return None
+    return [cast(x, dtype=new.name) if off else x for x, off in zip(operands, wrong, strict=True)]
+
+
+def _check_numerics(kernel: Kernel, arrays: Sequence[Any]) -> None:
+    for array, type in zip(arrays, kernel.outputs, strict=True):
+        if type.inexact and not isinstance(array, jax.core.Tracer):
+            values = np.asarray(array).astype(np.float64)
+            if not np.isfinite(values).all():
+                found = "NaN" if np.isnan(values).any() else "an infinity"
+                raise FloatingPointError(located(f"{kernel.op.name} produced {found} in {type}."))
+
+
+def copy_of(x: Tensor, keep_gradient: bool = False) -> Tensor:
+    """A tensor with the same numbers that can change on its own. No memory is copied."""
+    if keep_gradient and modes.grad and not x._stop:
+        result: Tensor = assign(x)
+    elif modes.recorder is not None and modes.recorder.whole:
+        result = detach(x)
+    else:
+        result = wrap(x._snapshot(), x._type)
+        result._bounds = x._bounds
+    return result
+
+
+def filled(type: TensorType, value: float) -> Tensor:
+    """A tensor of this type with `value` everywhere."""
+    result: Tensor = full(value, shape=type.shape, dtype=type.dtype.name)
+    return result
+
+
+@op("assign", rowwise=True, keeps_bounds=True)
+def assign(x: jax.Array) -> jax.Array:
+    return x
+
+
+@op("detach", rowwise=True, keeps_bounds=True, differentiable=False)
+def detach(x: jax.Array) -> jax.Array:
+    return jax.lax.stop_gradient(x)
+
+
+@op("cast", rowwise=True)
+def cast(x: jax.Array, *, dtype: str) -> jax.Array:
+    return jnp.asarray(x).astype(as_dtype(dtype))
+
+
+@op("full")
+def full(value: jax.Array, *, shape: tuple[int, ...], dtype: str) -> jax.Array:
+    return jnp.full(shape, value, as_dtype(dtype))
+
+
+@op("dimension", weak=True)
+def _dimension(*, size: int) -> jax.Array:
+    """A size that is only known when a saved Program is called, as a number."""
+    return jax.lax.full_like(0, jnp.asarray(size))
+
+
+@op("either")
+def either(a: jax.Array, b: jax.Array) -> jax.Array:
+    return jnp.logical_or(a, b)
+
+
+@op("gate")
+def _gate(gradient: jax.Array, exists: jax.Array) -> jax.Array:
+    """Zero for a gradient that does not exist: 0 * inf upstream would have made it NaN."""
+    return jnp.where(exists, gradient, 0)

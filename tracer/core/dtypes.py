@@ -1,0 +1,82 @@
+"""Dtypes are NumPy's. 64-bit ones are stored in 32 bits unless JAX's x64 switch is on."""
+
+from __future__ import annotations
+
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from tracer.core.modes import require_python, settings
+
+DType: TypeAlias = np.dtype[Any]
+DTypeLike: TypeAlias = Any
+
+
+class WideDType:
+    """`int64` or `float64`. Equal to the dtype it is stored as, so `ids.dtype == int64` holds."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    @property
+    def dtype(self) -> DType:
+        return as_dtype(self.name)
+
+    def __eq__(self, other: object) -> bool:
+        return other is self or (isinstance(other, str) and other == self.name) or self.dtype == other
+
+    def __hash__(self) -> int:
+        return hash(self.dtype)
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+bool_ = np.dtype("bool")
+uint8 = np.dtype("uint8")
+int8 = np.dtype("int8")
+int16 = np.dtype("int16")
+int32 = np.dtype("int32")
+int64 = WideDType("int64")
+float16 = np.dtype("float16")
+bfloat16 = np.dtype(jnp.bfloat16)
+float32 = np.dtype("float32")
+float64 = WideDType("float64")
+
+
+def as_dtype(dtype: DTypeLike) -> DType:
+    """The dtype that stores `dtype`; None means the default float."""
+    try:
+        found = np.dtype(settings.default_dtype if dtype is None else dtype)
+    except TypeError:
+        found = None
+    if found is None or not (found.kind in "biuf" or found == bfloat16):
+        raise TypeError(
+            f"{dtype!r} is not a dtype that a Tensor can have. Use bool, uint8, int8, int16, "
+            "int32, int64, float16, bfloat16, float32 or float64."
+        )
+    stored: DType = jax.dtypes.canonicalize_dtype(found)
+    return stored
+
+
+def is_floating(dtype: DType) -> bool:
+    return dtype.kind == "f" or dtype == bfloat16
+
+
+def is_integer(dtype: DType) -> bool:
+    return dtype.kind in "iu"
+
+
+def get_default_dtype() -> str:
+    """The dtype of new float tensors and parameters."""
+    return settings.default_dtype
+
+
+def set_default_dtype(d: DTypeLike) -> None:
+    """Set the dtype of new float tensors and parameters."""
+    require_python("set_default_dtype() changes a global setting")
+    if not is_floating(as_dtype(d)):
+        raise TypeError(f"set_default_dtype takes float16, bfloat16, float32 or float64, not {d}.")
+    settings.change(default_dtype=d.name if isinstance(d, WideDType) else np.dtype(d).name)

@@ -1,0 +1,97 @@
+"""The recorder that both tiers of `to_static` share: ops are appended, not run."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tracer.core.storage import Host, Indirect
+from tracer.ir.block import Source, Value
+
+if TYPE_CHECKING:
+    from tracer.core.node import Node, Parent
+    from tracer.core.registry import Kernel
+    from tracer.core.tensor import Tensor
+
+
+class Lazy(Indirect):
+    """The data of a tensor that has been recorded. `array` is None until its op has run."""
+
+    __slots__ = ("__weakref__", "array", "owner", "value")
+
+    def __init__(self, value: Value, owner: Any) -> None:
+        self.value = value
+        self.owner = owner
+        self.array: Any = None
+
+    def fetch(self) -> Any:
+        if self.array is None:
+            return self.owner.compute(self)
+        return self.array
+
+    def settled(self) -> Any:
+        return self.array
+
+
+class Recorder:
+    """What dispatch tells an active recorder.
+
+    The defaults suit the deferred tier, where the user's Python really runs. A whole trace
+    overrides them, since it has to account for every read and write.
+    """
+
+    source: Source | None = None
+    whole = False
+
+    def record(self, kernel: Kernel, operands: list[Any], parents: list[Parent] | None) -> list[Any]:
+        """Append one op and return the data of its outputs."""
+        raise NotImplementedError
+
+    def snapshot(self, tensor: Tensor) -> Any:
+        """The tensor's data as an operand."""
+        data = tensor._data
+        return data if type(data) is Lazy and data.array is None else tensor._fetch()
+
+    def constant(self, array: np.ndarray[Any, Any]) -> Any:
+        """The data of a new tensor made from host numbers."""
+        return Host(array)
+
+    def outside(self, tensor: Tensor, name: str) -> Tensor:
+        """The tensor to use for a library global, such as the random state."""
+        return tensor
+
+    def require_python(self, reason: str) -> None:
+        """An effect that only running the Python can have is about to happen."""
+
+    def will_assign(self, tensor: Tensor, result: Tensor) -> None:
+        """`tensor` is about to take over the numbers of `result`."""
+
+    def will_change(self, tensor: Tensor, field: str) -> None:
+        """`_stop` or `_grad` of `tensor` is about to be set."""
+
+    def will_reach(self, leaves: Sequence[Tensor], targets: Sequence[Parent] | None) -> None:
+        """A backward pass is about to end at `leaves`."""
+
+    def release(self, node: Node, outputs: Sequence[int]) -> None:
+        node.release(outputs)
+
+    def stop_gradient(self, tensor: Tensor) -> bool:
+        return tensor._stop
+
+    def tracked(self, tensor: Tensor) -> Tensor | None:
+        """A boolean scalar, if a branch decides whether `tensor` needs a gradient."""
+        return None
+
+    def gradient(self, tensor: Tensor, exact: bool) -> Any:
+        """`tensor._grad`. Unless `exact`, the caller can also take a MaybeGradient."""
+        return tensor._grad
+
+    def check(self, ok: Tensor, error: Exception) -> None:
+        if not ok:
+            raise error
+
+    def check_index(self, index: Tensor, limits: tuple[int, int, int | None], what: str) -> bool:
+        """Whether the recorder has seen to this range check."""
+        return False

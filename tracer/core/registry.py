@@ -1,0 +1,184 @@
+"""The op registry. Execution, shape inference, gradients and lowering derive from one entry."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from tracer.core.errors import located
+from tracer.core.residuals import Residuals
+from tracer.ir.types import TensorType, number_type, tensor_type
+
+MAX_KERNELS_PER_OP = 2048
+OPS: dict[str, OpDef] = {}
+x64: Any = jax.enable_x64
+
+# An operand's part of a kernel's key: a tensor's type, a number's class, or None.
+Signature = tuple[TensorType | type | None, ...]
+
+
+@dataclass(eq=False)
+class OpDef:
+    """A pure JAX function of positional operands and static keyword attributes, with its traits.
+
+    rowwise: row i of the result depends only on row i of a Ragged operand.
+    amp: under `auto_cast`, float operands are cast down ("low") or up to float32 ("full").
+    differentiable: False if no gradient flows through, whatever the dtypes.
+    saves: the forward pass is dear and the gradient needs it, so eager mode keeps residuals.
+    keeps_bounds: every element of the result is an element of the first operand.
+    weak: the result is a Python number's stand-in and keeps its weak type.
+    reverse: for control flow, whose gradients may or may not exist; see `runtime.control`.
+    """
+
+    name: str
+    function: Callable[..., Any]
+    rowwise: bool = False
+    amp: Literal["low", "full"] | None = None
+    differentiable: bool = True
+    saves: bool = False
+    keeps_bounds: bool = False
+    weak: bool = False
+    reverse: Any = None
+    kernels: dict[tuple[Any, ...], Kernel] = field(default_factory=dict, repr=False)
+
+    def kernel(self, signature: Sequence[Any], attrs: Mapping[str, Any]) -> Kernel:
+        key = (*signature, x64.value, *attrs.items())
+        found = self.kernels.get(key)
+        if found is None:
+            if len(self.kernels) >= MAX_KERNELS_PER_OP:
+                self.kernels.pop(next(iter(self.kernels)), None)
+            found = self.kernels[key] = Kernel(self, tuple(signature), dict(attrs))
+        return found
+
+    @cached_property
+    def gradient(self) -> OpDef:
+        """`<name>_grad(*operands, *cotangents)`: the gradients of the operands marked in `wrt`.
+
+        `given` marks the outputs that have a cotangent; `forward` holds this op's attributes.
+        """
+
+        def function(*args: Any, forward: Any, wrt: Any, given: Any) -> tuple[Any, ...]:
+            operands, cotangents = args[: len(wrt)], args[len(wrt) :]
+            if self.reverse is not None:
+                return tuple(self.reverse.gradient(operands, cotangents, wrt, given, dict(forward)))
+            run = _normalised(self, dict(forward))
+            outputs, pullback = vjp(run, operands, wrt)
+            return pull(pullback, outputs, cotangents, given)
+
+        return OpDef(f"{self.name}_grad", function)
+
+
+def register(definition: OpDef) -> OpDef:
+    known = OPS.get(definition.name)
+    if known is not None and known.function.__module__ != definition.function.__module__:
+        raise ValueError(f"Op {definition.name!r} is already in {known.function.__module__}.")
+    OPS[definition.name] = definition
+    return definition
+
+
+def lookup(name: str) -> OpDef:
+    """The op called `name`; KeyError if there is none."""
+    if name not in OPS and name.endswith("_grad"):
+        return lookup(name.removesuffix("_grad")).gradient
+    return OPS[name]
+
+
+class Kernel:
+    """An op with its attributes and operand types fixed. `call` returns a tuple of arrays."""
+
+    def __init__(self, op: OpDef, signature: Signature, attrs: dict[str, Any]) -> None:
+        self.op = op
+        self.attrs = attrs
+        self.signature = signature
+        self.single = True
+        self.call = jax.jit(_normalised(op, attrs, self))
+        types = [number_type(t) if isinstance(t, type) else t for t in signature]
+        try:
+            found = self.call.eval_shape(*[t and t.abstract() for t in types])
+        except (TypeError, ValueError, IndexError) as error:
+            kind = IndexError if isinstance(error, IndexError) else ValueError
+            raise kind(located(self._rejection(error))) from None
+        self.outputs = tuple(tensor_type(x.shape, x.dtype, op.weak and x.weak_type) for x in found)
+        self.differentiable = op.differentiable and any(t.inexact for t in self.outputs)
+        self._gradients: dict[Any, Kernel] = {}
+        self._residuals: dict[tuple[bool, ...], Residuals] = {}
+
+    def _rejection(self, error: Exception) -> str:
+        operands = [t.__name__ if isinstance(t, type) else str(t) for t in self.signature if t]
+        shown = ", ".join(operands[:6]) + (", ..." if len(operands) > 6 else "")
+        return f"{self.op.name} cannot take ({shown}): {str(error).strip()}"
+
+    def gradient(self, wrt: tuple[bool, ...], given: tuple[bool, ...]) -> Kernel:
+        found = self._gradients.get((wrt, given))
+        if found is None:
+            extra: list[Any] = [t for t, has in zip(self.outputs, given, strict=True) if has]
+            if self.op.reverse is not None:
+                extra += [number_type(bool)] * len(extra)
+            attrs = {"forward": tuple(self.attrs.items()), "wrt": wrt, "given": given}
+            found = self.op.gradient.kernel((*self.signature, *extra), attrs)
+            self._gradients[wrt, given] = found
+        return found
+
+    def residuals(self, wrt: tuple[bool, ...]) -> Residuals:
+        """Executables for a forward pass that keeps what its backward pass needs."""
+        if wrt not in self._residuals:
+
+            def backward(pullback: Any, cotangents: Any, given: tuple[bool, ...]) -> Any:
+                return pull(pullback, self.outputs, cotangents, given)
+
+            self._residuals[wrt] = Residuals(lambda *xs: vjp(self.call, xs, wrt), backward)
+        return self._residuals[wrt]
+
+
+def _normalised(
+    op: OpDef, attrs: Mapping[str, Any], kernel: Kernel | None = None
+) -> Callable[..., tuple[Any, ...]]:
+    def run(*operands: Any) -> tuple[Any, ...]:
+        result = op.function(*operands, **attrs)
+        several = isinstance(result, tuple | list)
+        if kernel is not None:
+            kernel.single = not several
+        outputs = tuple(result) if several else (result,)
+        return outputs if op.weak else tuple(map(strong, outputs))
+
+    run.__name__ = op.name
+    return run
+
+
+def strong(array: Any) -> jax.Array:
+    """`array` without JAX's weak type, which would let its dtype give way in later ops."""
+    array = jnp.asarray(array)
+    weak = jax.typeof(array).weak_type
+    return jax.lax.convert_element_type(array, array.dtype) if weak else array
+
+
+def vjp(run: Callable[..., Any], operands: Sequence[Any], wrt: Sequence[bool]) -> tuple[Any, Any]:
+    """`jax.vjp` of `run`, for the operands marked in `wrt` only."""
+
+    def partial(*chosen: Any) -> Any:
+        rest = iter(chosen)
+        return run(*[next(rest) if wanted else x for x, wanted in zip(operands, wrt, strict=True)])
+
+    outputs, pullback = jax.vjp(partial, *[x for x, on in zip(operands, wrt, strict=True) if on])
+    return outputs, pullback
+
+
+def pull(
+    pullback: Any, outputs: Sequence[Any], cotangents: Sequence[Any], given: Sequence[bool]
+) -> tuple[Any, ...]:
+    """Apply `pullback`, with zeros for the outputs that were given no cotangent."""
+    rest = iter(cotangents)
+    filled = [next(rest) if has else _zero(x) for x, has in zip(outputs, given, strict=True)]
+    return tuple(pullback(tuple(filled)))
+
+
+def _zero(like: Any) -> Any:
+    if jnp.issubdtype(like.dtype, jnp.inexact):
+        return jnp.zeros(like.shape, like.dtype)
+    return np.broadcast_to(np.zeros((), jax.dtypes.float0), like.shape)

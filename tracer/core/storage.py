@@ -1,0 +1,89 @@
+"""Where a tensor's numbers are when they are not simply a JAX array."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import jax
+import numpy as np
+
+# `type(data) in INDIRECT` is the test on the call path: it is quicker than a failing isinstance.
+INDIRECT: set[type] = set()
+
+
+class Indirect:
+    """Data that has to be fetched before an executable can take it."""
+
+    __slots__ = ()
+
+    def __init_subclass__(cls) -> None:
+        INDIRECT.add(cls)
+
+    def fetch(self) -> Any:
+        """A JAX or NumPy array that keeps its value for good. It must not be written to."""
+        raise NotImplementedError
+
+    def peek(self) -> Any:
+        """The same numbers, for a caller that copies them at once."""
+        return self.fetch()
+
+    def settled(self) -> Any:
+        """The JAX array that can replace this object in a tensor, if there is one."""
+        return None
+
+
+class Host(Indirect):
+    """A private NumPy array. A jitted call takes it for less than a transfer costs, so a batch
+    that is used once never moves; on its second use it moves to the device for good."""
+
+    __slots__ = ("array", "device", "used")
+
+    def __init__(self, array: np.ndarray[Any, Any], used: bool = False) -> None:
+        self.array = array
+        self.used = used
+        self.device: jax.Array | None = None
+
+    def fetch(self) -> Any:
+        if not self.used:
+            self.used = True
+            return self.array
+        if self.device is None:
+            # Inside a user's jax.jit the copy would otherwise be a tracer, and outlive the trace.
+            with jax.ensure_compile_time_eval():
+                self.device = jax.device_put(self.array)
+        return self.device
+
+    def peek(self) -> Any:
+        return self.array
+
+    def settled(self) -> Any:
+        return self.device
+
+
+class Symbolic:
+    """Stands for a Python number whose value `to_static` does not bake into the Program.
+
+    It passes `isinstance` tests for its kind and does arithmetic. Hand it to an op as an operand
+    and it stays variable; `int()`, `float()` or use as an attribute pins it to today's value.
+    """
+
+    __slots__ = ()
+
+    def operand(self) -> Any:
+        """The number as a weakly typed scalar Tensor."""
+        raise NotImplementedError
+
+    def pin(self) -> Any:
+        """The plain number."""
+        raise NotImplementedError
+
+    def require(self, error: Exception) -> None:
+        """Have the call raise `error` whenever this boolean is false."""
+        raise NotImplementedError
+
+
+def pinned(item: Any) -> Any:
+    """`item` with every Symbolic in it, or in its tuples, replaced by the plain number."""
+    if type(item) is tuple:
+        return tuple([pinned(part) for part in item])
+    return item.pin() if isinstance(item, Symbolic) else item

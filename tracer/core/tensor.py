@@ -1,0 +1,332 @@
+"""The Tensor: numbers, a type, and a place on the gradient tape."""
+
+from __future__ import annotations
+
+import collections
+import itertools
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import jax
+import numpy as np
+
+from tracer.core.dtypes import DType, DTypeLike, as_dtype
+from tracer.core.errors import located
+from tracer.core.modes import modes, require_python
+from tracer.core.storage import INDIRECT, Host
+from tracer.ir.types import TensorType, tensor_type
+
+if TYPE_CHECKING:
+    from tracer.core.node import Edge
+    from tracer.tensor.methods import TensorMethods
+else:
+    TensorMethods = object
+
+T = TypeVar("T", bound="Tensor")
+_new = object.__new__
+_serials = itertools.count()
+
+
+class Tensor(TensorMethods):
+    """An array with a gradient. Make one with `to_tensor`."""
+
+    __slots__ = ("__dict__", "__weakref__", "_bounds", "_data", "_edge", "_grad", "_stop", "_type")
+    __array_priority__ = 100  # so that `array * tensor` is a Tensor
+    __hash__ = object.__hash__
+
+    _data: Any  # a JAX array, or an Indirect
+    _type: TensorType
+    _edge: Edge | None  # the op output that this is, or None for a leaf
+    _stop: bool
+    _grad: Any  # see tracer.core.gradients
+    _bounds: Any  # of an integer tensor: (low, high), both inclusive, if known
+
+    _hooks: dict[int, Callable[[Tensor], Tensor | None]] | None = None
+    _on_write: Callable[[Tensor], None] | None = None
+    _name: str | None = None
+    # State that lives from step to step. A compiled step may keep it packed and reuse its memory.
+    persistable = False
+
+    def __init__(self, value: Any) -> None:
+        made = value if isinstance(value, Tensor) else from_host(value)
+        self._data, self._type, self._bounds = made._snapshot(), made._type, made._bounds
+        self._edge = self._grad = None
+        self._stop = True
+
+    @property
+    def shape(self) -> list[int]:
+        return list(self._type.shape)
+
+    @property
+    def dtype(self) -> DType:
+        return self._type.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self._type.shape)
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return self._type.size
+
+    @property
+    def name(self) -> str:
+        require_python("a tensor's name is read")
+        if self._name is None:
+            self._name = f"{type(self).__name__.lower()}_{next(_serials)}"
+        return self._name
+
+    @name.setter
+    def name(self, name: str) -> None:
+        require_python("a tensor is renamed")
+        self._name = name
+
+    @property
+    def stop_gradient(self) -> bool:
+        """Whether gradients stop here. False for parameters and what is computed from them."""
+        if modes.recorder is not None:
+            return modes.recorder.stop_gradient(self)
+        return self._stop
+
+    @stop_gradient.setter
+    def stop_gradient(self, stop: bool) -> None:
+        if modes.recorder is not None:
+            modes.recorder.will_change(self, "_stop")
+        self._stop = bool(stop)
+
+    @property
+    def is_leaf(self) -> bool:
+        """Whether `backward` stores this tensor's gradient rather than passing it on."""
+        require_python("is_leaf is read")
+        return self._edge is None
+
+    def numpy(self) -> np.ndarray[Any, Any]:
+        """A NumPy copy."""
+        return np.array(self._peek())
+
+    def item(self, *args: int) -> Any:
+        """One element as a Python number: the only one, or the one at a flat or full index."""
+        if not args and self._type.size != 1:
+            raise ValueError(
+                located(
+                    f"A tensor of shape {self.shape} is not one number. Reduce it first, with "
+                    "any(), all() or sum(), or use tolist()."
+                )
+            )
+        return np.asarray(self._peek()).item(*args)
+
+    def tolist(self) -> Any:
+        """The elements as nested lists of Python numbers."""
+        return np.asarray(self._peek()).tolist()
+
+    def __bool__(self) -> bool:
+        return bool(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __index__(self) -> int:
+        if self._type.inexact:
+            raise TypeError(located(f"A {self.dtype} tensor cannot be used as an integer."))
+        return int(self.item())
+
+    def __len__(self) -> int:
+        if not self._type.shape:
+            raise TypeError(located("A 0-D tensor has no length."))
+        return self._type.shape[0]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+        return np.array(self._peek(), dtype)
+
+    def __jax_array__(self) -> jax.Array:
+        """The JAX array, with no copy. It keeps its value whatever happens to the tensor."""
+        array = self._fetch()
+        if isinstance(array, np.ndarray):
+            array = self._fetch()
+        return array if isinstance(array, jax.Array) else jax.device_put(array)
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec or not self._type.shape else repr(self)
+
+    def __repr__(self) -> str:
+        if isinstance(self._data, jax.core.Tracer):
+            body = repr(self._data)
+        else:
+            body = np.array2string(np.asarray(self._peek()), separator=", ", prefix=" " * 7)
+        return (
+            f"{type(self).__name__}(shape={self.shape}, dtype={self.dtype}, "
+            f"stop_gradient={self._stop},\n       {body})"
+        )
+
+    def __deepcopy__(self: T, memo: dict[int, Any]) -> T:
+        made = wrap(self._fetch(), self._type, type(self))
+        made._stop = self._stop
+        vars(made).update(_own_attributes(self))
+        return made
+
+    def __copy__(self: T) -> T:
+        return self.__deepcopy__({})
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        state = (_own_attributes(self) or None, {"_stop": self._stop})
+        return from_host, (self.numpy(), None, type(self)), state
+
+    def _fetch(self) -> Any:
+        """An array for an executable."""
+        data = self._data
+        if type(data) not in INDIRECT:
+            return data
+        array = data.fetch()
+        if data.settled() is array:
+            self._data = array
+        return array
+
+    def _peek(self) -> Any:
+        data = self._data
+        return data.peek() if type(data) in INDIRECT else data
+
+    def _snapshot(self) -> Any:
+        """Data for another tensor: it does not change when this one does."""
+        if modes.recorder is not None:
+            return modes.recorder.snapshot(self)
+        return self._data if type(self._data) is Host else self._fetch()
+
+    def _become(self: T, result: Tensor) -> T:
+        """The second half of an in-place op: take over `result`, a fresh op output."""
+        if modes.grad and not self._stop and self._edge is None:
+            raise ValueError(
+                located(
+                    "A leaf tensor that needs a gradient cannot be changed in place. "
+                    "Use `with no_grad():` or set_value(), or work on a clone()."
+                )
+            )
+        if modes.recorder is not None:
+            modes.recorder.will_assign(self, result)
+        self._data, self._type, self._bounds = result._data, result._type, result._bounds
+        if not result._stop:
+            self._edge, self._stop = result._edge, False
+        if self._on_write is not None:
+            self._on_write(self)
+        return self
+
+
+class Parameter(Tensor):
+    """A tensor that a Layer owns and an optimizer updates."""
+
+    __slots__ = ()
+    persistable = True
+    need_clip = True
+    regularizer: Any = None
+
+    def __init__(self, value: Any, trainable: bool = True) -> None:
+        require_python("a parameter is created")
+        super().__init__(value)
+        self._stop = not trainable
+        self.optimize_attr = {"learning_rate": 1.0}
+        if type(self._data) is Host:
+            self._data.used = True
+
+    @property
+    def trainable(self) -> bool:
+        return not self.stop_gradient
+
+    @trainable.setter
+    def trainable(self, trainable: bool) -> None:
+        self.stop_gradient = not trainable
+
+
+def _own_attributes(tensor: Tensor) -> dict[str, Any]:
+    private = ("_name", "_hooks", "_on_write")
+    return {name: item for name, item in vars(tensor).items() if name not in private}
+
+
+def wrap(data: Any, type: TensorType, cls: Any = Tensor) -> Any:
+    """A new leaf tensor around `data`, with no copy and no check."""
+    tensor = _new(cls)
+    tensor._data = data
+    tensor._type = type
+    tensor._edge = tensor._grad = tensor._bounds = None
+    tensor._stop = True
+    return tensor
+
+
+def from_jax_array(array: jax.Array) -> Tensor:
+    """A tensor that shares `array`, which may be a JAX tracer."""
+    if jax.typeof(array).weak_type:
+        array = jax.lax.convert_element_type(array, array.dtype)
+    tensor: Tensor = wrap(array, tensor_type(array.shape, as_dtype(array.dtype)))
+    return tensor
+
+
+def from_host(value: Any, dtype: DTypeLike = None, cls: type[Tensor] = Tensor) -> Tensor:
+    """A tensor holding a copy of a NumPy array, a number or nested lists of numbers."""
+    if isinstance(value, jax.Array) and dtype is None:
+        return from_jax_array(value)
+    array = np.asarray(value)
+    if array.dtype.kind in "OUS":
+        raise _unreadable(array)
+    if dtype is None and (array.dtype.kind != "f" or isinstance(value, np.ndarray | np.generic)):
+        dtype = array.dtype
+    stored = as_dtype(dtype)
+    bounds = None
+    if stored.kind in "iu" and array.size:
+        bounds = _checked_bounds(array, stored)
+    return adopt_host(array.astype(stored, order="C"), bounds, cls)
+
+
+def adopt_host(
+    array: np.ndarray[Any, Any], bounds: tuple[int, int] | None = None, cls: type[Tensor] = Tensor
+) -> Tensor:
+    """A tensor that takes over `array`: nobody else may hold it, and its dtype is a stored one."""
+    data = Host(array) if modes.recorder is None else modes.recorder.constant(array)
+    tensor: Tensor = wrap(data, tensor_type(array.shape, array.dtype), cls)
+    tensor._bounds = bounds
+    return tensor
+
+
+def _checked_bounds(array: np.ndarray[Any, Any], stored: DType) -> tuple[int, int] | None:
+    flat = array.ravel()
+    # argmin and argmax cost a fifth of what min and max do on a small array.
+    low, high = flat.item(flat.argmin()), flat.item(flat.argmax())
+    bits = 8 * stored.itemsize - (stored.kind == "i")
+    least = -(1 << bits) if stored.kind == "i" else 0
+    if low <= least - 1 or high >= 1 << bits:
+        raise too_wide(low if low < least else high, stored)
+    return (int(low), int(high)) if low <= high else None
+
+
+def too_wide(number: float, stored: DType) -> OverflowError:
+    return OverflowError(
+        located(
+            f"The integer {number} does not fit in {stored}. int64 is stored in 32 bits unless "
+            "JAX's x64 switch is on: set JAX_ENABLE_X64=1, or use a float dtype."
+        )
+    )
+
+
+def _unreadable(array: np.ndarray[Any, Any]) -> Exception:
+    odd = next((x for x in array.ravel().tolist() if not isinstance(x, int | float)), ...)
+    if odd is ... and array.size:
+        return too_wide(max(array.ravel().tolist(), key=abs), as_dtype("int64"))
+    return TypeError(located(f"A Tensor holds numbers, not {type(odd).__name__}."))
+
+
+def assign_all(tensors: Sequence[Tensor], results: Sequence[Tensor]) -> None:
+    """Give each tensor the numbers of a fresh op output of the same type, unseen by the tape.
+
+    Ctrl-C finds all of them changed or none: the stores are one chain of C calls.
+    """
+    if modes.recorder is not None:
+        for tensor, result in zip(tensors, results, strict=True):
+            modes.recorder.will_assign(tensor, result)
+    count = len(tensors)
+    names = ["_data"] * count + ["_bounds"] * count
+    values = [result._data for result in results] + [result._bounds for result in results]
+    collections.deque(map(setattr, [*tensors, *tensors], names, values), 0)
+    for tensor in tensors:
+        if tensor._on_write is not None:
+            tensor._on_write(tensor)

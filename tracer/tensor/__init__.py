@@ -1,0 +1,3 @@
+"""Functions on tensors, by topic. Importing this package installs Tensor's methods."""
+
+from tracer.tensor import methods as methods

@@ -1,0 +1,199 @@
+"""`x[index]` and `x[index] = value`.
+
+Integers and slice starts are operands, not attributes, so a loop over positions compiles once.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from tracer.core.checks import check, check_index
+from tracer.core.dispatch import op
+from tracer.core.errors import located
+from tracer.core.storage import Symbolic
+from tracer.core.tensor import Tensor, from_host
+
+# An index is stored as one step for each entry:
+#   None                          a new axis
+#   "at"                          the next operand is one position
+#   "take"                        the next operand is an array of positions
+#   ("window", size)              the next operand is where a run of `size` starts
+#   ("slice", start, stop, step)  a slice that is fixed
+Step = Any
+
+
+def _split(
+    x: jax.Array, operands: Sequence[jax.Array], steps: tuple[Step, ...]
+) -> tuple[list[Any], list[int], tuple[Any, ...]]:
+    """A box that holds the selection, as starts and sizes, and the index within that box."""
+    starts: list[Any] = [0] * x.ndim
+    sizes, within = list(x.shape), list[Any]()
+    rest, axis = iter(operands), 0
+    for step in steps:
+        if step is None:
+            within.append(None)
+            continue
+        if step == "take":
+            within.append(next(rest))
+        elif step == "at":
+            starts[axis], sizes[axis] = next(rest), 1
+            within.append(0)
+        elif step[0] == "window":
+            starts[axis], sizes[axis] = next(rest), step[1]
+            within.append(slice(None))
+        else:
+            within.append(slice(*step[1:]))
+        axis += 1
+    return [jnp.asarray(start).astype(jnp.int32) for start in starts], sizes, tuple(within)
+
+
+@op("getitem", keeps_bounds=True)
+def _getitem(x: jax.Array, *operands: jax.Array, steps: tuple[Step, ...]) -> jax.Array:
+    starts, sizes, within = _split(x, operands, steps)
+    box = x if tuple(sizes) == x.shape else jax.lax.dynamic_slice(x, starts, sizes)
+    return box[within]
+
+
+@op("setitem")
+def _setitem(
+    x: jax.Array, value: jax.Array, *operands: jax.Array, steps: tuple[Step, ...]
+) -> jax.Array:
+    starts, sizes, within = _split(x, operands, steps)
+    box = jax.lax.dynamic_slice(x, starts, sizes)
+    target = jax.eval_shape(lambda: box[within]).shape
+    value = jnp.asarray(value).astype(x.dtype)
+    while value.ndim > len(target) and value.shape[0] == 1:
+        value = value[0]
+    value = jnp.broadcast_to(value, target)
+    if all(step in (None, "at", _ALL) or step[0] == "window" for step in steps):
+        box = value.reshape(box.shape)
+    else:
+        box = box.at[within].set(value)
+    return jax.lax.dynamic_update_slice(x, box, starts)
+
+
+@op("setitem_masked")
+def _setitem_masked(x: jax.Array, value: jax.Array, mask: jax.Array) -> jax.Array:
+    mask = mask.reshape(mask.shape + (1,) * (x.ndim - mask.ndim))
+    return jnp.where(mask, jnp.asarray(value).astype(x.dtype).reshape(()), x)
+
+
+_ALL = ("slice", None, None, None)
+
+
+def _is_mask(entry: Any) -> bool:
+    return isinstance(entry, Tensor) and entry.dtype == bool
+
+
+def _entries(x: Tensor, index: Any) -> list[Any]:
+    """The entries of `index`, with sequences as tensors and the ellipsis written out."""
+    entries = []
+    for entry in index if isinstance(index, tuple) else (index,):
+        if isinstance(entry, list | tuple | range | np.ndarray | jax.Array):
+            entry = from_host(entry, None if np.size(entry) else "int64")
+        entries.append(entry)
+    used = sum(
+        entry.ndim if _is_mask(entry) else entry is not None and entry is not ...
+        for entry in entries
+        if not isinstance(entry, bool)
+    )
+    dots = [i for i, entry in enumerate(entries) if entry is ...]
+    if used > x.ndim or len(dots) > 1:
+        raise IndexError(located(f"Too many indices for a tensor of shape {x.shape}."))
+    if dots:
+        entries[dots[0] : dots[0] + 1] = [slice(None)] * (x.ndim - used)
+    return entries
+
+
+def _check_mask(mask: Tensor, shape: Sequence[int]) -> None:
+    if mask.shape != list(shape[: mask.ndim]):
+        raise IndexError(located(f"A mask of shape {mask.shape} cannot index sizes {list(shape)}."))
+
+
+def _encode(x: Tensor, entries: list[Any]) -> tuple[list[Any], tuple[Step, ...]]:
+    shape = x._type.shape
+    operands: list[Any] = []
+    steps: list[Step] = []
+    axis = 0
+    for entry in entries:
+        if entry is None:
+            steps.append(None)
+        elif isinstance(entry, bool) or (_is_mask(entry) and entry.ndim == 0):
+            raise IndexError(located("A single boolean is not an index. Use an `if` or where()."))
+        elif _is_mask(entry):
+            _check_mask(entry, shape[axis:])
+            operands += map(from_host, np.nonzero(entry.numpy()))
+            steps += ["take"] * entry.ndim
+            axis += entry.ndim
+        elif isinstance(entry, slice):
+            start, step = _window(entry, shape[axis])
+            operands += [] if start is None else [start]
+            steps.append(step)
+            axis += 1
+        else:
+            if not isinstance(entry, Tensor | int | np.integer) and not _is_size(entry):
+                raise IndexError(located(f"A {type(entry).__name__} cannot index a tensor."))
+            if not _is_size(entry):
+                check_index(entry, -shape[axis], shape[axis], f"axis {axis}: index")
+            operands.append(entry)
+            steps.append("take" if isinstance(entry, Tensor) and entry.ndim else "at")
+            axis += 1
+    return operands, tuple(steps)
+
+
+def _is_size(item: Any) -> bool:
+    return bool(jax.export.is_symbolic_dim(item))
+
+
+def _window(entry: slice, size: int) -> tuple[Any, Step]:
+    """The start operand, if the slice has one, and its step."""
+    start, stop, step = entry.start, entry.stop, entry.step
+    if start is None and stop is None and step is None:
+        return None, _ALL
+    if isinstance(start, Symbolic) and isinstance(stop, Symbolic) and step is None:
+        first: Any = start
+        inside = (first >= 0) & (stop <= size) & (first <= stop)  # type: ignore[operator]
+        if getattr(inside, "on_device", False) or inside:
+            check(inside, IndexError(located(f"A slice reaches outside an axis of size {size}.")))
+            return start, ("window", operator.index(stop - first))
+    parts = [x if x is None or _is_size(x) else operator.index(x) for x in (start, stop, step)]
+    if parts[2] not in (None, 1) or any(map(_is_size, (*parts, size))):
+        return None, ("slice", *parts)
+    start, stop, _ = slice(*parts).indices(size)
+    return start, ("window", max(stop - start, 0))
+
+
+def getitem(x: Tensor, index: Any) -> Tensor:
+    """`x[index]`, by NumPy's rules. The result is a copy, never a view."""
+    operands, steps = _encode(x, _entries(x, index))
+    result: Tensor = _getitem(x, *operands, steps=steps)
+    return result
+
+
+def setitem(x: Tensor, index: Any, value: Any) -> None:
+    """`x[index] = value`, by NumPy's rules."""
+    entries = _entries(x, index)
+    one_value = value.size == 1 if isinstance(value, Tensor) else isinstance(value, int | float)
+    if len(entries) == 1 and _is_mask(entries[0]) and one_value:
+        _check_mask(entries[0], x.shape)
+        x._become(_setitem_masked(x, value, entries[0]))
+    else:
+        operands, steps = _encode(x, entries)
+        x._become(_setitem(x, value, *operands, steps=steps))
+
+
+def row(x: Tensor, position: Any) -> Tensor:
+    """`x[position]` for a position that is known to be in range."""
+    result: Tensor = _getitem(x, position, steps=("at",))
+    return result
+
+
+def rows(x: Tensor) -> Iterator[Tensor]:
+    """`iter(x)`."""
+    return (row(x, position) for position in range(len(x)))
