@@ -1,0 +1,334 @@
+"""Layer: a tree of parameters, buffers and sublayers, with a `forward`."""
+
+from __future__ import annotations
+
+import warnings
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from tracer.core.dispatch import cast, copy_of
+from tracer.core.dtypes import DTypeLike, as_dtype
+from tracer.core.errors import located
+from tracer.core.gradients import clear_gradient
+from tracer.core.modes import require_python
+from tracer.core.tape import HookHandle
+from tracer.core.tensor import Parameter, Tensor, assign_all, from_host
+from tracer.nn.parameter import create_parameter
+
+
+class Layer:
+    """The base of all layers. Assign parameters and sublayers as attributes; define `forward`.
+
+    Members are plain attributes, so reading one costs nothing; three dicts only keep their order.
+    """
+
+    training: bool
+    _parameters: dict[str, Parameter | None]
+    _buffers: dict[str, Tensor | None]
+    _sub_layers: dict[str, Any]
+    _unsaved_buffers: set[str]
+    _forward_hooks: dict[int, tuple[str, Callable[..., Any]]]
+    _dtype: DTypeLike
+    _name_scope: str
+
+    def __init__(self, name_scope: str | None = None, dtype: DTypeLike = None) -> None:
+        vars(self).update(
+            training=True,
+            _parameters={},
+            _buffers={},
+            _sub_layers={},
+            _unsaved_buffers=set(),
+            _forward_hooks={},
+            _dtype=dtype,
+            _name_scope=name_scope or type(self).__name__.lower(),
+        )
+
+    def forward(self, *inputs: Any, **kwargs: Any) -> Any:
+        """What the layer computes. Call the layer itself, so that its hooks run."""
+        raise NotImplementedError(f"{type(self).__name__} does not define forward().")
+
+    def __call__(self, *inputs: Any, **kwargs: Any) -> Any:
+        if self._forward_hooks:
+            return self._call_with_hooks(inputs, kwargs)
+        return self.forward(*inputs, **kwargs)
+
+    def _call_with_hooks(self, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        hooks = list(self._forward_hooks.values())
+        for when, hook in hooks:
+            if when == "pre" and (changed := hook(self, inputs)) is not None:
+                inputs = changed if isinstance(changed, tuple) else (changed,)
+        outputs = self.forward(*inputs, **kwargs)
+        for when, hook in hooks:
+            if when == "post" and (changed := hook(self, inputs, outputs)) is not None:
+                outputs = changed
+        return outputs
+
+    def register_forward_pre_hook(self, hook: Callable[..., Any]) -> HookHandle:
+        """Call `hook(layer, inputs)` before `forward`; a result replaces the inputs."""
+        require_python("a forward hook is registered")
+        return HookHandle(self._forward_hooks, ("pre", hook))
+
+    def register_forward_post_hook(self, hook: Callable[..., Any]) -> HookHandle:
+        """Call `hook(layer, inputs, outputs)` after `forward`; a result replaces the outputs."""
+        require_python("a forward hook is registered")
+        return HookHandle(self._forward_hooks, ("post", hook))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if isinstance(getattr(type(self), name, None), property):
+            pass
+        elif not hasattr(self, "_sub_layers"):
+            if isinstance(value, (Parameter, Layer)):
+                raise ValueError(located(f"Call super().__init__() before assigning {name!r}."))
+        elif isinstance(value, Parameter):
+            self._enrol(name, value, self._parameters)
+        elif isinstance(value, Layer):
+            self._enrol(name, value, self._sub_layers)
+        elif name in self._buffers and (value is None or isinstance(value, Tensor)):
+            self._buffers[name] = value
+        elif name in self._parameters or name in self._sub_layers or name in self._buffers:
+            self._vacate(name, value)
+        object.__setattr__(self, name, value)
+
+    def _enrol(self, name: str, value: Any, registry: dict[str, Any]) -> None:
+        for other in (self._parameters, self._buffers, self._sub_layers):
+            if other is not registry and name in other:
+                del other[name]
+        registry[name] = value
+
+    def _vacate(self, name: str, value: Any) -> None:
+        kinds = {"parameter": self._parameters, "sublayer": self._sub_layers}
+        for kind, registry in {**kinds, "buffer": self._buffers}.items():
+            if name in registry:
+                if value is not None:
+                    raise TypeError(
+                        located(
+                            f"{name!r} is a {kind}, so it cannot become a {type(value).__name__}. "
+                            "Use set_value() to change a tensor's numbers, or `del` it first."
+                        )
+                    )
+                registry[name] = None
+
+    def __delattr__(self, name: str) -> None:
+        object.__delattr__(self, name)
+        for registry in (self._parameters, self._buffers, self._sub_layers):
+            registry.pop(name, None)
+        self._unsaved_buffers.discard(name)
+
+    def create_parameter(
+        self,
+        shape: Any,
+        attr: Any = None,
+        dtype: DTypeLike = None,
+        is_bias: bool = False,
+        default_initializer: Any = None,
+    ) -> Any:
+        """A new parameter, or None if `attr` is False. Assign it to an attribute to own it."""
+        dtype = self._dtype if dtype is None else dtype
+        return create_parameter(shape, dtype, None, attr, is_bias, default_initializer)
+
+    def add_parameter(self, name: str, parameter: Any) -> Any:
+        """Own `parameter`, which may be None, as the attribute `name`."""
+        self._add(name, parameter, Parameter, "_parameters")
+        return parameter
+
+    def add_sublayer(self, name: str, sublayer: Any) -> Any:
+        """Own `sublayer`, which may be None, as the attribute `name`."""
+        self._add(name, sublayer, Layer, "_sub_layers")
+        return sublayer
+
+    def register_buffer(self, name: str, tensor: Tensor | None, persistable: bool = True) -> None:
+        """Own a tensor that is not trained. `persistable` puts it in the `state_dict`."""
+        self._add(name, tensor, Tensor, "_buffers")
+        if tensor is not None:
+            tensor.persistable = True
+        if persistable:
+            self._unsaved_buffers.discard(name)
+        else:
+            self._unsaved_buffers.add(name)
+
+    def _add(self, name: str, member: Any, kind: type, registry: str) -> None:
+        if not hasattr(self, "_sub_layers"):
+            raise ValueError(located(f"Call super().__init__() before adding {name!r}."))
+        if not isinstance(name, str) or not name:
+            raise TypeError(located(f"A member's name must be a non-empty string, not {name!r}."))
+        if member is not None and not isinstance(member, kind):
+            found = type(member).__name__
+            raise TypeError(located(f"{name!r} must be a {kind.__name__} or None, not {found}."))
+        self._enrol(name, member, getattr(self, registry))
+        # A container's key may be any string; it must not hide a method such as `train`.
+        if not callable(getattr(type(self), name, None)):
+            vars(self)[name] = member
+
+    def named_children(self) -> Iterator[tuple[str, Layer]]:
+        """The direct sublayers, each once."""
+        seen = set()
+        for name, layer in self._sub_layers.items():
+            if layer is not None and id(layer) not in seen:
+                seen.add(id(layer))
+                yield name, layer
+
+    def children(self) -> Iterator[Layer]:
+        return (layer for _, layer in self.named_children())
+
+    def named_sublayers(
+        self, prefix: str = "", include_self: bool = False, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Layer]]:
+        """All layers below this one, depth first, with dotted names."""
+        seen = set()
+        stack: list[tuple[str, Layer]] = [(prefix, self)]
+        while stack:
+            name, layer = stack.pop()
+            if remove_duplicate and id(layer) in seen:
+                continue
+            seen.add(id(layer))
+            if include_self or layer is not self:
+                yield name, layer
+            for key, child in reversed(list(layer._sub_layers.items())):
+                if child is not None:
+                    stack.append((_join(name, key), child))
+
+    def sublayers(self, include_self: bool = False) -> list[Layer]:
+        return [layer for _, layer in self.named_sublayers(include_self=include_self)]
+
+    def _members(
+        self, registry: str, prefix: str, deep: bool, unique: bool
+    ) -> Iterator[tuple[str, Any]]:
+        seen = set()
+        for path, layer in self.named_sublayers(prefix, True, unique) if deep else [(prefix, self)]:
+            for name, member in getattr(layer, registry).items():
+                if member is not None and not (unique and id(member) in seen):
+                    seen.add(id(member))
+                    yield _join(path, name), member
+
+    def named_parameters(
+        self, prefix: str = "", include_sublayers: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Parameter]]:
+        """Parameters with dotted names. One that is shared comes once."""
+        return self._members("_parameters", prefix, include_sublayers, remove_duplicate)
+
+    def parameters(self, include_sublayers: bool = True) -> list[Parameter]:
+        return [item for _, item in self.named_parameters("", include_sublayers)]
+
+    def named_buffers(
+        self, prefix: str = "", include_sublayers: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Tensor]]:
+        return self._members("_buffers", prefix, include_sublayers, remove_duplicate)
+
+    def buffers(self, include_sublayers: bool = True) -> list[Tensor]:
+        return [item for _, item in self.named_buffers("", include_sublayers)]
+
+    def apply(self, fn: Callable[[Any], object]) -> Self:
+        """Call `fn` on every sublayer, children first, and then on this layer."""
+        for child in self.children():
+            child.apply(fn)
+        fn(self)
+        return self
+
+    def train(self) -> Self:
+        """Put this layer and all below it in training mode."""
+        for layer in self.sublayers(include_self=True):
+            layer.training = True
+        return self
+
+    def eval(self) -> Self:
+        """Put this layer and all below it in evaluation mode."""
+        for layer in self.sublayers(include_self=True):
+            layer.training = False
+        return self
+
+    def clear_gradients(self, set_to_zero: bool = True) -> None:
+        for parameter in self.parameters():
+            clear_gradient(parameter, set_to_zero)
+
+    def state_dict(
+        self,
+        destination: dict[str, Tensor] | None = None,
+        include_sublayers: bool = True,
+        structured_name_prefix: str = "",
+    ) -> dict[str, Tensor]:
+        """The parameters and saved buffers themselves, not copies, by dotted name."""
+        state = OrderedDict() if destination is None else destination
+        for name, tensor in (*self._parameters.items(), *self._buffers.items()):
+            if tensor is not None and name not in self._unsaved_buffers:
+                state[structured_name_prefix + name] = tensor
+        for name, layer in self._sub_layers.items() if include_sublayers else ():
+            if layer is not None:
+                layer.state_dict(state, True, f"{structured_name_prefix}{name}.")
+        return state
+
+    def set_state_dict(self, state_dict: Mapping[str, Any]) -> tuple[list[str], list[str]]:
+        """Load tensors or arrays by name, and return the missing and the unexpected keys.
+
+        Missing keys also give a warning. A wrong shape raises ValueError, and nothing changes.
+        """
+        own = self.state_dict()
+        missing = [name for name in own if name not in state_dict]
+        unexpected = [name for name in state_dict if name not in own]
+        names = [name for name in own if name in state_dict]
+        wrong = [
+            f"{name} is {own[name].shape} here but {_shape(state_dict[name])} in the dict"
+            for name in names
+            if _shape(state_dict[name]) != own[name].shape
+        ]
+        if wrong:
+            raise ValueError(located(f"set_state_dict changed nothing: {_some(wrong)}."))
+        values = [_like(own[name], state_dict[name]) for name in names]
+        if missing:
+            extra = f"; it has no use for {_some(unexpected)}" if unexpected else ""
+            warnings.warn(f"set_state_dict found no value for {_some(missing)}{extra}.", stacklevel=2)
+        assign_all([own[name] for name in names], values)
+        return missing, unexpected
+
+    load_dict = set_dict = set_state_dict
+
+    def to(self, device: Any = None, dtype: DTypeLike = None) -> Self:
+        """Cast all float parameters and buffers in place. Make the optimizer afterwards."""
+        require_python("a layer's dtype is changed")
+        if device is not None:
+            raise NotImplementedError(
+                located("Layers live on JAX's default device. Choose it with set_device().")
+            )
+        for tensor in (*self.parameters(), *self.buffers()) if dtype is not None else ():
+            if tensor._type.inexact:
+                result = cast(copy_of(tensor), dtype=as_dtype(dtype).name)
+                tensor._data, tensor._type, tensor._grad = result._data, result._type, None
+        return self
+
+    def astype(self, dtype: DTypeLike) -> Self:
+        return self.to(dtype=dtype)
+
+    def full_name(self) -> str:
+        return self._name_scope
+
+    def extra_repr(self) -> str:
+        """The settings to show in the layer's repr."""
+        return ""
+
+    def __repr__(self) -> str:
+        children = [
+            f"\n({name}): {layer!r}".replace("\n", "\n  ") for name, layer in self._sub_layers.items()
+        ]
+        body = self.extra_repr() + "".join(children) + ("\n" if children else "")
+        return f"{type(self).__name__}({body})"
+
+
+def _join(path: str, name: str) -> str:
+    return f"{path}.{name}" if path else name
+
+
+def _some(items: list[str]) -> str:
+    return ", ".join(items[:5]) + (f" and {len(items) - 5} more" if len(items) > 5 else "")
+
+
+def _shape(value: Any) -> list[int]:
+    return value.shape if isinstance(value, Tensor) else list(np.shape(value))
+
+
+def _like(target: Tensor, value: Any) -> Tensor:
+    if not isinstance(value, Tensor):
+        return from_host(value, target.dtype)
+    copy = copy_of(value)
+    return copy if value.dtype == target.dtype else cast(copy, dtype=target.dtype.name)
