@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tracer.core.storage import Host, Indirect
-from tracer.ir.block import Source, Value
+from tracer.ir.block import Source
 
 if TYPE_CHECKING:
     from tracer.core.node import Node, Parent
@@ -17,11 +17,14 @@ if TYPE_CHECKING:
 
 
 class Lazy(Indirect):
-    """The data of a tensor that has been recorded. `array` is None until its op has run."""
+    """The data of a tensor that has been recorded. `array` is None until its op has run.
+
+    `value` is what its `owner`, which can compute it, knows it by.
+    """
 
     __slots__ = ("__weakref__", "array", "owner", "value")
 
-    def __init__(self, value: Value, owner: Any) -> None:
+    def __init__(self, value: Any, owner: Any) -> None:
         self.value = value
         self.owner = owner
         self.array: Any = None

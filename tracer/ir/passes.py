@@ -1,0 +1,77 @@
+"""Rewrites of a Block that hold on every platform."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from tracer.ir.block import Block, Op, Value
+
+
+def live_ops(ops: Sequence[Op], outputs: Iterable[Value]) -> tuple[list[Op], set[Value]]:
+    """The ops that `outputs` depend on, in order, and every value that is needed."""
+    needed = set(outputs)
+    kept = []
+    for op in reversed(ops):
+        if not needed.isdisjoint(op.outputs):
+            if op.type in ("cond", "while", "scan"):
+                op = _pruned(op, [value in needed for value in op.outputs])
+            kept.append(op)
+            needed.update([x for x in op.inputs if type(x) is Value])
+    kept.reverse()
+    return kept, needed
+
+
+def remove_dead_code(
+    inputs: Sequence[Value], ops: Sequence[Op], outputs: Sequence[Value]
+) -> tuple[Block, list[int]]:
+    """A Block without the ops and inputs that nothing needs, and the positions of those kept."""
+    kept, needed = live_ops(ops, outputs)
+    positions = [i for i, value in enumerate(inputs) if value in needed]
+    return Block([inputs[i] for i in positions], kept, outputs), positions
+
+
+def _chosen(items: Sequence[object], mask: Sequence[bool]) -> tuple:  # type: ignore[type-arg]
+    return tuple(item for item, keep in zip(items, mask) if keep)
+
+
+def _pruned(op: Op, outputs: list[bool]) -> Op:
+    """Drop the outputs of a control-flow op that nobody reads, and what only they need.
+
+    Its blocks take its operands (a cond's, after the condition). In a loop the first are carried,
+    and one that the body reads has to stay an output too.
+    """
+    blocks = op.blocks
+    carried = 0 if op.type == "cond" else op.attrs["carried"]
+    if op.type == "while":
+        outputs[0] = True  # the condition
+    while True:
+        results = {
+            name: live_ops(block.ops, _chosen(block.outputs, outputs))
+            for name, block in blocks.items()
+        }
+        inputs = [
+            any(block.inputs[i] in results[name][1] for name, block in blocks.items())
+            for i in range(len(next(iter(blocks.values())).inputs))
+        ]
+        carry = [a or b for a, b in zip(inputs[:carried], outputs)]
+        if carry == outputs[:carried]:
+            break
+        outputs[:carried] = carry
+    inputs[:carried] = outputs[:carried]
+    attrs = dict(op.attrs)
+    for name, block in blocks.items():
+        ops = results[name][0]
+        attrs[name] = Block(_chosen(block.inputs, inputs), ops, _chosen(block.outputs, outputs))
+    if op.type != "cond":
+        attrs["carried"] = sum(outputs[:carried])
+    if op.type == "scan":
+        attrs["scanned"] = sum(inputs[carried : carried + op.attrs["scanned"]])
+    operands = [True, *inputs] if op.type == "cond" else inputs
+    return replace(
+        op,
+        inputs=_chosen(op.inputs, operands),
+        outputs=_chosen(op.outputs, outputs),
+        attrs=attrs,
+        diff=_chosen(op.diff, operands),
+    )

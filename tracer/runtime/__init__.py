@@ -1,0 +1,1 @@
+"""From a Block to XLA executables, and the work of each call."""

@@ -1,0 +1,155 @@
+"""The deferred tier: Python runs as usual, and its ops run in stretches when a value is needed."""
+
+from __future__ import annotations
+
+import collections
+import itertools
+import threading
+import weakref
+from collections.abc import Callable, Hashable
+from typing import Any
+
+from tracer.core.errors import user_source
+from tracer.core.modes import modes
+from tracer.core.node import Parent
+from tracer.core.recorder import Lazy, Recorder
+from tracer.core.registry import Kernel
+from tracer.core.storage import INDIRECT
+from tracer.ir.block import Op, Source, Value
+from tracer.ir.passes import remove_dead_code
+from tracer.runtime.cache import BoundedCache
+from tracer.runtime.executable import MAX_EXECUTABLES, executables_for
+from tracer.runtime.numbers import lift_changing
+
+MAX_STRETCH = 20_000  # ops; a longer one is cut here, so that a loop without end holds no memory
+
+
+class _Plan:
+    """How to run one structure of stretch: its executable, and which literals it assumes."""
+
+    def __init__(self) -> None:
+        self.by_numbers: dict[Hashable, tuple[Any, list[int], tuple[Any, ...]]] = {}
+
+
+_plans: BoundedCache[Hashable, _Plan] = BoundedCache(MAX_EXECUTABLES)
+
+
+class Stretch:
+    """The ops recorded since Python last needed a value.
+
+    A step is a kernel followed by its operands, each a position among the stretch's values (an
+    input's is negative), a number's class, or None. That is also the key of its executable.
+    """
+
+    def __init__(self, recorder: Deferred) -> None:
+        self.recorder = weakref.ref(recorder)
+        self.steps: list[tuple[Any, ...]] = []
+        self.inputs: list[Any] = []
+        self.positions: dict[int, int] = {}
+        self.numbers: list[Any] = []
+        self.results: list[weakref.ref[Lazy]] = []
+        self.lock = threading.RLock()
+
+    def compute(self, lazy: Lazy) -> Any:
+        recorder = self.recorder()
+        if recorder is not None and recorder.stretch is self:
+            recorder.on_break(user_source())
+            recorder.stretch = Stretch(recorder)
+        self.run()
+        return lazy.array
+
+    def run(self) -> None:
+        """Compute what is still referred to. If interrupted, it can simply be run again."""
+        with self.lock:
+            live = [x for x in (ref() for ref in self.results) if x is not None and x.array is None]
+            if live:
+                wanted = tuple([lazy.value for lazy in live])
+                plan = _plans.get((tuple(self.steps), wanted), _Plan)
+                numbers = repr(self.numbers)
+                found = plan.by_numbers.get(numbers)
+                if found is None:
+                    if len(plan.by_numbers) >= 8:
+                        plan.by_numbers.clear()
+                    found = plan.by_numbers[numbers] = self._compile(wanted)
+                executable, kept, packed = found
+                arrays = executable(*[self.inputs[i] for i in kept], *packed)
+                collections.deque(map(setattr, live, itertools.repeat("array"), arrays), 0)
+            self.steps, self.inputs, self.results = [], [], []
+
+    def _compile(self, wanted: tuple[Any, ...]) -> tuple[Any, list[int], tuple[Any, ...]]:
+        inputs: dict[int, Value] = {}
+        values: list[Value] = []
+        ops = []
+        numbers = iter(self.numbers)
+        for kernel, *places in self.steps:
+            operands = []
+            for place, kind in zip(places, kernel.signature):
+                if type(place) is not int:
+                    operands.append(None if place is None else next(numbers))
+                else:
+                    operands.append(
+                        values[place] if place >= 0 else inputs.setdefault(~place, Value(kind))
+                    )
+            outputs = tuple(map(Value, kernel.outputs))
+            values += outputs
+            ops.append(Op(kernel.op.name, tuple(operands), outputs, kernel.attrs))
+        block, kept = remove_dead_code(list(inputs.values()), ops, [values[i] for i in wanted])
+        block, packed = lift_changing(block)
+        return executables_for(block).plain, kept, () if packed is None else (packed,)
+
+
+class Deferred(Recorder):
+    """Records stretch after stretch. `on_break` hears where Python forced one to run."""
+
+    def __init__(self, on_break: Callable[[Source | None], None]) -> None:
+        self.on_break = on_break
+        self.stretch = Stretch(self)
+
+    def record(self, kernel: Kernel, operands: list[Any], parents: list[Parent] | None) -> list[Any]:
+        stretch = self.stretch
+        step: list[Any] = [kernel]
+        numbers = []
+        for item in operands:
+            kind = type(item)
+            if kind is Lazy and item.owner is stretch:
+                step.append(item.value)
+            elif item is None:
+                step.append(None)
+            elif kind is float or kind is int or kind is bool:
+                step.append(kind)
+                numbers.append(item)
+            else:
+                array = item.fetch() if kind in INDIRECT else item
+                place = stretch.positions.get(id(array))
+                if place is None:
+                    place = ~len(stretch.inputs)
+                    stretch.inputs.append(array)
+                    stretch.positions[id(array)] = place
+                step.append(place)
+        start = len(stretch.results)
+        outputs = [Lazy(i, stretch) for i in range(start, start + len(kernel.outputs))]
+        references = list(map(weakref.ref, outputs))
+        # No call between these three, so Ctrl-C cannot leave them out of step.
+        stretch.steps += (tuple(step),)
+        stretch.numbers += numbers
+        stretch.results += references
+        if len(stretch.steps) >= MAX_STRETCH:
+            self.stretch = Stretch(self)
+            stretch.run()
+        return outputs
+
+
+def run_deferred(
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    on_break: Callable[[Source | None], None],
+) -> Any:
+    """`function(*args, **kwargs)`, with its ops recorded and run in as few XLA calls as it allows."""
+    recorder = Deferred(on_break)
+    try:
+        modes.recorder = recorder
+        return function(*args, **kwargs)
+    finally:
+        modes.recorder = None
+        recorder.stretch.run()

@@ -1,0 +1,89 @@
+"""The jitted forms of a Block, shared by all Blocks of the same structure."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import jax
+
+from tracer.core.residuals import Residuals
+from tracer.ir.block import Block
+from tracer.runtime.cache import BoundedCache
+from tracer.runtime.lowering import evaluate
+from tracer.runtime.reverse import dependence, sweep
+
+MAX_EXECUTABLES = 256
+
+# Rewrites applied, in order, before lowering. They keep a Block's inputs and outputs.
+PASSES: list[Callable[[Block], Block]] = []
+
+_executables: BoundedCache[Block, Executables] = BoundedCache(MAX_EXECUTABLES)
+
+
+def executables_for(block: Block) -> Executables:
+    return _executables.get(block, lambda: Executables(block))
+
+
+def optimised(block: Block) -> Block:
+    for rewrite in PASSES:
+        block = rewrite(block)
+    return block
+
+
+class Executables:
+    """Each form is compiled on its first call."""
+
+    def __init__(self, block: Block) -> None:
+        self.block = block
+        self.stateful: dict[Any, Any] = {}  # see runtime.state
+
+    @cached_property
+    def lowered(self) -> Block:
+        return optimised(self.block)
+
+    @cached_property
+    def plain(self) -> Any:
+        """Inputs to a tuple of outputs."""
+        block = self.lowered
+
+        def program(*inputs: Any) -> tuple[Any, ...]:
+            return tuple(evaluate(block, inputs))
+
+        return jax.jit(program)
+
+    @cached_property
+    def single(self) -> Any:
+        """Inputs to the only output: JAX returns an array faster than a tuple."""
+        block = self.lowered
+
+        def program(*inputs: Any) -> Any:
+            return evaluate(block, inputs)[0]
+
+        return jax.jit(program)
+
+    @cached_property
+    def differentiable(self) -> Residuals:
+        """A forward pass, and a backward one whose key is the outputs given and inputs wanted.
+
+        That returns the gradients, and a flag for each whose existence depends on a branch.
+        """
+        block = self.lowered
+        reaches = dependence(block)
+
+        def forward(*inputs: Any) -> Any:
+            saved: list[Any] = []
+            return evaluate(block, inputs, saved=saved), saved
+
+        def backward(saved: Any, cotangents: Sequence[Any], key: Any) -> Any:
+            given, wanted = key
+            seeds = dict(zip(given, cotangents))
+            flows = sweep(
+                block, saved, [(seeds[i], True) if i in seeds else None for i in range(len(reaches))]
+            )
+            found = [flows[i] or (None, True) for i in wanted]
+            flags = {i: exists for i, (_, exists) in enumerate(found) if exists is not True}
+            return [gradient for gradient, _ in found], flags
+
+        return Residuals(forward, backward)

@@ -1,0 +1,74 @@
+"""Runs a Block on JAX values, which under `jax.jit` is lowering it."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import jax
+
+from tracer.core.registry import Kernel, lookup, pull, vjp
+from tracer.ir.block import Block, Op, Operand, Value
+
+
+def kernel_of(op: Op) -> Kernel:
+    signature = [x.type if type(x) is Value else None if x is None else type(x) for x in op.inputs]
+    return lookup(op.type).kernel(signature, op.attrs)
+
+
+def evaluate(
+    block: Block, inputs: Sequence[Any], guarded: bool = False, saved: list[Any] | None = None
+) -> list[Any]:
+    """The outputs of `block`.
+
+    With `guarded`, JAX's own differentiation stops wherever the tape did. With `saved`, each op
+    that has a gradient adds to it what `reverse.sweep` needs.
+    """
+    known: dict[Operand, Any] = dict(zip(block.inputs, inputs, strict=True))
+    # XLA does not merge a recomputed forward pass inside loops, so gradients share the first one.
+    wanted = {key: op.attrs["wrt"] for op in block.ops if (key := _forward_key(op)) is not None}
+    pullbacks: dict[Hashable, Any] = {}
+    for op in block.ops:
+        kernel = kernel_of(op)
+        args = [known[x] if type(x) is Value else x for x in op.inputs]
+        if guarded and kernel.differentiable:
+            args = _stopped(op, args)
+        with jax.named_scope("/".join(op.scope) or op.type):
+            if saved is not None and op.diff:
+                if kernel.op.reverse is None:
+                    results, pullback = vjp(kernel.call, args, op.diff)
+                else:
+                    results, pullback = kernel.call(*args), args
+                saved.append(pullback)
+            elif (shared := pullbacks.get((_forward_key(op), op.attrs.get("wrt")))) is not None:
+                cotangents = args[len(op.attrs["wrt"]) :]
+                results = pull(shared[1], shared[0].outputs, cotangents, op.attrs["given"])
+            elif wanted and (key := _key(op.type, tuple(op.attrs.items()), op.inputs)) in wanted:
+                results, pullback = vjp(kernel.call, args, wanted[key])
+                pullbacks[key, wanted[key]] = op, pullback
+            else:
+                results = kernel.call(*args)
+        known.update(zip(op.outputs, results))
+    return [known[value] for value in block.outputs]
+
+
+def _stopped(op: Op, args: list[Any]) -> list[Any]:
+    flows = op.diff or (False,) * len(args)
+    return [
+        jax.lax.stop_gradient(arg) if type(x) is Value and x.type.inexact and not on else arg
+        for x, arg, on in zip(op.inputs, args, flows)
+    ]
+
+
+def _key(type: str, attrs: Hashable, operands: Sequence[Operand]) -> Hashable:
+    return type, attrs, *[x if isinstance(x, Value) else repr(x) for x in operands]
+
+
+def _forward_key(op: Op) -> Hashable | None:
+    """For a gradient op that can use its forward op's pullback, the key of that forward op."""
+    if not op.type.endswith("_grad") or "forward" not in op.attrs:
+        return None
+    name = op.type.removesuffix("_grad")
+    if lookup(name).reverse is not None:
+        return None
+    return _key(name, op.attrs["forward"], op.inputs[: len(op.attrs["wrt"])])

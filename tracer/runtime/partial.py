@@ -1,0 +1,110 @@
+"""PartialProgram: a Block called with gradients on, as one node of the tape."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from tracer.core.modes import modes
+from tracer.core.node import Cotangent, Node, Parent, second_backward
+from tracer.core.tensor import wrap
+from tracer.ir.block import Block, Operand
+from tracer.runtime.executable import executables_for
+from tracer.runtime.replay import replay
+
+
+class PartialProgram:
+    """The forward and backward executables of `block`, for the inputs at the positions `wrt`."""
+
+    def __init__(self, block: Block, wrt: Sequence[int]) -> None:
+        self.block = block
+        self.wrt = tuple(wrt)
+        self.residuals = executables_for(block).differentiable
+        self.forward = self.residuals.forward
+        self.types = [block.inputs[i].type for i in wrt]
+        self.behind = _ops_behind(block)
+        self.live = {i for i, ops in enumerate(self.behind) if ops}
+
+
+def _ops_behind(block: Block) -> list[int]:
+    """For each output, the bit set of the ops that its gradient passes through."""
+    behind: dict[Operand, int] = {}
+    for position, op in enumerate(block.ops):
+        if op.diff:
+            ops = 1 << position
+            for operand, on in zip(op.inputs, op.diff):
+                ops |= behind.get(operand, 0) if on else 0
+            behind.update({value: ops for value in op.outputs if value.type.inexact})
+    return [behind.get(value, 0) for value in block.outputs]
+
+
+class ProgramNode(Node):
+    """One call of a PartialProgram. `arrays` are its inputs and all that `forward` returned."""
+
+    __slots__ = ("arrays", "freed", "program", "replaced")
+
+    def __init__(
+        self, program: PartialProgram, arrays: Sequence[Any], parents: Sequence[Parent]
+    ) -> None:
+        self.program = program
+        self.arrays = arrays
+        self.parents = parents
+        self.freed = 0  # the ops that eager mode would have freed by now
+        self.hooks = self.replaced = None
+        self.spent = False
+
+    def backward(
+        self, cotangents: dict[int, Cotangent], wrt: tuple[bool, ...], create_graph: bool
+    ) -> Sequence[Any]:
+        program = self.program
+        given = tuple(cotangents)
+        if self.freed and any(program.behind[i] & self.freed for i in given):
+            raise second_backward()
+        wanted, types = program.wrt, program.types
+        if False in wrt:
+            wanted = tuple([i for i, on in zip(wanted, wrt) if on])
+            types = [type for type, on in zip(types, wrt) if on]
+        seeds = [seed._fetch() for seed, _ in cotangents.values()]
+        gradients, flags = program.residuals.backward(self.arrays, seeds, (given, wanted))
+        for position, exists in flags.items():
+            if not exists:
+                gradients[position] = None
+        return [None if x is None else (wrap(x, type), None) for x, type in zip(gradients, types)]
+
+    def release(self, outputs: Sequence[int]) -> None:
+        behind = self.program.behind
+        for index in outputs:
+            self.freed |= behind[index]
+        if len(behind) == 1 or all(behind[i] & self.freed for i in self.program.live):
+            self.spent = True
+            self.arrays = self.parents = ()
+
+    def expand(self) -> None:
+        """One backward executable cannot be differentiated again, nor show a gradient that flows
+        from one output through another. So for those the ops are run again, one at a time."""
+        if self.replaced is not None or self.spent:
+            return
+        block = self.program.block
+        inputs = [wrap(array, value.type) for array, value in zip(self.arrays, block.inputs)]
+        for position, parent in zip(self.program.wrt, self.parents):
+            inputs[position]._edge, inputs[position]._stop = (_Link((parent,)), 0), False
+        outer = modes.grad, modes.recorder
+        modes.grad, modes.recorder = True, None
+        try:
+            outputs = replay(block, inputs, unroll=True)
+        finally:
+            modes.grad, modes.recorder = outer
+        self.replaced = [output._edge or (_Link(()), 0) for output in outputs]
+        self.arrays = self.parents = ()
+
+
+class _Link(Node):
+    """Passes a gradient on as it is."""
+
+    def backward(
+        self, cotangents: dict[int, Cotangent], wrt: tuple[bool, ...], create_graph: bool
+    ) -> Sequence[Any]:
+        return [cotangents[0]]
+
+    def release(self, outputs: Sequence[int]) -> None:
+        pass

@@ -1,0 +1,105 @@
+"""The backward pass of a Block, op by op.
+
+`jax.vjp` of the whole Block would treat a gradient that does not exist as zeros. That is wrong
+twice over: `.grad` must stay None for a layer in a branch not taken, and 0 * inf is NaN.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+
+from tracer.core.registry import lookup, pull
+from tracer.ir.block import Block, Operand, Value
+from tracer.runtime.lowering import evaluate
+
+# A gradient and whether it exists: True, or a traced boolean. It is zeros when it does not.
+Flow = tuple[Any, Any]
+
+
+class Reach(NamedTuple):
+    """Bit sets of the inputs that an output's gradient may get to, and always gets to."""
+
+    may: int = 0
+    must: int = 0
+
+
+def through(reach: Reach, operands: Sequence[Reach]) -> Reach:
+    """`reach`, which is in terms of some operands, in terms of what those operands reach."""
+    may = must = 0
+    for i, operand in enumerate(operands):
+        may |= operand.may if reach.may >> i & 1 else 0
+        must |= operand.must if reach.must >> i & 1 else 0
+    return Reach(may, must)
+
+
+@functools.lru_cache(maxsize=256)
+def dependence(block: Block) -> list[Reach]:
+    """The Reach of each output."""
+    none = Reach()
+    known: dict[Operand, Reach] = {x: Reach(1 << i, 1 << i) for i, x in enumerate(block.inputs)}
+    for op in block.ops:
+        if op.diff:
+            operands = [known.get(x, none) if on else none for x, on in zip(op.inputs, op.diff)]
+            rule = lookup(op.type).reverse
+            if rule is None:
+                reaches = [through(Reach(-1, -1), operands)] * len(op.outputs)
+            else:
+                reaches = [through(r, operands) for r in rule.dependence(op.attrs, len(operands))]
+            known.update(zip(op.outputs, reaches))
+    return [known.get(x, none) if x.type.inexact else none for x in block.outputs]
+
+
+def either(a: Any, b: Any) -> Any:
+    return True if a is True or b is True else a if a is b else jnp.logical_or(a, b)
+
+
+def sweep(block: Block, saved: Sequence[Any], seeds: Sequence[Flow | None]) -> list[Flow | None]:
+    """The Flow of each input, given that of each output and what `evaluate` saved."""
+    flows: dict[Operand, Flow] = {}
+
+    def send(value: Operand, flow: Flow) -> None:
+        old = flows.get(value)
+        flows[value] = flow if old is None else (old[0] + flow[0], either(old[1], flow[1]))
+
+    for value, seed in zip(block.outputs, seeds, strict=True):
+        if seed is not None:
+            send(value, seed)
+    active = [op for op in block.ops if op.diff]
+    for op, kept in zip(reversed(active), reversed(saved), strict=True):
+        arrived = [flows.pop(value, None) for value in op.outputs]
+        present = [flow for flow in arrived if flow is not None]
+        if not present:
+            continue
+        targets = [x for x, on in zip(op.inputs, op.diff) if on]
+        rule = lookup(op.type).reverse
+        if rule is not None:
+            results = rule.flows(kept, arrived, op.diff, op.attrs)
+        else:
+            exists = functools.reduce(either, [flag for _, flag in present])
+            given = [flow is not None for flow in arrived]
+            gradients = pull(kept, op.outputs, [gradient for gradient, _ in present], given)
+            results = [(g if exists is True else jnp.where(exists, g, 0), exists) for g in gradients]
+        for target, result in zip(targets, results, strict=True):
+            if result is not None:
+                send(target, result)
+    return [flows.get(value) for value in block.inputs]
+
+
+def pull_block(
+    block: Block, inputs: Sequence[Any], seeds: Sequence[Flow | None], wanted: Sequence[int]
+) -> list[Flow]:
+    """Run `block` forward and back. The Flows of the `wanted` inputs come as arrays throughout."""
+    saved: list[Any] = []
+    evaluate(block, inputs, saved=saved)
+    flows = sweep(block, saved, seeds)
+    return [dense(flows[i], block.inputs[i]) for i in wanted]
+
+
+def dense(flow: Flow | None, value: Value) -> Flow:
+    if flow is None:
+        return jnp.zeros(value.shape, value.dtype), jnp.asarray(False)
+    return flow[0], jnp.asarray(flow[1])

@@ -1,0 +1,191 @@
+"""State that a compiled step overwrites: packed, donated, and safe from Ctrl-C.
+
+A Store owns the arrays of one step's state; the tensors only hold Slots that point into it. So a
+step commits by replacing one list item, in the same chain of C calls that runs the executable: an
+interrupt finds the old arrays not yet donated, or the new ones in place. JAX charges for every
+array that crosses a call, so small tensors share one flat buffer for each dtype.
+
+An array that was lent out (to an op, a clone, the tape, the user) is copied before the next step
+instead of being donated.
+"""
+
+from __future__ import annotations
+
+import collections
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax import lax
+
+from tracer.core.storage import Host, Indirect
+from tracer.core.tensor import Tensor
+from tracer.ir.types import TensorType
+from tracer.runtime.executable import Executables
+from tracer.runtime.lowering import evaluate
+
+MAX_PACKED = 4096  # elements
+MIN_PACK = 3  # tensors; fewer gain nothing from sharing a buffer
+_KEY, _NONE = itertools.repeat("key"), itertools.repeat(None)
+
+
+class Layout:
+    """Which buffer each state tensor is in, and at what offset (None if it has it to itself)."""
+
+    def __init__(self, types: tuple[TensorType, ...], packable: tuple[bool, ...]) -> None:
+        self.types = types
+        self.key = (types, packable)
+        groups: dict[Any, list[int]] = {}
+        for i, type in enumerate(types):
+            groups.setdefault(type.dtype if packable[i] else i, []).append(i)
+        self.buffers: list[list[int]] = []
+        for members in groups.values():
+            self.buffers += [members] if len(members) >= MIN_PACK else [[i] for i in members]
+        self.places: dict[int, tuple[int, int | None]] = {}
+        for buffer, members in enumerate(self.buffers):
+            offsets = itertools.accumulate((types[i].size for i in members), initial=0)
+            for i, offset in zip(members, offsets):
+                self.places[i] = (buffer, offset if len(members) > 1 else None)
+
+    def unpack(self, buffers: Sequence[Any]) -> list[Any]:
+        arrays: list[Any] = [None] * len(self.types)
+        for buffer, members in zip(buffers, self.buffers):
+            sizes = [self.types[i].size for i in members]
+            for i, part in zip(members, lax.split(buffer, sizes) if len(sizes) > 1 else [buffer]):
+                arrays[i] = lax.reshape(part, self.types[i].shape)
+        return arrays
+
+    def pack(self, arrays: Sequence[Any]) -> list[Any]:
+        return [
+            lax.concatenate([lax.reshape(arrays[i], (self.types[i].size,)) for i in members], 0)
+            if len(members) > 1
+            else arrays[members[0]]
+            for members in self.buffers
+        ]
+
+
+class Store:
+    """`box[0]` is the last step's buffers and its other results."""
+
+    def __init__(self, layout: Layout, buffers: Sequence[Any]) -> None:
+        self.layout = layout
+        self.box: list[Any] = [(buffers, ())]
+        self.lent: set[int] = set()
+        self.copies: dict[int, Any] = {}  # of packed tensors that were read since the last step
+        # One for each of its Slots. Holding the Slots would be a cycle, and keep the memory longer.
+        self.keys = tuple(object() for _ in layout.types)
+
+
+class Slot(Indirect):
+    """One tensor's place in a Store. Its numbers change with every step."""
+
+    __slots__ = ("index", "key", "store")
+
+    def __init__(self, store: Store, index: int) -> None:
+        self.store = store
+        self.index = index
+        self.key = store.keys[index]
+
+    def peek(self) -> Any:
+        store = self.store
+        buffer, offset = store.layout.places[self.index]
+        array = store.box[0][0][buffer]
+        if offset is None:
+            return array
+        if ~buffer not in store.copies:
+            store.copies[~buffer] = np.array(array)
+        type = store.layout.types[self.index]
+        return store.copies[~buffer][offset : offset + type.size].reshape(type.shape)
+
+    def fetch(self) -> Any:
+        store = self.store
+        buffer, offset = store.layout.places[self.index]
+        if offset is None:
+            store.lent.add(buffer)
+            return store.box[0][0][buffer]
+        if self.index not in store.copies:
+            store.copies[self.index] = Host(self.peek())
+        return store.copies[self.index].fetch()
+
+
+def _is_spread(tensor: Tensor) -> bool:
+    """Whether the tensor has been placed on particular devices, which packing would undo."""
+    data = tensor._data
+    if type(data) is Slot:
+        buffer, offset = data.store.layout.places[data.index]
+        data = None if offset is not None else data.store.box[0][0][buffer]
+    return isinstance(data, jax.Array) and len(data.sharding.device_set) > 1
+
+
+def _gather(tensors: Sequence[Tensor]) -> Store:
+    """Move copies of the tensors' arrays into a new Store."""
+    types = tuple(tensor._type for tensor in tensors)
+    spread = any(map(_is_spread, tensors))
+    layout = Layout(types, tuple(not spread and type.size <= MAX_PACKED for type in types))
+    arrays = [
+        np.concatenate([np.ravel(tensors[i]._peek()) for i in members])
+        if len(members) > 1
+        else tensors[members[0]]._peek()
+        for members in layout.buffers
+    ]
+    store = Store(layout, _own(arrays))
+    slots = [Slot(store, i) for i in range(len(tensors))]
+    collections.deque(map(setattr, tensors, itertools.repeat("_data"), slots), 0)
+    return store
+
+
+def _own(arrays: Sequence[Any]) -> tuple[Any, ...]:
+    """Copies that nothing else can see."""
+    return tuple(jax.device_put(list(arrays), may_alias=False))
+
+
+class StatefulCall:
+    """Calls a Block whose first `count` inputs are state, and its first outputs their successors."""
+
+    def __init__(self, executables: Executables, count: int) -> None:
+        self.executables = executables
+        self.count = count
+        self.layout: Layout | None = None
+        self.compiled: Any = None
+        self.several_devices = jax.device_count() > 1
+
+    def __call__(self, tensors: tuple[Tensor, ...], data: tuple[Any, ...], inputs: Any) -> Any:
+        """`data` is each tensor's `_data`, and `inputs` the other arrays. Returns the rest."""
+        store = data[0].store if type(data[0]) is Slot else None
+        if store is None or store.keys != tuple(map(getattr, data, _KEY, _NONE)):
+            store = _gather(tensors)
+        if store.layout is not self.layout:
+            self.compiled, self.layout = self._compile(store.layout), store.layout
+        executable, warm = self.compiled
+        box = store.box
+        buffers = box[0][0]
+        signature = tuple(map(type, inputs))
+        if self.several_devices:
+            signature += tuple([getattr(x, "sharding", None) for x in (*buffers, *inputs)])
+        if signature not in warm:
+            # A first call goes through JAX's Python, where an interrupt could land after donation.
+            buffers = _own(buffers)
+        elif store.lent:
+            lent = sorted(store.lent)
+            copies = dict(zip(lent, _own([buffers[i] for i in lent])))
+            buffers = tuple([copies.get(i, array) for i, array in enumerate(buffers)])
+        store.copies = {}
+        box[:] = itertools.starmap(executable, ((buffers, *inputs),))
+        store.lent.clear()
+        warm.add(signature)
+        buffers, results = box[0]
+        box[0] = buffers, ()
+        return results
+
+    def _compile(self, layout: Layout) -> tuple[Any, set[Any]]:
+        block, count = self.executables.lowered, self.count
+
+        def program(buffers: Sequence[Any], *inputs: Any) -> Any:
+            outputs = evaluate(block, [*layout.unpack(buffers), *inputs])
+            return tuple(layout.pack(outputs[:count])), tuple(outputs[count:])
+
+        made = (jax.jit(program, donate_argnums=0), set[Any]())
+        compiled: tuple[Any, set[Any]] = self.executables.stateful.setdefault(layout.key, made)
+        return compiled
