@@ -12,41 +12,52 @@ struct Cotangent {
   const int32_t* winners;  // [sequences, width] for max and min, otherwise null
 };
 
-// Writes each row of the given sequences once.
+// Writes each of the given rows once.
 struct RowGradient {
   Cotangent cotangent;
   const int32_t* offsets;
-  int64_t width;
+  int64_t sequences, width;
   float* gradient;  // [rows, width]
 
   template <int kLanes>
-  TRACER_INLINE void Run(Range sequences) const {
-    cotangent.winners ? Spread<kLanes, true>(sequences) : Spread<kLanes, false>(sequences);
+  TRACER_INLINE void Run(Range span) const {
+    const int32_t* const ends = offsets + 1;
+    const Range from{std::upper_bound(ends, ends + sequences, span.begin) - ends, sequences};
+    if (TakesEdge(cotangent.mode)) return ToEdges(from, span);
+    cotangent.winners ? Spread<kLanes, true>(from, span) : Spread<kLanes, false>(from, span);
+    Zero({std::clamp<int64_t>(offsets[sequences], span.begin, span.end), span.end});
   }
 
  private:
-  static constexpr int64_t kBlockRows = 8;
+  TRACER_INLINE void Zero(Range rows) const {
+    std::fill(gradient + rows.begin * width, gradient + rows.end * width, 0.0f);
+  }
+
+  TRACER_INLINE void ToEdges(Range from, Range span) const {
+    for (int64_t sequence = from.begin; sequence < from.end; ++sequence) {
+      const Range edge = RowsUsed(cotangent.mode, {offsets[sequence], offsets[sequence + 1]});
+      if (edge.begin >= span.end) break;
+      if (edge.begin == edge.end || edge.begin < span.begin) continue;
+      Zero({std::exchange(span.begin, edge.end), edge.begin});
+      std::copy_n(cotangent.values + sequence * width, width, gradient + edge.begin * width);
+    }
+    Zero(span);
+  }
 
   template <int kLanes, bool kWinners>
-  TRACER_INLINE void Spread(Range sequences) const {
-    for (int64_t sequence = sequences.begin; sequence < sequences.end; ++sequence) {
-      const Range all{offsets[sequence], offsets[sequence + 1]};
-      const Range rows = RowsUsed(cotangent.mode, all);
-      std::fill(gradient + all.begin * width, gradient + rows.begin * width, 0.0f);
-      for (int64_t begin = rows.begin; begin < rows.end; begin += kBlockRows) {
-        const Range block{begin, std::min(begin + kBlockRows, rows.end)};
-        ForEachTile<kLanes, 4>(width, [&](auto tile, int64_t column) TRACER_INLINE_LAMBDA {
-          SpreadBlock<decltype(tile), kWinners>(rows, block, column, sequence * width + column);
-        });
-      }
-      std::fill(gradient + rows.end * width, gradient + all.end * width, 0.0f);
-    }
+  TRACER_INLINE void Spread(Range from, Range span) const {
+    const auto visit = [&](auto tile, Block block) TRACER_INLINE_LAMBDA {
+      SpreadBlock<decltype(tile), kWinners>(block);
+    };
+    ForEachBlock<kLanes, kWinners ? 4 : 8>(offsets, from, span, width, visit);
   }
 
   template <class T, bool kWinners>
-  TRACER_INLINE void SpreadBlock(Range rows, Range block, int64_t column, int64_t at) const {
+  TRACER_INLINE void SpreadBlock(Block block) const {
     using Floats = typename T::Floats;
     using Ints = typename T::Ints;
+    const auto [sequence, column, rows, stretch] = block;
+    const int64_t at = sequence * width + column;
     Floats share[T::kCount];
     Ints winner[T::kCount] = {};
     TRACER_UNROLL for (int i = 0; i < T::kCount; ++i) {
@@ -57,7 +68,7 @@ struct RowGradient {
       const float divisor = Divisor(cotangent.mode, rows.end - rows.begin);
       TRACER_UNROLL for (int i = 0; i < T::kCount; ++i) share[i] /= divisor;
     }
-    for (int64_t row = block.begin; row < block.end; ++row) {
+    for (int64_t row = stretch.begin; row < stretch.end; ++row) {
       float* target = gradient + row * width + column;
       TRACER_UNROLL for (int i = 0; i < T::kCount; ++i) {
         const Ints receives = kWinners ? winner[i] == static_cast<int32_t>(row) : ~Ints{};

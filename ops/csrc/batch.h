@@ -21,6 +21,7 @@ enum class Mode : int32_t { kSum, kAverage, kSqrt, kMax, kMin, kFirst, kLast };
 constexpr int32_t kNoWinner = std::numeric_limits<int32_t>::max();
 
 inline bool HasWinners(Mode mode) { return mode == Mode::kMax || mode == Mode::kMin; }
+inline bool TakesEdge(Mode mode) { return mode == Mode::kFirst || mode == Mode::kLast; }
 
 TRACER_INLINE float Divisor(Mode mode, int64_t length) {
   if (mode == Mode::kAverage) return static_cast<float>(length);
@@ -34,6 +35,10 @@ TRACER_INLINE int64_t Clamp(int64_t index, int64_t size) {
 struct Range {
   int64_t begin, end;
 };
+
+TRACER_INLINE Range Overlap(Range a, Range b) {
+  return {std::max(a.begin, b.begin), std::min(a.end, b.end)};
+}
 
 // The rows of a sequence that take part in its result.
 TRACER_INLINE Range RowsUsed(Mode mode, Range rows) {
@@ -61,6 +66,12 @@ class Offsets {
   const int32_t* data() const { return data_; }
   int64_t sequences() const { return sequences_; }
   int64_t live_rows() const { return data_[sequences_]; }
+
+  int64_t Longest() const {
+    int32_t longest = 0;
+    for (int64_t i = 0; i < sequences_; ++i) longest = std::max(longest, data_[i + 1] - data_[i]);
+    return longest;
+  }
 
   // The sequences of one of `parts` parts that cost about the same: a row or a sequence counts 1.
   Range Part(int64_t part, int64_t parts) const { return {Cut(part, parts), Cut(part + 1, parts)}; }
@@ -108,6 +119,34 @@ TRACER_INLINE void ForEachTile(int64_t width, const Visit& visit, int64_t column
     ForEachTile<kLanes, kCount / 2>(width, visit, column);
   } else if constexpr (kLanes > 1) {
     ForEachTile<(kLanes > 4 ? 4 : 1), 1>(width, visit, column);
+  }
+}
+
+// One tile of a stretch of one sequence's rows.
+struct Block {
+  int64_t sequence, column;
+  Range rows;     // of the whole sequence
+  Range stretch;  // empty only if the sequence is
+};
+
+// Covers the rows of `sequences` that lie in `span` with blocks, and calls `visit(tile, block)` on
+// each. A wide row takes several tiles, so rows go a window at a time: memory is still read in order.
+template <int kLanes, int kCount, class Visit>
+TRACER_INLINE void ForEachBlock(const int32_t* offsets, Range sequences, Range span, int64_t width,
+                                const Visit& visit) {
+  const bool is_one_tile = width <= kLanes * kCount && (width & (width - 1)) == 0;
+  const int64_t window_rows = is_one_tile ? INT32_MAX : std::max<int64_t>(2048 / width, 8);
+  for (int64_t begin = span.begin; begin < span.end && sequences.begin < sequences.end;) {
+    const int64_t end = std::min(begin + window_rows, span.end);
+    int64_t next = sequences.begin;
+    ForEachTile<kLanes, kCount>(width, [&](auto tile, int64_t column) TRACER_INLINE_LAMBDA {
+      for (next = sequences.begin; next < sequences.end && offsets[next] < end; ++next) {
+        const Range rows{offsets[next], offsets[next + 1]};
+        visit(tile, Block{next, column, rows, Overlap(rows, {begin, end})});
+      }
+    });
+    sequences.begin = offsets[next] > end ? next - 1 : next;
+    begin = end;
   }
 }
 

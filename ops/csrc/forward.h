@@ -21,11 +21,9 @@ struct Forward {
   }
 
  private:
-  // A wide row takes several tiles. Going over a few rows at a time keeps the reads sequential.
-  static constexpr int64_t kBlockRows = 16;
-
   template <int kLanes, bool kLookup>
   TRACER_INLINE void ChooseReduction(Range sequences) const {
+    if (TakesEdge(mode)) return CopyEdges<kLookup>(sequences);
     if (!HasWinners(mode)) return Reduce<kLanes, kLookup, Mode::kSum, false>(sequences);
     if (mode == Mode::kMax && winners) return Reduce<kLanes, kLookup, Mode::kMax, true>(sequences);
     if (mode == Mode::kMax) return Reduce<kLanes, kLookup, Mode::kMax, false>(sequences);
@@ -33,44 +31,51 @@ struct Forward {
     Reduce<kLanes, kLookup, Mode::kMin, false>(sequences);
   }
 
-  template <int kLanes, bool kLookup, Mode kMode, bool kTrack>
-  TRACER_INLINE void Reduce(Range sequences) const {
-    const int64_t rows_ahead = std::max<int64_t>(kBlockRows, 1024 / width);
+  template <bool kLookup>
+  TRACER_INLINE void CopyEdges(Range sequences) const {
     for (int64_t sequence = sequences.begin; sequence < sequences.end; ++sequence) {
       const Range rows = RowsUsed(mode, {offsets[sequence], offsets[sequence + 1]});
-      const int64_t at = sequence * width;
-      if (rows.begin == rows.end) {
-        std::fill_n(pooled + at, width, pad);
-        if (kTrack) std::fill_n(winners + at, width, kNoWinner);
-      }
-      for (int64_t begin = rows.begin; begin < rows.end; begin += kBlockRows) {
-        const Range block{begin, std::min(begin + kBlockRows, rows.end)};
-        ForEachTile<kLanes, kTrack ? 4 : 8>(width, [&](auto tile, int64_t column) TRACER_INLINE_LAMBDA {
-          ReduceBlock<decltype(tile), kLookup, kMode, kTrack>(rows, block, rows_ahead, column, at + column);
-        });
-      }
+      float* const target = pooled + sequence * width;
+      if (rows.begin == rows.end) std::fill_n(target, width, pad);
+      if (rows.begin != rows.end) std::copy_n(Row<kLookup>(rows.begin), width, target);
     }
   }
 
-  // Folds one tile of `block`, a stretch of the sequence `rows`, into the result at `at`.
+  template <int kLanes, bool kLookup, Mode kMode, bool kTrack>
+  TRACER_INLINE void Reduce(Range sequences) const {
+    const int64_t rows_ahead = std::max<int64_t>(1024 / width, 8);
+    const auto visit = [&](auto tile, Block block) TRACER_INLINE_LAMBDA {
+      ReduceBlock<decltype(tile), kLookup, kMode, kTrack>(block, rows_ahead);
+    };
+    const Range span{offsets[sequences.begin], INT64_MAX};
+    ForEachBlock<kLanes, kTrack ? 4 : 8>(offsets, sequences, span, width, visit);
+  }
+
+  // Folds a block into its sequence's result.
   template <class T, bool kLookup, Mode kMode, bool kTrack>
-  TRACER_INLINE void ReduceBlock(Range rows, Range block, int64_t rows_ahead, int64_t column,
-                                 int64_t at) const {
+  TRACER_INLINE void ReduceBlock(Block block, int64_t rows_ahead) const {
     using Floats = typename T::Floats;
     using Ints = typename T::Ints;
-    const bool is_first = block.begin == rows.begin;
-    const float* start = is_first ? Row<kLookup>(block.begin) + column : pooled + at;
+    const auto [sequence, column, rows, stretch] = block;
+    const int64_t at = sequence * width + column;
+    if (rows.begin == rows.end) {
+      std::fill_n(pooled + at, T::kColumns, pad);
+      if (kTrack) std::fill_n(winners + at, T::kColumns, kNoWinner);
+      return;
+    }
+    const bool is_first = stretch.begin == rows.begin;
+    const float* start = is_first ? Row<kLookup>(rows.begin) + column : pooled + at;
     Floats result[T::kCount];
     Ints winner[T::kCount] = {};
     TRACER_UNROLL for (int i = 0; i < T::kCount; ++i) {
       result[i] = Load<Floats>(start + i * T::kLanes);
       if constexpr (kTrack) {
-        winner[i] = is_first ? Ints{} + static_cast<int32_t>(block.begin)
+        winner[i] = is_first ? Ints{} + static_cast<int32_t>(rows.begin)
                              : Load<Ints>(winners + at + i * T::kLanes);
       }
     }
-    if (is_first) Prefetch<T, kLookup>(block.begin + rows_ahead, column);
-    for (int64_t row = block.begin + is_first; row < block.end; ++row) {
+    if (is_first) Prefetch<T, kLookup>(rows.begin + rows_ahead, column);
+    for (int64_t row = stretch.begin + is_first; row < stretch.end; ++row) {
       Prefetch<T, kLookup>(row + rows_ahead, column);
       const float* source = Row<kLookup>(row) + column;
       TRACER_UNROLL for (int i = 0; i < T::kCount; ++i) {
@@ -86,7 +91,7 @@ struct Forward {
         }
       }
     }
-    if (kMode == Mode::kSum && mode != Mode::kSum && block.end == rows.end) {
+    if (kMode == Mode::kSum && mode != Mode::kSum && stretch.end == rows.end) {
       const float divisor = Divisor(mode, rows.end - rows.begin);
       TRACER_UNROLL for (int i = 0; i < T::kCount; ++i) result[i] /= divisor;
     }
@@ -103,6 +108,7 @@ struct Forward {
 
   template <class T, bool kLookup>
   TRACER_INLINE void Prefetch(int64_t row, int64_t column) const {
+    if (!kLookup) return;  // the CPU foresees reads that are in order
     const float* source = Row<kLookup>(std::min(row, live_rows - 1)) + column;
     TRACER_UNROLL for (int i = 0; i < T::kColumns; i += 16) __builtin_prefetch(source + i);
   }

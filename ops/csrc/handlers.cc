@@ -22,7 +22,7 @@ using Indices = ffi::BufferR1<ffi::S32>;
 
 // Waking a thread takes about as long as streaming this many floats.
 constexpr int64_t kFloatsPerPart = 1 << 17;
-constexpr int64_t kPartsPerThread = 8;
+constexpr int64_t kPartsPerThread = 4;
 
 // Calls `work(part, parts)` for every part. The caller works too, and waits only for parts that
 // another thread has begun, so a busy pool cannot make it hang.
@@ -85,6 +85,51 @@ std::optional<Cotangent> TakeCotangent(ffi::RemainingArgs operands, size_t& next
   return cotangent;
 }
 
+void PoolWhole(ffi::ThreadPool& pool, const Forward& kernel, const Offsets& offsets) {
+  const int64_t floats = (offsets.live_rows() + offsets.sequences()) * kernel.width;
+  InParallel(pool, floats, kPartsPerThread, [&](int64_t part, int64_t parts) {
+    RunVectorised(kernel, offsets.Part(part, parts));
+  });
+}
+
+// Whether one sequence has so many of the rows that the other threads would sit waiting for it.
+bool IsLopsided(const Forward& kernel, const Offsets& offsets) {
+  const int64_t many = std::max(offsets.live_rows() / 4, 8 * kFloatsPerPart / kernel.width);
+  return !TakesEdge(kernel.mode) && offsets.live_rows() > many && offsets.Longest() > many;
+}
+
+// Cuts the sequences into pieces, pools the pieces, and then pools each sequence's pieces.
+void PoolInPieces(ffi::ThreadPool& pool, const Forward& whole, const Offsets& offsets) {
+  const int64_t width = whole.width, piece_rows = std::max<int64_t>(kFloatsPerPart / width, 16);
+  std::vector<int32_t> cuts{0}, first_piece{0};
+  for (int64_t sequence = 0; sequence < offsets.sequences(); ++sequence) {
+    const int64_t end = whole.offsets[sequence + 1];
+    while (cuts.back() < end) cuts.push_back(std::min(cuts.back() + piece_rows, end));
+    first_piece.push_back(cuts.size() - 1);
+  }
+  const int64_t count = first_piece.back();
+  std::vector<float> pooled(count * width);
+  std::vector<int32_t> winners(whole.winners ? count * width : 0);
+
+  Forward pieces = whole;
+  pieces.mode = HasWinners(whole.mode) ? whole.mode : Mode::kSum;
+  pieces.offsets = cuts.data();
+  pieces.pooled = pooled.data();
+  pieces.winners = whole.winners ? winners.data() : nullptr;
+  PoolWhole(pool, pieces, Offsets(cuts.data(), count, whole.live_rows));
+
+  const Forward merge{pooled.data(), nullptr, first_piece.data(), count, count, width,
+                      pieces.mode, whole.pad, whole.pooled, whole.winners};
+  PoolWhole(pool, merge, Offsets(first_piece.data(), offsets.sequences(), count));
+  for (int64_t sequence = 0; sequence < offsets.sequences(); ++sequence) {
+    const int64_t length = whole.offsets[sequence + 1] - whole.offsets[sequence];
+    for (int64_t column = 0, at = sequence * width; length && column < width; ++column, ++at) {
+      if (whole.winners) whole.winners[at] = winners[whole.winners[at] * width + column];
+      if (pieces.mode != whole.mode) whole.pooled[at] /= Divisor(whole.mode, length);
+    }
+  }
+}
+
 ffi::Error Pool(ffi::ThreadPool pool, int32_t mode, float pad, Matrix values, Indices raw_offsets,
                 ffi::RemainingArgs maybe_ids, ffi::Result<Matrix> pooled,
                 ffi::RemainingRets maybe_winners) {
@@ -104,16 +149,14 @@ ffi::Error Pool(ffi::ThreadPool pool, int32_t mode, float pad, Matrix values, In
   if (!maybe_winners.empty()) {
     auto buffer = maybe_winners.get<Winners>(0);
     if (!buffer || !HasRowPerSequence(**buffer, raw_offsets, width)) return Mismatch();
+    if (!HasWinners(static_cast<Mode>(mode))) return Mismatch();
     winners = (*buffer)->typed_data();
   }
   const Offsets offsets(raw_offsets.typed_data(), Size(*pooled), rows);
   const Forward kernel{values.typed_data(), ids, offsets.data(), Size(values), offsets.live_rows(),
                        width, static_cast<Mode>(mode), pad, pooled->typed_data(), winners};
   PreferHugePages(pooled);
-  const int64_t floats = (offsets.live_rows() + offsets.sequences()) * width;
-  InParallel(pool, floats, kPartsPerThread, [&](int64_t part, int64_t parts) {
-    RunVectorised(kernel, offsets.Part(part, parts));
-  });
+  (IsLopsided(kernel, offsets) ? PoolInPieces : PoolWhole)(pool, kernel, offsets);
   return ffi::Error::Success();
 }
 
@@ -124,13 +167,11 @@ ffi::Error Unpool(ffi::ThreadPool pool, int32_t mode, Indices raw_offsets,
   const auto cotangent = TakeCotangent(operands, next, mode, raw_offsets, width);
   if (!cotangent) return Mismatch();
   const Offsets offsets(raw_offsets.typed_data(), Size(raw_offsets) - 1, rows);
-  const RowGradient kernel{*cotangent, offsets.data(), width, gradient->typed_data()};
-  float* const spare = kernel.gradient + offsets.live_rows() * width;
-  const int64_t spare_floats = (rows - offsets.live_rows()) * width;
+  const RowGradient kernel{*cotangent, offsets.data(), offsets.sequences(), width,
+                           gradient->typed_data()};
   PreferHugePages(gradient);
   InParallel(pool, rows * width, kPartsPerThread, [&](int64_t part, int64_t parts) {
-    RunVectorised(kernel, offsets.Part(part, parts));
-    std::fill(spare + spare_floats * part / parts, spare + spare_floats * (part + 1) / parts, 0.0f);
+    RunVectorised(kernel, {rows * part / parts, rows * (part + 1) / parts});
   });
   return ffi::Error::Success();
 }
@@ -152,8 +193,8 @@ ffi::Error LookupGrad(ffi::ThreadPool pool, ffi::Span<const int32_t> modes, Indi
                              ids.typed_data(), offsets.data(), offsets.sequences(), words, width,
                              gradient->typed_data()};
   PreferHugePages(gradient);
-  // Every part reads all the ids, so there is only one for each thread.
-  InParallel(pool, (words + offsets.live_rows()) * width, 1, [&](int64_t part, int64_t parts) {
+  // Every part reads all the ids, so there is only one for each thread. Zeroing a row is cheap.
+  InParallel(pool, (words / 4 + offsets.live_rows()) * width, 1, [&](int64_t part, int64_t parts) {
     RunVectorised(kernel, {words * part / parts, words * (part + 1) / parts});
   });
   return ffi::Error::Success();

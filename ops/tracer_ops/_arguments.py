@@ -25,7 +25,7 @@ class Pooling(NamedTuple):
     @property
     def pad(self) -> float:
         """What an empty sequence gives."""
-        return int(self.pad_text) if self.pad_text.isdigit() else float(self.pad_text)
+        return int(self.pad_text) if self.pad_text.lstrip("-").isdigit() else float(self.pad_text)
 
     @property
     def has_winners(self) -> bool:
@@ -46,7 +46,7 @@ class Pooling(NamedTuple):
         return np.dtype(np.float64 if dtype.itemsize == 8 else np.float32)
 
 
-def check_pooling(caller: str, mode: str, pad_value: float, dtype: np.dtype[Any]) -> Pooling:
+def check_pooling(caller: str, mode: object, pad_value: float, dtype: np.dtype[Any]) -> Pooling:
     """Check a mode, and that the result's dtype can hold `pad_value`."""
     if not isinstance(mode, str) or mode.lower() not in POOL_MODES:
         raise ValueError(f"{caller}: unknown mode {mode!r}. Use one of {', '.join(POOL_MODES)}.")

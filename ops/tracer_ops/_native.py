@@ -14,6 +14,7 @@ import jax
 import numpy as np
 
 from tracer_ops._arguments import POOL_MODES, Pooling
+from tracer_ops._sharding import vary_alike
 
 _LIBRARY = Path(__file__).with_name("libtracer_kernels.so")
 _TARGETS = ("tracer_pool", "tracer_unpool", "tracer_lookup_grad", "tracer_segment_ids")
@@ -108,4 +109,5 @@ def _call(
     **attributes: object,
 ) -> Sequence[jax.Array]:
     call = jax.ffi.ffi_call(target, results, vmap_method="sequential")
-    return call(*(operand for operand in operands if operand is not None), **attributes)
+    outputs = call(*(operand for operand in operands if operand is not None), **attributes)
+    return vary_alike((outputs, operands))[0]

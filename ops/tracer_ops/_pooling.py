@@ -18,6 +18,7 @@ from tracer_ops._arguments import (
     check_pooling,
     check_rows,
 )
+from tracer_ops._sharding import vary_alike
 
 
 def segment_pool(values: Array, offsets: Indices, mode: str, pad_value: float = 0.0) -> jax.Array:
@@ -113,12 +114,8 @@ def _pool(
     matrix = values.reshape(values.shape[0], math.prod(values.shape[1:]))
     matrix = matrix.astype(np.float32 if is_half else dtype)
     native = matrix.dtype == np.float32 and _are_known(*sizes) and _native.is_wanted()
-    results = _rules.pool(
-        _rules.Plan(poolings, values.shape[0], native),
-        matrix,
-        None if ids is None else ids.astype(np.int32),
-        offsets.astype(np.int32),
-    )
+    operands = matrix, None if ids is None else ids.astype(np.int32), offsets.astype(np.int32)
+    results = _rules.pool(_rules.Plan(poolings, values.shape[0], native), *vary_alike(operands))
     return tuple(pooled.astype(dtype).reshape(shape) for pooled in results)
 
 

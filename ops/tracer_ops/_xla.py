@@ -3,10 +3,14 @@
 Rows are matrices `[rows, width]` here, offsets are int32, and no axis is empty.
 """
 
+from functools import partial
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from numpy.typing import NDArray
 
 from tracer_ops._arguments import Pooling
 
@@ -14,11 +18,31 @@ NO_WINNER = np.iinfo(np.int32).max
 
 _ROW_SCATTER = lax.ScatterDimensionNumbers((1,), (0,), (0,))
 
+# Up to here, comparing each row with every offset costs an accelerator little beside reading it.
+_FEW_SEQUENCES = 1024
 
+
+@partial(jax.jit, static_argnums=1)
 def segment_ids(offsets: jax.Array, rows: int) -> jax.Array:
     """Count the sequences that end at or before each row."""
-    ends = jnp.zeros(rows, np.int32).at[offsets[1:]].add(1, indices_are_sorted=True, mode="drop")
-    return lax.cumsum(ends)
+    ends = offsets[1:]
+
+    def ends_at_each_row() -> jax.Array:
+        return jnp.zeros(rows, np.int32).at[ends].add(1, indices_are_sorted=True, mode="drop")
+
+    def in_a_loop() -> jax.Array:
+        # On the CPU this runs 2 to 4 times faster than cumsum, and compiles faster too.
+        counts = ends_at_each_row()
+        return lax.scan(lambda total, count: (total + count,) * 2, counts[0] * 0, counts)[1]
+
+    def in_parallel() -> jax.Array:
+        if jax.export.is_symbolic_dim(ends.shape[0]) or ends.shape[0] > _FEW_SEQUENCES:
+            return lax.cumsum(ends_at_each_row())
+        # One kernel, where a scatter and a cumsum take five.
+        return (ends <= lax.broadcasted_iota(np.int32, (rows, 1), 0)).sum(axis=1, dtype=np.int32)
+
+    ids: jax.Array = lax.platform_dependent(cpu=in_a_loop, default=in_parallel)
+    return ids
 
 
 def pool(values: jax.Array, offsets: jax.Array, pooling: Pooling) -> jax.Array:
@@ -41,7 +65,9 @@ def find_winners(values: jax.Array, offsets: jax.Array, pooled: jax.Array) -> ja
     ids = segment_ids(offsets, values.shape[0])
     wins = (values == take_rows(pooled, ids)) | (values != values)
     rows = jnp.where(wins, lax.broadcasted_iota(np.int32, values.shape, 0), NO_WINNER)
-    start = jnp.full(pooled.shape, NO_WINNER, np.int32)
+    # Starting from the offsets, as `pool` does, lets a GPU fill both starts with one kernel.
+    start = jnp.where(_lengths(offsets) == 0, NO_WINNER, offsets[1:, None] - 1)
+    start = jnp.broadcast_to(start, pooled.shape)
     return lax.scatter_min(
         start, ids[:, None], rows, _ROW_SCATTER, indices_are_sorted=True, mode="drop"
     )
@@ -101,10 +127,10 @@ def _scale(sums: jax.Array, offsets: jax.Array, pooling: Pooling) -> jax.Array:
     return sums / (count if pooling.mode == "average" else lax.sqrt(count))
 
 
-def _identity(pooling: Pooling, dtype: np.dtype[np.generic]) -> np.generic:
+def _identity(pooling: Pooling, dtype: np.dtype[Any]) -> NDArray[Any]:
     if pooling.adds:
-        return dtype.type(0)
+        return np.array(0, dtype)
     low, high = (
         (-np.inf, np.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
     )
-    return dtype.type(low if pooling.mode == "max" else high)
+    return np.array(low if pooling.mode == "max" else high, dtype)

@@ -1,0 +1,76 @@
+# Each target sets up the virtual environment that it needs. `make test PYTHON=python3.13` picks
+# the interpreter, and `make test ARGS="-k ragged"` passes arguments on.
+PYTHON ?= python3
+ARGS ?=
+
+VERSION := $(shell $(PYTHON) -c 'import sys; print("%d.%d" % sys.version_info[:2])')
+MAIN := .venv-$(VERSION)
+PEERS := .venv-peers-$(VERSION)
+NOTEBOOK := .venv-notebook-$(VERSION)
+LINT := .venv-lint-$(VERSION)
+GPU := .venv-gpu
+TPU := .venv-tpu
+
+$(MAIN)/ready: REQUIREMENTS = -e '.[test]'
+$(PEERS)/ready: REQUIREMENTS = -e '.[test,peers]'
+$(NOTEBOOK)/ready: REQUIREMENTS = -e '.[test,notebook]'
+$(LINT)/ready: REQUIREMENTS = -e '.[lint]'
+$(GPU)/ready: REQUIREMENTS = -e '.[test]' jax==0.10.2 jaxlib==0.10.2 \
+	jax-cuda13-plugin==0.10.2 jax-cuda13-pjrt==0.10.2 'nvidia-cuda-nvcc==13.*'
+$(TPU)/ready: REQUIREMENTS = -e '.[test]' jax==0.10.2 jaxlib==0.10.2 'libtpu==0.0.42.*'
+
+# With a network, the TPU compiler would look for a cloud's metadata server.
+OFFLINE = unshare $(if $(filter 0,$(shell id -u)),-n,-rn) env JAX_PLATFORMS=cpu \
+	TPU_SKIP_MDS_QUERY=1 TPU_ACCELERATOR_TYPE=v5litepod-4 TPU_WORKER_HOSTNAMES=localhost
+
+.PHONY: help demo test test-peers test-notebooks test-packaging accelerators sanitize lint bench \
+	notebook environments clean
+
+help: ## list these targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-15s %s\n", $$1, $$2}' Makefile
+
+demo: $(MAIN)/ready ## train a text classifier
+	$(MAIN)/bin/python -m tracer.demo $(ARGS)
+
+test: $(MAIN)/ready ## run the tests that need no other framework
+	$(MAIN)/bin/python -m pytest -n 2 $(ARGS)
+
+test-peers: $(PEERS)/ready ## compare with Paddle, torch, flax and equinox
+	$(PEERS)/bin/python -m pytest -n 2 tests/peers $(ARGS)
+
+test-notebooks: $(NOTEBOOK)/ready ## run the notebooks
+	$(NOTEBOOK)/bin/python -m pytest tests/notebooks $(ARGS)
+
+test-packaging: $(MAIN)/ready ## install from a wheel and from git, with and without a compiler
+	$(MAIN)/bin/python -m pytest tests/packaging $(ARGS)
+
+accelerators: $(GPU)/ready $(TPU)/ready ## compile for an H100 and a TPU v5e, with neither (Linux)
+	$(OFFLINE) $(GPU)/bin/python -m pytest tests/accelerators $(ARGS)
+	$(OFFLINE) $(TPU)/bin/python -m pytest tests/accelerators $(ARGS)
+
+sanitize: $(MAIN)/ready ## run the native kernels under AddressSanitizer (Linux, g++)
+	$(MAIN)/bin/python tests/kernels/sanitized_pooling.py
+
+lint: $(LINT)/ready ## check style, types and layering
+	$(LINT)/bin/ruff check
+	$(LINT)/bin/ruff format --check
+	$(LINT)/bin/mypy
+	$(LINT)/bin/lint-imports
+
+bench: $(PEERS)/ready ## measure speed against the other frameworks
+	$(PEERS)/bin/python -m benchmarks $(ARGS)
+
+notebook: $(NOTEBOOK)/ready ## open the notebooks in JupyterLab
+	$(NOTEBOOK)/bin/jupyter lab notebooks $(ARGS)
+
+environments: $(addsuffix /ready,$(MAIN) $(PEERS) $(NOTEBOOK) $(LINT) $(GPU) $(TPU))
+
+clean: ## remove the environments and what was built
+	rm -rf .venv-* build dist *.egg-info ops/tracer_ops/*.so
+
+.venv-%/ready: pyproject.toml setup.py $(wildcard ops/csrc/*)
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \
+		echo "tracer needs Python 3.11 or later. Name one: make PYTHON=python3.11 ..." >&2; exit 1; }
+	test -x $(@D)/bin/pip || $(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check $(REQUIREMENTS)
+	@touch $@

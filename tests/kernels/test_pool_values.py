@@ -1,0 +1,199 @@
+"""Results and gradients of both lowerings, against a NumPy loop."""
+
+import contextlib
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pooling_oracle import MODES, lookup_by_loop, offsets_of, pool_by_loop
+
+from tracer_ops import lookup_pool, portable, segment_ids, segment_pool
+
+SEQUENCES, CAPACITY, WORDS, PAD = 6, 128, 11, -7.0
+LOWERINGS = {"default": contextlib.nullcontext, "portable": portable}
+
+both_lowerings = pytest.mark.parametrize("lowering", LOWERINGS)
+quick = settings(max_examples=40, deadline=None, derandomize=True, database=None)
+some_lengths = st.lists(st.just(0) | st.integers(0, 21), min_size=SEQUENCES, max_size=SEQUENCES)
+seeds = st.integers(0, 2**32 - 1)
+assert_close = partial(np.testing.assert_allclose, rtol=1e-5, atol=1e-5)
+
+
+@partial(jax.jit, static_argnames="modes")
+def pool_in_every_mode(values, ids, offsets, cotangent, modes=MODES):
+    """For each mode: the plain result, the result when differentiated, and the gradient."""
+
+    def pool(mode, values):
+        if ids is None:
+            return segment_pool(values, offsets, mode, PAD)
+        return lookup_pool(values, ids, offsets, mode, PAD)
+
+    results = {}
+    for mode in modes:
+        pooled, pull = jax.vjp(partial(pool, mode), values)
+        results[mode] = pool(mode, values), pooled, pull(cotangent)[0]
+    return results
+
+
+def check_against_loop(lowering, values, ids, offsets, rng, modes=MODES, atol=1e-5):
+    cotangent = rng.integers(-9, 9, (len(offsets) - 1, *values.shape[1:])).astype("float32")
+    with LOWERINGS[lowering]():
+        results = pool_in_every_mode(values, ids, offsets, cotangent, modes)
+    for mode, (plain, pooled, gradient) in results.items():
+        if ids is None:
+            expected = pool_by_loop(values, offsets, mode, PAD, cotangent)
+        else:
+            expected = lookup_by_loop(values, ids, offsets, mode, PAD, cotangent)
+        assert_close(plain, expected[0], err_msg=mode)
+        assert_close(pooled, expected[0], err_msg=mode)
+        assert_close(gradient, expected[1], atol=atol, err_msg=f"{mode} gradient")
+
+
+def awkward_values(rng, shape):
+    """Small integers, so that ties are common, and in most draws some NaN and infinities."""
+    values = rng.integers(-3, 4, shape).astype("float32")
+    odd = rng.random(shape) < rng.choice([0, 0.02, 0.2, 1])
+    return np.where(odd, rng.choice(np.float32([np.nan, np.inf, -np.inf]), shape), values)
+
+
+@both_lowerings
+def test_a_small_batch_gives_the_figures_worked_out_by_hand(lowering):
+    values, offsets = np.float32([1, 3, 2, 4, 6, 5, 1]), [0, 2, 5, 7, 7]
+    expected = {
+        "SUM": [4, 12, 6, 0],
+        "Average": [2, 4, 3, 0],
+        "sqrt": [2.83, 6.93, 4.24, 0],
+        "max": [3, 6, 5, 0],
+        "min": [1, 2, 1, 0],
+        "first": [1, 2, 5, 0],
+        "last": [3, 6, 1, 0],
+    }
+    with LOWERINGS[lowering]():
+        for mode, figures in expected.items():
+            assert_close(segment_pool(values, offsets, mode), figures, atol=0.005)
+
+
+# 127 columns take one tile of every size, and 16 take exactly one.
+@pytest.mark.parametrize(
+    ("lowering", "row_shape"), [("default", (127,)), ("default", (2, 8)), ("portable", (3, 1))]
+)
+@quick
+@given(some_lengths, seeds)
+def test_segment_pool_matches_a_loop_and_ignores_spare_rows(lowering, row_shape, lengths, seed):
+    rng = np.random.default_rng(seed)
+    values = awkward_values(rng, (CAPACITY, *row_shape))
+    values[sum(lengths) :] = np.nan
+    check_against_loop(lowering, values, None, offsets_of(lengths), rng)
+
+
+@pytest.mark.parametrize(("lowering", "width"), [("default", 127), ("portable", 3)])
+@quick
+@given(some_lengths, seeds)
+def test_lookup_pool_matches_a_loop_and_ignores_spare_ids(lowering, width, lengths, seed):
+    rng = np.random.default_rng(seed)
+    ids = rng.integers(0, WORDS, CAPACITY, dtype="int32")
+    ids[sum(lengths) :] = rng.choice([-5, 0, 10**9])
+    check_against_loop(lowering, awkward_values(rng, (WORDS, width)), ids, offsets_of(lengths), rng)
+
+
+@pytest.mark.parametrize("lookup", [False, True])
+@pytest.mark.parametrize("longest", [300, 20_000])
+def test_batches_large_enough_for_threads_match_a_loop(longest, lookup):
+    rng = np.random.default_rng(0)
+    lengths = rng.integers(0, 3, 200) * rng.integers(0, 100, 200)
+    lengths[77] = longest
+    rows = 34_000
+    values = rng.integers(-999, 999, (500 if lookup else rows, 72)).astype("float32")
+    values[rng.integers(0, len(values), 9), 5] = np.nan
+    ids = rng.integers(0, 500, rows, dtype="int32") if lookup else None
+    check_against_loop("default", values, ids, offsets_of(lengths), rng, atol=1e-4)
+
+
+@both_lowerings
+def test_a_tuple_of_modes_gives_each_result_and_the_sum_of_their_gradients(lowering):
+    rng = np.random.default_rng(0)
+    table, ids = rng.normal(size=(WORDS, 5)).astype("float32"), rng.integers(0, WORDS, 12)
+    offsets, modes = offsets_of([4, 0, 6]), ("max", "average", "min", "last")
+    cotangents = tuple(rng.normal(size=(4, 3, 5)).astype("float32"))
+
+    with LOWERINGS[lowering]():
+        pooled, pull = jax.vjp(lambda table: lookup_pool(table, ids, offsets, modes), table)
+
+    expected = [lookup_by_loop(table, ids, offsets, m, 0, c) for m, c in zip(modes, cotangents)]
+    assert_close(pooled, [result for result, _ in expected])
+    assert_close(pull(cotangents)[0], sum(gradient for _, gradient in expected))
+
+
+@pytest.mark.parametrize(
+    ("rows", "offsets", "width"), [(0, [0, 0], 2), (3, [0], 2), (3, [0, 3], 0)]
+)
+def test_no_rows_no_sequences_and_no_columns_work(rows, offsets, width):
+    rng, offsets = np.random.default_rng(0), np.int32(offsets)
+    check_against_loop("default", np.ones((rows, width), "float32"), None, offsets, rng)
+    check_against_loop("default", np.ones((4, width), "float32"), np.ones(rows, int), offsets, rng)
+
+
+@both_lowerings
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_half_precision_accumulates_in_float32(lowering, dtype):
+    def pool(values):
+        return [segment_pool(values, [0, 8000], mode) for mode in ("sum", "average", "max")]
+
+    with LOWERINGS[lowering]():
+        pooled = jax.jit(pool)(jnp.ones((8000, 3), dtype))
+        gradient = jax.jit(jax.grad(lambda x: pool(x)[0].sum()))(jnp.ones((8000, 3), dtype))
+
+    assert [(each.dtype, float(each[0, 0])) for each in pooled] == [
+        (dtype, 8000),
+        *[(dtype, 1)] * 2,
+    ]
+    assert gradient.dtype == dtype and (np.asarray(gradient) == 1).all()
+
+
+@pytest.mark.parametrize(("dtype", "sum_dtype"), [("int32", "int32"), ("uint8", "uint32")])
+def test_integers_are_exact_and_their_means_are_floats(dtype, sum_dtype):
+    large = min(np.iinfo(dtype).max, 2**24 + 1)
+    values, offsets = np.array([large, 200, 0, 7, 9], dtype), np.int32([0, 2, 2, 4])
+
+    results = jax.jit(lambda: lookup_pool(values, np.arange(5), offsets, MODES, 3))()
+
+    for mode, pooled in zip(MODES, results):
+        assert pooled.dtype == dict(sum=sum_dtype, average="f4", sqrt="f4").get(mode, dtype)
+        tolerance = 1e-6 if pooled.dtype == "f4" else 0
+        assert_close(pooled, pool_by_loop(values, offsets, mode, 3)[0], rtol=tolerance)
+
+
+def test_64_bit_types_keep_their_precision_when_jax_allows_them():
+    values, offsets = 1 + np.arange(6.0) * 1e-12, np.int64([0, 2, 2, 5])
+    with jax.enable_x64(True):
+        results = pool_in_every_mode(values, None, offsets, np.ones(3))
+        narrow = pool_in_every_mode(values.astype("f4"), None, offsets, np.ones(3, "f4"), ("max",))
+        wide = segment_pool(np.int64([2**60, 1]), [0, 2, 2], "sum", -(2**60) - 1)
+    for mode, (pooled, _, gradient) in results.items():
+        expected = pool_by_loop(values, offsets, mode, PAD)
+        assert_close(pooled, expected[0], rtol=1e-14, atol=0)
+        assert_close(gradient, expected[1], rtol=1e-14, atol=0)
+    assert {array.dtype.name for array in narrow["max"]} == {"float32"}
+    assert wide.tolist() == [2**60 + 1, -(2**60) - 1]
+
+
+@both_lowerings
+@pytest.mark.parametrize("pad", [0.0, -0.0, np.nan, -np.inf])
+def test_the_pad_value_comes_back_bit_for_bit(lowering, pad):
+    with LOWERINGS[lowering]():
+        pooled = segment_pool(np.ones(2, "float32"), [0, 0, 2], "average", pad)
+    assert np.asarray(pooled).tobytes() == np.float32([pad, 1]).tobytes()
+
+
+@both_lowerings
+@quick
+@given(some_lengths)
+def test_segment_ids_number_the_rows_and_mark_spare_ones(lowering, lengths):
+    with LOWERINGS[lowering]():
+        ids = segment_ids(offsets_of(lengths), CAPACITY)
+    expected = np.repeat(np.arange(SEQUENCES + 1), [*lengths, CAPACITY - sum(lengths)])
+    np.testing.assert_array_equal(ids, expected.astype("int32"), strict=True)
