@@ -1,5 +1,6 @@
 """PaddlePaddle's API on JAX: write ordinary layers and loops, add `@to_static`, get XLA's speed."""
 
+from tracer import optimizer, regularizer
 from tracer import tensor as tensor
 from tracer.core.dtypes import (
     bfloat16,
@@ -37,6 +38,8 @@ __all__ = [
     "int64",
     "is_grad_enabled",
     "no_grad",
+    "optimizer",
+    "regularizer",
     "seed",
     "set_default_dtype",
     "set_grad_enabled",

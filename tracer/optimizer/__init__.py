@@ -1,0 +1,7 @@
+"""Optimizers, and in `lr` their schedules. A step is one op for all parameters."""
+
+from tracer.optimizer import lr
+from tracer.optimizer._optimizer import Optimizer
+from tracer.optimizer._rules import SGD, Adagrad, Adam, AdamW, Momentum, RMSProp
+
+__all__ = ["SGD", "Adagrad", "Adam", "AdamW", "Momentum", "Optimizer", "RMSProp", "lr"]

@@ -1,0 +1,300 @@
+"""SGD, Momentum, Adam, AdamW, Adagrad and RMSProp: each class follows its element-wise rule."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tracer.core.tensor import Tensor
+from tracer.nn.clip import GradientClip
+from tracer.optimizer._optimizer import Decay, Optimizer, Parameters, state_dtype, state_tensor
+from tracer.optimizer._update import update_rule
+from tracer.optimizer.lr import LRScheduler
+
+State: TypeAlias = Sequence[Array]
+Moved: TypeAlias = tuple[Array, State]
+Settings: TypeAlias = tuple[tuple[Any, ...], tuple[Any, ...]]
+
+
+@update_rule("sgd")
+def _sgd(value: Array, gradient: Array, state: State, rate: Array, count: None) -> Moved:
+    return value - rate * gradient, ()
+
+
+class SGD(Optimizer):
+    """`p -= rate * g`. With `multi_precision`, half-precision parameters get float32 copies."""
+
+    _op = "sgd"
+
+    def __init__(
+        self,
+        learning_rate: float | LRScheduler = 0.001,
+        parameters: Parameters = None,
+        weight_decay: Decay = None,
+        grad_clip: GradientClip | None = None,
+        multi_precision: bool = False,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(learning_rate, parameters, weight_decay, grad_clip)
+        self._make_state((), multi_precision)
+
+
+@update_rule("momentum")
+def _momentum(
+    value: Array, gradient: Array, state: State, rate: Array, _: None, mu: Array, *, nesterov: bool
+) -> Moved:
+    velocity = mu * state[0] + gradient
+    return value - rate * (gradient + mu * velocity if nesterov else velocity), (velocity,)
+
+
+class Momentum(Optimizer):
+    """`v = momentum * v + g`, then `p -= rate * v`; Nesterov's uses `g + momentum * v` for `v`.
+
+    `use_multi_tensor` makes no difference: every step updates all parameters at once.
+    """
+
+    _op = "momentum"
+    _group_keys = ("momentum", "use_nesterov")
+
+    def __init__(
+        self,
+        learning_rate: float | LRScheduler = 0.001,
+        momentum: float = 0.9,
+        parameters: Parameters = None,
+        use_nesterov: bool = False,
+        weight_decay: Decay = None,
+        grad_clip: GradientClip | None = None,
+        multi_precision: bool = False,
+        rescale_grad: float = 1.0,
+        use_multi_tensor: bool = False,
+        name: str | None = None,
+    ) -> None:
+        if rescale_grad != 1:
+            raise NotImplementedError("Momentum: rescale_grad is not supported. Scale the loss.")
+        super().__init__(learning_rate, parameters, weight_decay, grad_clip)
+        self._momentum = momentum
+        self._use_nesterov = use_nesterov
+        _check_ranges(self, momentum=np.inf)
+        self._make_state(("velocity",), multi_precision)
+
+    def _settings(self, group: dict[str, Any]) -> Settings:
+        nesterov = bool(group.get("use_nesterov", self._use_nesterov))
+        return (group.get("momentum", self._momentum),), (("nesterov", nesterov),)
+
+
+@update_rule("adam")
+def _adam(
+    value: Array, gradient: Array, state: State, rate: Array, count: Array, *numbers: Array
+) -> Moved:
+    beta1, beta2, epsilon = numbers
+    first = beta1 * state[0] + (1 - beta1) * gradient
+    second = beta2 * state[1] + (1 - beta2) * gradient * gradient
+    moved = (first, second, *[jnp.maximum(peak, second) for peak in state[2:]])
+    root = jnp.sqrt(1 - beta2**count)
+    size = rate * root / (1 - beta1**count)
+    return value - size * (first / (jnp.sqrt(moved[-1]) + epsilon * root)), moved
+
+
+class Adam(Optimizer):
+    """Steps by the running mean of the gradient over the root of its running mean square.
+
+    Both means are corrected for their start at zero, by each parameter's own count of steps.
+    `amsgrad` divides by the largest mean square so far. `lazy_mode` and `use_multi_tensor` make
+    no difference: gradients are dense, and every step updates all parameters at once.
+    """
+
+    _op = "adam"
+    _group_keys = ("beta1", "beta2", "epsilon")
+
+    def __init__(
+        self,
+        learning_rate: float | LRScheduler = 0.001,
+        beta1: float | Tensor = 0.9,
+        beta2: float | Tensor = 0.999,
+        epsilon: float | Tensor = 1e-8,
+        parameters: Parameters = None,
+        weight_decay: Decay = None,
+        grad_clip: GradientClip | None = None,
+        lazy_mode: bool = False,
+        multi_precision: bool = False,
+        use_multi_tensor: bool = False,
+        amsgrad: bool = False,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(learning_rate, parameters, weight_decay, grad_clip)
+        self._beta1, self._beta2, self._epsilon = beta1, beta2, epsilon
+        _check_ranges(self, beta1=1, beta2=1, epsilon=np.inf)
+        self._make_state(("moment1", "moment2", "moment2_max")[: 2 + amsgrad], multi_precision)
+        self._counts = state_tensor(np.zeros(len(self._parameter_list), np.int32))
+
+    def _settings(self, group: dict[str, Any]) -> Settings:
+        beta1, beta2 = group.get("beta1", self._beta1), group.get("beta2", self._beta2)
+        return (beta1, beta2, group.get("epsilon", self._epsilon)), ()
+
+
+@update_rule("adamw")
+def _adamw(
+    value: Array, gradient: Array, state: State, rate: Array, count: Array, *numbers: Array
+) -> Moved:
+    return _adam(value * (1 - rate * numbers[-1]), gradient, state, rate, count, *numbers[:-1])
+
+
+class AdamW(Adam):
+    """Adam, after `p *= 1 - rate * weight_decay`.
+
+    `lr_ratio(parameter)` gives a factor on a parameter's rate, and `apply_decay_param_fun(name)`
+    says whether it decays. Both are asked once, here.
+    """
+
+    _op = "adamw"
+
+    def __init__(
+        self,
+        learning_rate: float | LRScheduler = 0.001,
+        beta1: float | Tensor = 0.9,
+        beta2: float | Tensor = 0.999,
+        epsilon: float | Tensor = 1e-8,
+        parameters: Parameters = None,
+        weight_decay: float | Tensor = 0.01,
+        use_lowprecision_moment: bool = False,
+        lr_ratio: Callable[[Tensor], float] | None = None,
+        apply_decay_param_fun: Callable[[str], bool] | None = None,
+        grad_clip: GradientClip | None = None,
+        lazy_mode: bool = False,
+        multi_precision: bool = False,
+        amsgrad: bool = False,
+        name: str | None = None,
+    ) -> None:
+        if use_lowprecision_moment:
+            raise NotImplementedError("AdamW: use_lowprecision_moment is not supported.")
+        settings = (learning_rate, beta1, beta2, epsilon, parameters, None, grad_clip)
+        super().__init__(*settings, multi_precision=multi_precision, amsgrad=amsgrad)
+        self._weight_decay = weight_decay
+        _check_ranges(self, weight_decay=np.inf)
+        if lr_ratio is not None:
+            self._ratios = tuple(float(lr_ratio(p)) for p in self._parameter_list)
+        if apply_decay_param_fun is not None:
+            decays = [apply_decay_param_fun(p.name) for p in self._parameter_list]
+            self._exempt = tuple(i for i, decay in enumerate(decays) if not decay)
+
+    def _join_group(self, parameter: Any) -> None:
+        parameter.optimize_attr = {"learning_rate": 1.0}
+
+    def _group_decay(self, group: dict[str, Any]) -> Decay:
+        return None
+
+    def _settings(self, group: dict[str, Any]) -> Settings:
+        numbers, options = Adam._settings(self, group)
+        return (*numbers, group.get("weight_decay", self._weight_decay)), options
+
+
+@update_rule("adagrad")
+def _adagrad(
+    value: Array, gradient: Array, state: State, rate: Array, count: None, epsilon: Array
+) -> Moved:
+    total = state[0] + gradient * gradient
+    return value - rate * gradient / (jnp.sqrt(total) + epsilon), (total,)
+
+
+class Adagrad(Optimizer):
+    """`s += g * g`, then `p -= rate * g / (sqrt(s) + epsilon)`."""
+
+    _op = "adagrad"
+    _group_keys = ("epsilon", "initial_accumulator_value")
+
+    def __init__(
+        self,
+        learning_rate: float | LRScheduler,
+        epsilon: float = 1e-6,
+        parameters: Parameters = None,
+        weight_decay: Decay = None,
+        grad_clip: GradientClip | None = None,
+        name: str | None = None,
+        initial_accumulator_value: float = 0.0,
+    ) -> None:
+        super().__init__(learning_rate, parameters, weight_decay, grad_clip)
+        self._epsilon = epsilon
+        self._initial_accumulator_value = initial_accumulator_value
+        _check_ranges(self, epsilon=np.inf, initial_accumulator_value=np.inf)
+        totals = []
+        for group in self._param_groups:
+            start = group.get("initial_accumulator_value", initial_accumulator_value)
+            totals += [np.full(p.shape, start, state_dtype(p)) for p in group["params"]]
+        self._state_names, self._state = ("moment",), [[state_tensor(x) for x in totals]]
+
+    def _settings(self, group: dict[str, Any]) -> Settings:
+        return (group.get("epsilon", self._epsilon),), ()
+
+
+@update_rule("rmsprop")
+def _rmsprop(
+    value: Array,
+    gradient: Array,
+    state: State,
+    rate: Array,
+    _: None,
+    *numbers: Array,
+    centered: bool,
+) -> Moved:
+    rho, epsilon, momentum = numbers
+    velocity, square, *mean = state
+    spread = square = rho * square + (1 - rho) * gradient * gradient
+    if centered:
+        if not mean:
+            raise ValueError("centered can only be turned on when the optimizer is made.")
+        mean = [rho * mean[0] + (1 - rho) * gradient]
+        spread = square - mean[0] * mean[0]
+    velocity = momentum * velocity + rate * gradient / jnp.sqrt(spread + epsilon)
+    return value - velocity, (velocity, square, *mean)
+
+
+class RMSProp(Optimizer):
+    """`v = momentum * v + rate * g / sqrt(s + epsilon)`, then `p -= v`.
+
+    `s` is the running mean square of the gradient or, if `centered`, its running variance.
+    """
+
+    _op = "rmsprop"
+    _group_keys = ("rho", "epsilon", "momentum", "centered")
+
+    def __init__(
+        self,
+        learning_rate: float | LRScheduler,
+        rho: float = 0.95,
+        epsilon: float = 1e-6,
+        momentum: float = 0.0,
+        centered: bool = False,
+        parameters: Parameters = None,
+        weight_decay: Decay = None,
+        grad_clip: GradientClip | None = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(learning_rate, parameters, weight_decay, grad_clip)
+        self._rho, self._epsilon, self._momentum, self._centered = rho, epsilon, momentum, centered
+        _check_ranges(self, rho=np.inf, epsilon=np.inf, momentum=np.inf)
+        keeps_mean = any(group.get("centered", centered) for group in self._param_groups)
+        self._make_state(("momentum", "mean_square", "mean_grad")[: 2 + keeps_mean])
+
+    def _settings(self, group: dict[str, Any]) -> Settings:
+        rho, epsilon = group.get("rho", self._rho), group.get("epsilon", self._epsilon)
+        centered = bool(group.get("centered", self._centered))
+        return (rho, epsilon, group.get("momentum", self._momentum)), (("centered", centered),)
+
+
+def _check_ranges(optimizer: Optimizer, **limits: float) -> None:
+    """Each hyper-parameter named must be a number in [0, limit), in every group."""
+    who = type(optimizer).__name__
+    for name, limit in limits.items():
+        for group in optimizer._param_groups:
+            value = group.get(name, getattr(optimizer, f"_{name}"))
+            if not isinstance(value, int | float | np.number | Tensor):
+                hint = " Parameters go in by name." if isinstance(value, list) else ""
+                raise TypeError(
+                    f"{who}: {name} must be a number, not {type(value).__name__}.{hint}"
+                )
+            if not 0 <= float(value) < limit:
+                raise ValueError(f"{who}: {name} must be in [0, {limit}), not {float(value)}.")

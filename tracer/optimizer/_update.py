@@ -1,0 +1,235 @@
+"""One op for a whole optimizer step: clipping, decay and the rule, for every parameter.
+
+Parameters with the same settings form a *part*. Within a part, small ones of one size and dtype
+are the rows of one *stack*, which is updated as a single array: XLA then compiles a handful of
+loops however many parameters there are, and anything per parameter (a step count, a norm, a
+flag) is a column that broadcasts. A large parameter is a stack of its own and keeps its shape,
+since it may be sharded. Outputs come in stack order (all parameters, then each kind of state), so
+that slices of a compiled step's packed state cancel against the concatenations here.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from tracer.core.dispatch import op
+from tracer.core.gradients import clear_gradient, gradient_for_update
+from tracer.core.modes import native
+from tracer.core.storage import Symbolic
+from tracer.core.tensor import Tensor, assign_all
+from tracer.nn.clip import clip_stacks
+
+SMALL = 4096
+
+# (value, gradient, state, rate, count, *numbers, **options) -> (value, state)
+Rule = Callable[..., tuple[jax.Array, Sequence[jax.Array]]]
+_UPDATES: dict[str, Callable[..., Any]] = {}
+
+
+class Part(NamedTuple):
+    """The static half of some parameters' settings. The op gets it as a plain tuple."""
+
+    members: tuple[int, ...]  # positions in the optimizer
+    group: int
+    clip: str | None
+    decay: str | None
+    numbers: int  # how many hyper-parameters the rule takes
+    options: tuple[tuple[str, Any], ...]
+    flagged: bool  # whether each member comes with a flag that says if it has a gradient
+    master: bool  # whether each member comes with a float32 copy
+
+
+@dataclass
+class _Stack:
+    part: Part
+    scalars: Sequence[Any]  # the clip's two bounds, rate ratio, decay, then the rule's numbers
+    members: Sequence[int]
+    like: Sequence[jax.Array]
+    value: jax.Array
+    gradient: jax.Array
+    state: list[jax.Array]
+    present: jax.Array | None
+
+
+def update_rule(name: str) -> Callable[[Rule], Rule]:
+    """Register the op `name`, which applies an element-wise rule to every parameter."""
+
+    def define(rule: Rule) -> Rule:
+        def kernel(*operands: Any, parts: tuple[Any, ...], slots: int) -> list[jax.Array]:
+            proceed, counts, rate = operands[:3]
+            rest = iter(operands[3:])
+            stacks = [stack for part in parts for stack in _read(Part(*part), slots, rest)]
+            return _update(rule, stacks, slots, proceed, counts, rate)
+
+        _UPDATES[name] = op(name, differentiable=False)(kernel)
+        return rule
+
+    return define
+
+
+def _read(part: Part, slots: int, operands: Iterator[Any]) -> Iterator[_Stack]:
+    size = len(part.members)
+    scalars = list(itertools.islice(operands, 4 + part.numbers))
+    kinds = 2 + slots + part.master + part.flagged
+    columns = [list(itertools.islice(operands, size)) for _ in range(kinds)]
+    flags = columns.pop() if part.flagged else None
+    keys = [(x.dtype, x.size) if x.size <= SMALL else i for i, x in enumerate(columns[0])]
+    start = 0
+    for _, run in itertools.groupby(keys):
+        rows = slice(start, start := start + len(list(run)))
+        value, gradient, *state = [_stacked(column[rows]) for column in columns]
+        wide = jnp.promote_types(value.dtype, jnp.float32)
+        present = None if flags is None else _column(jnp.stack(flags[rows]), value)
+        members, like = part.members[rows], columns[0][rows]
+        yield _Stack(part, scalars, members, like, value, gradient.astype(wide), state, present)
+
+
+def _stacked(arrays: Sequence[jax.Array]) -> jax.Array:
+    if len(arrays) == 1:
+        return jax.lax.expand_dims(arrays[0], [0])
+    size = arrays[0].size
+    flat = jax.lax.concatenate([jax.lax.reshape(x, (size,)) for x in arrays], 0)
+    return jax.lax.reshape(flat, (len(arrays), size))
+
+
+def _unstacked(stack: jax.Array, like: Sequence[jax.Array]) -> list[jax.Array]:
+    if len(like) == 1:
+        return [jax.lax.squeeze(stack, [0])]
+    pieces = jax.lax.split(jax.lax.reshape(stack, (stack.size,)), [x.size for x in like])
+    return [jax.lax.reshape(piece, x.shape) for piece, x in zip(pieces, like)]
+
+
+def _column(vector: jax.Array, stack: jax.Array) -> jax.Array:
+    return jax.lax.expand_dims(vector, range(1, stack.ndim))
+
+
+def _update(
+    rule: Rule, stacks: list[_Stack], slots: int, proceed: Any, counts: Any, rate: jax.Array
+) -> list[jax.Array]:
+    clipped = [stack for stack in stacks if stack.part.clip]
+    for _, run in itertools.groupby(clipped, lambda stack: stack.part.group):
+        group = list(run)
+        gradients = [stack.gradient for stack in group]
+        kind, (low, high) = str(group[0].part.clip), group[0].scalars[:2]
+        for stack, gradient in zip(group, clip_stacks(gradients, kind, low, high)):
+            stack.gradient = gradient
+    outputs: list[list[jax.Array]] = [[] for _ in range(2 + slots)]
+    for stack in stacks:
+        new = _apply(rule, stack, counts, rate)
+        for flag in (stack.present, proceed):
+            if flag is not None:
+                new = [jnp.where(flag, x, old) for x, old in zip(new, [stack.value, *stack.state])]
+        for found, x in zip(outputs, new):
+            found += _unstacked(x, stack.like)
+    results = [x for found in outputs for x in found]
+    return results if counts is None else [*results, _counted(counts, stacks, proceed)]
+
+
+def _apply(rule: Rule, stack: _Stack, counts: Any, rate: jax.Array) -> list[jax.Array]:
+    """The stack's new value and state."""
+    part, gradient, state = stack.part, stack.gradient, stack.state
+    ratio, decay, *numbers = stack.scalars[2:]
+    value = stack.value.astype(gradient.dtype)
+    if part.master:
+        # A copy that does not round to the parameter is stale: the parameter was written to.
+        *state, master = state
+        value = jnp.where(master.astype(stack.value.dtype) == stack.value, master, value)
+    if part.decay is not None:
+        gradient = gradient + decay * (jnp.sign(value) if part.decay == "l1" else value)
+    count = None
+    if counts is not None:
+        count = _column(counts[np.array(stack.members)] + 1, value).astype(value.dtype)
+    new, moved = rule(value, gradient, state, rate * ratio, count, *numbers, **dict(part.options))
+    results = [new, *moved, new] if part.master else [new, *moved]
+    return [x.astype(old.dtype) for x, old in zip(results, [stack.value, *stack.state])]
+
+
+def _counted(counts: jax.Array, stacks: list[_Stack], proceed: Any) -> jax.Array:
+    certain = np.zeros(counts.shape, counts.dtype)
+    certain[[i for stack in stacks if stack.present is None for i in stack.members]] = 1
+    taken = jnp.asarray(certain)
+    for stack in stacks:
+        if stack.present is not None:
+            taken = taken.at[np.array(stack.members)].set(stack.present.ravel().astype(taken.dtype))
+    return counts + (taken if proceed is None else jnp.where(proceed, taken, 0))
+
+
+def _key(number: Any) -> Any:
+    """Tells numbers apart without reading those that a compiled step keeps variable."""
+    return (id(number),) if isinstance(number, Symbolic | Tensor) else number
+
+
+def _layout(parameter: Tensor) -> tuple[str, int]:
+    return parameter._type.dtype.char, min(parameter._type.size, SMALL + 1)
+
+
+@native
+def apply_update(
+    name: str,
+    parameters: list[Tensor],
+    state: list[list[Tensor]],
+    masters: dict[int, Tensor],
+    counts: Tensor | None,
+    rate: Any,
+    proceed: Tensor | None,
+    groups: list[tuple[Any, ...]],
+    ratios: list[Any],
+    decays: list[Any],
+    clipped: list[bool] | None,
+    exempt: tuple[int, ...],
+) -> None:
+    """Run the op `name` on every parameter that has a gradient, and commit its results.
+
+    A group is (size, rate ratio, clip, decay, numbers, options); a clip is (kind, low, high) or
+    None, and a decay (kind, coefficient) or None. `ratios`, `decays` and `clipped` hold each
+    parameter's own settings. For those in `exempt` the rule's last number is zero. Where
+    `proceed` is false nothing changes.
+    """
+    operands: list[Any] = [proceed, counts, rate]
+    parts: list[tuple[Any, ...]] = []
+    order: list[int] = []
+    spared, end = set(exempt), 0
+    for index, (size, ratio, clip, decay, numbers, options) in enumerate(groups):
+        found: dict[Any, dict[int, tuple[Any, Any]]] = {}
+        for i in range(end, end := end + size):
+            if parameters[i].stop_gradient:
+                continue
+            gradient, present = gradient_for_update(parameters[i])
+            if gradient is not None:
+                own = decays[i] and (decays[i][0], _key(decays[i][1]))
+                clips = clip is not None and (clipped is None or bool(clipped[i]))
+                key = (clips, present is not None, i in masters, i in spared, _key(ratios[i]), own)
+                found.setdefault(key, {})[i] = gradient, present
+        for (clips, flagged, master, spare, *_), gradients in found.items():
+            members = tuple(sorted(gradients, key=lambda i: _layout(parameters[i])))
+            clip_kind, low, high = clip if clips else (None, None, None)
+            decay_kind, coefficient = decays[members[0]] or decay or (None, None)
+            settings = (index, clip_kind, decay_kind, len(numbers), options, flagged, master)
+            parts.append((members, *settings))
+            operands += (low, high, ratio * ratios[members[0]], coefficient)
+            operands += (*numbers[:-1], 0.0) if spare else numbers
+            operands += [parameters[i] for i in members]
+            operands += [gradients[i][0] for i in members]
+            operands += [slot[i] for slot in state for i in members]
+            operands += [masters[i] for i in members if master]
+            operands += [gradients[i][1] for i in members if flagged]
+            order += members
+    if parts:
+        targets = [column[i] for column in (parameters, *state) for i in order]
+        targets += [masters[i] for i in order if i in masters]
+        targets += [] if counts is None else [counts]
+        assign_all(targets, _UPDATES[name](*operands, parts=tuple(parts), slots=len(state)))
+
+
+@native
+def clear_gradients(parameters: list[Tensor], set_to_zero: bool) -> None:
+    for parameter in parameters:
+        if not parameter.stop_gradient:
+            clear_gradient(parameter, set_to_zero)
