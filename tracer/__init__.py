@@ -1,6 +1,7 @@
 """PaddlePaddle's API on JAX: write ordinary layers and loops, add `@to_static`, get XLA's speed."""
 
 from tracer import optimizer, regularizer
+from tracer import nn
 from tracer import tensor as tensor
 from tracer.core.dtypes import (
     bfloat16,
@@ -20,11 +21,14 @@ from tracer.core.modes import enable_grad, is_grad_enabled, no_grad, set_grad_en
 from tracer.core.random import get_rng_state, seed, set_rng_state
 from tracer.core.tape import grad
 from tracer.core.tensor import Tensor
+from tracer.nn.parameter import ParamAttr, create_parameter
 
 __all__ = [
+    "ParamAttr",
     "Tensor",
     "bfloat16",
     "bool",
+    "create_parameter",
     "enable_grad",
     "float16",
     "float32",
@@ -37,6 +41,7 @@ __all__ = [
     "int32",
     "int64",
     "is_grad_enabled",
+    "nn",
     "no_grad",
     "optimizer",
     "regularizer",

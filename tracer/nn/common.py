@@ -1,0 +1,150 @@
+"""Linear, Embedding, Dropout and layers that only move numbers around."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from tracer.core.dtypes import DTypeLike
+from tracer.core.tensor import Parameter, Tensor
+from tracer.nn.functional.arguments import Rows, is_channel_last, require_rank
+from tracer.nn.functional.common import check_probability, dropout, embedding, linear
+from tracer.nn.layer import Layer
+from tracer.nn.parameter import Attr, create_parameter, refuse_device
+
+
+class Identity(Layer):
+    """Returns its input. It takes any arguments, so that it can stand in for another layer."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__()
+
+    def forward(self, input: Any) -> Any:
+        return input
+
+
+class Flatten(Layer):
+    """Merges the axes from `start_axis` to `stop_axis`, both included."""
+
+    def __init__(self, start_axis: int = 1, stop_axis: int = -1) -> None:
+        super().__init__()
+        self.start_axis = start_axis
+        self.stop_axis = stop_axis
+
+    def forward(self, input: Tensor) -> Tensor:
+        return input.flatten(self.start_axis, self.stop_axis)
+
+
+class Linear(Layer):
+    """x @ weight + bias, with `weight` of shape [in_features, out_features]."""
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        weight_attr: Attr = None,
+        bias_attr: Attr = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__()
+        self.weight = create_parameter([in_features, out_features], None, attr=weight_attr)
+        self.bias = create_parameter([out_features], None, attr=bias_attr, is_bias=True)
+
+    def forward(self, input: Rows) -> Rows:
+        return linear(input, self.weight, self.bias)
+
+    def extra_repr(self) -> str:
+        rows, columns = self.weight.shape
+        return f"in_features={rows}, out_features={columns}, dtype={self.weight.dtype}"
+
+
+class Embedding(Layer):
+    """A table of `num_embeddings` vectors, looked up by id. See `functional.embedding`."""
+
+    def __init__(
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        padding_idx: int | None = None,
+        max_norm: float | None = None,
+        norm_type: float = 2.0,
+        *,
+        scale_grad_by_freq: bool = False,
+        sparse: bool = False,
+        _weight: Tensor | None = None,
+        _freeze: bool = False,
+        device: None = None,
+        dtype: DTypeLike = None,
+        weight_attr: Attr = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__()
+        refuse_device(device)
+        shape = [num_embeddings, embedding_dim]
+        if min(shape) <= 0:
+            raise ValueError(f"An Embedding needs positive sizes, not {shape}.")
+        if _weight is None:
+            self.weight = create_parameter(shape, dtype, attr=weight_attr)
+        elif _weight.shape != shape:
+            raise ValueError(f"Embedding: _weight has shape {_weight.shape}, not {shape}.")
+        else:
+            self.weight = _weight if isinstance(_weight, Parameter) else Parameter(_weight)
+        if _freeze:
+            self.weight.stop_gradient = True
+        if padding_idx is not None:
+            if not -num_embeddings <= padding_idx < num_embeddings:
+                raise ValueError(f"padding_idx {padding_idx} is not among {num_embeddings} rows.")
+            table = self.weight.numpy()
+            table[padding_idx] = 0
+            self.weight.set_value(table)
+        self.padding_idx = padding_idx
+        self._options = (max_norm, norm_type, sparse, scale_grad_by_freq)
+
+    def forward(self, x: Rows) -> Rows:
+        return embedding(x, self.weight, self.padding_idx, *self._options)
+
+    def extra_repr(self) -> str:
+        padding = "" if self.padding_idx is None else f", padding_idx={self.padding_idx}"
+        return "{}, {}".format(*self.weight.shape) + padding
+
+
+class Dropout(Layer):
+    """In training, zeroes each element with probability `p`. See `functional.dropout`."""
+
+    def __init__(
+        self,
+        p: float = 0.5,
+        inplace: bool = False,
+        axis: int | Sequence[int] | None = None,
+        mode: str = "upscale_in_train",
+        name: str | None = None,
+    ) -> None:
+        super().__init__()
+        check_probability(p)
+        self.p = p
+        self.inplace = inplace
+        self.axis = axis
+        self.mode = mode
+
+    def forward(self, input: Rows) -> Rows:
+        return dropout(input, self.p, self.axis, self.training, self.inplace, self.mode)
+
+    def extra_repr(self) -> str:
+        return f"p={self.p}, axis={self.axis}, mode={self.mode}"
+
+
+class Dropout2D(Layer):
+    """In training, zeroes each whole channel of each image with probability `p`."""
+
+    def __init__(self, p: float = 0.5, data_format: str = "NCHW", name: str | None = None) -> None:
+        super().__init__()
+        check_probability(p)
+        self.p = p
+        self._axes = (0, 3 if is_channel_last(data_format, 2) else 1)
+
+    def forward(self, input: Tensor) -> Tensor:
+        require_rank(input, (4,), "Dropout2D")
+        return dropout(input, self.p, self._axes, self.training)
+
+    def extra_repr(self) -> str:
+        return f"p={self.p}"

@@ -1,0 +1,186 @@
+"""Convolution layers."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from tracer.core.dtypes import DTypeLike
+from tracer.core.tensor import Tensor
+from tracer.nn import functional as F
+from tracer.nn.functional.arguments import (
+    Padding,
+    Sizes,
+    is_channel_last,
+    one_of,
+    padding_pairs,
+    per_axis,
+)
+from tracer.nn.initializer import Normal
+from tracer.nn.layer import Layer
+from tracer.nn.parameter import Attr, create_parameter, refuse_device
+
+
+class _Conv(Layer):
+    weight: Any
+    bias: Any
+
+    def _configure(
+        self,
+        dims: int,
+        channels: tuple[int, int],
+        kernel_size: Sizes,
+        stride: Sizes,
+        padding: Any,
+        dilation: Sizes,
+        groups: int,
+        data_format: str,
+        padding_mode: str = "zeros",
+    ) -> None:
+        if groups < 1 or any(count % groups for count in channels):
+            raise ValueError(f"{list(channels)} channels do not split into {groups} groups.")
+        pairs = padding_pairs(padding, dims, is_channel_last(data_format, dims))
+        self._in_channels, self._out_channels = channels
+        self._kernel_size = per_axis(kernel_size, dims, "kernel_size")
+        self._stride = per_axis(stride, dims, "stride")
+        self._dilation = per_axis(dilation, dims, "dilation")
+        self._groups = groups
+        self._data_format = data_format
+        self._padding = padding
+        self._border: tuple[Any, ...] | None = None  # arguments of `pad`, unless it pads with zeros
+        one_of(padding_mode, ("zeros", "reflect", "replicate", "circular"), "padding_mode")
+        if padding_mode != "zeros":
+            if isinstance(pairs, str):
+                raise ValueError(f"padding_mode={padding_mode!r} needs `padding` as numbers.")
+            self._border = (sum(reversed(pairs), ()), padding_mode, 0.0, data_format)
+            self._padding = 0
+
+    def _create_weights(self, dtype: DTypeLike, weight_attr: Attr, bias_attr: Attr) -> None:
+        shape = [self._out_channels, self._in_channels // self._groups, *self._kernel_size]
+        fill = Normal(0.0, math.sqrt(2 / (math.prod(self._kernel_size) * self._in_channels)))
+        self.weight = create_parameter(shape, dtype, attr=weight_attr, default_initializer=fill)
+        self.bias = create_parameter(shape[:1], dtype, attr=bias_attr, is_bias=True)
+
+    def _convolve(self, function: Any, x: Tensor) -> Tensor:
+        return function(
+            x if self._border is None else F.pad(x, *self._border),
+            self.weight,
+            self.bias,
+            self._stride,
+            self._padding,
+            self._dilation,
+            self._groups,
+            self._data_format,
+        )
+
+    def extra_repr(self) -> str:
+        return (
+            f"{self._in_channels}, {self._out_channels}, kernel_size={list(self._kernel_size)}, "
+            f"stride={list(self._stride)}, padding={self._padding}, groups={self._groups}"
+        )
+
+
+class Conv1D(_Conv):
+    """A 1-D convolution with learned filters. See `functional.conv1d`."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Sizes,
+        stride: Sizes = 1,
+        padding: Padding = 0,
+        dilation: Sizes = 1,
+        groups: int = 1,
+        *,
+        bias: bool = True,
+        padding_mode: str = "zeros",
+        device: None = None,
+        dtype: DTypeLike = None,
+        weight_attr: Attr = None,
+        bias_attr: Attr = None,
+        data_format: str = "NCL",
+    ) -> None:
+        super().__init__()
+        refuse_device(device)
+        channels = (in_channels, out_channels)
+        self._configure(
+            1, channels, kernel_size, stride, padding, dilation, groups, data_format, padding_mode
+        )
+        self._create_weights(dtype, weight_attr, bias_attr if bias else False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self._convolve(F.conv1d, x)
+
+
+class Conv2D(_Conv):
+    """A 2-D convolution with learned filters. See `functional.conv2d`."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Sizes,
+        stride: Sizes = 1,
+        padding: Padding = 0,
+        dilation: Sizes = 1,
+        groups: int = 1,
+        *,
+        bias: bool = True,
+        padding_mode: str = "zeros",
+        device: None = None,
+        dtype: DTypeLike = None,
+        weight_attr: Attr = None,
+        bias_attr: Attr = None,
+        data_format: str = "NCHW",
+    ) -> None:
+        super().__init__()
+        refuse_device(device)
+        channels = (in_channels, out_channels)
+        self._configure(
+            2, channels, kernel_size, stride, padding, dilation, groups, data_format, padding_mode
+        )
+        self._create_weights(dtype, weight_attr, bias_attr if bias else False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self._convolve(F.conv2d, x)
+
+
+class Conv2DTranspose(_Conv):
+    """A transposed 2-D convolution with learned filters. See `functional.conv2d_transpose`."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Sizes,
+        stride: Sizes = 1,
+        padding: Padding = 0,
+        output_padding: Sizes = 0,
+        dilation: Sizes = 1,
+        groups: int = 1,
+        weight_attr: Attr = None,
+        bias_attr: Attr = None,
+        data_format: str = "NCHW",
+    ) -> None:
+        super().__init__()
+        channels = (in_channels, out_channels)
+        self._configure(2, channels, kernel_size, stride, padding, dilation, groups, data_format)
+        self.output_padding = output_padding
+        shape = [in_channels, out_channels // groups, *self._kernel_size]
+        self.weight = create_parameter(shape, None, attr=weight_attr)
+        self.bias = create_parameter([out_channels], None, attr=bias_attr, is_bias=True)
+
+    def forward(self, x: Tensor, output_size: Sizes | None = None) -> Tensor:
+        return F.conv2d_transpose(
+            x,
+            self.weight,
+            self.bias,
+            self._stride,
+            self._padding,
+            self.output_padding if output_size is None else 0,
+            self._dilation,
+            self._groups,
+            output_size,
+            self._data_format,
+        )

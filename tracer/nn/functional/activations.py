@@ -1,0 +1,204 @@
+"""Activation functions. Each also takes a Ragged, and maps it row by row."""
+
+from __future__ import annotations
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from tracer.core.dispatch import cast, op
+from tracer.core.dtypes import DTypeLike, as_dtype
+from tracer.core.tensor import Tensor
+from tracer.nn.functional.arguments import Rows, deliver, feature_axis, is_channel_last, one_of
+
+
+def _ramp(x: Array, low: float, high: float) -> Array:
+    """Clip, with no gradient at the corners; `jnp.clip` gives half."""
+    return jnp.where(x <= low, low, jnp.where(x >= high, high, x))
+
+
+@op("relu", rowwise=True)
+def _relu(x: Array) -> Array:
+    return jax.nn.relu(x)
+
+
+def relu(x: Rows, name: str | None = None) -> Rows:
+    """max(x, 0)."""
+    return _relu(x)
+
+
+@op("relu6", rowwise=True)
+def _relu6(x: Array) -> Array:
+    return _ramp(x, 0, 6)
+
+
+def relu6(x: Rows, name: str | None = None) -> Rows:
+    """min(max(x, 0), 6)."""
+    return _relu6(x)
+
+
+@op("leaky_relu", rowwise=True)
+def _leaky_relu(x: Array, slope: Array) -> Array:
+    return jnp.where(x > 0, x, slope * x)
+
+
+def leaky_relu(x: Rows, negative_slope: float = 0.01, name: str | None = None) -> Rows:
+    """Keep positive entries and scale the rest by `negative_slope`."""
+    return _leaky_relu(x, negative_slope)
+
+
+@op("prelu", rowwise=True)
+def _prelu(x: Array, slope: Array, *, axis: int) -> Array:
+    if slope.ndim != 1 or (slope.size != 1 and (x.ndim < 2 or slope.size != x.shape[axis])):
+        raise ValueError("the weight must hold one slope, or one for each channel.")
+    shape = [slope.size if i == axis % x.ndim else 1 for i in range(x.ndim)]
+    return jnp.where(x > 0, x, slope.reshape(shape).astype(x.dtype) * x)
+
+
+def prelu(x: Rows, weight: Tensor, data_format: str = "NCHW", name: str | None = None) -> Rows:
+    """`leaky_relu` with a learned slope: one in all, or one for each channel."""
+    return _prelu(x, weight, axis=-1 if is_channel_last(data_format) else 1)
+
+
+@op("elu", rowwise=True)
+def _elu(x: Array, alpha: Array) -> Array:
+    return jax.nn.elu(x, alpha)
+
+
+def elu(x: Rows, alpha: float = 1.0, name: str | None = None) -> Rows:
+    """x where it is positive, else alpha * (exp(x) - 1)."""
+    return _elu(x, alpha)
+
+
+@op("gelu", rowwise=True)
+def _gelu(x: Array, *, approximate: bool) -> Array:
+    if approximate:
+        return jax.nn.gelu(x, approximate=True)
+    # jax.nn.gelu goes through erfc, which XLA expands into a far longer polynomial.
+    return 0.5 * x * (1 + jax.lax.erf(x * 0.5**0.5))
+
+
+def gelu(x: Rows, approximate: bool | str = False, name: str | None = None) -> Rows:
+    """x * Φ(x). With `approximate` True or "tanh", Φ is estimated through tanh."""
+    one_of(approximate, (False, True, "none", "tanh"), "gelu: approximate")
+    return _gelu(x, approximate=approximate in (True, "tanh"))
+
+
+@op("silu", rowwise=True)
+def _silu(x: Array) -> Array:
+    return jax.nn.silu(x)
+
+
+def silu(x: Rows, inplace: bool = False, name: str | None = None) -> Rows:
+    """x * sigmoid(x)."""
+    return deliver(_silu(x), x if inplace and isinstance(x, Tensor) else None)
+
+
+def swish(x: Rows, name: str | None = None) -> Rows:
+    """x * sigmoid(x), the same as `silu`."""
+    return _silu(x)
+
+
+@op("mish", rowwise=True)
+def _mish(x: Array) -> Array:
+    return jax.nn.mish(x)
+
+
+def mish(x: Rows, name: str | None = None) -> Rows:
+    """x * tanh(softplus(x))."""
+    return _mish(x)
+
+
+@op("sigmoid", rowwise=True)
+def _sigmoid(x: Array) -> Array:
+    return jax.nn.sigmoid(x * 1.0)
+
+
+def sigmoid(x: Rows, name: str | None = None, *, out: Tensor | None = None) -> Rows:
+    """1 / (1 + exp(-x))."""
+    return deliver(_sigmoid(x), out)
+
+
+@op("log_sigmoid", rowwise=True)
+def _log_sigmoid(x: Array) -> Array:
+    return jax.nn.log_sigmoid(x)
+
+
+def log_sigmoid(x: Rows, name: str | None = None) -> Rows:
+    """log(sigmoid(x)), without overflow."""
+    return _log_sigmoid(x)
+
+
+@op("softplus", rowwise=True, amp="full")
+def _softplus(x: Array, beta: Array, threshold: Array) -> Array:
+    return jnp.where(beta * x > threshold, x, jax.nn.softplus(beta * x) / beta)
+
+
+def softplus(x: Rows, beta: float = 1, threshold: float = 20, name: str | None = None) -> Rows:
+    """log(1 + exp(beta * x)) / beta, or x itself where beta * x is above `threshold`."""
+    return _softplus(x, beta, threshold)
+
+
+@op("hardswish", rowwise=True)
+def _hardswish(x: Array) -> Array:
+    return x * _ramp(x + 3, 0, 6) / 6
+
+
+def hardswish(x: Rows, name: str | None = None) -> Rows:
+    """x * relu6(x + 3) / 6."""
+    return _hardswish(x)
+
+
+@op("hardsigmoid", rowwise=True)
+def _hardsigmoid(x: Array, slope: Array, offset: Array) -> Array:
+    return _ramp(slope * x + offset, 0, 1)
+
+
+def hardsigmoid(
+    x: Rows, slope: float = 0.1666667, offset: float = 0.5, name: str | None = None
+) -> Rows:
+    """slope * x + offset, clipped to [0, 1]."""
+    return _hardsigmoid(x, slope, offset)
+
+
+@op("softmax", rowwise=True, amp="full")
+def _softmax(x: Array, *, axis: int) -> Array:
+    return jax.nn.softmax(jnp.atleast_1d(x), axis).reshape(x.shape)
+
+
+def softmax(
+    x: Rows,
+    axis: int = -1,
+    dtype: DTypeLike = None,
+    name: str | None = None,
+    *,
+    out: Tensor | None = None,
+) -> Rows:
+    """exp(x), scaled to add up to 1 along `axis`. `x` is cast to `dtype` first."""
+    if dtype is not None:
+        x = cast(x, dtype=as_dtype(dtype).name)
+    return deliver(_softmax(x, axis=feature_axis(x, axis, "softmax")), out)
+
+
+@op("log_softmax", rowwise=True, amp="full")
+def _log_softmax(x: Array, *, axis: int) -> Array:
+    return jax.nn.log_softmax(jnp.atleast_1d(x), axis).reshape(x.shape)
+
+
+def log_softmax(x: Rows, axis: int = -1, dtype: DTypeLike = None, name: str | None = None) -> Rows:
+    """log(softmax(x)), without overflow."""
+    if dtype is not None:
+        x = cast(x, dtype=as_dtype(dtype).name)
+    return _log_softmax(x, axis=feature_axis(x, axis, "log_softmax"))
+
+
+@op("glu", rowwise=True)
+def _glu(x: Array, *, axis: int) -> Array:
+    if x.shape[axis] % 2:
+        raise ValueError(f"axis {axis} must have an even size.")
+    return jax.nn.glu(x, axis)
+
+
+def glu(x: Rows, axis: int = -1, name: str | None = None) -> Rows:
+    """a * sigmoid(b), where a and b are the two halves of `x` along `axis`."""
+    return _glu(x, axis=feature_axis(x, axis, "glu"))

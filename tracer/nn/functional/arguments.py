@@ -1,0 +1,106 @@
+"""Reading the arguments that many functions share: sizes, paddings, layouts and choices."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Collection, Sequence
+from typing import Any, TypeAlias, TypeVar
+
+import jax
+import jax.numpy as jnp
+
+from tracer.core.dispatch import Composite
+from tracer.core.errors import located
+from tracer.core.tensor import Tensor
+
+Rows = TypeVar("Rows", bound=Tensor | Composite)  # a Tensor, or a Ragged taken row by row
+Sizes: TypeAlias = int | Sequence[int]
+Padding: TypeAlias = str | int | Sequence[int] | Sequence[Sequence[int]]
+Pairs: TypeAlias = tuple[tuple[int, int], ...]
+
+_FORMATS = {1: ("NCL", "NLC"), 2: ("NCHW", "NHWC"), 3: ("NCDHW", "NDHWC")}
+_ANY_FORMAT = ("NC", *[name for pair in _FORMATS.values() for name in pair])
+
+
+def one_of(value: Any, known: Collection[Any], what: str) -> Any:
+    """`value`, which must be among `known`."""
+    if value not in known:
+        choices = ", ".join(map(repr, known))
+        raise ValueError(located(f"{what} must be one of {choices}, not {value!r}."))
+    return value
+
+
+def is_channel_last(data_format: str, dims: int | None = None) -> bool:
+    """Whether `data_format`, a layout with `dims` spatial axes, ends with the channels."""
+    known = _ANY_FORMAT if dims is None else _FORMATS[dims]
+    return one_of(data_format, known, "data_format")[1] != "C"
+
+
+def per_axis(value: Any, dims: int, what: str, least: int = 1) -> tuple[int, ...]:
+    """One integer for each of `dims` axes, from one for all or from a list."""
+    several = isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
+    sizes = tuple(map(operator.index, value)) if several else (operator.index(value),) * dims
+    if len(sizes) != dims or min(sizes) < least:
+        wanted = f"an integer of at least {least}, or a list of {dims}"
+        raise ValueError(located(f"{what} must be {wanted}, not {value!r}."))
+    return sizes
+
+
+def padding_pairs(padding: Any, dims: int, channel_last: bool) -> Pairs | str:
+    """(before, after) for each spatial axis, or "SAME", from any of Paddle's spellings."""
+    if isinstance(padding, str):
+        if one_of(padding.upper(), ("SAME", "VALID"), "padding") == "SAME":
+            return "SAME"
+        padding = 0
+    if isinstance(padding, list | tuple) and padding and isinstance(padding[0], list | tuple):
+        rest = list(padding)
+        outer = [rest.pop(0), rest.pop(-1 if channel_last else 0)] if len(rest) > dims + 1 else []
+        if not outer or any(size for pair in outer for size in pair):
+            wanted = f"{dims + 2} pairs, with zeros for the batch and the channels"
+            raise ValueError(located(f"padding given as pairs needs {wanted}, not {padding}."))
+        padding = [size for pair in rest for size in pair]
+    if isinstance(padding, list | tuple) and len(padding) == 2 * dims:
+        flat = per_axis(padding, 2 * dims, "padding", 0)
+        return tuple(zip(flat[::2], flat[1::2]))
+    return tuple([(size, size) for size in per_axis(padding, dims, "padding", 0)])
+
+
+def explicit_padding(
+    padding: Pairs | str, sizes: Sequence[int], window: Sequence[int], stride: Sequence[int]
+) -> Pairs:
+    """`padding` as pairs. "SAME" gives ceil(size / stride) outputs, with any odd cell after."""
+    if not isinstance(padding, str):
+        return padding
+    totals = [max((-(-n // s) - 1) * s + k - n, 0) for n, k, s in zip(sizes, window, stride)]
+    return tuple([(total // 2, total - total // 2) for total in totals])
+
+
+def feature_axis(x: Any, axis: int, what: str) -> int:
+    """`axis` counted from the front. On a Ragged it may not be the axis of rows."""
+    axis, ndim = operator.index(axis), max(x.ndim, 1)
+    if not -ndim <= axis < ndim:
+        raise ValueError(located(f"{what}: axis {axis} is out of range for shape {x.shape}."))
+    if axis % ndim == 0 and isinstance(x, Composite):
+        raise ValueError(
+            located(
+                f"{what} along axis {axis} would mix the rows of a Ragged. Use another axis, a "
+                "sequence_ function such as sequence_pool, or to_padded()."
+            )
+        )
+    return int(axis % ndim)
+
+
+def require_rank(x: Any, ranks: Collection[int], what: str) -> None:
+    if x.ndim not in ranks:
+        wanted = " or ".join(f"{rank}-D" for rank in ranks)
+        raise ValueError(located(f"{what} takes a {wanted} input, not one of shape {x.shape}."))
+
+
+def deliver(result: Any, out: Tensor | None) -> Any:
+    """`result`, written into `out` if there is one."""
+    return result if out is None else out._become(result)
+
+
+def widened(x: jax.Array) -> jax.Array:
+    """`x` in at least float32, for a kernel that adds up many numbers."""
+    return x.astype(jnp.promote_types(x.dtype, jnp.float32))

@@ -1,0 +1,219 @@
+"""Linear maps, lookups, dropout and small vector functions."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from tracer.core.checks import check, check_index
+from tracer.core.dispatch import Composite, op
+from tracer.core.dtypes import as_dtype
+from tracer.core.errors import located
+from tracer.core.random import as_key, next_seed
+from tracer.core.tensor import Tensor, assign_all
+from tracer.nn.functional.arguments import Rows, deliver, feature_axis, one_of, widened
+
+
+@op("linear", rowwise=True, amp="low")
+def _linear(x: Array, weight: Array, bias: Array | None) -> Array:
+    if x.ndim == 0 or weight.ndim != 2 or x.shape[-1] != weight.shape[0]:
+        raise ValueError("the input's last size must be the first size of a 2-D weight.")
+    y = lax.dot_general(x, weight, (((x.ndim - 1,), (0,)), ((), ())))
+    return y if bias is None else y + bias
+
+
+def linear(x: Rows, weight: Tensor, bias: Tensor | None = None, name: str | None = None) -> Rows:
+    """x @ weight + bias, with `weight` of shape [in, out]."""
+    return _linear(x, weight, bias)
+
+
+@op("embedding", rowwise=True)
+def _embedding(ids: Array, weight: Array, *, padding_idx: int | None) -> Array:
+    if weight.ndim != 2:
+        raise ValueError("the weight must be a 2-D table.")
+    rows = jnp.take(weight, ids, axis=0, mode="clip")
+    return rows if padding_idx is None else jnp.where((ids == padding_idx)[..., None], 0, rows)
+
+
+@op("embedding_renorm", differentiable=False)
+def _renorm(ids: Array, weight: Array, max_norm: Array, *, norm_type: float) -> Array:
+    rows = weight[ids.ravel()]
+    norms = jnp.linalg.norm(rows, norm_type, axis=1, keepdims=True)
+    return weight.at[ids.ravel()].set(
+        rows * jnp.where(norms > max_norm, max_norm / (norms + 1e-7), 1)
+    )
+
+
+@op("embedding_scale_gradient")
+def _scale_gradient_by_count(ids: Array, weight: Array) -> Array:
+    counts = jnp.zeros(len(weight), weight.dtype).at[ids.ravel()].add(1)
+    frozen = lax.stop_gradient(weight)
+    return frozen + (weight - frozen) / jnp.maximum(counts, 1)[:, None]
+
+
+def embedding(
+    x: Rows,
+    weight: Tensor,
+    padding_idx: int | None = None,
+    max_norm: float | None = None,
+    norm_type: float = 2.0,
+    sparse: bool = False,
+    scale_grad_by_freq: bool = False,
+    name: str | None = None,
+) -> Rows:
+    """The rows of `weight` at the ids in `x`. Id `padding_idx` gives zeros and no gradient.
+
+    `max_norm` first shrinks the rows looked up, in place. The gradient is dense even with
+    `sparse`, which changes no result.
+    """
+    rows = weight._type.shape[0]
+    if padding_idx is not None:
+        padding_idx = operator.index(padding_idx)
+        if not -rows <= padding_idx < rows:
+            raise ValueError(located(f"padding_idx {padding_idx} is not among {rows} rows."))
+        padding_idx %= rows
+    check_index(x, 0, rows, "embedding: id")
+    if max_norm:
+        assign_all([weight], [_renorm(x, weight, max_norm, norm_type=norm_type)])
+    if scale_grad_by_freq:
+        weight = _scale_gradient_by_count(x, weight)
+    return _embedding(x, weight, padding_idx=padding_idx)
+
+
+@op("one_hot", rowwise=True)
+def _one_hot(x: Array, *, classes: int, dtype: str) -> Array:
+    return jax.nn.one_hot(x, classes, dtype=dtype)
+
+
+def one_hot(x: Rows, num_classes: int = -1, name: str | None = None) -> Rows:
+    """A new last axis of `num_classes` floats, 1 at each id. -1 takes the largest id plus one."""
+    classes = operator.index(num_classes)
+    if classes == -1:
+        ids: Any = x
+        classes = int((ids.values if isinstance(x, Composite) else ids).numpy().max()) + 1
+    check_index(x, 0, classes, "one_hot: id")
+    return _one_hot(x, classes=classes, dtype=as_dtype("float32").name)
+
+
+def drop(x: Array, p: Array, seed: Array, shape: Sequence[int], upscale: bool = True) -> Array:
+    """The kernel of dropout, with one draw for each cell of `shape`."""
+    keep = jax.random.uniform(as_key(seed), shape, jnp.float32) >= p
+    if upscale:
+        x = x * jnp.where(p < 1, 1 / (1 - p), 0).astype(x.dtype)
+    return jnp.where(keep, x, 0)
+
+
+@op("dropout", rowwise=True)
+def _dropout(
+    x: Array, p: Array, seed: Array, *, axes: tuple[int, ...] | None, upscale: bool
+) -> Array:
+    shape = [size if axes is None or i in axes else 1 for i, size in enumerate(x.shape)]
+    return drop(x, p.reshape(()), seed, shape, upscale)
+
+
+@op("dropout_downscale", rowwise=True)
+def _downscale(x: Array, p: Array) -> Array:
+    return x * (1 - p.reshape(())).astype(x.dtype)
+
+
+def check_probability(p: Any) -> None:
+    ok = (p >= 0) & (p <= 1)
+    if ok is not True:
+        shown = f", not {p}" if type(p) in (int, float) else ""
+        check(ok, ValueError(located(f"A dropout probability must be between 0 and 1{shown}.")))
+
+
+def dropout(
+    x: Rows,
+    p: float | Tensor = 0.5,
+    axis: int | Sequence[int] | None = None,
+    training: bool = True,
+    inplace: bool = False,
+    mode: str = "upscale_in_train",
+    name: str | None = None,
+) -> Rows:
+    """Zero each element with probability `p`; with `axis`, one draw per index of those axes.
+
+    "upscale_in_train" divides what is kept by 1 - p. "downscale_in_infer" multiplies by 1 - p
+    when not `training` instead.
+    """
+    one_of(mode, ("upscale_in_train", "downscale_in_infer"), "dropout: mode")
+    check_probability(p)
+    upscale = mode == "upscale_in_train"
+    if (upscale and not training) or (type(p) in (int, float) and p == 0):
+        return x
+    if training:
+        axes = None if axis is None else _mask_axes(x, axis)
+        result = _dropout(x, p, next_seed(), axes=axes, upscale=upscale)
+    else:
+        result = _downscale(x, p)
+    return deliver(result, x if inplace and isinstance(x, Tensor) else None)
+
+
+def _mask_axes(x: Any, axis: int | Sequence[int]) -> tuple[int, ...]:
+    axes = tuple(map(operator.index, axis if isinstance(axis, Sequence) else [axis]))
+    if not all(-x.ndim <= i < x.ndim for i in axes):
+        raise ValueError(located(f"dropout: axis {axis} is out of range for shape {x.shape}."))
+    return tuple([i % x.ndim for i in axes])
+
+
+def _norm(x: Array, p: float, axis: int) -> Array:
+    """The p-norm, kept as an axis of size 1. Its gradient at zero is zero, not NaN."""
+    if p in (0, jnp.inf, -jnp.inf):
+        return jnp.linalg.norm(x, p, axis, keepdims=True)
+    total = jnp.sum(x * x if p == 2 else jnp.abs(x) ** p, axis, keepdims=True)
+    return jnp.where(total == 0, 0, jnp.where(total == 0, 1, total) ** (1 / p))
+
+
+@op("normalize", rowwise=True, amp="full")
+def _normalize(x: Array, epsilon: Array, *, p: float, axis: int) -> Array:
+    wide = widened(x)
+    return (wide / jnp.maximum(_norm(wide, p, axis), epsilon)).astype(jnp.result_type(x, 1.0))
+
+
+def normalize(
+    x: Rows,
+    p: float = 2,
+    axis: int = 1,
+    epsilon: float = 1e-12,
+    out: Tensor | None = None,
+    name: str | None = None,
+) -> Rows:
+    """x / max(‖x‖ₚ, epsilon) along `axis`."""
+    return deliver(_normalize(x, epsilon, p=p, axis=feature_axis(x, axis, "normalize")), out)
+
+
+@op("cosine_similarity", rowwise=True, amp="full")
+def _cosine_similarity(a: Array, b: Array, epsilon: Array, *, axis: int) -> Array:
+    dtype = jnp.result_type(a, b, 1.0)
+    a, b = jnp.broadcast_arrays(widened(a), widened(b))
+    scale = jnp.maximum(_norm(a, 2, axis) * _norm(b, 2, axis), epsilon)
+    return (jnp.sum(a * b, axis) / scale.squeeze(axis)).astype(dtype)
+
+
+def cosine_similarity(x1: Rows, x2: Rows | Tensor, axis: int = 1, eps: float = 1e-8) -> Rows:
+    """x1 · x2 / max(‖x1‖ ‖x2‖, eps) along `axis`, after broadcasting."""
+    pair: Any = (x1, x2)
+    widest = max(pair, key=lambda x: (x.ndim, isinstance(x, Composite)))
+    return _cosine_similarity(x1, x2, eps, axis=feature_axis(widest, axis, "cosine_similarity"))
+
+
+@op("label_smooth", rowwise=True)
+def _label_smooth(label: Array, prior: Array | None, epsilon: Array) -> Array:
+    return (1 - epsilon) * label + epsilon * (
+        1 / label.shape[-1] if prior is None else prior.ravel()
+    )
+
+
+def label_smooth(
+    label: Rows, prior_dist: Tensor | None = None, epsilon: float = 0.1, name: str | None = None
+) -> Rows:
+    """(1 - epsilon) * label + epsilon * prior_dist, which is uniform by default."""
+    feature_axis(label, -1, "label_smooth")
+    check((epsilon >= 0) & (epsilon <= 1), ValueError("label_smooth: epsilon must be in [0, 1]."))
+    return _label_smooth(label, prior_dist, epsilon)

@@ -1,0 +1,204 @@
+"""Convolutions. Kernels work with the channels last, which every platform runs best."""
+
+from __future__ import annotations
+
+import operator
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from tracer.core.dispatch import op
+from tracer.core.errors import located
+from tracer.core.tensor import Tensor
+from tracer.nn.functional.arguments import (
+    Padding,
+    Pairs,
+    Sizes,
+    explicit_padding,
+    is_channel_last,
+    padding_pairs,
+    per_axis,
+    require_rank,
+)
+
+_Ints = tuple[int, ...]
+
+
+def _check_operands(x: Array, weight: Array, bias: Array | None, inputs: int, outputs: int) -> None:
+    if x.shape[-1] != inputs:
+        raise ValueError(f"the input has {x.shape[-1]} channels, but the weight expects {inputs}.")
+    if bias is not None and bias.shape != (outputs,):
+        raise ValueError(f"the bias must have one element for each of {outputs} output channels.")
+    if x.dtype != weight.dtype:
+        raise ValueError("the input and the weight must have the same dtype. Use astype().")
+
+
+def _convolve(
+    x: Array,
+    weight: Array,
+    bias: Array | None,
+    *,
+    stride: _Ints,
+    padding: Pairs | str,
+    dilation: _Ints,
+    groups: int,
+    channel_last: bool,
+) -> Array:
+    dims = len(stride)
+    if x.ndim != dims + 2 or weight.ndim != dims + 2:
+        raise ValueError(f"the input and the weight must be {dims + 2}-D.")
+    x = x if channel_last else jnp.moveaxis(x, 1, -1)
+    _check_operands(x, weight, bias, weight.shape[1] * groups, weight.shape[0])
+    reach = [(k - 1) * d + 1 for k, d in zip(weight.shape[2:], dilation)]
+    pairs = explicit_padding(padding, x.shape[1:-1], reach, stride)
+    if any(isinstance(n, int) and n + sum(p) < k for n, p, k in zip(x.shape[1:], pairs, reach)):
+        raise ValueError(f"the padded input is smaller than the window, {reach}.")
+    if dims == 1:
+        x, weight = x[:, None], weight[:, :, None]
+        stride, pairs, dilation = (1, *stride), ((0, 0), *pairs), (1, *dilation)
+    y = lax.conv_general_dilated(
+        x, weight, stride, pairs, None, dilation, ("NHWC", "OIHW", "NHWC"), groups
+    )
+    y = y[:, 0] if dims == 1 else y
+    y = y if bias is None else y + bias
+    return y if channel_last else jnp.moveaxis(y, -1, 1)
+
+
+_OPS = {1: op("conv1d", amp="low")(_convolve), 2: op("conv2d", amp="low")(_convolve)}
+
+
+def _conv(
+    dims: int,
+    operands: tuple[Tensor, Tensor, Tensor | None],
+    stride: Sizes,
+    padding: Padding,
+    dilation: Sizes,
+    groups: int,
+    data_format: str,
+) -> Tensor:
+    last = is_channel_last(data_format, dims)
+    return _OPS[dims](
+        *operands,
+        stride=per_axis(stride, dims, "stride"),
+        padding=padding_pairs(padding, dims, last),
+        dilation=per_axis(dilation, dims, "dilation"),
+        groups=operator.index(groups),
+        channel_last=last,
+    )
+
+
+def conv1d(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Padding = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+    data_format: str = "NCL",
+    name: str | None = None,
+) -> Tensor:
+    """Cross-correlate `x` with `weight`, of shape [out, in / groups, width]."""
+    return _conv(1, (x, weight, bias), stride, padding, dilation, groups, data_format)
+
+
+def conv2d(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Padding = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+    data_format: str = "NCHW",
+    name: str | None = None,
+) -> Tensor:
+    """Cross-correlate `x` with `weight`, of shape [out, in / groups, height, width].
+
+    `padding` is "SAME", "VALID", a number, [height, width], [top, bottom, left, right], or a pair
+    for each of the four axes.
+    """
+    return _conv(2, (x, weight, bias), stride, padding, dilation, groups, data_format)
+
+
+@op("conv2d_transpose")
+def _conv2d_transpose(
+    x: Array,
+    weight: Array,
+    bias: Array | None,
+    *,
+    stride: _Ints,
+    padding: Pairs,
+    output_padding: _Ints,
+    dilation: _Ints,
+    groups: int,
+    channel_last: bool,
+) -> Array:
+    x = x if channel_last else jnp.moveaxis(x, 1, -1)
+    inputs, outputs, *window = weight.shape
+    weight = weight.astype(jnp.promote_types(x.dtype, weight.dtype))
+    x = x.astype(weight.dtype)
+    _check_operands(x, weight, bias, inputs, outputs * groups)
+    grouped = jnp.flip(weight, (2, 3)).reshape(groups, inputs // groups, outputs, *window)
+    filters = grouped.transpose(3, 4, 1, 0, 2).reshape(*window, inputs // groups, groups * outputs)
+    pairs = [
+        ((k - 1) * d - before, (k - 1) * d - after + extra)
+        for k, d, (before, after), extra in zip(window, dilation, padding, output_padding)
+    ]
+    y = lax.conv_general_dilated(
+        x, filters, (1, 1), pairs, stride, dilation, ("NHWC", "HWIO", "NHWC"), groups
+    )
+    y = y if bias is None else y + bias
+    return y if channel_last else jnp.moveaxis(y, -1, 1)
+
+
+def conv2d_transpose(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Padding = 0,
+    output_padding: Sizes = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+    output_size: Sizes | None = None,
+    data_format: str = "NCHW",
+    name: str | None = None,
+) -> Tensor:
+    """The gradient of `conv2d` for its input, with `weight` of shape [in, out / groups, h, w].
+
+    A stride leaves the result's size open: pick it with `output_padding` or `output_size`.
+    """
+    require_rank(x, [4], "conv2d_transpose")
+    require_rank(weight, [4], "conv2d_transpose")
+    last = is_channel_last(data_format, 2)
+    steps, gaps = per_axis(stride, 2, "stride"), per_axis(dilation, 2, "dilation")
+    sizes = x.shape[1:3] if last else x.shape[2:]
+    reach = [(k - 1) * d + 1 for k, d in zip(weight.shape[2:], gaps)]
+    pairs = explicit_padding(padding_pairs(padding, 2, last), sizes, reach, steps)
+    extra = per_axis(output_padding, 2, "output_padding", 0)
+    if output_size is not None:
+        if any(extra):
+            raise ValueError(
+                located("Give conv2d_transpose output_size or output_padding, not both.")
+            )
+        least = [(n - 1) * s + k - sum(p) for n, s, k, p in zip(sizes, steps, reach, pairs)]
+        extra = tuple(map(operator.sub, per_axis(output_size, 2, "output_size"), least))
+    if not all(0 <= e < max(s, d) for e, s, d in zip(extra, steps, gaps)):
+        raise ValueError(
+            located(
+                f"conv2d_transpose: output_size or output_padding adds {list(extra)} to the "
+                f"result's size, but must add at least 0 and less than the stride, {list(steps)}."
+            )
+        )
+    return _conv2d_transpose(
+        x,
+        weight,
+        bias,
+        stride=steps,
+        padding=pairs,
+        output_padding=extra,
+        dilation=gaps,
+        groups=operator.index(groups),
+        channel_last=last,
+    )

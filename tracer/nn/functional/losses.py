@@ -1,0 +1,330 @@
+"""Losses. Each is one op, reduction included."""
+
+from __future__ import annotations
+
+import operator
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from tracer.core.checks import check, check_index
+from tracer.core.dispatch import op
+from tracer.core.errors import located
+from tracer.core.tensor import Tensor
+from tracer.nn.functional.arguments import one_of, widened
+
+_REDUCTIONS = ("mean", "sum", "none")
+
+
+def _reduce(losses: Array, reduction: str, weights: Array | None = None) -> Array:
+    """The "mean" divides by the sum of `weights`, if given, and is 0 when that is."""
+    if reduction == "none":
+        return losses
+    if reduction == "sum":
+        return jnp.sum(losses)
+    if weights is None:
+        return jnp.mean(losses)
+    total = jnp.sum(weights)
+    return jnp.sum(losses) / jnp.where(total == 0, 1, total)
+
+
+def _reduction(reduction: str) -> str:
+    return one_of(reduction, _REDUCTIONS, "reduction")
+
+
+def _pick(scores: Array, label: Array, axis: int) -> Array:
+    """Each label's score. A compare fuses with its neighbours and needs no scatter going back."""
+    classes = lax.broadcasted_iota(jnp.int32, scores.shape, axis)
+    return jnp.sum(jnp.where(classes == label, scores, 0), axis, keepdims=True)
+
+
+def _class_weights(weight: Array, classes: int) -> Array:
+    if weight.shape != (classes,):
+        raise ValueError(f"the weight must have one element for each of {classes} classes.")
+    return weight
+
+
+@op("cross_entropy", amp="full")
+def _cross_entropy(
+    x: Array,
+    label: Array,
+    weight: Array | None,
+    smoothing: Array | None,
+    *,
+    soft_label: bool,
+    axis: int,
+    ignore_index: int,
+    use_softmax: bool,
+    reduction: str,
+) -> Array:
+    axis = axis + x.ndim if axis < 0 else axis
+    if not 0 <= axis < x.ndim:
+        raise ValueError("axis is out of range.")
+    classes, squeeze = x.shape[axis], label.ndim == x.ndim - 1
+    label = jnp.expand_dims(label, axis) if squeeze else label
+    hard_shape = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
+    if label.shape != (x.shape if soft_label else hard_shape):
+        raise ValueError(
+            "labels must have the input's shape without the class axis, or, with "
+            "soft_label=True, the input's whole shape."
+        )
+    log_p = jax.nn.log_softmax(widened(x), axis) if use_softmax else jnp.log(widened(x))
+    weights = counted = None if soft_label else label != ignore_index
+    if soft_label or smoothing is not None:
+        target = label if soft_label else lax.broadcasted_iota(jnp.int32, x.shape, axis) == label
+        target = target.astype(log_p.dtype)
+        if smoothing is not None:
+            target = (1 - smoothing) * target + smoothing / classes
+        losses = -jnp.sum(target * jnp.where(target == 0, 0, log_p), axis, keepdims=True)
+        if weight is not None:
+            mixed = jnp.moveaxis(target, axis, -1) @ _class_weights(weight, classes)
+            weights = jnp.expand_dims(mixed, axis)
+    elif use_softmax:
+        losses = -_pick(log_p, label, axis)
+    else:  # the log comes last, or a zero among the other classes would make the gradient NaN
+        losses = -jnp.log(jnp.where(label == ignore_index, 1, _pick(widened(x), label, axis)))
+    if weight is not None:
+        if not soft_label and smoothing is None:
+            weights = jnp.take(_class_weights(weight, classes), label, mode="clip")
+        weights = weights if counted is None else weights * counted
+        losses = losses * weights
+    elif ignore_index < 0:
+        weights = None  # as in Paddle, labels ignored by a negative index count in the mean
+    losses = losses if counted is None else jnp.where(counted, losses, 0)
+    loss = _reduce(losses.squeeze(axis) if squeeze else losses, reduction, weights)
+    return loss.astype(jnp.result_type(x, 1.0))
+
+
+def cross_entropy(
+    input: Tensor,
+    label: Tensor,
+    weight: Tensor | None = None,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+    soft_label: bool = False,
+    axis: int = -1,
+    use_softmax: bool = True,
+    label_smoothing: float = 0.0,
+    name: str | None = None,
+) -> Tensor:
+    """-log(softmax(input)[label]), with the classes along `axis`.
+
+    `label` holds class ids, or probabilities with `soft_label`. A label equal to `ignore_index`
+    adds no loss. As in Paddle, it still counts in the "mean" if `ignore_index` is negative and
+    there is no `weight`. With `use_softmax=False`, `input` holds probabilities already.
+    """
+    axis, ignore_index = operator.index(axis), operator.index(ignore_index)
+    if not -input.ndim <= axis < input.ndim:
+        raise ValueError(located(f"cross_entropy: shape {input.shape} has no axis {axis}."))
+    smoothing = None
+    if type(label_smoothing) not in (int, float) or label_smoothing:
+        smoothing = label_smoothing
+        ok = (smoothing >= 0) & (smoothing <= 1)
+        check(ok, ValueError(located("cross_entropy: label_smoothing must be in [0, 1].")))
+        soft_label = label.shape == input.shape
+    if not soft_label:
+        check_index(label, 0, input.shape[axis], "cross_entropy: label", ignore_index)
+    elif ignore_index > 0:
+        raise ValueError(located("cross_entropy: soft labels have no ignore_index."))
+    return _cross_entropy(
+        input,
+        label,
+        weight,
+        smoothing,
+        soft_label=bool(soft_label),
+        axis=axis,
+        ignore_index=ignore_index,
+        use_softmax=bool(use_softmax),
+        reduction=_reduction(reduction),
+    )
+
+
+@op("nll_loss", amp="full")
+def _nll_loss(
+    x: Array, label: Array, weight: Array | None, *, ignore_index: int, reduction: str
+) -> Array:
+    if x.ndim == 2 and label.shape == (x.shape[0], 1):
+        label = label[:, 0]
+    if label.shape != (x.shape[0], *x.shape[2:]):
+        raise ValueError("labels must have the input's shape without axis 1, the classes.")
+    counted = label != ignore_index
+    weights = counted.astype(x.dtype)
+    if weight is not None:
+        weights *= jnp.take(_class_weights(weight, x.shape[1]), label, mode="clip")
+    losses = jnp.where(counted, -_pick(x, label[:, None], 1)[:, 0], 0) * weights
+    return _reduce(losses, reduction, weights)
+
+
+def nll_loss(
+    input: Tensor,
+    label: Tensor,
+    weight: Tensor | None = None,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+    name: str | None = None,
+) -> Tensor:
+    """-input[label], for log-probabilities with the classes along axis 1."""
+    if input.ndim < 2:
+        raise ValueError(located(f"nll_loss takes [batch, classes, ...], not {input.shape}."))
+    ignore_index = operator.index(ignore_index)
+    check_index(label, 0, input.shape[1], "nll_loss: label", ignore_index)
+    return _nll_loss(
+        input, label, weight, ignore_index=ignore_index, reduction=_reduction(reduction)
+    )
+
+
+@op("mse_loss", amp="full")
+def _mse_loss(x: Array, label: Array, *, reduction: str) -> Array:
+    return _reduce(jnp.square(x - label), reduction)
+
+
+def mse_loss(
+    input: Tensor, label: Tensor, reduction: str = "mean", name: str | None = None
+) -> Tensor:
+    """(input - label)²."""
+    return _mse_loss(input, label, reduction=_reduction(reduction))
+
+
+@op("l1_loss", amp="full")
+def _l1_loss(x: Array, label: Array, *, reduction: str) -> Array:
+    error = x - label
+    return _reduce(error * jnp.sign(error), reduction)  # unlike jnp.abs, no gradient at zero
+
+
+def l1_loss(
+    input: Tensor, label: Tensor, reduction: str = "mean", name: str | None = None
+) -> Tensor:
+    """|input - label|."""
+    return _l1_loss(input, label, reduction=_reduction(reduction))
+
+
+def _same_shape(x: Array, label: Array) -> None:
+    if x.shape != label.shape:
+        raise ValueError("the input and the label must have the same shape.")
+
+
+@op("smooth_l1_loss", amp="full")
+def _smooth_l1_loss(x: Array, label: Array, delta: Array, *, huber: bool, reduction: str) -> Array:
+    _same_shape(x, label)
+    error = jnp.abs(x - label)
+    losses = jnp.where(error <= delta, 0.5 * error * error, delta * (error - 0.5 * delta))
+    if not huber:
+        losses = jnp.where(delta == 0, error, losses / jnp.where(delta == 0, 1, delta))
+    return _reduce(losses, reduction)
+
+
+def smooth_l1_loss(
+    input: Tensor,
+    label: Tensor,
+    reduction: str = "mean",
+    delta: float = 1.0,
+    is_huber: bool = True,
+    name: str | None = None,
+) -> Tensor:
+    """Huber's loss: quadratic up to `delta`, then linear. Divided by `delta` unless `is_huber`."""
+    return _smooth_l1_loss(
+        input, label, delta, huber=bool(is_huber), reduction=_reduction(reduction)
+    )
+
+
+@op("is_probability", differentiable=False)
+def _is_probability(x: Array) -> Array:
+    return jnp.all((x >= 0) & (x <= 1))
+
+
+def _floored_log(x: Array) -> Array:
+    """log(x), but at least -100. Its slope stays finite at 0, so a wrong answer can recover."""
+    slope = lax.stop_gradient(1 / jnp.maximum(x, 1e-12))
+    steep = lax.stop_gradient(jnp.maximum(jnp.log(x), -100)) + slope * (x - lax.stop_gradient(x))
+    return jnp.where(x < 1e-12, steep, jnp.log(jnp.maximum(x, 1e-13)))
+
+
+@op("binary_cross_entropy", amp="full")
+def _binary_cross_entropy(x: Array, label: Array, weight: Array | None, *, reduction: str) -> Array:
+    _same_shape(x, label)
+    p = widened(x)
+    losses = -(label * _floored_log(p) + (1 - label) * _floored_log(1 - p))
+    return _reduce(losses if weight is None else losses * weight, reduction).astype(x.dtype)
+
+
+def binary_cross_entropy(
+    input: Tensor,
+    label: Tensor,
+    weight: Tensor | None = None,
+    reduction: str = "mean",
+    name: str | None = None,
+) -> Tensor:
+    """-(label * log(input) + (1 - label) * log(1 - input)), with each log at least -100."""
+    advice = "Apply sigmoid first, or use binary_cross_entropy_with_logits."
+    error = ValueError(located(f"binary_cross_entropy takes probabilities in [0, 1]. {advice}"))
+    check(_is_probability(input), error)
+    return _binary_cross_entropy(input, label, weight, reduction=_reduction(reduction))
+
+
+@op("binary_cross_entropy_with_logits", amp="full")
+def _binary_cross_entropy_with_logits(
+    x: Array, label: Array, weight: Array | None, pos_weight: Array | None, *, reduction: str
+) -> Array:
+    _same_shape(x, label)
+    positive = label if pos_weight is None else label * pos_weight
+    losses = positive * jax.nn.softplus(-x) + (1 - label) * jax.nn.softplus(x)
+    return _reduce(losses if weight is None else losses * weight, reduction)
+
+
+def binary_cross_entropy_with_logits(
+    logit: Tensor,
+    label: Tensor,
+    weight: Tensor | None = None,
+    reduction: str = "mean",
+    pos_weight: Tensor | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """`binary_cross_entropy` of sigmoid(logit). `pos_weight` scales the positive term."""
+    return _binary_cross_entropy_with_logits(
+        logit, label, weight, pos_weight, reduction=_reduction(reduction)
+    )
+
+
+@op("kl_div", amp="full")
+def _kl_div(x: Array, label: Array, *, log_target: bool, reduction: str) -> Array:
+    _same_shape(x, label)
+    if log_target:
+        losses = jnp.exp(label) * (label - x)
+    else:
+        empty = label <= 0
+        losses = label * jnp.where(empty, 0, jnp.log(jnp.where(empty, 1, label)) - x)
+    if reduction == "batchmean":
+        return jnp.sum(losses) / (x.shape[0] if x.ndim else 1)
+    return _reduce(losses, reduction)
+
+
+def kl_div(
+    input: Tensor,
+    label: Tensor,
+    reduction: str = "mean",
+    log_target: bool = False,
+    name: str | None = None,
+) -> Tensor:
+    """label * (log(label) - input). "batchmean" divides the sum by the size of the batch."""
+    one_of(reduction, (*_REDUCTIONS, "batchmean"), "reduction")
+    return _kl_div(input, label, log_target=bool(log_target), reduction=reduction)
+
+
+@op("margin_ranking_loss", amp="full")
+def _margin_ranking_loss(
+    x: Array, other: Array, label: Array, margin: Array, *, reduction: str
+) -> Array:
+    return _reduce(jax.nn.relu(label * (other - x) + margin), reduction)
+
+
+def margin_ranking_loss(
+    input: Tensor,
+    other: Tensor,
+    label: Tensor,
+    margin: float = 0.0,
+    reduction: str = "mean",
+    name: str | None = None,
+) -> Tensor:
+    """max(0, margin - label * (input - other)), with labels of 1 or -1."""
+    return _margin_ranking_loss(input, other, label, margin, reduction=_reduction(reduction))

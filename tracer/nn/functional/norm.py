@@ -1,0 +1,165 @@
+"""Normalisation. Statistics are taken in at least float32, whatever the input's precision."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Sequence
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from tracer.core.dispatch import op
+from tracer.core.tensor import Tensor, assign_all
+from tracer.nn.functional.arguments import Rows, feature_axis, is_channel_last, widened
+
+
+def _standardize(x: Array, axes: tuple[int, ...], epsilon: float) -> Array:
+    centred = x - jnp.mean(x, axes, keepdims=True)
+    return centred * lax.rsqrt(jnp.mean(centred * centred, axes, keepdims=True) + epsilon)
+
+
+def _affine(x: Array, weight: Array | None, bias: Array | None, shape: Sequence[int]) -> Array:
+    for array in (weight, bias):
+        if array is not None and array.size != math.prod(shape):
+            raise ValueError(f"the weight and the bias must have {math.prod(shape)} elements.")
+    x = x if weight is None else x * weight.reshape(shape)
+    return x if bias is None else x + bias.reshape(shape)
+
+
+def _channels_last(x: Array, channel_last: bool, *per_channel: Array | None) -> Array:
+    if x.ndim < 2:
+        raise ValueError("the input needs a batch axis and a channel axis.")
+    x = x if channel_last else jnp.moveaxis(x, 1, -1)
+    for array in per_channel:
+        if array is not None and array.shape != x.shape[-1:]:
+            raise ValueError(f"the input has {x.shape[-1]} channels, not {array.size}.")
+    return x
+
+
+@op("batch_norm")
+def _batch_norm(
+    x: Array,
+    running_mean: Array,
+    running_var: Array,
+    weight: Array | None,
+    bias: Array | None,
+    momentum: Array,
+    *,
+    epsilon: float,
+    channel_last: bool,
+) -> tuple[Array, Array, Array]:
+    rows = widened(_channels_last(x, channel_last, running_mean, running_var, weight, bias))
+    axes = tuple(range(x.ndim - 1))
+    mean, variance = jnp.mean(rows, axes), jnp.var(rows, axes)
+    y = _affine((rows - mean) * lax.rsqrt(variance + epsilon), weight, bias, mean.shape)
+    updated = [
+        lax.stop_gradient(momentum * old + (1 - momentum) * new).astype(old.dtype)
+        for old, new in ((running_mean, mean), (running_var, variance))
+    ]
+    return (y if channel_last else jnp.moveaxis(y, -1, 1)).astype(x.dtype), updated[0], updated[1]
+
+
+@op("batch_norm_infer", rowwise=True)
+def _batch_norm_infer(
+    x: Array,
+    mean: Array,
+    variance: Array,
+    weight: Array | None,
+    bias: Array | None,
+    *,
+    epsilon: float,
+    channel_last: bool,
+) -> Array:
+    rows = widened(_channels_last(x, channel_last, mean, variance, weight, bias))
+    scale = lax.rsqrt(variance + epsilon) * (1 if weight is None else weight)
+    y = _affine(rows - mean, scale, bias, mean.shape)
+    return (y if channel_last else jnp.moveaxis(y, -1, 1)).astype(x.dtype)
+
+
+def batch_norm(
+    x: Rows,
+    running_mean: Tensor,
+    running_var: Tensor,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    training: bool = False,
+    momentum: float = 0.9,
+    epsilon: float = 1e-5,
+    data_format: str = "NCHW",
+    use_global_stats: bool | None = None,
+    name: str | None = None,
+) -> Rows:
+    """Normalise each channel by the running statistics or, in training, by the batch's own.
+
+    The batch's mean and biased variance then update the running ones in place:
+    running = momentum * running + (1 - momentum) * batch. `use_global_stats` overrides `training`.
+    """
+    last = is_channel_last(data_format)
+    operands = (x, running_mean, running_var, weight, bias)
+    if not training if use_global_stats is None else use_global_stats:
+        return _batch_norm_infer(*operands, epsilon=epsilon, channel_last=last)
+    y, *updated = _batch_norm(*operands, momentum, epsilon=epsilon, channel_last=last)
+    assign_all([running_mean, running_var], updated)
+    return y
+
+
+@op("layer_norm", rowwise=True, amp="full")
+def _layer_norm(
+    x: Array, weight: Array | None, bias: Array | None, *, shape: tuple[int, ...], epsilon: float
+) -> Array:
+    if not shape or x.shape[-len(shape) :] != shape:
+        raise ValueError(f"the input's shape must end in {list(shape)}.")
+    y = _standardize(widened(x), tuple(range(-len(shape), 0)), epsilon)
+    return _affine(y, weight, bias, shape).astype(x.dtype)
+
+
+def layer_norm(
+    x: Rows,
+    normalized_shape: int | Sequence[int],
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    epsilon: float = 1e-5,
+    name: str | None = None,
+) -> Rows:
+    """Normalise over the last axes, whose sizes are `normalized_shape`; then scale and shift."""
+    sizes = normalized_shape if isinstance(normalized_shape, Sequence) else [normalized_shape]
+    if not isinstance(x, Tensor):
+        feature_axis(x, -len(sizes), "layer_norm")
+    return _layer_norm(x, weight, bias, shape=tuple(map(operator.index, sizes)), epsilon=epsilon)
+
+
+@op("group_norm", amp="full")
+def _group_norm(
+    x: Array,
+    weight: Array | None,
+    bias: Array | None,
+    *,
+    groups: int,
+    epsilon: float,
+    channel_last: bool,
+) -> Array:
+    rows = widened(_channels_last(x, channel_last, weight, bias))
+    channels = rows.shape[-1]
+    if groups < 1 or channels % groups:
+        raise ValueError(f"{channels} channels do not split into {groups} groups.")
+    grouped = rows.reshape(rows.shape[0], math.prod(rows.shape[1:-1]), groups, channels // groups)
+    y = _affine(
+        _standardize(grouped, (1, 3), epsilon).reshape(rows.shape), weight, bias, [channels]
+    )
+    return (y if channel_last else jnp.moveaxis(y, -1, 1)).astype(x.dtype)
+
+
+def group_norm(
+    x: Tensor,
+    num_groups: int,
+    epsilon: float = 1e-5,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    data_format: str = "NCHW",
+    name: str | None = None,
+) -> Tensor:
+    """Normalise each sample's channels in `num_groups` groups; then scale and shift per channel."""
+    last = is_channel_last(data_format)
+    groups = operator.index(num_groups)
+    return _group_norm(x, weight, bias, groups=groups, epsilon=epsilon, channel_last=last)
