@@ -1,0 +1,255 @@
+"""From what a user has (lists, lengths, offsets, padding) to the tensors of a Ragged."""
+
+from __future__ import annotations
+
+import array
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tracer.core import ragged_rows
+from tracer.core.checks import check
+from tracer.core.dispatch import cast, copy_of
+from tracer.core.dtypes import DTypeLike, as_dtype
+from tracer.core.errors import located
+from tracer.core.modes import modes
+from tracer.core.ragged_rows import HostArray, capacity_for, is_whole_trace, known, move_rows
+from tracer.core.registry import x64
+from tracer.core.storage import Symbolic
+from tracer.core.tape import with_backward
+from tracer.core.tensor import Tensor, adopt_host, from_host
+
+Parts = tuple[Tensor, ...]
+
+
+def as_tensor(value: Any) -> Tensor:
+    return value if isinstance(value, Tensor) else from_host(value)
+
+
+def offsets_from(lengths: HostArray) -> HostArray:
+    offsets = np.zeros(len(lengths) + 1, np.int32)
+    np.add.accumulate(lengths, out=offsets[1:])
+    return offsets
+
+
+def inner_level(offsets: HostArray) -> Tensor:
+    """Offsets of the inner level, followed by empty sequences up to a capacity."""
+    level = np.full(capacity_for(len(offsets) - 1) + 1, offsets[-1], np.int32)
+    level[: len(offsets)] = offsets
+    return adopt_host(level)
+
+
+def from_list(sequences: Sequence[Any], dtype: DTypeLike) -> Parts:
+    try:
+        ends = [0, *itertools.accumulate(map(len, sequences))]
+    except TypeError:
+        raise TypeError(
+            located("Ragged.from_list takes a list of sequences, such as [[4, 8], [15], []].")
+        ) from None
+    offsets = adopt_host(np.array(ends, np.int32))
+    kinds = set(map(type, sequences))
+    if kinds <= {list, tuple}:
+        flat: list[Any] = []
+        for sequence in sequences:
+            flat += sequence
+        if dtype is None and flat and type(flat[0]) is int and (ids := _token_ids(flat)):
+            return ids[0], offsets
+        values = _read(flat, "int64" if dtype is None and not flat else dtype)
+    elif any(issubclass(kind, Tensor) for kind in kinds):
+        values = _join_tensors(sequences, dtype)
+    else:
+        values = _join_arrays(sequences, dtype)
+    return at_capacity(values), offsets
+
+
+def _token_ids(flat: list[Any]) -> Parts:
+    """The quick way for plain ints: `array` reads them twice as fast as NumPy. Else nothing."""
+    if x64.value or is_whole_trace():
+        return ()
+    try:
+        ids = np.frombuffer(array.array("i", flat), np.int32)
+    except (TypeError, OverflowError):
+        return ()
+    rows = np.zeros(capacity_for(len(flat)), np.int32)
+    rows[: len(flat)] = ids
+    return (adopt_host(rows, (rows.item(rows.argmin()), rows.item(rows.argmax()))),)
+
+
+def _uneven() -> ValueError:
+    return ValueError(
+        located(
+            "Ragged.from_list: the rows differ in shape. For sequences of sequences, such as "
+            "words in sentences in documents, pass levels=2."
+        )
+    )
+
+
+def _read(flat: list[Any], dtype: DTypeLike) -> Tensor:
+    if modes.grad and any(isinstance(row, Tensor) and not row.stop_gradient for row in flat):
+        raise TypeError(
+            located("Ragged.from_list would cut these rows' gradients. stack() each sequence.")
+        )
+    if is_whole_trace():
+        flat = [row.pin() if isinstance(row, Symbolic) else row for row in flat]
+    try:
+        return from_host(flat, dtype)
+    except ValueError:
+        raise _uneven() from None
+
+
+def _join_arrays(sequences: Sequence[Any], dtype: DTypeLike) -> Tensor:
+    # An empty list says nothing about dtype or shape, and an empty array only if all are empty.
+    arrays = [np.asarray(x) for x in sequences if len(x)]
+    arrays = arrays or [np.asarray(x) for x in sequences if hasattr(x, "dtype")][:1]
+    if any(x.ndim == 0 for x in arrays):
+        raise TypeError(located("Ragged.from_list takes sequences of numbers, such as token ids."))
+    if len({x.shape[1:] for x in arrays}) > 1:
+        raise _uneven()
+    return from_host(np.concatenate(arrays or [np.zeros(0, int)]), dtype)
+
+
+def _join_tensors(sequences: Sequence[Any], dtype: DTypeLike) -> Tensor:
+    pieces = [as_tensor(x) for x in sequences if isinstance(x, Tensor) or len(x)]
+    if len({piece._type.shape[1:] for piece in pieces}) > 1:
+        raise _uneven()
+    arrays = [known(piece) for piece in pieces]
+    if len({piece.dtype for piece in pieces}) > 1 or any(x is None for x in arrays):
+        values: Tensor = ragged_rows.join(*pieces)
+    else:
+        values = _join_arrays(arrays, None)
+        ends = [0, *itertools.accumulate(map(len, pieces))]
+
+        def backward(gradient: Tensor) -> list[Tensor]:
+            return [rows_between(gradient, *span) for span in itertools.pairwise(ends)]
+
+        values = with_backward(pieces, [values], backward)[0]
+    return values if dtype is None else cast(values, dtype=as_dtype(dtype).name)
+
+
+def rows_between(rows: Tensor, start: int, stop: int) -> Tensor:
+    return move_rows(rows, 1, slice(start, stop), slice(None), (stop - start,))
+
+
+def at_capacity(values: Tensor) -> Tensor:
+    """A tensor of the Ragged's own that starts with the rows of `values`."""
+    count, *features = values._type.shape
+    if count != 0 and known(values) is None:
+        return copy_of(values, keep_gradient=True)  # a trace is made for this shape anyway
+    capacity = capacity_for(count, math.prod(features))
+    return move_rows(values, 1, slice(None), slice(count), (capacity,))
+
+
+def _integers(caller: str, name: str, sizes: Any) -> Tensor | HostArray:
+    """Lengths or offsets as a host array, or as a tensor if their values are not known yet."""
+    found: Any = sizes
+    if not isinstance(sizes, Tensor):
+        found = np.asarray(sizes, None if np.size(sizes) else int)
+    if found.dtype.kind not in "iu":
+        raise TypeError(located(f"{caller}: {name} must be integers, not {found.dtype}."))
+    if found.ndim != 1:
+        raise ValueError(located(f"{caller}: {name} must have one axis, not {list(found.shape)}."))
+    host = known(found) if isinstance(found, Tensor) else found
+    return sizes if host is None else host.astype(np.int64, copy=False)
+
+
+def level(caller: str, sizes: Any, rows: int, lengths: bool) -> Tensor | HostArray:
+    """Checked offsets that divide up `rows` rows, from lengths or from offsets."""
+    name = "lengths" if lengths else "offsets"
+    found = _integers(caller, name, sizes)
+    if not lengths and found.shape[0] == 0:
+        raise ValueError(located(f"{caller}: offsets is empty. No sequences is written [0]."))
+    if isinstance(found, Tensor):
+        offsets: Tensor
+        offsets, ok = ragged_rows.checked_offsets(found, lengths=lengths, rows=rows)
+        rule = "be at least 0 and add up to" if lengths else "start at 0, never fall and end at"
+        check(ok, ValueError(located(f"{caller}: {name} must {rule} the {rows} rows of values.")))
+        return offsets
+    problem = _fault_in_lengths(found, rows) if lengths else _fault_in_offsets(found, rows)
+    if problem:
+        raise ValueError(located(f"{caller}: {problem}"))
+    return offsets_from(found) if lengths else found.astype(np.int32)
+
+
+def _fault_in_lengths(lengths: HostArray, rows: int) -> str | None:
+    if lengths.size and lengths[at := lengths.argmin()] < 0:
+        return f"lengths[{at}] is {lengths[at]}, but a length cannot be negative."
+    if (total := sum(lengths.tolist())) != rows:
+        return (
+            f"the lengths add up to {total}, but values has {rows} rows. "
+            "If values is padded, use Ragged.from_padded(values, lengths)."
+        )
+    return None
+
+
+def _fault_in_offsets(offsets: HostArray, rows: int) -> str | None:
+    advice = "If these are lengths, use Ragged.from_lengths(values, lengths)."
+    if offsets[0] != 0:
+        return f"offsets must start at 0, but start at {offsets[0]}. {advice}"
+    falls = offsets[1:] < offsets[:-1]
+    if falls.any():
+        at = falls.argmax()
+        return (
+            f"offsets must never fall, but offsets[{at}] is {offsets[at]} and "
+            f"offsets[{at + 1}] is {offsets[at + 1]}. {advice}"
+        )
+    if offsets[-1] != rows:
+        return f"the offsets end at {offsets[-1]}, but values has {rows} rows."
+    return None
+
+
+def from_level(caller: str, values: Any, sizes: Any, lengths: bool) -> Parts:
+    values = as_tensor(values)
+    if values.ndim == 0:
+        raise ValueError(located(f"{caller}: values is a scalar, but needs a first axis of rows."))
+    offsets = level(caller, sizes, values.shape[0], lengths)
+    return at_capacity(values), offsets if isinstance(offsets, Tensor) else adopt_host(offsets)
+
+
+def nest(caller: str, parts: Parts, sizes: Any, lengths: bool) -> Parts:
+    """Group the sequences of a one-level batch."""
+    if len(parts) > 2:
+        raise ValueError(located(f"{caller}: a Ragged has one or two levels, not three."))
+    rows, inner = parts
+    outer = level(caller, sizes, inner.shape[0] - 1, lengths)
+    host = known(inner) if inner.shape != [1] else np.zeros(1, np.int32)
+    return (
+        copy_of(rows, keep_gradient=True),
+        outer if isinstance(outer, Tensor) else adopt_host(outer),
+        inner if host is None else inner_level(host),
+    )
+
+
+def padded_places(lengths: HostArray, width: int) -> HostArray:
+    """Where the live rows are in a flattened `[sequences, width]` array."""
+    return np.flatnonzero(np.arange(width) < lengths[:, None])
+
+
+def from_padded(caller: str, x: Any, lengths: Any) -> Parts:
+    x, found = as_tensor(x), _integers(caller, "lengths", lengths)
+    if x.ndim < 2 or x.shape[0] != found.shape[0]:
+        raise ValueError(
+            located(
+                f"{caller}: with {found.shape[0]} lengths, x must be "
+                f"[{found.shape[0]}, steps, ...], but it is {x.shape}."
+            )
+        )
+    _, width, *features = x.shape
+    rule = f"{caller}: each length must be from 0 to the {width} steps of x"
+    if not isinstance(found, Tensor):
+        wrong = (found < 0) | (found > width)
+        if wrong.any():
+            raise ValueError(
+                located(f"{rule}, but lengths[{wrong.argmax()}] is {found[wrong][0]}.")
+            )
+        if known(x) is not None:
+            places = padded_places(found, width)
+            capacity = capacity_for(len(places), math.prod(features))
+            rows = move_rows(x, 2, places, slice(len(places)), (capacity,))
+            return rows, adopt_host(offsets_from(found))
+    rows, offsets, ok = ragged_rows.unpad(x, found)
+    if isinstance(found, Tensor):
+        check(ok, ValueError(located(f"{rule}.")))
+    return rows, offsets

@@ -1,0 +1,230 @@
+"""How a Ragged stores its rows: at a capacity, with spare rows after the live ones.
+
+Two rules keep the spare rows from being seen. Spare integers are zero, so they pass every index
+check. Spare floats may be anything, NaN included, but the gradient that reaches them is zero.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from tracer.core.dispatch import op
+from tracer.core.dtypes import DType
+from tracer.core.errors import located
+from tracer.core.modes import modes
+from tracer.core.recorder import Lazy
+from tracer.core.storage import pinned
+from tracer.core.tape import with_backward
+from tracer.core.tensor import Tensor, adopt_host
+from tracer_ops import segment_ids
+
+HostArray: TypeAlias = np.ndarray[Any, Any]
+Places: TypeAlias = slice | HostArray
+Shape: TypeAlias = tuple[int, ...]
+
+
+def capacity_for(rows: int, row_size: int = 1) -> int:
+    """The rung of the ladder that holds `rows`. Rungs get closer as waste gets dearer."""
+    if rows <= 512 and row_size <= 1024:
+        return 512
+    octave = 1 << max(rows - 1, 7).bit_length()
+    step = octave if octave <= 1 << 14 else octave >> 2 if octave <= 1 << 18 else octave >> 3
+    return max(-(-rows // step), 1) * step
+
+
+def is_whole_trace() -> bool:
+    return modes.recorder is not None and modes.recorder.whole
+
+
+def known(tensor: Tensor) -> HostArray | None:
+    """The numbers, read-only, if looking at them neither breaks a trace nor ends a stretch."""
+    data = tensor._data
+    if is_whole_trace() or (type(data) is Lazy and data.array is None):
+        return None
+    data = tensor._peek()
+    return None if isinstance(data, jax.core.Tracer) else np.asarray(data)
+
+
+def with_zero(bounds: Any) -> tuple[int, int] | None:
+    return (min(bounds[0], 0), max(bounds[1], 0)) if type(bounds) is tuple else None
+
+
+def move_rows(x: Tensor, axes: int, source: Places, target: Places, lead: Shape) -> Tensor:
+    """Zeros of shape `[*lead, ...]` with rows `source` of `x` at `target`. Differentiable.
+
+    The first `axes` axes of `x`, and `lead`, count as one flat axis. A place is named once at most.
+    The sizes differ with every batch, so the work is done on the host, which compiles nothing.
+    """
+    shape = x._type.shape
+    count, features = math.prod(shape[:axes]), shape[axes:]
+    data = None if is_whole_trace() else x._peek()
+    if data is None or isinstance(data, jax.core.Tracer):
+        origins = np.full(math.prod(lead), count, np.int32)
+        origins[target] = np.arange(count)[source]
+        result: Tensor = _gather(x, adopt_host(origins.reshape(lead)), axes=axes)
+        return result
+    moved = np.zeros((math.prod(lead), *features), x.dtype)
+    moved[target] = np.asarray(data).reshape(count, *features)[source]
+    result = adopt_host(moved.reshape(*lead, *features), with_zero(x._bounds))
+    if x._stop or not modes.grad:
+        return result
+
+    def backward(gradient: Tensor) -> Tensor:
+        return move_rows(gradient, len(lead), target, source, shape[:axes])
+
+    return with_backward([x], [result], backward)[0]
+
+
+def check_fits(caller: str, value: Any, dtype: DType) -> None:
+    """Raise if filling integers with the number `value` would change it."""
+    if dtype.kind in "iu" and isinstance(value, int | float | np.number):
+        limits, number = np.iinfo(dtype), pinned(value)
+        if not limits.min <= number <= limits.max or number != int(number):
+            raise ValueError(
+                located(
+                    f"{caller}: the result is {dtype}, which cannot hold pad_value={number}. "
+                    "Choose a whole number in range, or cast the rows to a float dtype."
+                )
+            )
+
+
+def pick(rows: Tensor, chosen: HostArray, capacity: int) -> Tensor:
+    """`rows[chosen]` at `capacity`. A row may be chosen several times."""
+    if rows.stop_gradient or not modes.grad:
+        return move_rows(rows, 1, chosen, slice(len(chosen)), (capacity,))
+    origins = np.full(capacity, rows.shape[0], np.int32)
+    origins[: len(chosen)] = chosen
+    result: Tensor = _gather(rows, adopt_host(origins), axes=1)
+    return result
+
+
+def per_row(flags: jax.Array, like: jax.Array) -> jax.Array:
+    """`flags`, with axes added at the end so that it broadcasts against `like`."""
+    return flags.reshape(flags.shape + (1,) * (like.ndim - flags.ndim))
+
+
+def live(rows: jax.Array, offsets: jax.Array) -> jax.Array:
+    """A mask, broadcastable to `rows`, of those that are in a sequence."""
+    return per_row(jnp.arange(rows.shape[0]) < offsets[-1], rows)
+
+
+def take_or_zero(rows: jax.Array, places: jax.Array, wanted: jax.Array) -> jax.Array:
+    """`rows[places]` where `wanted`, and zeros that take no gradient elsewhere."""
+    if rows.shape[0] == 0:
+        return jnp.zeros(places.shape + rows.shape[1:], rows.dtype)
+    taken = jnp.take(rows, places, axis=0, mode="clip")
+    return jnp.where(per_row(wanted, taken), taken, jnp.zeros((), rows.dtype))
+
+
+def locate(offsets: jax.Array, capacity: int) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """For each row: its sequence, its position in that sequence, and whether it is live."""
+    row, sequence = jnp.arange(capacity, dtype=np.int32), segment_ids(offsets, capacity)
+    return sequence, row - jnp.take(offsets, sequence, mode="clip"), row < offsets[-1]
+
+
+@op("ragged_gather")
+def _gather(x: jax.Array, origins: jax.Array, *, axes: int) -> jax.Array:
+    flat = x.reshape(math.prod(x.shape[:axes]), *x.shape[axes:])
+    return take_or_zero(flat, origins, origins < flat.shape[0])
+
+
+@op("ragged_resize", keeps_bounds=True)
+def resize(rows: jax.Array, *, capacity: int) -> jax.Array:
+    """Only spare rows are cut off, and only rows that have some may be extended."""
+    change = [(0, capacity - rows.shape[0], 0)] + [(0, 0, 0)] * (rows.ndim - 1)
+    return jax.lax.pad(rows, jnp.zeros((), rows.dtype), change)
+
+
+@op("ragged_mask")
+def mask(rows: jax.Array, offsets: jax.Array, value: jax.Array) -> jax.Array:
+    """`rows` with `value` in the spare ones."""
+    return jnp.where(live(rows, offsets), rows, jnp.asarray(value).astype(rows.dtype))
+
+
+@op("ragged_fill")
+def fill(rows: jax.Array, offsets: jax.Array) -> jax.Array:
+    """`rows` with a live row in the spare ones, so that an op's derivative is as finite there."""
+    filler = jnp.where(offsets[-1] > 0, rows[:1], jnp.ones((), rows.dtype))
+    return jnp.where(live(rows, offsets), rows, jax.lax.stop_gradient(filler))
+
+
+@op("ragged_gate")
+def gate(weight: jax.Array, offsets: jax.Array) -> jax.Array:
+    """`weight`, with a zero gradient if the batch has no rows."""
+    return jnp.where(offsets[-1] > 0, weight, jax.lax.stop_gradient(weight))
+
+
+@op("ragged_spread")
+def spread(x: jax.Array, offsets: jax.Array, *, capacity: int) -> jax.Array:
+    """Row `i` of `x` in every row of sequence `i`."""
+    sequence, _, is_live = locate(offsets, capacity)
+    is_half = jnp.issubdtype(x.dtype, jnp.floating) and x.dtype.itemsize < 4
+    wide = x.astype(np.float32) if is_half else x  # the gradient is a long sum
+    return take_or_zero(wide, sequence, is_live).astype(x.dtype)
+
+
+@op("ragged_ends_at")
+def ends_at(offsets: jax.Array, rows: jax.Array) -> jax.Array:
+    return offsets[-1] == rows
+
+
+@op("ragged_same")
+def same_offsets(a: jax.Array, b: jax.Array) -> jax.Array:
+    """Whether two levels agree. The longer may end with spare sequences."""
+    shared = jax.core.min_dim(a.shape[0], b.shape[0])
+    return jnp.all(a[:shared] == b[:shared]) & (a[-1] == b[-1])
+
+
+@op("ragged_lengths")
+def lengths_of(offsets: jax.Array) -> jax.Array:
+    return jnp.diff(offsets).astype(int)
+
+
+@op("ragged_offsets")
+def checked_offsets(sizes: jax.Array, *, lengths: bool, rows: int) -> tuple[jax.Array, jax.Array]:
+    """Offsets from lengths or offsets, and whether they divide up exactly `rows` rows."""
+    offsets = jnp.cumulative_sum(sizes, dtype=int, include_initial=True) if lengths else sizes
+    ok = (offsets[0] == 0) & (offsets[-1] == rows) & jnp.all(offsets[1:] >= offsets[:-1])
+    return offsets.astype(np.int32), ok
+
+
+@op("sequence_unpad")
+def unpad(x: jax.Array, lengths: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """The rows and offsets of a padded batch, and whether the lengths fit it."""
+    count, width = x.shape[:2]
+    offsets = jnp.cumulative_sum(lengths, dtype=np.int32, include_initial=True)
+    sequence, position, is_live = locate(offsets, jax.core.max_dim(count * width, 1))
+    flat = x.reshape(count * width, *x.shape[2:])
+    rows = take_or_zero(flat, sequence * width + position, is_live)
+    return rows, offsets, jnp.all((lengths >= 0) & (lengths <= width))
+
+
+@op("sequence_pad")
+def pad(
+    rows: jax.Array, offsets: jax.Array, value: jax.Array, *, maxlen: int
+) -> tuple[jax.Array, jax.Array]:
+    """`[sequences, maxlen, ...]`, and whether every sequence fits."""
+    places = offsets[:-1, None] + jnp.arange(maxlen, dtype=np.int32)
+    inside = places < offsets[1:, None]
+    taken = take_or_zero(rows, places, inside)
+    filler = jnp.broadcast_to(jnp.asarray(value).astype(rows.dtype), (1, *rows.shape[1:]))
+    return jnp.where(per_row(inside, taken), taken, filler), jnp.all(jnp.diff(offsets) <= maxlen)
+
+
+@op("ragged_join")
+def join(*pieces: jax.Array) -> jax.Array:
+    return jnp.concatenate(pieces)
+
+
+def settled(rows: Tensor, offsets: Tensor) -> Tensor:
+    """An op's result, with zeros in the spare rows if it holds integers."""
+    if rows._type.dtype.kind not in "iu":
+        return rows
+    result: Tensor = mask(rows, offsets, 0)
+    result._bounds = with_zero(rows._bounds)
+    return result

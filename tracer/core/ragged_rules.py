@@ -1,0 +1,183 @@
+"""How an op applies to a Ragged: to its rows, if it treats each of them on its own."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+
+from tracer.core import ragged_rows
+from tracer.core.checks import check
+from tracer.core.dispatch import Composite, dispatcher
+from tracer.core.errors import located
+from tracer.core.modes import modes, settings
+from tracer.core.registry import OpDef
+from tracer.core.storage import Symbolic, pinned
+from tracer.core.tensor import Tensor, from_host
+from tracer.ir.types import TensorType, number_type, tensor_type
+
+if TYPE_CHECKING:
+    from tracer.core.ragged import Ragged
+
+Rule = Callable[[OpDef, Sequence[Any], dict[str, Any]], Any]
+
+# Ops that are not row-wise, but have a meaning on a Ragged for some of their attributes.
+RULES: dict[str, Rule] = {}
+
+# These turn a zero gradient into zeros whatever the rows hold, so spare rows need no filling.
+_IGNORE_VALUES = frozenset(
+    "add assign cast concat detach embedding flatten getitem relu reshape split squeeze stack "
+    "subtract transpose unsqueeze".split()
+)
+# With ones for rows and a zero gradient, these give any weight a zero gradient.
+_LINEAR = _IGNORE_VALUES | {"linear", "matmul", "multiply"}
+
+_PROBE = 1_000_003  # a number of rows that no other axis has
+
+dispatcher_of = functools.cache(dispatcher)
+
+
+def apply(op: OpDef, operands: Sequence[Any], attrs: dict[str, Any]) -> Any:
+    if (rule := RULES.get(op.name)) is not None:
+        return rule(op, operands, attrs)
+    if not op.rowwise:
+        raise refusal(op.name)
+    return on_rows(op, operands, attrs)
+
+
+def refusal(what: str) -> TypeError:
+    return TypeError(
+        located(
+            f"{what} would mix the rows of a Ragged's sequences. Use F.sequence_pool for one row "
+            "per sequence or another F.sequence_* function, or get a Tensor from .values or "
+            ".to_padded()."
+        )
+    )
+
+
+def on_rows(op: OpDef, operands: Sequence[Any], attrs: dict[str, Any]) -> Any:
+    """Apply a row-wise op. A Tensor that it cannot take as it is may hold one row per sequence."""
+    batches: list[Any] = [x for x in operands if isinstance(x, Composite)]
+    first: Ragged = max(batches, key=lambda batch: len(batch._levels))
+    offsets, capacity = first._levels[-1], first._rows._type.shape[0]
+    operands = [from_host(x) if isinstance(x, _ARRAYS) else x for x in operands]
+    if op.name == "embedding" and operands[0] is first and len(batches) == 1:
+        ragged = [x is first for x in operands]
+    else:
+        ragged = _row_operands(op, operands, attrs, first)
+    tracked = modes.grad and op.differentiable and any(map(_needs_gradient, operands))
+    careful = (tracked and op.name not in _IGNORE_VALUES) or settings.check_numerics
+    prepared: list[Any] = []
+    for x, has_rows in zip(operands, ragged):
+        if has_rows:
+            x = rows_like(first, x, op.name)
+            if careful and x._type.inexact:
+                x = ragged_rows.fill(x, offsets)
+        elif tracked and op.name not in _LINEAR and _needs_gradient(x):
+            x = ragged_rows.gate(x, offsets)
+        prepared.append(x)
+    results = dispatcher_of(op)(*prepared, **attrs)
+
+    def wrapped(rows: Tensor) -> Ragged:
+        if rows._type.shape[:1] != (capacity,):
+            raise refusal(op.name)
+        return first._with_rows(rows if op.keeps_bounds else ragged_rows.settled(rows, offsets))
+
+    return tuple(map(wrapped, results)) if type(results) is tuple else wrapped(results)
+
+
+_ARRAYS = (np.ndarray, jax.Array, list, tuple)
+
+
+def _needs_gradient(x: Any) -> bool:
+    return isinstance(x, Tensor | Composite) and not x.stop_gradient  # type: ignore[union-attr]
+
+
+def rows_like(batch: Ragged, x: Any, what: str) -> Tensor:
+    """Rows that line up with those of `batch`, from a Ragged or from one row per sequence."""
+    capacity = batch._rows._type.shape[0]
+    levels = batch._levels
+    if isinstance(x, Tensor):
+        rows, given = x, 0
+    else:
+        rows, given = x._rows, len(x._levels)
+        check_same_lengths(what, levels[:given], x._levels)
+    for depth in range(given, len(levels)):
+        size = capacity if depth == len(levels) - 1 else levels[-1]._type.shape[0] - 1
+        rows = ragged_rows.spread(rows, levels[depth], capacity=size)
+    return rows if rows.shape[0] == capacity else ragged_rows.resize(rows, capacity=capacity)
+
+
+def check_same_lengths(what: str, ours: Sequence[Tensor], theirs: Sequence[Tensor]) -> None:
+    """Raise unless two batches are divided in the same way."""
+    if ours[0].shape != theirs[0].shape:
+        counts = f"{ours[0].shape[0] - 1} and {theirs[0].shape[0] - 1}"
+        raise ValueError(located(f"{what}: the Raggeds differ in size: {counts} sequences."))
+    rule = f"{what}: the Raggeds must have the same lengths"
+    for a, b in zip(ours, theirs):
+        if a is b:
+            continue
+        left, right = ragged_rows.known(a), ragged_rows.known(b)
+        if left is None or right is None:
+            check(ragged_rows.same_offsets(a, b), ValueError(located(f"{rule}.")))
+            continue
+        shared = min(len(left), len(right))
+        if (differ := left[:shared] != right[:shared]).any():
+            at = differ.argmax() - 1
+            found = f"{left[at + 1] - left[at]} rows in one and {right[at + 1] - right[at]}"
+            raise ValueError(located(f"{rule}, but sequence {at} has {found} in the other."))
+
+
+def _row_operands(op: OpDef, operands: list[Any], attrs: dict[str, Any], first: Ragged) -> Any:
+    """Which operands have rows. The op's own shape rule decides, at an unmistakable row count."""
+    types = tuple(map(_type_of, operands))
+    key = tuple([(name, pinned(item)) for name, item in attrs.items()])
+    ragged = tuple([isinstance(x, Composite) for x in operands])
+    if _keeps_rows(op, types, ragged, key):
+        return ragged
+    count = first._levels[0]._type.shape[0] - 1
+    ranks = {x.ndim for x, on in zip(operands, ragged) if on}
+    widened = tuple(
+        on or (t is not None and len(t.shape) in ranks and t.shape[0] == count)
+        for t, on in zip(types, ragged)
+    )
+    if widened != ragged and _keeps_rows(op, types, widened, key):
+        return widened
+    shown = [f"Ragged{x.shape}" if on else str(t) for x, t, on in zip(operands, types, ragged) if t]
+    raise ValueError(
+        located(
+            f"{op.name} cannot take ({', '.join(shown)}). Beside a Ragged of {count} sequences, an "
+            "operand must fit its features, or have as many axes as it and be a Ragged or a Tensor "
+            f"with {count} rows, one for each sequence. unsqueeze(-1) adds an axis."
+        )
+    )
+
+
+def _type_of(x: Any) -> TensorType | None:
+    if isinstance(x, Symbolic):
+        x = x.operand()
+    if x is None or isinstance(x, Tensor | Composite):
+        return getattr(x, "_type", None)
+    x = x.item() if isinstance(x, np.generic) else x
+    if not isinstance(x, int | float):
+        raise TypeError(located(f"A Ragged cannot be combined with a {type(x).__name__}."))
+    return number_type(bool if isinstance(x, bool) else int if isinstance(x, int) else float)
+
+
+@functools.lru_cache(maxsize=4096)
+def _keeps_rows(
+    op: OpDef, types: tuple[TensorType | None, ...], ragged: tuple[bool, ...], attrs: Any
+) -> bool:
+    probed = [
+        t and (tensor_type((_PROBE, *t.shape[1:]), t.dtype) if on else t).abstract()
+        for t, on in zip(types, ragged)
+    ]
+    try:
+        found = jax.eval_shape(functools.partial(op.function, **dict(attrs)), *probed)
+    except (TypeError, ValueError, IndexError):
+        return False
+    shapes = [x.shape for x in jax.tree.leaves(found)]
+    return all(shape[:1] == (_PROBE,) and _PROBE not in shape[1:] for shape in shapes)
