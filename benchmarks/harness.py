@@ -40,12 +40,13 @@ def measure(
     *,
     rounds: int = 7,
     turn_seconds: float = 0.02,
+    turn_calls: int = 1,
     pause_seconds: float = 0.0,
 ) -> dict[str, float]:
     """The median seconds a call of each contender takes. A call must wait for its own result.
 
     Each is called once untimed. Then in every round each has a turn of about `turn_seconds`, and at
-    least one call. `pause_seconds` before a turn lets the last contender's threads stop spinning.
+    least `turn_calls` calls. `pause_seconds` before a turn lets earlier threads stop spinning.
     """
     for call in contenders.values():
         call()
@@ -53,7 +54,7 @@ def measure(
     for _ in range(rounds):
         for name, call in contenders.items():
             time.sleep(pause_seconds)
-            turns[name].append(_take_turn(call, turn_seconds))
+            turns[name].append(_take_turn(call, turn_seconds, turn_calls))
     return {name: statistics.median(seconds) for name, seconds in turns.items()}
 
 
@@ -99,11 +100,11 @@ def report(rows: Iterable[Row]) -> None:
         print("|", " | ".join(cell.ljust(width) for cell, width in zip(line, widths)), "|")
 
 
-def _take_turn(call: Callable[[], object], seconds: float) -> float:
+def _take_turn(call: Callable[[], object], seconds: float, calls: int) -> float:
     clock = time.perf_counter
     times: list[float] = []
     end = clock() + seconds
-    while not times or clock() < end:
+    while len(times) < calls or clock() < end:
         start = clock()
         call()
         times.append(clock() - start)

@@ -5,6 +5,7 @@ JAX contenders run on whatever device JAX finds.
 """
 
 import contextlib
+import itertools
 import statistics
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -21,7 +22,8 @@ from benchmarks.harness import Row, measure, report, rows_against
 
 WORKLOADS = ("text", "recsys", "long", "skewed")
 VOCABULARY = 30_000
-OURS, PURE, FLOOR = "tracer_ops", "tracer_ops, pure XLA", "memory floor"
+OURS, PURE = "tracer_ops", "tracer_ops, pure XLA"
+FLOOR, FLOOR_IN_PLACE = "memory floor, new result", "memory floor, reused result"
 JAX_OPS, FROM_OFFSETS = "jax.ops", "jax.ops from offsets"
 BAG = "torch embedding_bag"
 PEERS = (JAX_OPS, BAG, "torch segment_reduce", "paddle.geometric")
@@ -30,8 +32,9 @@ SEGMENT_OPS = {"sum": jax.ops.segment_sum, "max": jax.ops.segment_max}
 Call = Callable[[], object]
 Timings = dict[tuple[str, str, bool], dict[str, float]]  # by workload, mode, and "with backward"
 
-# torch's threads spin for a while after each call, which would slow whoever comes next.
-take_turns = partial(measure, rounds=5, pause_seconds=0.01)
+# torch's threads spin for a while after each call, which would slow whoever comes next. The first
+# call of a turn finds the caches and the heap as another contender left them, so take three.
+take_turns = partial(measure, rounds=5, turn_calls=3, pause_seconds=0.01)
 
 
 @dataclass
@@ -118,11 +121,18 @@ def paddle_call(batch: Batch, mode: str, backward: bool) -> Call:
     return run
 
 
-def floor_call(batch: Batch) -> Call:
-    """One streaming read and one write, on all cores, of memory that is already mapped."""
-    source = torch.from_numpy(batch.values).view(-1)
-    target = torch.zeros_like(source)
-    return lambda: (source.sum(), target.fill_(1.0))
+def floor_calls(batch: Batch) -> dict[str, Call]:
+    """One streaming read and one write, on all cores.
+
+    Every contender returns a new array, whose pages the system must clear first. NumPy asks for
+    huge pages, which is the cheapest way. A write into memory that is reused avoids that cost.
+    """
+    source = torch.from_numpy(batch.values)
+    reused = torch.zeros_like(source)
+    return {
+        FLOOR: lambda: (source.sum(), torch.from_numpy(np.empty_like(batch.values)).fill_(1.0)),
+        FLOOR_IN_PLACE: lambda: (source.sum(), reused.fill_(1.0)),
+    }
 
 
 def contenders(batch: Batch, mode: str, backward: bool) -> dict[str, Call]:
@@ -159,7 +169,7 @@ def contenders(batch: Batch, mode: str, backward: bool) -> dict[str, Call]:
         calls[PURE] = our_call(batch, mode, backward, pure=True)
         calls[FROM_OFFSETS] = jax_call(from_offsets, batch, (batch.offsets,), backward)
         if backward:
-            calls[FLOOR] = floor_call(batch)
+            calls |= floor_calls(batch)
     return calls
 
 
@@ -211,10 +221,10 @@ def target_rows(pooling: Timings, lookup: Timings) -> Iterator[Row]:
         ratio = mean_speedup(timings, mode, backward, contender, rivals)
         against = rivals[0] if len(rivals) == 1 else "the best peer"
         yield Row(f"{name} {describe(mode, backward)}", contender, None, ratio, target, against)
-    for mode in SEGMENT_OPS:
-        cost = 1 / mean_speedup(pooling, mode, True, OURS, (FLOOR,), ("long", "skewed"))
+    for mode, floor in itertools.product(SEGMENT_OPS, (FLOOR, FLOOR_IN_PLACE)):
+        cost = 1 / mean_speedup(pooling, mode, True, OURS, (floor,), ("long", "skewed"))
         name = f"pool {describe(mode, True)}, long and skewed"
-        yield Row(name, OURS, None, cost, 1.5, f"time of the {FLOOR}", at_most=True)
+        yield Row(name, OURS, None, cost, 1.5, f"time of the {floor}", at_most=True)
 
 
 def memory_needed(batch: Batch) -> int:

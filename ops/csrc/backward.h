@@ -47,13 +47,13 @@ struct RowGradient {
   template <int kLanes, bool kWinners>
   TRACER_INLINE void Spread(Range from, Range span) const {
     const auto visit = [&](auto tile, Block block) TRACER_INLINE_LAMBDA {
-      SpreadBlock<decltype(tile), kWinners>(block);
+      SpreadBlock<decltype(tile), kWinners>(block, span.end);
     };
     ForEachBlock<kLanes, kWinners ? 4 : 8>(offsets, from, span, width, visit);
   }
 
   template <class T, bool kWinners>
-  TRACER_INLINE void SpreadBlock(Block block) const {
+  TRACER_INLINE void SpreadBlock(Block block, int64_t span_end) const {
     using Floats = typename T::Floats;
     using Ints = typename T::Ints;
     const auto [sequence, column, rows, stretch] = block;
@@ -68,13 +68,19 @@ struct RowGradient {
       const float divisor = Divisor(cotangent.mode, rows.end - rows.begin);
       TRACER_UNROLL for (int i = 0; i < T::kCount; ++i) share[i] /= divisor;
     }
-    for (int64_t row = stretch.begin; row < stretch.end; ++row) {
+    const auto write = [&](int64_t row) TRACER_INLINE_LAMBDA {
       float* target = gradient + row * width + column;
       TRACER_UNROLL for (int i = 0; i < T::kCount; ++i) {
         const Ints receives = kWinners ? winner[i] == static_cast<int32_t>(row) : ~Ints{};
         Store(target + i * T::kLanes, Load<Ints>(&share[i]) & receives);
       }
+    };
+    int64_t row = stretch.begin;
+    // Rows written past the end of this sequence are written again by those that follow.
+    if (IsNarrow<T>(width) && row + kShortRows <= span_end) {
+      TRACER_UNROLL for (int i = 0; i < kShortRows; ++i) write(row++);
     }
+    for (; row < stretch.end; ++row) write(row);
   }
 };
 

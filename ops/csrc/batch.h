@@ -96,6 +96,15 @@ struct Tile {
   typedef int32_t Ints __attribute__((vector_size(4 * kLanes)));
 };
 
+// With narrow rows and short sequences, most of the time goes on mispredicting where a sequence
+// ends. There a kernel does `kShortRows` rows of each without asking, and loops over the rest.
+constexpr int kShortRows = 8;
+
+template <class T>
+TRACER_INLINE bool IsNarrow(int64_t width) {
+  return T::kCount <= 2 && width == T::kColumns;
+}
+
 template <class Vector>
 TRACER_INLINE Vector Load(const void* from) {
   Vector vector;
@@ -130,7 +139,7 @@ struct Block {
 };
 
 // Covers the rows of `sequences` that lie in `span` with blocks, and calls `visit(tile, block)` on
-// each. A wide row takes several tiles, so rows go a window at a time: memory is still read in order.
+// each. A wide row takes several tiles, so rows go a window at a time to keep memory in order.
 template <int kLanes, int kCount, class Visit>
 TRACER_INLINE void ForEachBlock(const int32_t* offsets, Range sequences, Range span, int64_t width,
                                 const Visit& visit) {

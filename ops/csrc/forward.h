@@ -75,7 +75,18 @@ struct Forward {
       }
     }
     if (is_first) Prefetch<T, kLookup>(rows.begin + rows_ahead, column);
-    for (int64_t row = stretch.begin + is_first; row < stretch.end; ++row) {
+    int64_t row = stretch.begin + is_first;
+    if (kMode == Mode::kSum && !kLookup && IsNarrow<T>(width) && row + kShortRows <= live_rows) {
+      const Ints rows_left = Ints{} + static_cast<int32_t>(stretch.end - row);
+      const float* source = values + row * T::kColumns;
+      TRACER_UNROLL for (int ahead = 0; ahead < kShortRows - 1; ++ahead, ++row) {
+        TRACER_UNROLL for (int i = 0; i < T::kCount; ++i, source += T::kLanes) {
+          const Ints value = Load<Ints>(source) & (rows_left > ahead);
+          result[i] += Load<Floats>(&value);
+        }
+      }
+    }
+    for (; row < stretch.end; ++row) {
       Prefetch<T, kLookup>(row + rows_ahead, column);
       const float* source = Row<kLookup>(row) + column;
       TRACER_UNROLL for (int i = 0; i < T::kCount; ++i) {

@@ -18,7 +18,7 @@ import tracer_ops
 
 SOURCE = Path(__file__).parents[2] / "ops" / "csrc" / "handlers.cc"
 COMPILER = os.environ.get("CXX", "g++")
-SHAPES = [(1, 1, 1), (50, 7, 127), (50, 7, 16), (9_000, 300, 72), (20_000, 2, 64)]
+SHAPES = [(1, 1, 1), (50, 7, 127), (40_000, 3_000, 8), (9_000, 300, 72), (20_000, 2, 64)]
 
 
 def build_and_rerun():

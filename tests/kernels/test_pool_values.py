@@ -101,13 +101,13 @@ def test_lookup_pool_matches_a_loop_and_ignores_spare_ids(lowering, width, lengt
 
 
 @pytest.mark.parametrize("lookup", [False, True])
-@pytest.mark.parametrize("longest", [300, 20_000])
-def test_batches_large_enough_for_threads_match_a_loop(longest, lookup):
+@pytest.mark.parametrize(("longest", "width"), [(300, 72), (20_000, 72), (9_000, 16)])
+def test_batches_large_enough_for_threads_match_a_loop(longest, width, lookup):
     rng = np.random.default_rng(0)
     lengths = rng.integers(0, 3, 200) * rng.integers(0, 100, 200)
     lengths[77] = longest
     rows = 34_000
-    values = rng.integers(-999, 999, (500 if lookup else rows, 72)).astype("float32")
+    values = rng.integers(-999, 999, (500 if lookup else rows, width)).astype("float32")
     values[rng.integers(0, len(values), 9), 5] = np.nan
     ids = rng.integers(0, 500, rows, dtype="int32") if lookup else None
     check_against_loop("default", values, ids, offsets_of(lengths), rng, atol=1e-4)
