@@ -11,13 +11,14 @@ import jax
 from tracer.core.residuals import Residuals
 from tracer.ir.block import Block
 from tracer.runtime.cache import BoundedCache
+from tracer.runtime.fusion import fuse_lookups
 from tracer.runtime.lowering import evaluate
 from tracer.runtime.reverse import dependence, sweep
 
 MAX_EXECUTABLES = 256
 
 # Rewrites applied, in order, before lowering. They keep a Block's inputs and outputs.
-PASSES: list[Callable[[Block], Block]] = []
+PASSES: list[Callable[[Block], Block]] = [fuse_lookups]
 
 _executables: BoundedCache[Block, Executables] = BoundedCache(MAX_EXECUTABLES)
 
