@@ -17,6 +17,7 @@ import numpy as np
 import paddle
 import torch
 
+import tracer
 import tracer_ops
 from benchmarks.harness import Row, measure, report, rows_against
 
@@ -274,13 +275,33 @@ def scaling_rows() -> Iterator[Row]:
         yield Row(name, contender, seconds["lopsided"], cost, 1.2, "time of even lengths", True)
 
 
+def count_compiles() -> Row:
+    """XLA's compiles while 1,000 batches of 64 sequences of random lengths are pooled eagerly."""
+    events = []
+
+    def listen(event, seconds, **details):
+        events.append(event)
+
+    rng = np.random.default_rng(0)
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    for _ in range(1_000):
+        lengths = rng.integers(1, 129, 64)
+        batch = tracer.Ragged.from_lengths(np.ones((lengths.sum(), 8), "float32"), lengths)
+        tracer.nn.functional.sequence_pool(batch, "max").numpy()
+    jax.monitoring.unregister_event_duration_listener(listen)
+    compiles = sum(event.endswith("backend_compile_duration") for event in events)
+    return Row(
+        "pool 1,000 batches of random lengths", "tracer", None, compiles, 6, "compiles", True
+    )
+
+
 def run() -> list[Row]:
     pooling, lookup = time_all(("sum", "max"), lookup=False), time_all(("sum",), lookup=True)
     rows = []
     for name, timings in [("pool", pooling), ("lookup", lookup)]:
         for (workload, mode, backward), seconds in timings.items():
             rows += rows_against(f"{name} {workload}, {describe(mode, backward)}", seconds, JAX_OPS)
-    return [*rows, *scaling_rows(), *target_rows(pooling, lookup)]
+    return [*rows, *scaling_rows(), count_compiles(), *target_rows(pooling, lookup)]
 
 
 if __name__ == "__main__":

@@ -158,7 +158,8 @@ struct TableGradient {
         if (row < 0 || row >= live_rows) continue;
         const int64_t word = Clamp(ids[row], words);
         const bool is_owned = (word >= owned.begin) & (word < owned.end);
-        *(is_owned ? gradient + word * width + column : &discarded) += cotangent.values[at + column];
+        float& target = is_owned ? gradient[word * width + column] : discarded;
+        target += cotangent.values[at + column];
       }
     }
   }

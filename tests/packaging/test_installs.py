@@ -77,10 +77,10 @@ def users_folder(tmp_path):
     return tmp_path
 
 
-def test_the_wheel_suits_any_python_and_holds_only_the_two_typed_packages(wheel):
+def test_the_wheel_suits_any_python_and_holds_only_the_two_typed_packages(wheel, repository):
     names = zipfile.ZipFile(wheel).namelist()
     packages = {name.split("/")[0] for name in names if ".dist-info/" not in name}
-    modules = {str(path.relative_to(CHECKOUT)) for path in CHECKOUT.glob("tracer/**/*.py")}
+    modules = {str(path.relative_to(repository)) for path in repository.glob("tracer/**/*.py")}
 
     assert "-py3-none-" in wheel.name and not wheel.name.endswith("-any.whl")
     assert packages == {"tracer", "tracer_ops"}
