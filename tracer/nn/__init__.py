@@ -40,8 +40,25 @@ from tracer.nn.losses import (
     SmoothL1Loss,
 )
 from tracer.nn.norm import BatchNorm, BatchNorm1D, BatchNorm2D, GroupNorm, InstanceNorm2D, LayerNorm
+from tracer.nn.sequence import SequencePool
+from tracer.nn.spatial import (
+    AdaptiveAvgPool1D,
+    AdaptiveAvgPool2D,
+    AdaptiveMaxPool2D,
+    AvgPool1D,
+    AvgPool2D,
+    MaxPool1D,
+    MaxPool2D,
+    Pad2D,
+    Upsample,
+)
 
 __all__ = [
+    "AdaptiveAvgPool1D",
+    "AdaptiveAvgPool2D",
+    "AdaptiveMaxPool2D",
+    "AvgPool1D",
+    "AvgPool2D",
     "BCELoss",
     "BCEWithLogitsLoss",
     "BatchNorm",
@@ -75,12 +92,16 @@ __all__ = [
     "Linear",
     "LogSoftmax",
     "MSELoss",
+    "MaxPool1D",
+    "MaxPool2D",
     "Mish",
     "NLLLoss",
     "PReLU",
+    "Pad2D",
     "ParameterList",
     "ReLU",
     "ReLU6",
+    "SequencePool",
     "Sequential",
     "Sigmoid",
     "Silu",
@@ -89,6 +110,7 @@ __all__ = [
     "Softplus",
     "Swish",
     "Tanh",
+    "Upsample",
     "clip_stacks",
     "functional",
     "initializer",

@@ -128,6 +128,11 @@ def check_probability(p: Any) -> None:
         check(ok, ValueError(located(f"A dropout probability must be between 0 and 1{shown}.")))
 
 
+def never_drops(p: Any) -> bool:
+    """Whether `p` is zero, so that no random numbers are drawn. A tensor is not looked at."""
+    return not isinstance(p, Tensor) and bool(p == 0)
+
+
 def dropout(
     x: Rows,
     p: float | Tensor = 0.5,
@@ -145,7 +150,7 @@ def dropout(
     one_of(mode, ("upscale_in_train", "downscale_in_infer"), "dropout: mode")
     check_probability(p)
     upscale = mode == "upscale_in_train"
-    if (upscale and not training) or (type(p) in (int, float) and p == 0):
+    if (upscale and not training) or never_drops(p):
         return x
     if training:
         axes = None if axis is None else _mask_axes(x, axis)

@@ -1,0 +1,110 @@
+"""Scaled dot-product attention, on [batch, steps, heads, size]."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from tracer.core.dispatch import op
+from tracer.core.errors import located
+from tracer.core.random import next_seed
+from tracer.core.tensor import Tensor
+from tracer.nn.functional.arguments import require_rank, widened
+from tracer.nn.functional.common import check_probability, drop, never_drops
+from tracer.tensor.manipulation import reshape
+
+
+@op("attention", amp="low")
+def _attention(
+    q: Array,
+    k: Array,
+    v: Array,
+    mask: Array | None,
+    scale: Array | None,
+    p: Array | None,
+    seed: Array,
+    *,
+    hidden_score: float,
+    causal: bool,
+    need_weights: bool,
+) -> tuple[Array, ...]:
+    unbatched = q.ndim == 3
+    q, k, v = (x[None] if unbatched else x for x in (q, k, v))
+    if k.ndim != 4 or k.shape[:3] != v.shape[:3] or k.shape[::3] != q.shape[::3]:
+        raise ValueError("query, key and value must be [batch, steps, heads, size], and agree.")
+    if q.shape[2] % k.shape[2]:
+        raise ValueError("the query's heads must be a multiple of the key's.")
+    shape = (q.shape[0], q.shape[2], q.shape[1], k.shape[1])
+    bias = None
+    if mask is not None:
+        bias = (
+            mask if jnp.issubdtype(mask.dtype, jnp.floating) else jnp.where(mask, 0, hidden_score)
+        )
+        bias = jnp.broadcast_to(bias, shape)
+    size_scale = q.shape[-1] ** -0.5
+    if scale is not None:
+        q, size_scale = q * scale, 1.0
+    # JAX's function has no dropout, keeps its weights to itself, and has no float16 on the CPU.
+    fits = (
+        k.shape == v.shape and q.dtype == k.dtype == v.dtype and q.dtype in ("float32", "bfloat16")
+    )
+    if p is None and not need_weights and fits:
+        y = jax.nn.dot_product_attention(q, k, v, bias, scale=size_scale, is_causal=causal)
+        return (y[0] if unbatched else y,)
+    k, v = (jnp.repeat(x, q.shape[2] // x.shape[2], axis=2) for x in (k, v))
+    scores = widened(jnp.einsum("bqhd,bkhd->bhqk", q * size_scale, k))
+    scores = scores if bias is None else scores + bias
+    if causal:
+        scores = jnp.where(jnp.tri(*shape[2:], dtype=bool), scores, -jnp.inf)
+    weights = jax.nn.softmax(scores).astype(v.dtype)
+    weights = weights if p is None else drop(weights, p, seed, shape)
+    y = jnp.einsum("bhqk,bkhd->bqhd", weights, v)
+    return (y[0] if unbatched else y, weights)[: 1 + need_weights]
+
+
+def _dropout_operands(p: Any) -> tuple[Any, Tensor | None]:
+    check_probability(p)
+    return (None, None) if never_drops(p) else (p, next_seed())
+
+
+def scaled_dot_product_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    training: bool = True,
+    backend: None = None,
+    scale: float | None = None,
+    enable_gqa: bool = True,
+    name: str | None = None,
+) -> Tensor:
+    """softmax(query @ key.T * scale + attn_mask) @ value for each head; scale is size ** -0.5.
+
+    Inputs are [batch, steps, heads, size]; `key` and `value` may have fewer heads. `attn_mask`
+    broadcasts to [batch, heads, queries, keys]; where a boolean one is False, the key is hidden.
+    """
+    require_rank(query, (3, 4), "scaled_dot_product_attention")
+    if backend is not None:
+        raise NotImplementedError(located(f"backend={backend!r} is not supported. Leave it out."))
+    if not enable_gqa and query.shape[-2] != key.shape[-2]:
+        raise ValueError(located("The query and the key differ in heads. Pass enable_gqa=True."))
+    dropout = _dropout_operands(dropout_p if training else 0.0)
+    options = {"hidden_score": -jnp.inf, "causal": bool(is_causal), "need_weights": False}
+    return _attention(query, key, value, attn_mask, scale, *dropout, **options)[0]
+
+
+def attend(q: Tensor, k: Tensor, v: Tensor, mask: Any, p: float, need_weights: bool) -> Any:
+    """(output,) or (output, weights). A query with every key hidden attends to all, not to NaN."""
+    options = {"hidden_score": -1e9, "causal": False, "need_weights": bool(need_weights)}
+    return _attention(q, k, v, mask, None, *_dropout_operands(p), **options)
+
+
+def split_heads(x: Tensor, heads: int) -> Tensor:
+    require_rank(x, (3,), "MultiHeadAttention")
+    batch, steps, features = x.shape
+    return reshape(x, [batch, steps, heads, features // heads])

@@ -1,0 +1,268 @@
+"""Pooling over windows. Kernels work with the channels last, as convolutions do."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from tracer.core.checks import bounded
+from tracer.core.dispatch import op
+from tracer.core.errors import located
+from tracer.core.tensor import Tensor
+from tracer.nn.functional.arguments import (
+    Padding,
+    Pairs,
+    Sizes,
+    explicit_padding,
+    is_channel_last,
+    padding_pairs,
+    per_axis,
+    require_rank,
+    widened,
+)
+
+_Ints = tuple[int, ...]
+
+
+def _geometry(
+    x: Tensor, kernel_size: Sizes, stride: Any, padding: Padding, ceil_mode: bool, data_format: str
+) -> dict[str, Any]:
+    dims = len(data_format) - 2
+    require_rank(x, (dims + 2,), f"Pooling in {data_format}")
+    last = is_channel_last(data_format, dims)
+    window = per_axis(kernel_size, dims, "kernel_size")
+    return {
+        "window": window,
+        "stride": window if stride is None else per_axis(stride, dims, "stride"),
+        "padding": padding_pairs(padding, dims, last),
+        "ceil_mode": bool(ceil_mode),
+        "channel_last": last,
+    }
+
+
+def _margins(
+    sizes: Sequence[int], window: _Ints, stride: _Ints, padding: Pairs | str, ceil_mode: bool
+) -> tuple[Pairs, Pairs]:
+    """The padding asked for, and that with what `ceil_mode` adds to complete the last window."""
+    asked = explicit_padding(padding, sizes, window, stride)
+    whole = tuple(
+        (before, after + ((k - n - before - after) % s if ceil_mode else 0))
+        for n, k, s, (before, after) in zip(sizes, window, stride, asked)
+    )
+    if any(isinstance(n, int) and n + sum(p) < k for n, p, k in zip(sizes, whole, window)):
+        raise ValueError(f"the padded input is smaller than the window, {list(window)}.")
+    return asked, whole
+
+
+def _windows(window: _Ints, stride: _Ints, margins: Pairs) -> tuple[Any, ...]:
+    return (1, *window, 1), (1, *stride, 1), ((0, 0), *margins, (0, 0))
+
+
+def _first_largest(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Array]:
+    """Of two (value, position) pairs, the one that max pooling picks. NaN beats all."""
+    tie = (a[0] == b[0]) | (jnp.isnan(a[0]) & jnp.isnan(b[0]))
+    first = jnp.where(tie, a[1] < b[1], (a[0] > b[0]) | jnp.isnan(a[0]))
+    return jnp.where(first, a[0], b[0]), jnp.where(first, a[1], b[1])
+
+
+def _max_pool(
+    x: Array,
+    *,
+    window: _Ints,
+    stride: _Ints,
+    padding: Pairs | str,
+    ceil_mode: bool,
+    channel_last: bool,
+    return_mask: bool,
+) -> Any:
+    x = x if channel_last else jnp.moveaxis(x, 1, -1)
+    sizes = x.shape[1:-1]
+    margins = _margins(sizes, window, stride, padding, ceil_mode)[1]
+    lowest = np.array(-np.inf, x.dtype) if x.dtype.kind not in "iu" else np.iinfo(x.dtype).min
+    windows = _windows(window, stride, margins)
+    results = [lax.reduce_window(x, np.array(lowest, x.dtype), lax.max, *windows)]
+    if return_mask:
+        places = jnp.arange(math.prod(sizes), dtype=np.int32).reshape(*sizes, 1)
+        pairs = (lax.stop_gradient(x), jnp.broadcast_to(places, x.shape))
+        start = (np.array(lowest, x.dtype), np.int32(2**31 - 1))
+        results.append(lax.reduce_window(pairs, start, _first_largest, *windows)[1])
+    results = [y if channel_last else jnp.moveaxis(y, -1, 1) for y in results]
+    return tuple(results) if return_mask else results[0]
+
+
+def _avg_pool(
+    x: Array,
+    divisor: Array | None,
+    *,
+    window: _Ints,
+    stride: _Ints,
+    padding: Pairs | str,
+    ceil_mode: bool,
+    channel_last: bool,
+    exclusive: bool,
+) -> Array:
+    x = x if channel_last else jnp.moveaxis(x, 1, -1)
+    sizes = x.shape[1:-1]
+    asked, margins = _margins(sizes, window, stride, padding, ceil_mode)
+    y = lax.reduce_window(widened(x), 0.0, lax.add, *_windows(window, stride, margins))
+    counts = jnp.ones((), y.dtype)
+    for n, outputs, k, s, (before, after) in zip(sizes, y.shape[1:], window, stride, asked):
+        starts = jnp.arange(outputs) * s - before
+        low, high = (0, n) if exclusive else (-before, n + after)
+        cells = jnp.minimum(starts + k, high) - jnp.maximum(starts, low)
+        counts = counts[..., None] * jnp.maximum(cells, 1)
+    y = y / counts[..., None]
+    y = y if divisor is None else y * (math.prod(window) / divisor)
+    return (y if channel_last else jnp.moveaxis(y, -1, 1)).astype(jnp.result_type(x, 1.0))
+
+
+_max_pool1d, _max_pool2d = op("max_pool1d")(_max_pool), op("max_pool2d")(_max_pool)
+_avg_pool1d, _avg_pool2d = op("avg_pool1d")(_avg_pool), op("avg_pool2d")(_avg_pool)
+
+
+def max_pool1d(
+    x: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Padding = 0,
+    return_mask: bool = False,
+    ceil_mode: bool = False,
+    name: str | None = None,
+) -> Any:
+    """`max_pool2d` for [batch, channels, length]."""
+    geometry = _geometry(x, kernel_size, stride, padding, ceil_mode, "NCL")
+    return _max_pool1d(x, **geometry, return_mask=bool(return_mask))
+
+
+def max_pool2d(
+    x: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Padding = 0,
+    return_mask: bool = False,
+    ceil_mode: bool = False,
+    data_format: str = "NCHW",
+    name: str | None = None,
+) -> Any:
+    """The largest value in each window; the first of equals gets the gradient. NaN propagates.
+
+    `return_mask` adds each winner's position, row * width + column.
+    """
+    is_channel_last(data_format, 2)
+    geometry = _geometry(x, kernel_size, stride, padding, ceil_mode, data_format)
+    return _max_pool2d(x, **geometry, return_mask=bool(return_mask))
+
+
+def avg_pool1d(
+    x: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Padding = 0,
+    exclusive: bool = True,
+    ceil_mode: bool = False,
+    name: str | None = None,
+) -> Tensor:
+    """`avg_pool2d` for [batch, channels, length]."""
+    geometry = _geometry(x, kernel_size, stride, padding, ceil_mode, "NCL")
+    return _avg_pool1d(x, None, **geometry, exclusive=bool(exclusive))
+
+
+def avg_pool2d(
+    x: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Padding = 0,
+    ceil_mode: bool = False,
+    exclusive: bool = True,
+    divisor_override: float | None = None,
+    data_format: str = "NCHW",
+    name: str | None = None,
+) -> Tensor:
+    """The mean of each window, padding left out if `exclusive`.
+
+    `divisor_override` scales that mean by the window's size / divisor_override.
+    """
+    is_channel_last(data_format, 2)
+    geometry = _geometry(x, kernel_size, stride, padding, ceil_mode, data_format)
+    return _avg_pool2d(x, divisor_override, **geometry, exclusive=bool(exclusive))
+
+
+def _cover(size: int, outputs: int) -> tuple[np.ndarray[Any, Any], np.ndarray[Any, Any]]:
+    """[outputs, widest] positions of windows that cover `size`, and which of them are not repeats."""
+    index = np.arange(outputs)[:, None]
+    starts, stops = index * size // outputs, -(-(index + 1) * size // outputs)
+    places = starts + np.arange((stops - starts).max())
+    return np.minimum(places, stops - 1), places < stops
+
+
+@op("adaptive_avg_pool")
+def _adaptive_avg_pool(x: Array, *, sizes: _Ints, channel_last: bool) -> Array:
+    y = widened(x if channel_last else jnp.moveaxis(x, 1, -1))
+    for axis, outputs in enumerate(sizes, 1):
+        size = y.shape[axis]
+        if size % outputs == 0:
+            y = y.reshape(*y.shape[:axis], outputs, size // outputs, *y.shape[axis + 1 :])
+            y = y.mean(axis + 1)
+        else:
+            places, distinct = _cover(size, outputs)
+            distinct = distinct.reshape(distinct.shape + (1,) * (y.ndim - axis - 1))
+            y = jnp.take(y, places, axis, mode="clip").mean(axis + 1, where=distinct)
+    return (y if channel_last else jnp.moveaxis(y, -1, 1)).astype(jnp.result_type(x, 1.0))
+
+
+@op("adaptive_max_pool2d")
+def _adaptive_max_pool2d(x: Array, *, sizes: _Ints) -> tuple[Array, Array]:
+    batch, channels, height, width = x.shape
+    rows, columns = _cover(height, sizes[0])[0], _cover(width, sizes[1])[0]
+    places = (rows[:, None, :, None] * width + columns[None, :, None, :]).reshape(*sizes, -1)
+    cells = jnp.take(x.reshape(batch, channels, height * width), places, 2, mode="clip")
+    winners = jnp.argmax(cells, -1, keepdims=True)
+    found = (cells, jnp.broadcast_to(places.astype(np.int32), cells.shape))
+    values, mask = (jnp.take_along_axis(array, winners, -1)[..., 0] for array in found)
+    return values, mask
+
+
+def _output_sizes(x: Tensor, output_size: Any, dims: int, channel_last: bool) -> _Ints:
+    require_rank(x, (dims + 2,), "Adaptive pooling")
+    sizes = x.shape[1:-1] if channel_last else x.shape[2:]
+    if 0 in sizes:
+        raise ValueError(located(f"Adaptive pooling has nothing to pool in shape {x.shape}."))
+    if isinstance(output_size, list | tuple) and len(output_size) == dims:
+        output_size = [old if new is None else new for old, new in zip(sizes, output_size)]
+    return per_axis(output_size, dims, "output_size")
+
+
+def average_to(x: Tensor, output_size: Any, dims: int, channel_last: bool) -> Tensor:
+    sizes = _output_sizes(x, output_size, dims, channel_last)
+    return _adaptive_avg_pool(x, sizes=sizes, channel_last=channel_last)
+
+
+def adaptive_avg_pool1d(x: Tensor, output_size: int, name: str | None = None) -> Tensor:
+    """`adaptive_avg_pool2d` for [batch, channels, length]."""
+    return average_to(x, output_size, 1, False)
+
+
+def adaptive_avg_pool2d(
+    x: Tensor,
+    output_size: int | Sequence[int | None],
+    data_format: str = "NCHW",
+    name: str | None = None,
+) -> Tensor:
+    """The means of a grid of `output_size` windows that cover the image. None keeps a size."""
+    return average_to(x, output_size, 2, is_channel_last(data_format, 2))
+
+
+def adaptive_max_pool2d(
+    x: Tensor,
+    output_size: int | Sequence[int | None],
+    return_mask: bool = False,
+    name: str | None = None,
+) -> Any:
+    """The largest values of a grid of `output_size` windows, with their positions if asked."""
+    values, mask = _adaptive_max_pool2d(x, sizes=_output_sizes(x, output_size, 2, False))
+    return (values, bounded(mask, 0, x.shape[2] * x.shape[3] - 1)) if return_mask else values

@@ -1,0 +1,196 @@
+"""Changing the size of an image or a signal: padding and interpolation."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from tracer.core.dispatch import op
+from tracer.core.errors import located
+from tracer.core.tensor import Tensor
+from tracer.nn.functional.arguments import (
+    Pairs,
+    Sizes,
+    is_channel_last,
+    one_of,
+    per_axis,
+    require_rank,
+    widened,
+)
+from tracer.nn.functional.pooling import average_to
+
+_Table = np.ndarray[Any, Any]
+_BORDERS = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
+_RANKS = {
+    "nearest": (3, 4, 5),
+    "area": (3, 4, 5),
+    "linear": (3,),
+    "bilinear": (4,),
+    "bicubic": (4,),
+    "trilinear": (5,),
+}
+
+
+@op("pad")
+def _pad(x: Array, value: Array, *, widths: Pairs, mode: str) -> Array:
+    if mode != "constant":
+        if mode == "reflect" and any(
+            max(pair) >= n for pair, n in zip(widths, x.shape) if any(pair)
+        ):
+            raise ValueError("reflect padding must be smaller than the axis that it pads.")
+        x = jnp.pad(x, [(max(a, 0), max(b, 0)) for a, b in widths], _BORDERS[mode])
+        widths = tuple((min(a, 0), min(b, 0)) for a, b in widths)
+    return lax.pad(x, value.reshape(()).astype(x.dtype), [(a, b, 0) for a, b in widths])
+
+
+def _is_channel_last(data_format: str | None, ndim: int) -> bool:
+    if data_format is None:
+        return False
+    name = data_format.upper()
+    return is_channel_last(name.replace("W", "L") if len(name) == 3 else name, ndim - 2)
+
+
+def pad(
+    x: Tensor,
+    pad: Sequence[int] | Tensor,
+    mode: str = "constant",
+    value: float = 0.0,
+    data_format: str | None = None,
+    pad_from_left_axis: bool = True,
+    name: str | None = None,
+) -> Tensor:
+    """Add cells before and after axes; a negative number removes some.
+
+    `pad` is a flat list of (before, after) pairs. With one for each spatial axis, they run from the
+    last to the first: [left, right, top, bottom]. Mode "constant" takes any other number of pairs,
+    from the last axis back; a pair for every axis starts at the first, if `pad_from_left_axis`.
+    """
+    one_of(mode, ("constant", *_BORDERS), "pad: mode")
+    flat = list(map(operator.index, pad.tolist() if isinstance(pad, Tensor) else pad))
+    pairs = list(zip(flat[::2], flat[1::2]))[::-1]
+    spatial = len(pairs) == x.ndim - 2 and x.ndim <= 5
+    if len(flat) % 2 or len(pairs) > x.ndim or not (spatial or mode == "constant"):
+        wanted = f"at most {x.ndim}" if mode == "constant" else "the spatial axes'"
+        raise ValueError(located(f"pad: shape {x.shape} takes {wanted} pairs, not {flat}."))
+    if spatial and pairs and _is_channel_last(data_format, x.ndim):
+        pairs.append((0, 0))
+    elif len(pairs) == x.ndim and pad_from_left_axis:
+        pairs.reverse()
+    return _pad(x, value, widths=((0, 0),) * (x.ndim - len(pairs)) + tuple(pairs), mode=mode)
+
+
+def _filter(distance: _Table, cubic: bool, antialias: bool) -> _Table:
+    """The triangle, or Keys' cubic with the coefficient that Paddle and torch use."""
+    d = np.abs(distance)
+    if not cubic:
+        return np.maximum(1 - d, 0)
+    a = -0.5 if antialias else -0.75
+    far = np.where(d < 2, a * (((d - 5) * d + 8) * d - 4), 0)
+    return np.where(d < 1, ((a + 2) * d - a - 3) * d * d + 1, far)
+
+
+def _taps(
+    size: int, outputs: int, ratio: float, cubic: bool, centred: bool, antialias: bool
+) -> tuple[_Table, _Table]:
+    """[outputs, taps] positions along one axis, and their weights."""
+    index = np.arange(outputs)[:, None]
+    centres = (index + 0.5) * ratio - 0.5 if centred or antialias else index * ratio
+    stretch = max(ratio, 1) if antialias else 1
+    reach = int(np.ceil((1 + cubic) * stretch))
+    places = np.floor(centres).astype(int) + np.arange(1 - reach, reach + 1)
+    weights = _filter((places - centres) / stretch, cubic, antialias)
+    if antialias:
+        weights = weights * ((places >= 0) & (places < size))
+        weights /= weights.sum(1, keepdims=True)
+    return places.clip(0, size - 1), weights
+
+
+@op("interpolate")
+def _interpolate(
+    x: Array,
+    *,
+    sizes: tuple[int, ...],
+    ratios: tuple[float, ...],
+    mode: str,
+    centred: bool,
+    antialias: bool,
+    channel_last: bool,
+) -> Array:
+    y = x if channel_last else jnp.moveaxis(x, 1, -1)
+    for axis, (outputs, ratio) in enumerate(zip(sizes, ratios), 1):
+        size = y.shape[axis]
+        if mode != "nearest":
+            places, weights = _taps(size, outputs, ratio, mode == "bicubic", centred, antialias)
+            y = widened(y)
+            weights = weights.reshape(weights.shape + (1,) * (y.ndim - axis - 1)).astype(y.dtype)
+            y = jnp.sum(jnp.take(y, places, axis, mode="clip") * weights, axis + 1)
+            continue
+        # float32, because that decides which pixel Paddle picks at an exact boundary.
+        places = (np.arange(outputs, dtype=np.float32) * np.float32(ratio)).astype(int)
+        if np.array_equal(places, np.arange(size).repeat(outputs // size)):
+            y = jnp.repeat(y, outputs // size, axis)  # its gradient is a sum, not a scatter
+        else:
+            y = jnp.take(y, places, axis, mode="clip")
+    return (y if channel_last else jnp.moveaxis(y, -1, 1)).astype(x.dtype)
+
+
+def interpolate(
+    x: Tensor,
+    size: Sizes | Tensor | None = None,
+    scale_factor: float | Sequence[float] | Tensor | None = None,
+    mode: str = "nearest",
+    align_corners: bool = False,
+    align_mode: int = 0,
+    data_format: str | None = None,
+    recompute_scale_factor: bool | None = None,
+    antialias: bool = False,
+    name: str | None = None,
+) -> Tensor:
+    """Resize the spatial axes to `size`, or by `scale_factor`.
+
+    `mode` is "nearest", "area", "linear", "bilinear", "bicubic" or "trilinear". Output pixel i
+    samples at (i + 0.5) * ratio - 0.5, or at i * ratio with `align_corners` or, for the linear
+    modes, `align_mode=1`. `antialias` widens the filter when shrinking.
+    """
+    mode = one_of(mode.lower(), _RANKS, "interpolate: mode")
+    one_of(align_mode, (0, 1), "interpolate: align_mode")
+    require_rank(x, _RANKS[mode], f"interpolate with mode {mode!r}")
+    if (size is None) == (scale_factor is None):
+        raise ValueError(located("interpolate takes exactly one of size and scale_factor."))
+    if align_corners and mode in ("nearest", "area"):
+        raise ValueError(located(f"interpolate: mode {mode!r} has no align_corners."))
+    if antialias and mode not in ("bilinear", "bicubic"):
+        raise ValueError(located("interpolate: antialias needs mode 'bilinear' or 'bicubic'."))
+    last, dims = _is_channel_last(data_format, x.ndim), x.ndim - 2
+    before = x.shape[1:-1] if last else x.shape[2:]
+    scales = []
+    if scale_factor is not None:
+        given: Any = scale_factor.tolist() if isinstance(scale_factor, Tensor) else scale_factor
+        scales = list(map(float, given if isinstance(given, Sequence) else [given]))
+        scales *= dims if len(scales) == 1 else 1
+        if len(scales) != dims:
+            raise ValueError(located(f"scale_factor must be one number or {dims}, not {scales}."))
+        size = [int(np.float32(n) * np.float32(scale)) for n, scale in zip(before, scales)]
+    after = per_axis(size, dims, "interpolate: the new size")
+    if mode == "area":
+        return average_to(x, after, dims, last)
+    if align_corners:
+        ratios = [(n - 1) / (m - 1) if m > 1 else 0.0 for n, m in zip(before, after)]
+    elif scales and not recompute_scale_factor:
+        ratios = [1 / scale for scale in scales]
+    else:
+        ratios = [n / m for n, m in zip(before, after)]
+    return _interpolate(
+        x,
+        sizes=after,
+        ratios=tuple(ratios),
+        mode=mode,
+        centred=not align_corners and (align_mode == 0 or mode == "bicubic"),
+        antialias=bool(antialias),
+        channel_last=last,
+    )

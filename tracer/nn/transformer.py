@@ -1,0 +1,281 @@
+"""Multi-head attention and the Transformer's layers. Inputs are [batch, steps, features]."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from tracer.core.tensor import Tensor
+from tracer.nn.activations import named_activation
+from tracer.nn.common import Dropout, Linear
+from tracer.nn.containers import LayerList
+from tracer.nn.functional.attention import attend, split_heads
+from tracer.nn.layer import Layer
+from tracer.nn.norm import LayerNorm
+from tracer.nn.parameter import Attr
+from tracer.tensor.creation import zeros
+from tracer.tensor.manipulation import concat, transpose
+
+_SWAP = (0, 2, 1, 3)  # between [batch, steps, heads, size] and a cache's order
+
+
+class MultiHeadAttention(Layer):
+    """Attention with `num_heads` heads, between learned projections.
+
+    `attn_mask` broadcasts to [batch, heads, queries, keys]. Floats are added to the scores; in a
+    mask of booleans or integers, 0 hides a key. The result is the output, or a tuple of it, the
+    weights if `need_weights`, and the new cache if one was given.
+    """
+
+    class Cache(NamedTuple):
+        """Keys and values so far, each [batch, heads, steps, size]. A call adds to them."""
+
+        k: Tensor
+        v: Tensor
+
+    class StaticCache(NamedTuple):
+        """Keys and values that a call uses in place of its `key` and `value`."""
+
+        k: Tensor
+        v: Tensor
+
+    def __init__(
+        self,
+        embed_dim: int,
+        num_heads: int,
+        dropout: float = 0.0,
+        kdim: int | None = None,
+        vdim: int | None = None,
+        need_weights: bool = False,
+        weight_attr: Attr = None,
+        bias_attr: Attr = None,
+    ) -> None:
+        super().__init__()
+        if min(embed_dim, num_heads) <= 0 or embed_dim % num_heads:
+            raise ValueError(f"embed_dim {embed_dim} does not split into {num_heads} heads.")
+        self.embed_dim, self.num_heads, self.head_dim = embed_dim, num_heads, embed_dim // num_heads
+        self.kdim, self.vdim = kdim or embed_dim, vdim or embed_dim
+        self.dropout = dropout
+        self.need_weights = need_weights
+        self.q_proj = Linear(embed_dim, embed_dim, weight_attr, bias_attr)
+        self.k_proj = Linear(self.kdim, embed_dim, weight_attr, bias_attr)
+        self.v_proj = Linear(self.vdim, embed_dim, weight_attr, bias_attr)
+        self.out_proj = Linear(embed_dim, embed_dim, weight_attr, bias_attr)
+
+    def compute_kv(self, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
+        """Projected keys and values, each [batch, heads, steps, size]."""
+        k = split_heads(self.k_proj(key), self.num_heads)
+        v = split_heads(self.v_proj(value), self.num_heads)
+        return transpose(k, _SWAP), transpose(v, _SWAP)
+
+    def gen_cache(self, key: Tensor, value: Tensor | None = None, type: Any = Cache) -> Any:
+        """A StaticCache of `key` and `value` projected; or a Cache of them, empty if no `value`."""
+        if type is MultiHeadAttention.StaticCache:
+            return type(*self.compute_kv(key, key if value is None else value))
+        if value is not None:
+            return MultiHeadAttention.Cache(key, value)
+        shape = [key.shape[0], self.num_heads, 0, self.head_dim]
+        return MultiHeadAttention.Cache(zeros(shape, key.dtype), zeros(shape, key.dtype))
+
+    def forward(
+        self,
+        query: Tensor,
+        key: Tensor | None = None,
+        value: Tensor | None = None,
+        attn_mask: Tensor | None = None,
+        cache: Cache | StaticCache | None = None,
+    ) -> Any:
+        key = query if key is None else key
+        value = query if value is None else value
+        q = split_heads(self.q_proj(query), self.num_heads)
+        if cache is None:
+            k = split_heads(self.k_proj(key), self.num_heads)
+            v = split_heads(self.v_proj(value), self.num_heads)
+        else:
+            if isinstance(cache, MultiHeadAttention.Cache):
+                k, v = self.compute_kv(key, value)
+                cache = MultiHeadAttention.Cache(concat([cache.k, k], 2), concat([cache.v, v], 2))
+            k, v = transpose(cache.k, _SWAP), transpose(cache.v, _SWAP)
+        p = self.dropout if self.training else 0.0
+        output, *extras = attend(q, k, v, attn_mask, p, self.need_weights)
+        output = self.out_proj(output.flatten(2))
+        if cache is not None:
+            extras.append(cache)
+        return (output, *extras) if extras else output
+
+
+class _Block(Layer):
+    """Attention sublayers, then a feed-forward one, each with a residual path and a norm."""
+
+    _attentions: tuple[str, ...]
+    self_attn: MultiHeadAttention
+    norm1: LayerNorm
+    norm2: LayerNorm
+    dropout1: Dropout
+    dropout2: Dropout
+
+    def __init__(
+        self,
+        d_model: int,
+        nhead: int,
+        dim_feedforward: int,
+        dropout: float = 0.1,
+        activation: str = "relu",
+        attn_dropout: float | None = None,
+        act_dropout: float | None = None,
+        normalize_before: bool = False,
+        weight_attr: Attr | Sequence[Attr] = None,
+        bias_attr: Attr | Sequence[Attr] = None,
+        layer_norm_eps: float = 1e-5,
+    ) -> None:
+        super().__init__()
+        self._arguments = (
+            *(d_model, nhead, dim_feedforward, dropout, activation, attn_dropout, act_dropout),
+            *(normalize_before, weight_attr, bias_attr, layer_norm_eps),
+        )
+        count = len(self._attentions) + 1
+        attrs = list(zip(_one_each(weight_attr, count), _one_each(bias_attr, count)))
+        attn_dropout = dropout if attn_dropout is None else attn_dropout
+        for name, pair in zip(self._attentions, attrs):
+            attention = MultiHeadAttention(d_model, nhead, attn_dropout, None, None, False, *pair)
+            self.add_sublayer(name, attention)
+        self.linear1 = Linear(d_model, dim_feedforward, *attrs[-1])
+        self.dropout = Dropout(dropout if act_dropout is None else act_dropout)
+        self.linear2 = Linear(dim_feedforward, d_model, *attrs[-1])
+        for number in range(1, count + 1):
+            self.add_sublayer(f"norm{number}", LayerNorm(d_model, layer_norm_eps))
+            self.add_sublayer(f"dropout{number}", Dropout(dropout))
+        self.activation = named_activation(activation)
+        self.normalize_before = normalize_before
+
+    def _attend(
+        self, parts: tuple[Layer, Layer, Layer], x: Tensor, memory: Any, mask: Any, cache: Any
+    ) -> tuple[Tensor, Any]:
+        attention, norm, dropout = parts
+        y = norm(x) if self.normalize_before else x
+        memory = y if memory is None else memory
+        if cache is None:
+            y = attention(y, memory, memory, mask)
+        else:
+            y, cache = attention(y, memory, memory, mask, cache)
+        y = x + dropout(y)
+        return y if self.normalize_before else norm(y), cache
+
+    def _feed_forward(self, norm: Layer, dropout: Layer, x: Tensor) -> Tensor:
+        y = norm(x) if self.normalize_before else x
+        y = x + dropout(self.linear2(self.dropout(self.activation(self.linear1(y)))))
+        return y if self.normalize_before else norm(y)
+
+
+class TransformerEncoderLayer(_Block):
+    """Self-attention and a feed-forward network. An attr may be a list, with one for each."""
+
+    _attentions = ("self_attn",)
+
+    def forward(self, src: Tensor, src_mask: Tensor | None = None, cache: Any = None) -> Any:
+        parts = (self.self_attn, self.norm1, self.dropout1)
+        x, cache = self._attend(parts, src, None, src_mask, cache)
+        x = self._feed_forward(self.norm2, self.dropout2, x)
+        return x if cache is None else (x, cache)
+
+    def gen_cache(self, src: Tensor) -> Any:
+        """An empty cache. Given a cache, a call returns `(output, new cache)`."""
+        return self.self_attn.gen_cache(src)
+
+
+class TransformerDecoderLayer(_Block):
+    """Self-attention, attention to `memory`, and a feed-forward network."""
+
+    _attentions = ("self_attn", "cross_attn")
+    cross_attn: MultiHeadAttention
+    norm3: LayerNorm
+    dropout3: Dropout
+
+    def forward(
+        self,
+        tgt: Tensor,
+        memory: Tensor,
+        tgt_mask: Tensor | None = None,
+        memory_mask: Tensor | None = None,
+        cache: Any = None,
+    ) -> Any:
+        own, static = (None, None) if cache is None else cache
+        x, own = self._attend((self.self_attn, self.norm1, self.dropout1), tgt, None, tgt_mask, own)
+        parts = (self.cross_attn, self.norm2, self.dropout2)
+        x, static = self._attend(parts, x, memory, memory_mask, static)
+        x = self._feed_forward(self.norm3, self.dropout3, x)
+        return x if cache is None else (x, (own, static))
+
+    def gen_cache(self, memory: Tensor) -> tuple[Any, Any]:
+        """An empty Cache for self-attention, and a StaticCache of `memory`."""
+        static = self.cross_attn.gen_cache(memory, memory, MultiHeadAttention.StaticCache)
+        return self.self_attn.gen_cache(memory), static
+
+
+class _Stack(Layer):
+    def __init__(self, first: _Block, num_layers: int, norm: Layer | None) -> None:
+        super().__init__()
+        self.layers = LayerList(
+            [type(first)(*first._arguments) if i else first for i in range(num_layers)]
+        )
+        self.num_layers = num_layers
+        self.norm = norm
+
+    def _run(self, x: Tensor, arguments: tuple[Any, ...], cache: Any) -> Any:
+        caches: list[Any] = []
+        for layer in self.layers:
+            if cache is None:
+                x = layer(x, *arguments)
+            else:
+                x, updated = layer(x, *arguments, cache[len(caches)])
+                caches.append(updated)
+        x = x if self.norm is None else self.norm(x)
+        return x if cache is None else (x, caches)
+
+
+class TransformerEncoder(_Stack):
+    """`encoder_layer`, then newly initialised layers like it, then `norm`."""
+
+    def __init__(
+        self, encoder_layer: TransformerEncoderLayer, num_layers: int, norm: Layer | None = None
+    ) -> None:
+        super().__init__(encoder_layer, num_layers, norm)
+
+    def forward(self, src: Tensor, src_mask: Tensor | None = None, cache: Any = None) -> Any:
+        return self._run(src, (src_mask,), cache)
+
+    def gen_cache(self, src: Tensor) -> list[Any]:
+        """An empty cache for each layer."""
+        return [layer.gen_cache(src) for layer in self.layers]
+
+
+class TransformerDecoder(_Stack):
+    """`decoder_layer`, then newly initialised layers like it, then `norm`."""
+
+    def __init__(
+        self, decoder_layer: TransformerDecoderLayer, num_layers: int, norm: Layer | None = None
+    ) -> None:
+        super().__init__(decoder_layer, num_layers, norm)
+
+    def forward(
+        self,
+        tgt: Tensor,
+        memory: Tensor,
+        tgt_mask: Tensor | None = None,
+        memory_mask: Tensor | None = None,
+        cache: Any = None,
+    ) -> Any:
+        return self._run(tgt, (memory, tgt_mask, memory_mask), cache)
+
+    def gen_cache(self, memory: Tensor, do_zip: bool = False) -> list[Any]:
+        """Each layer's pair of caches; with `do_zip`, all Caches and then all StaticCaches."""
+        caches = [layer.gen_cache(memory) for layer in self.layers]
+        return list(zip(*caches)) if do_zip else caches
+
+
+def _one_each(attr: Any, count: int) -> Sequence[Attr]:
+    if not isinstance(attr, list | tuple):
+        return [attr] * count
+    if len(attr) != count:
+        raise ValueError(f"Give one attr, or a list of {count}, not of {len(attr)}.")
+    return attr
