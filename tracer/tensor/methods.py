@@ -3,13 +3,29 @@
 from __future__ import annotations
 
 import weakref
+from collections.abc import Callable
 from typing import Any
 
+import jax
+import numpy as np
+
 from tracer.core import gradients, tape
-from tracer.core.dispatch import cast, copy_of
+from tracer.core.dispatch import Composite, cast, copy_of
 from tracer.core.errors import located
 from tracer.core.tensor import Tensor, assign_all, from_host
-from tracer.tensor import indexing
+from tracer.tensor import (
+    arithmetic,
+    conversion,
+    creation,
+    elementwise,
+    indexing,
+    logic,
+    manipulation,
+    products,
+    reduction,
+)
+
+_COMPARABLE = (Tensor, int, float, Composite, np.ndarray, np.generic, list, tuple, jax.Array)
 
 
 def backward(x: Tensor, grad_tensor: Tensor | None = None, retain_graph: bool = False) -> None:
@@ -41,6 +57,32 @@ def _data(x: Tensor) -> Tensor:
     return view
 
 
+def _reflected(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    return lambda x, y: function(y, x)
+
+
+def _equality(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """Leaves `x == None` and the like to Python, which compares identities."""
+
+    def compare(x: Tensor, y: Any) -> Any:
+        return function(x, y) if isinstance(y, _COMPARABLE) else NotImplemented
+
+    return compare
+
+
+def _reversed_axes(x: Tensor) -> Tensor:
+    return manipulation.transpose(x, range(x.ndim)[::-1])
+
+
+def _matrix_transpose(x: Tensor) -> Tensor:
+    return manipulation.transpose(x, -2, -1)
+
+
+def dim(x: Tensor) -> int:
+    """The number of axes."""
+    return x.ndim
+
+
 class TensorMethods:
     backward = backward
     detach = detach
@@ -54,6 +96,157 @@ class TensorMethods:
     __getitem__ = indexing.getitem
     __setitem__ = indexing.setitem
     __iter__ = indexing.rows
+
+    # As in Paddle, `x += y` makes a new tensor and rebinds the name.
+    __add__, __radd__ = arithmetic.plus, _reflected(arithmetic.plus)
+    __sub__, __rsub__ = arithmetic.minus, _reflected(arithmetic.minus)
+    __mul__, __rmul__ = arithmetic.times, _reflected(arithmetic.times)
+    __truediv__, __rtruediv__ = arithmetic.over, _reflected(arithmetic.over)
+    __floordiv__, __rfloordiv__ = arithmetic.floor_divide, _reflected(arithmetic.floor_divide)
+    __mod__, __rmod__ = arithmetic.remainder, _reflected(arithmetic.remainder)
+    __pow__, __rpow__ = arithmetic.pow, _reflected(arithmetic.pow)
+    __matmul__, __rmatmul__ = products.matmul, _reflected(products.matmul)
+    __and__, __rand__ = logic.bitwise_and, _reflected(logic.bitwise_and)
+    __or__, __ror__ = logic.bitwise_or, _reflected(logic.bitwise_or)
+    __xor__, __rxor__ = logic.bitwise_xor, _reflected(logic.bitwise_xor)
+    __lshift__, __rlshift__ = logic.left_shift, _reflected(logic.left_shift)
+    __rshift__, __rrshift__ = logic.right_shift, _reflected(logic.right_shift)
+    __eq__: Any = _equality(logic.equal)
+    __ne__: Any = _equality(logic.not_equal)
+    __lt__, __le__ = logic.less_than, logic.less_equal
+    __gt__, __ge__ = logic.greater_than, logic.greater_equal
+    __neg__, __pos__, __abs__ = elementwise.neg, creation.clone, elementwise.abs
+    __invert__ = logic.bitwise_not
+
+    T: Any = property(_reversed_axes, doc="The tensor with its axes reversed.")
+    mT: Any = property(_matrix_transpose, doc="The tensor with its last two axes swapped.")
+    dim = ndimension = dim
+    place: Any = property(conversion.place)
+    astype = conversion.astype
+    to = conversion.to
+    cpu = conversion.cpu
+    contiguous = conversion.contiguous
+    is_contiguous = conversion.is_contiguous
+    element_size = conversion.element_size
+    is_floating_point = conversion.is_floating_point
+    __dlpack__ = conversion.dlpack
+    __dlpack_device__ = conversion.dlpack_device
+
+    # The functions that are also methods.
+    tril = creation.tril
+    triu = creation.triu
+    diag = creation.diag
+    clone = creation.clone
+    numel = creation.numel
+    is_tensor = creation.is_tensor
+    add = arithmetic.add
+    subtract = arithmetic.subtract
+    multiply = arithmetic.multiply
+    divide = arithmetic.divide
+    floor_divide = arithmetic.floor_divide
+    remainder = arithmetic.remainder
+    mod = arithmetic.mod
+    pow = arithmetic.pow
+    maximum = arithmetic.maximum
+    minimum = arithmetic.minimum
+    scale = arithmetic.scale
+    clip = arithmetic.clip
+    lerp = arithmetic.lerp
+    add_n = arithmetic.add_n
+    atan2 = arithmetic.atan2
+    abs = elementwise.abs
+    neg = elementwise.neg
+    sign = elementwise.sign
+    exp = elementwise.exp
+    expm1 = elementwise.expm1
+    log = elementwise.log
+    log2 = elementwise.log2
+    log10 = elementwise.log10
+    log1p = elementwise.log1p
+    sqrt = elementwise.sqrt
+    rsqrt = elementwise.rsqrt
+    square = elementwise.square
+    reciprocal = elementwise.reciprocal
+    floor = elementwise.floor
+    ceil = elementwise.ceil
+    round = elementwise.round
+    trunc = elementwise.trunc
+    erf = elementwise.erf
+    sin = elementwise.sin
+    cos = elementwise.cos
+    tan = elementwise.tan
+    asin = elementwise.asin
+    acos = elementwise.acos
+    atan = elementwise.atan
+    sinh = elementwise.sinh
+    cosh = elementwise.cosh
+    tanh = elementwise.tanh
+    sigmoid = elementwise.sigmoid
+    isnan = elementwise.isnan
+    isinf = elementwise.isinf
+    isfinite = elementwise.isfinite
+    nan_to_num = elementwise.nan_to_num
+    equal = logic.equal
+    not_equal = logic.not_equal
+    greater_than = logic.greater_than
+    greater_equal = logic.greater_equal
+    less_than = logic.less_than
+    less_equal = logic.less_equal
+    equal_all = logic.equal_all
+    allclose = logic.allclose
+    isclose = logic.isclose
+    logical_and = logic.logical_and
+    logical_or = logic.logical_or
+    logical_not = logic.logical_not
+    logical_xor = logic.logical_xor
+    bitwise_and = logic.bitwise_and
+    bitwise_or = logic.bitwise_or
+    bitwise_xor = logic.bitwise_xor
+    bitwise_not = logic.bitwise_not
+    sum = reduction.sum
+    mean = reduction.mean
+    max = reduction.max
+    min = reduction.min
+    amax = reduction.amax
+    amin = reduction.amin
+    prod = reduction.prod
+    std = reduction.std
+    var = reduction.var
+    all = reduction.all
+    any = reduction.any
+    logsumexp = reduction.logsumexp
+    cumsum = reduction.cumsum
+    cumprod = reduction.cumprod
+    argmax = reduction.argmax
+    argmin = reduction.argmin
+    matmul = products.matmul
+    bmm = products.bmm
+    mm = products.mm
+    dot = products.dot
+    outer = products.outer
+    addmm = products.addmm
+    t = manipulation.t
+    reshape = manipulation.reshape
+    transpose = manipulation.transpose
+    moveaxis = manipulation.moveaxis
+    flatten = manipulation.flatten
+    squeeze = manipulation.squeeze
+    unsqueeze = manipulation.unsqueeze
+    concat = manipulation.concat
+    stack = manipulation.stack
+    split = manipulation.split
+    chunk = manipulation.chunk
+    unbind = manipulation.unbind
+    unstack = manipulation.unstack
+    tile = manipulation.tile
+    expand = manipulation.expand
+    expand_as = manipulation.expand_as
+    broadcast_to = manipulation.broadcast_to
+    flip = manipulation.flip
+    roll = manipulation.roll
+    slice = manipulation.slice
+    cast = manipulation.cast
+    repeat_interleave = manipulation.repeat_interleave
 
 
 for _name, _member in vars(TensorMethods).items():

@@ -1,0 +1,171 @@
+"""Turns arguments, in every spelling that Paddle accepts, into an op's operands and attributes."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import operator
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeAlias, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from tracer.core import dispatch
+from tracer.core.dtypes import DTypeLike, as_dtype, float32, is_floating
+from tracer.core.errors import located
+from tracer.core.modes import settings
+from tracer.core.registry import x64
+from tracer.core.tensor import Tensor
+from tracer.tensor.device import check_place
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+Operand: TypeAlias = Any  # a Tensor, a Python number, or an array
+Ints: TypeAlias = Any  # an int, an integer Tensor, or a list or tuple of them
+
+# `dispatch.op`, typed for ops that have one result.
+op: Callable[..., Callable[[Callable[..., Any]], Callable[..., Tensor]]] = dispatch.op
+
+# Other names for a keyword. Each stands for the first of its meanings that the function has.
+_ALIASES = {
+    "input": ("x", "arr"),
+    "tensor": ("x",),
+    "tensors": ("x",),
+    "A": ("x",),
+    "other": ("y",),
+    "exponent": ("y",),
+    "mat2": ("y",),
+    "vec2": ("y",),
+    "dim": ("axis",),
+    "dims": ("axis", "repeat_times", "perm"),
+    "keepdims": ("keepdim",),
+    "start_dim": ("start_axis",),
+    "end_dim": ("stop_axis",),
+    "size": ("shape",),
+    "source": ("value",),
+    "ord": ("p",),
+    "end": ("stop",),
+    "steps": ("num",),
+    "n": ("num_rows",),
+    "m": ("num_columns",),
+    "device": ("place",),
+}
+_RESULT_OPTIONS = ("out", "device", "requires_grad", "pin_memory")
+
+
+def keywords(function: Callable[P, R]) -> Callable[P, R]:
+    """Let a function take Paddle's aliases (`dim=`, `input=`) and `out=`, `device=`, and so on."""
+    known = frozenset(inspect.signature(function).parameters)
+
+    @functools.wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        if not kwargs or known.issuperset(kwargs):
+            return function(*args, **kwargs)
+        result: R = _call_respelled(function, known, args, kwargs)
+        return result
+
+    return call
+
+
+def _call_respelled(
+    function: Callable[..., Any], known: frozenset[str], args: Any, kwargs: dict[str, Any]
+) -> Any:
+    named, options = {}, {}
+    for key, value in kwargs.items():
+        name = next((n for n in (key, *_ALIASES.get(key, ())) if n in known), key)
+        if name in named:
+            raise ValueError(located(f"{function.__name__} got {name!r} twice, once by an alias."))
+        if name not in known and name in _RESULT_OPTIONS:
+            options[name] = value
+        else:
+            named[name] = value
+    check_place(options.get("device"))
+    if options.get("pin_memory"):
+        raise NotImplementedError(located("pin_memory is not supported: JAX stages transfers."))
+    result = deliver(function(*args, **named), options.get("out"))
+    if options.get("requires_grad"):
+        result.stop_gradient = False
+    return result
+
+
+def deliver(result: R, out: Any) -> R:
+    """`result`, moved into the caller's `out` tensor or tensors if there are any."""
+    if out is None:
+        return result
+    if isinstance(result, tuple):
+        for target, part in zip(out, result, strict=True):
+            target._become(part)
+        return result
+    delivered: R = out._become(result)
+    return delivered
+
+
+def integer(item: Any) -> int:
+    """A size or an axis as an attribute. A symbolic size passes through."""
+    if type(item) is int or jax.export.is_symbolic_dim(item):
+        return item  # type: ignore[no-any-return]
+    return operator.index(item)
+
+
+def integers(items: Ints) -> tuple[int, ...]:
+    """A shape or a list of axes as an attribute."""
+    if not isinstance(items, list | tuple | range):
+        if not isinstance(items, Tensor | np.ndarray):
+            return (integer(items),)
+        items = np.ravel(items).tolist()
+    return tuple([n if type(n) is int else integer(n) for n in items])
+
+
+def spread(first: Ints, second: Any, rest: tuple[Any, ...]) -> tuple[int, ...]:
+    """The integers of `f([2, 3])` or of `f(2, 3)`, where the second argument may be a name."""
+    if second is None or isinstance(second, str):
+        return integers(first)
+    return integers((first, second, *rest))
+
+
+def axes(axis: Ints | None) -> tuple[int, ...] | None:
+    """The axes of a reduction. None and an empty list both mean all."""
+    return None if axis is None else integers(axis) or None
+
+
+def axis_in(axis: Any, rank: int, what: str) -> int:
+    """`axis` counted from the front. A 0-D tensor accepts 0 and -1."""
+    position, rank = integer(axis), max(rank, 1)
+    if not -rank <= position < rank:
+        raise ValueError(located(f"{what}: axis {position} is not in [{-rank}, {rank})."))
+    return position % rank
+
+
+def dtype_name(dtype: DTypeLike) -> str:
+    """A dtype as an attribute; None means the default float."""
+    return _stored_name(settings.default_dtype if dtype is None else dtype, x64.value)
+
+
+def optional_dtype(dtype: DTypeLike) -> str | None:
+    return None if dtype is None else dtype_name(dtype)
+
+
+@functools.lru_cache(maxsize=128, typed=True)
+def _stored_name(dtype: DTypeLike, wide: bool) -> str:
+    return as_dtype(dtype).name
+
+
+def floating(x: jax.Array) -> jax.Array:
+    """In a kernel: integers and booleans as float32."""
+    return x if is_floating(x.dtype) else x.astype(float32)
+
+
+def promoted(*operands: Any) -> list[jax.Array]:
+    """In a kernel: the operands in one dtype.
+
+    Among floats, tensors with axes outrank 0-D tensors, which outrank Python numbers.
+    """
+    arrays = [jnp.asarray(x) for x in operands]
+    dtype = jnp.result_type(*arrays)
+    if is_floating(dtype):
+        floats = [x for x in arrays if is_floating(x.dtype) and not jax.typeof(x).weak_type]
+        dtype = jnp.result_type(*([x for x in floats if x.ndim] or floats or [float32]))
+    return [x.astype(dtype) for x in arrays]

@@ -1,0 +1,213 @@
+"""Arithmetic on several operands, with broadcasting. Any but the first may be a Python number."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from tracer.core.checks import check
+from tracer.core.dtypes import is_floating
+from tracer.core.errors import located
+from tracer.core.registry import OPS
+from tracer.core.tensor import Tensor
+from tracer.tensor import elementwise, reduction
+from tracer.tensor.arguments import Operand, floating, keywords, op, promoted
+
+
+def binary(name: str, kernel: Callable[[Any, Any], Any], **traits: Any) -> Callable[..., Tensor]:
+    """Register `kernel` as an op whose two operands are first brought to one dtype."""
+    return op(name, rowwise=True, **traits)(lambda x, y: kernel(*promoted(x, y)))
+
+
+def _power(x: jax.Array, y: jax.Array) -> jax.Array:
+    if is_floating(x.dtype):
+        return jnp.where((x == 0) & (y == 0), 1, x) ** y  # or the gradient would be 0 * inf
+    return jnp.where(y >= 0, x**y, jnp.where(jnp.abs(x) == 1, x ** (y & 1), 0))
+
+
+def _divide_to_zero(x: jax.Array, y: jax.Array) -> jax.Array:
+    return jnp.trunc(x / y) if is_floating(x.dtype) else jax.lax.div(*jnp.broadcast_arrays(x, y))
+
+
+# These are the operators themselves, with no Python between the user and dispatch.
+plus = binary("add", jnp.add)
+minus = binary("subtract", jnp.subtract)
+times = binary("multiply", jnp.multiply)
+over = binary("divide", lambda x, y: floating(x) / floating(y))
+_floor_divide = binary("floor_divide", jnp.floor_divide, differentiable=False)
+_trunc_divide = binary("trunc_divide", _divide_to_zero, differentiable=False)
+_remainder = binary("remainder", jnp.remainder)
+_pow = binary("pow", _power, amp="full")
+_maximum = binary("maximum", jnp.maximum)
+_minimum = binary("minimum", jnp.minimum)
+_atan2 = binary("atan2", lambda x, y: jnp.arctan2(floating(x), floating(y)))
+
+
+def _scaled(y: Operand, alpha: float) -> Operand:
+    return y if type(alpha) is int and alpha == 1 else times(y, alpha)
+
+
+@keywords
+def add(x: Tensor, y: Operand, name: str | None = None, *, alpha: float = 1) -> Tensor:
+    """`x + alpha * y`."""
+    return plus(x, _scaled(y, alpha))
+
+
+@keywords
+def subtract(x: Tensor, y: Operand, name: str | None = None, *, alpha: float = 1) -> Tensor:
+    """`x - alpha * y`."""
+    return minus(x, _scaled(y, alpha))
+
+
+@keywords
+def multiply(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
+    """`x * y`."""
+    return times(x, y)
+
+
+def _whole_division(apply: Callable[..., Tensor], x: Operand, y: Operand) -> Tensor:
+    """XLA gives an arbitrary number for an integer divided by zero, so look for one."""
+    result = apply(x, y)
+    if is_floating(result.dtype):
+        return result
+    if isinstance(y, Tensor):
+        if type(y._bounds) is tuple and y._bounds[0] > 0:
+            return result
+        ok = reduction.all(y)
+    else:
+        ok = y != 0 if isinstance(y, int) else reduction.all(y)
+    if ok is not True:
+        check(ok, ZeroDivisionError(located("An integer tensor is divided by zero.")))
+    return result
+
+
+@keywords
+def divide(
+    x: Tensor, y: Operand, name: str | None = None, *, rounding_mode: str | None = None
+) -> Tensor:
+    """`x / y`: a float, unless `rounding_mode` is "floor" or "trunc"."""
+    if rounding_mode is None:
+        return over(x, y)
+    if rounding_mode not in ("floor", "trunc"):
+        raise ValueError(located(f"rounding_mode is 'floor' or 'trunc', not {rounding_mode!r}."))
+    return _whole_division(_floor_divide if rounding_mode == "floor" else _trunc_divide, x, y)
+
+
+@keywords
+def floor_divide(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
+    """`x // y`, rounded down as in Python. It has no gradient."""
+    return _whole_division(_floor_divide, x, y)
+
+
+@keywords
+def remainder(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
+    """`x % y`, with the sign of `y` as in Python."""
+    return _whole_division(_remainder, x, y)
+
+
+mod = remainder
+
+
+@op("cube", rowwise=True, amp="full")
+def _cube(x: jax.Array) -> jax.Array:
+    return x**3
+
+
+@keywords
+def pow(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
+    """`x ** y`."""
+    # A general power is 30 times slower than these, but it compiles once for all exponents.
+    if (type(y) is int or type(y) is float) and y in (2, 3) and is_floating(x.dtype):
+        return elementwise.square(x) if y == 2 else _cube(x)
+    return _pow(x, y)
+
+
+@keywords
+def maximum(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
+    """The larger of each pair. NaN wins, and a tie shares the gradient."""
+    return _maximum(x, y)
+
+
+@keywords
+def minimum(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
+    """The smaller of each pair. NaN wins, and a tie shares the gradient."""
+    return _minimum(x, y)
+
+
+@keywords
+def atan2(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
+    """The inverse tangent of `x / y`, in the right quadrant."""
+    return _atan2(x, y)
+
+
+@op("scale", rowwise=True)
+def _scale(x: jax.Array, factor: Any, bias: Any, *, bias_after: bool, act: Any) -> Any:
+    factor, bias = jnp.reshape(factor, ()).astype(x.dtype), bias.astype(x.dtype)
+    result = x * factor + bias if bias_after else (x + bias) * factor
+    return result if act is None else OPS[act].function(result)
+
+
+@keywords
+def scale(
+    x: Tensor,
+    scale: Operand = 1.0,
+    bias: float = 0.0,
+    bias_after_scale: bool = True,
+    act: str | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """`x * scale + bias`, or `(x + bias) * scale`, in the dtype of `x`; then the activation."""
+    if act not in (None, "relu", "sigmoid", "tanh"):
+        raise ValueError(located(f"scale: act is 'relu', 'sigmoid' or 'tanh', not {act!r}."))
+    return _scale(x, scale, bias, bias_after=bool(bias_after_scale), act=act)
+
+
+@op("clip", rowwise=True)
+def _clip(x: jax.Array, low: Any, high: Any) -> jax.Array:
+    for bound, beyond in ((low, jnp.less), (high, jnp.greater)):
+        if bound is not None:
+            bound = bound.reshape(()) if bound.size == 1 else bound
+            if not is_floating(x.dtype) and not is_floating(bound.dtype):
+                limits = jnp.iinfo(x.dtype)  # a bound that the dtype cannot hold must not wrap
+                bound = jnp.clip(bound.astype(int), limits.min, limits.max).astype(x.dtype)
+            x, bound = promoted(x, bound)
+            x = jnp.where(beyond(x, bound), bound, x)
+    return x
+
+
+@keywords
+def clip(x: Tensor, min: Operand = None, max: Operand = None, name: str | None = None) -> Tensor:
+    """`x` kept within [min, max]. The gradient passes at the bounds too."""
+    if isinstance(min, int | float) and isinstance(max, int | float):
+        ordered = min <= max
+        if ordered is not True:
+            check(ordered, ValueError(located("clip: min must not be greater than max.")))
+    return _clip(x, min, max)
+
+
+@op("lerp", rowwise=True)
+def _lerp(x: jax.Array, y: jax.Array, weight: jax.Array) -> jax.Array:
+    x, y, weight = promoted(x, y, weight)
+    return jnp.where(jnp.abs(weight) < 0.5, x + weight * (y - x), y - (y - x) * (1 - weight))
+
+
+@keywords
+def lerp(x: Tensor, y: Tensor, weight: Operand, name: str | None = None) -> Tensor:
+    """`x + weight * (y - x)`."""
+    return _lerp(x, y, weight)
+
+
+@op("add_n", rowwise=True)
+def _add_n(*terms: jax.Array) -> jax.Array:
+    if len({term.shape for term in terms}) != 1:
+        raise ValueError("it needs one or more tensors of the same shape")
+    return functools.reduce(jnp.add, terms)
+
+
+def add_n(inputs: Tensor | Sequence[Tensor], name: str | None = None) -> Tensor:
+    """The sum of tensors of one shape."""
+    return _add_n(*inputs) if isinstance(inputs, list | tuple) else _add_n(inputs)

@@ -1,0 +1,82 @@
+"""Methods about a tensor's dtype, device and memory."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tracer.core.dtypes import DTypeLike, WideDType, as_dtype, is_floating
+from tracer.core.tensor import Tensor
+from tracer.tensor.creation import clone
+from tracer.tensor.device import Place, check_place, get_device
+from tracer.tensor.manipulation import cast
+
+_PLATFORMS = ("cpu", "gpu", "tpu", "xpu", "cuda")
+
+
+def astype(x: Tensor, dtype: DTypeLike) -> Tensor:
+    """`x` in another dtype. A float tensor that already has the dtype is returned as it is."""
+    if x.dtype != as_dtype(dtype):
+        return cast(x, dtype)
+    # 32-bit storage hides whether Paddle would have converted, so integers always get a copy.
+    wide = isinstance(dtype, WideDType) or str(dtype) == "float64"
+    return x if is_floating(x.dtype) and not wide else clone(x)
+
+
+def to(
+    x: Tensor,
+    *args: Any,
+    device: Any = None,
+    dtype: DTypeLike = None,
+    other: Tensor | None = None,
+    blocking: bool | None = None,
+    non_blocking: bool = False,
+    copy: bool = False,
+) -> Tensor:
+    """`x` in a dtype, or in that of another tensor. A device must be the one in use."""
+    for item in (*args, other):
+        if isinstance(item, Place) or (isinstance(item, str) and item.startswith(_PLATFORMS)):
+            device = item
+        elif item is not None and not isinstance(item, bool):  # nothing moves, so nothing blocks
+            dtype = item.dtype if isinstance(item, Tensor) else item
+    check_place(device)
+    result = x if dtype is None else astype(x, dtype)
+    return clone(x) if copy and result is x else result
+
+
+def cpu(x: Tensor) -> Tensor:
+    """`x` itself, so that `x.cpu().numpy()` works on any device."""
+    return x
+
+
+def place(x: Tensor) -> Place:
+    """The device that the tensor lives on."""
+    return Place(get_device())
+
+
+def contiguous(x: Tensor) -> Tensor:
+    """`x` itself: XLA chooses the layout."""
+    return x
+
+
+def is_contiguous(x: Tensor) -> bool:
+    """True: there are no strided views."""
+    return True
+
+
+def element_size(x: Tensor) -> int:
+    """The bytes that one stored element takes."""
+    return x.dtype.itemsize
+
+
+def is_floating_point(x: Tensor) -> bool:
+    """Whether the dtype is a float."""
+    return is_floating(x.dtype)
+
+
+def dlpack(x: Tensor, **options: Any) -> Any:
+    """The DLPack capsule of the JAX array, with no copy. The consumer must not write to it."""
+    return x.__jax_array__().__dlpack__(**options)  # type: ignore[attr-defined]
+
+
+def dlpack_device(x: Tensor) -> Any:
+    return x.__jax_array__().__dlpack_device__()  # type: ignore[attr-defined]

@@ -1,0 +1,314 @@
+"""New tensors: from data, filled with a value, or laid out in a pattern."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from tracer.core import dispatch
+from tracer.core.checks import bounded
+from tracer.core.dispatch import copy_of
+from tracer.core.dtypes import DTypeLike, as_dtype, float32, is_floating, is_integer
+from tracer.core.errors import located
+from tracer.core.modes import modes, require_python
+from tracer.core.storage import Symbolic
+from tracer.core.tensor import Tensor, adopt_host, from_host, from_jax_array
+from tracer.tensor.arguments import (
+    Ints,
+    Operand,
+    deliver,
+    dtype_name,
+    integer,
+    integers,
+    keywords,
+    op,
+)
+from tracer.tensor.device import check_place
+from tracer.tensor.manipulation import cast, reshape, stack
+
+_full: Any = dispatch.full
+
+
+def to_tensor(
+    data: Any, dtype: DTypeLike = None, place: Any = None, stop_gradient: bool = True
+) -> Tensor:
+    """A leaf tensor with a copy of `data`: a number, an array, a tensor, or nested lists of them.
+
+    Python floats take the default dtype; arrays and tensors keep theirs.
+    """
+    if place is not None:
+        check_place(place)
+    if type(data) is not np.ndarray:
+        made = _from_anything(data, dtype)
+    elif dtype is None and data.dtype is float32:
+        made = adopt_host(data.copy())
+    else:
+        made = from_host(data, dtype)
+    if not stop_gradient:
+        made.stop_gradient = False
+    return made
+
+
+def _from_anything(data: Any, dtype: DTypeLike) -> Tensor:
+    if isinstance(data, Tensor):
+        made = copy_of(data)
+    elif isinstance(data, jax.Array):
+        made = from_jax_array(data)
+    elif not _holds_traced(data):
+        return from_host(data, dtype)
+    elif isinstance(data, list | tuple):
+        made = stack([_from_anything(item, dtype) for item in data])
+    else:
+        kind = "bool" if isinstance(data, bool) else None if isinstance(data, float) else "int64"
+        return full((), data, kind if dtype is None else dtype)
+    return made if dtype is None or made.dtype == as_dtype(dtype) else cast(made, dtype)
+
+
+def _holds_traced(data: Any) -> bool:
+    """Whether `data` is better built by ops than read by NumPy."""
+    if isinstance(data, list | tuple):
+        # Eagerly NumPy can read any tensor, so a long list of numbers is not searched.
+        return any(map(_holds_traced, data if modes.recorder is not None else data[:1]))
+    if type(data) is int or type(data) is float:
+        return False
+    return isinstance(data, Tensor | Symbolic) or jax.export.is_symbolic_dim(data)
+
+
+def from_dlpack(dlpack: Any, *, device: Any = None, copy: bool | None = None) -> Tensor:
+    """A tensor from any object with `__dlpack__`. It is copied, as its owner may write to it."""
+    require_python("from_dlpack() reads another library's memory")
+    check_place(device)
+    if copy is False:
+        raise ValueError(located("from_dlpack: a tensor cannot share memory that may change."))
+    if isinstance(dlpack, Tensor | jax.Array):
+        return to_tensor(dlpack)
+    if dlpack.__dlpack_device__()[0] == 1:
+        with jax.enable_x64(True):  # or JAX would wrap wide integers before they are checked
+            shared = dlpack if isinstance(dlpack, np.ndarray) else jnp.from_dlpack(dlpack)
+        return from_host(np.asarray(shared))
+    return from_jax_array(jnp.array(jnp.from_dlpack(dlpack), copy=True).block_until_ready())
+
+
+def fill_value_for(value: Operand, dtype: str) -> Operand:
+    """`value` as a scalar operand that `dtype` can hold."""
+    if type(value) is float and dtype == "float32":
+        return value
+    if isinstance(value, Tensor):
+        return reshape(value, ()) if value.ndim else value
+    if isinstance(value, Symbolic) or jax.export.is_symbolic_dim(value):
+        return value
+    if is_floating(as_dtype(dtype)):
+        return float(value)
+    return from_host(float(value) if isinstance(value, str) else value, dtype).item()
+
+
+@keywords
+def full(
+    shape: Ints, fill_value: Operand, dtype: DTypeLike = None, name: str | None = None
+) -> Tensor:
+    """`fill_value` everywhere. The dtype defaults to bool for a bool, else to the default float."""
+    stored = dtype_name("bool" if dtype is None and isinstance(fill_value, bool) else dtype)
+    made: Tensor = _full(fill_value_for(fill_value, stored), shape=integers(shape), dtype=stored)
+    return made
+
+
+def shape_and_dtype(shape: Ints, dtype: Any, name: Any, more: Any) -> tuple[tuple[int, ...], str]:
+    """The attributes of `f([2, 3], dtype)` or of `f(2, 3)`."""
+    if isinstance(dtype, int):
+        return integers([n for n in (shape, dtype, name, *more) if n is not None]), dtype_name(None)
+    return integers(shape), dtype_name(dtype)
+
+
+def _constant(value: int, shape: tuple[int, ...], dtype: str) -> Tensor:
+    made: Tensor = _full(value, shape=shape, dtype=dtype)
+    return made if made._type.inexact else bounded(made, value, value)
+
+
+@keywords
+def zeros(shape: Ints, dtype: DTypeLike = None, name: Any = None, *sizes: int) -> Tensor:
+    """Zeros of this shape."""
+    return _constant(0, *shape_and_dtype(shape, dtype, name, sizes))
+
+
+@keywords
+def ones(shape: Ints, dtype: DTypeLike = None, name: Any = None, *sizes: int) -> Tensor:
+    """Ones of this shape."""
+    return _constant(1, *shape_and_dtype(shape, dtype, name, sizes))
+
+
+@keywords
+def empty(shape: Ints, dtype: DTypeLike = None, name: Any = None, *sizes: int) -> Tensor:
+    """A tensor to be filled in. It starts as zeros."""
+    return zeros(shape, dtype, name, *sizes)
+
+
+@op("full_like", rowwise=True, differentiable=False)
+def _full_like(x: jax.Array, value: jax.Array, *, dtype: str) -> jax.Array:
+    return jnp.full(x.shape, value, as_dtype(dtype))
+
+
+@keywords
+def full_like(
+    x: Tensor, fill_value: Operand, dtype: DTypeLike = None, name: str | None = None
+) -> Tensor:
+    """`fill_value` in the shape of `x`, and by default in its dtype."""
+    stored = dtype_name(x.dtype if dtype is None else dtype)
+    return _full_like(x, fill_value_for(fill_value, stored), dtype=stored)
+
+
+@keywords
+def zeros_like(x: Tensor, dtype: DTypeLike = None, name: str | None = None) -> Tensor:
+    """Zeros in the shape of `x`, and by default in its dtype."""
+    return _full_like(x, 0, dtype=dtype_name(x.dtype if dtype is None else dtype))
+
+
+@keywords
+def ones_like(x: Tensor, dtype: DTypeLike = None, name: str | None = None) -> Tensor:
+    """Ones in the shape of `x`, and by default in its dtype."""
+    return _full_like(x, 1, dtype=dtype_name(x.dtype if dtype is None else dtype))
+
+
+@op("arange", differentiable=False)
+def _arange(start: jax.Array, step: jax.Array, *, count: int, dtype: str) -> jax.Array:
+    return (start + step * jnp.arange(count)).astype(as_dtype(dtype))
+
+
+@keywords
+def arange(
+    start: Operand = 0,
+    end: Operand = None,
+    step: Operand = 1,
+    dtype: DTypeLike = None,
+    *,
+    name: str | None = None,
+) -> Tensor:
+    """`start`, `start + step`, ... short of `end`. Integers unless an argument is a float."""
+    if end is None:
+        start, end = 0, start
+    start, end, step = [
+        x.item() if isinstance(x, Tensor | np.generic) else x for x in (start, end, step)
+    ]
+    if step == 0:
+        raise ValueError(located("arange: step must not be 0."))
+    whole = not any(isinstance(x, float) for x in (start, end, step))
+    count = integer(-((start - end) // step)) if whole else math.ceil(float((end - start) / step))
+    count = max(count, 0) if type(count) is int else count
+    stored = dtype_name("int64" if dtype is None and whole else dtype)
+    made = _arange(start, step, count=count, dtype=stored)
+    if type(start) is type(step) is type(count) is int and count and is_integer(made.dtype):
+        ends = from_host([start, start + step * (count - 1)], stored)  # raises if they do not fit
+        made._bounds = ends._bounds
+    return made
+
+
+@op("linspace", differentiable=False)
+def _linspace(start: jax.Array, stop: jax.Array, *, num: int, dtype: str) -> jax.Array:
+    first, last = [jnp.reshape(x, ()).astype(as_dtype("float64")) for x in (start, stop)]
+    if is_integer(as_dtype(dtype)):
+        first, last = jnp.trunc(first), jnp.trunc(last)
+    position, step = jnp.arange(num), (last - first) / max(num - 1, 1)
+    # Counting from the nearer end makes both ends exact.
+    from_last = last - step * (num - 1 - position)
+    points = jnp.where(position < max(num // 2, 1), first + step * position, from_last)
+    return points.astype(as_dtype(dtype))
+
+
+@keywords
+def linspace(
+    start: Operand, stop: Operand, num: int, dtype: DTypeLike = None, name: str | None = None
+) -> Tensor:
+    """`num` evenly spaced values from `start` to `stop`, both included."""
+    if integer(num) < 0:
+        raise ValueError(located(f"linspace: num must not be negative, got {num}."))
+    return _linspace(start, stop, num=integer(num), dtype=dtype_name(dtype))
+
+
+@op("eye")
+def _eye(*, rows: int, columns: int, dtype: str) -> jax.Array:
+    return jnp.eye(rows, columns, dtype=as_dtype(dtype))
+
+
+@keywords
+def eye(
+    num_rows: int, num_columns: int | None = None, dtype: DTypeLike = None, name: str | None = None
+) -> Tensor:
+    """Ones on the diagonal and zeros elsewhere."""
+    columns = num_rows if num_columns is None else num_columns
+    return _eye(rows=integer(num_rows), columns=integer(columns), dtype=dtype_name(dtype))
+
+
+@op("tril")
+def _tril(x: jax.Array, *, diagonal: int) -> jax.Array:
+    return jnp.tril(x, diagonal)
+
+
+@op("triu")
+def _triu(x: jax.Array, *, diagonal: int) -> jax.Array:
+    return jnp.triu(x, diagonal)
+
+
+@keywords
+def tril(x: Tensor, diagonal: int = 0, name: str | None = None) -> Tensor:
+    """`x` with zeros above the given diagonal of its last two axes."""
+    return _tril(x, diagonal=integer(diagonal))
+
+
+@keywords
+def triu(x: Tensor, diagonal: int = 0, name: str | None = None) -> Tensor:
+    """`x` with zeros below the given diagonal of its last two axes."""
+    return _triu(x, diagonal=integer(diagonal))
+
+
+@op("diag")
+def _diag(x: jax.Array, padding: jax.Array, *, offset: int) -> jax.Array:
+    result = jnp.diag(x, offset)
+    if x.ndim == 2:
+        return result
+    return jnp.where(jnp.eye(len(result), k=offset, dtype=bool), result, padding.astype(x.dtype))
+
+
+@keywords
+def diag(x: Tensor, offset: int = 0, padding_value: float = 0, name: str | None = None) -> Tensor:
+    """The diagonal of a matrix, or a matrix with this vector as its diagonal."""
+    return _diag(x, padding_value, offset=integer(offset))
+
+
+@dispatch.op("meshgrid")
+def _meshgrid(*vectors: jax.Array, indexing: str) -> list[jax.Array]:
+    return list(jnp.meshgrid(*map(jnp.atleast_1d, vectors), indexing=indexing))
+
+
+def meshgrid(*args: Any, indexing: str | None = None, name: str | None = None) -> list[Tensor]:
+    """One grid for each vector, in which that vector runs along its own axis."""
+    vectors = args[0] if len(args) == 1 and isinstance(args[0], list | tuple) else args
+    return list(_meshgrid(*vectors, indexing=indexing or "ij"))
+
+
+@keywords
+def clone(x: Tensor, name: str | None = None) -> Tensor:
+    """A copy through which gradients flow."""
+    return copy_of(x, keep_gradient=True) if isinstance(x, Tensor) else dispatch.assign(x)
+
+
+def assign(x: Any, output: Tensor | None = None) -> Tensor:
+    """A copy of a tensor or of host data, put in `output` if that is given."""
+    return deliver(clone(x) if isinstance(x, Tensor) else to_tensor(x), output)
+
+
+def shape(input: Tensor) -> Tensor:
+    """The shape as an integer tensor. `x.shape` is cheaper, and serves under `to_static` too."""
+    return to_tensor(input.shape, "int64")
+
+
+def numel(x: Tensor, name: str | None = None) -> Tensor:
+    """The number of elements as a 0-D tensor. `x.size` is the Python number."""
+    return to_tensor(x.size, "int64")
+
+
+def is_tensor(x: Any) -> bool:
+    """Whether `x` is a Tensor."""
+    return isinstance(x, Tensor)

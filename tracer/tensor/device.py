@@ -1,0 +1,57 @@
+"""The device. Every tensor lives on JAX's default one, so there is nothing to move."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+
+from tracer.core.errors import located
+
+
+@dataclass(frozen=True)
+class Place:
+    """A device, named as in "cpu" or "gpu:0"."""
+
+    name: str
+
+    def __repr__(self) -> str:
+        return f"Place({self.name})"
+
+    def is_cpu_place(self) -> bool:
+        return self.name == "cpu"
+
+    def is_gpu_place(self) -> bool:
+        return self.name.startswith("gpu")
+
+
+def CPUPlace() -> Place:
+    """The host's processor."""
+    return Place("cpu")
+
+
+def get_device() -> str:
+    """Where tensors live: "cpu", "gpu:0" or "tpu:0"."""
+    platform = jax.default_backend()
+    return platform if platform == "cpu" else f"{platform}:0"
+
+
+def set_device(device: str | Place) -> Place:
+    """Confirm that tensors live on `device`. `JAX_PLATFORMS` chooses it, before JAX starts."""
+    check_place(device)
+    return Place(get_device())
+
+
+def check_place(place: Any) -> None:
+    """Raise unless `place` is None or names the device in use."""
+    if place is None:
+        return
+    name = place.name if isinstance(place, Place) else str(place).lower().replace("cuda", "gpu")
+    if name.removesuffix(":0") != get_device().removesuffix(":0"):
+        raise ValueError(
+            located(
+                f"Tensors live on {get_device()!r}, JAX's default device, and cannot go to "
+                f"{name!r}. Choose the platform with JAX_PLATFORMS before Python starts."
+            )
+        )

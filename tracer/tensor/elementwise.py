@@ -1,0 +1,115 @@
+"""Functions of one tensor, element by element."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import jax
+import jax.numpy as jnp
+
+from tracer.core.dtypes import is_floating
+from tracer.core.tensor import Tensor
+from tracer.tensor.arguments import floating, integer, keywords, op
+
+
+class Unary(Protocol):
+    def __call__(self, x: Tensor, name: str | None = None) -> Tensor: ...
+    def __get__(self, x: Any, owner: Any = None) -> Callable[..., Tensor]: ...
+
+
+def unary(title: str, kernel: Callable[[Any], Any], doc: str, **traits: Any) -> Unary:
+    """Register `kernel` as the op `title` and return its public function."""
+    apply = op(title, rowwise=True, **traits)(lambda x: kernel(x))
+
+    def function(x: Tensor, name: str | None = None) -> Tensor:
+        return apply(x)
+
+    function.__name__ = function.__qualname__ = title
+    function.__doc__ = doc
+    return keywords(function)
+
+
+def _real(title: str, kernel: Callable[[Any], Any], doc: str, **traits: Any) -> Unary:
+    return unary(title, lambda x: kernel(floating(x)), f"{doc} Integers give floats.", **traits)
+
+
+def magnitude(x: jax.Array) -> jax.Array:
+    """`abs` with gradient 0 at 0, where JAX's is 1."""
+    return jnp.where(x == 0, 0, jnp.abs(x)) if is_floating(x.dtype) else jnp.abs(x)
+
+
+abs = unary("abs", magnitude, "The absolute value. Its gradient at 0 is 0.")
+neg = unary("neg", jnp.negative, "`-x`.")
+sign = unary("sign", jnp.sign, "-1, 0 or 1, by the sign of `x`.")
+square = unary("square", jnp.square, "`x * x`.", amp="full")
+floor = unary("floor", jnp.floor, "Round down.")
+ceil = unary("ceil", jnp.ceil, "Round up.")
+isnan = unary("isnan", jnp.isnan, "Which elements are NaN.")
+isinf = unary("isinf", jnp.isinf, "Which elements are infinite.")
+isfinite = unary("isfinite", jnp.isfinite, "Which elements are neither NaN nor infinite.")
+
+exp = _real("exp", jnp.exp, "`e ** x`.", amp="full")
+expm1 = _real("expm1", jnp.expm1, "`exp(x) - 1`, accurate near 0.", amp="full")
+log = _real("log", jnp.log, "The natural logarithm.", amp="full")
+log2 = _real("log2", jnp.log2, "The logarithm to base 2.", amp="full")
+log10 = _real("log10", jnp.log10, "The logarithm to base 10.", amp="full")
+log1p = _real("log1p", jnp.log1p, "`log(1 + x)`, accurate near 0.")
+sqrt = _real("sqrt", jnp.sqrt, "The square root.")
+rsqrt = _real("rsqrt", jax.lax.rsqrt, "`1 / sqrt(x)`.", amp="full")
+reciprocal = _real("reciprocal", jnp.reciprocal, "`1 / x`.", amp="full")
+erf = _real("erf", jax.lax.erf, "The error function.")
+sin = _real("sin", jnp.sin, "The sine.")
+cos = _real("cos", jnp.cos, "The cosine.")
+tan = _real("tan", jnp.tan, "The tangent.", amp="full")
+asin = _real("asin", jnp.arcsin, "The inverse sine.", amp="full")
+acos = _real("acos", jnp.arccos, "The inverse cosine.", amp="full")
+atan = _real("atan", jnp.arctan, "The inverse tangent.")
+sinh = _real("sinh", jnp.sinh, "The hyperbolic sine.", amp="full")
+cosh = _real("cosh", jnp.cosh, "The hyperbolic cosine.", amp="full")
+tanh = _real("tanh", jnp.tanh, "The hyperbolic tangent.")
+sigmoid = _real("logistic", jax.lax.logistic, "`1 / (1 + exp(-x))`.")
+
+
+@op("trunc", rowwise=True)
+def _trunc(x: jax.Array) -> jax.Array:
+    return jnp.trunc(x)
+
+
+@keywords
+def trunc(input: Tensor, name: str | None = None) -> Tensor:
+    """Round towards 0."""
+    return _trunc(input)
+
+
+@op("round", rowwise=True)
+def _round(x: jax.Array, *, decimals: int) -> jax.Array:
+    if is_floating(x.dtype) or decimals >= 0:
+        return jnp.round(x, decimals)
+    unit = 10**-decimals
+    quotient, rest = jnp.divmod(x, unit)
+    rounded: jax.Array = (quotient + (2 * rest + quotient % 2 > unit)) * unit
+    return rounded
+
+
+@keywords
+def round(x: Tensor, decimals: int = 0, name: str | None = None) -> Tensor:
+    """Round to `decimals` places. A half goes to the even neighbour."""
+    return _round(x, decimals=integer(decimals))
+
+
+@op("nan_to_num", rowwise=True)
+def _nan_to_num(x: jax.Array, nan: Any, posinf: Any, neginf: Any) -> jax.Array:
+    return jnp.nan_to_num(x, nan=nan, posinf=posinf, neginf=neginf)
+
+
+@keywords
+def nan_to_num(
+    x: Tensor,
+    nan: float = 0.0,
+    posinf: float | None = None,
+    neginf: float | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """Replace NaN and the infinities, the latter by default with the dtype's extremes."""
+    return _nan_to_num(x, nan, posinf, neginf)

@@ -1,0 +1,123 @@
+"""Comparisons, and logic on booleans and on bits."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import jax
+import jax.numpy as jnp
+
+from tracer.core.dtypes import is_integer
+from tracer.core.tensor import Tensor
+from tracer.tensor.arguments import Operand, deliver, floating, keywords, op, promoted
+from tracer.tensor.arithmetic import binary
+from tracer.tensor.elementwise import unary
+
+
+class Predicate(Protocol):
+    def __call__(self, x: Tensor, y: Operand, name: str | None = None) -> Tensor: ...
+    def __get__(self, x: Any, owner: Any = None) -> Callable[..., Tensor]: ...
+
+
+def _predicate(title: str, kernel: Callable[[Any, Any], Any], doc: str) -> Predicate:
+    @op(title, rowwise=True)
+    def apply(x: jax.Array, y: jax.Array) -> Any:
+        if is_integer(x.dtype) and is_integer(y.dtype):  # 300 must not wrap to meet a uint8
+            x, y = x.astype(int), y.astype(int)
+        return kernel(*promoted(x, y))
+
+    def function(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
+        return apply(x, y)
+
+    function.__name__ = function.__qualname__ = title
+    function.__doc__ = doc
+    return keywords(function)
+
+
+equal = _predicate("equal", jnp.equal, "`x == y`.")
+not_equal = _predicate("not_equal", jnp.not_equal, "`x != y`.")
+greater_than = _predicate("greater_than", jnp.greater, "`x > y`.")
+greater_equal = _predicate("greater_equal", jnp.greater_equal, "`x >= y`.")
+less_than = _predicate("less_than", jnp.less, "`x < y`.")
+less_equal = _predicate("less_equal", jnp.less_equal, "`x <= y`.")
+logical_and = _predicate("logical_and", jnp.logical_and, "Where both are non-zero.")
+logical_or = _predicate("logical_or", jnp.logical_or, "Where either is non-zero.")
+logical_xor = _predicate("logical_xor", jnp.logical_xor, "Where exactly one is non-zero.")
+logical_not = unary("logical_not", jnp.logical_not, "Where `x` is zero.")
+
+_and = binary("bitwise_and", jnp.bitwise_and)
+_or = binary("bitwise_or", jnp.bitwise_or)
+_xor = binary("bitwise_xor", jnp.bitwise_xor)
+_not = unary("bitwise_not", jnp.bitwise_not, "`~x`.")
+left_shift = binary("bitwise_left_shift", jnp.left_shift)
+right_shift = binary("bitwise_right_shift", jnp.right_shift)
+
+
+@keywords
+def bitwise_and(x: Tensor, y: Operand, out: Any = None, name: str | None = None) -> Tensor:
+    """`x & y`, on integers or booleans."""
+    return deliver(_and(x, y), out)
+
+
+@keywords
+def bitwise_or(x: Tensor, y: Operand, out: Any = None, name: str | None = None) -> Tensor:
+    """`x | y`, on integers or booleans."""
+    return deliver(_or(x, y), out)
+
+
+@keywords
+def bitwise_xor(x: Tensor, y: Operand, out: Any = None, name: str | None = None) -> Tensor:
+    """`x ^ y`, on integers or booleans."""
+    return deliver(_xor(x, y), out)
+
+
+@keywords
+def bitwise_not(x: Tensor, out: Any = None, name: str | None = None) -> Tensor:
+    """`~x`, on integers or booleans."""
+    return deliver(_not(x), out)
+
+
+@op("equal_all")
+def _equal_all(x: jax.Array, y: jax.Array) -> jax.Array:
+    return jnp.array_equal(x, y)
+
+
+@keywords
+def equal_all(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
+    """Whether the shapes and all elements are equal, as a 0-D tensor."""
+    return _equal_all(x, y)
+
+
+def _close(x: jax.Array, y: jax.Array, rtol: Any, atol: Any, *, equal_nan: bool) -> jax.Array:
+    return jnp.isclose(floating(x), floating(y), rtol, atol, equal_nan)
+
+
+_isclose = op("isclose", rowwise=True)(_close)
+_allclose = op("allclose")(lambda *operands, **attrs: _close(*operands, **attrs).all())
+
+
+@keywords
+def isclose(
+    x: Tensor,
+    y: Tensor,
+    rtol: float = 1e-05,
+    atol: float = 1e-08,
+    equal_nan: bool = False,
+    name: str | None = None,
+) -> Tensor:
+    """Where `abs(x - y) <= atol + rtol * abs(y)`."""
+    return _isclose(x, y, rtol, atol, equal_nan=bool(equal_nan))
+
+
+@keywords
+def allclose(
+    x: Tensor,
+    y: Tensor,
+    rtol: float = 1e-05,
+    atol: float = 1e-08,
+    equal_nan: bool = False,
+    name: str | None = None,
+) -> Tensor:
+    """Whether `isclose` holds everywhere, as a 0-D tensor."""
+    return _allclose(x, y, rtol, atol, equal_nan=bool(equal_nan))

@@ -1,0 +1,311 @@
+"""The same elements in another shape, order or dtype. A result is a copy, never a view."""
+
+from __future__ import annotations
+
+import builtins
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from tracer.core import dispatch
+from tracer.core.dtypes import DTypeLike, is_integer
+from tracer.core.errors import located
+from tracer.core.tensor import Tensor, from_host
+from tracer.tensor import indexing
+from tracer.tensor.arguments import (
+    Ints,
+    axes,
+    axis_in,
+    dtype_name,
+    integer,
+    integers,
+    keywords,
+    op,
+    spread,
+)
+
+
+@keywords
+def cast(x: Tensor, dtype: DTypeLike) -> Tensor:
+    """`x` in another dtype. Floats become integers by rounding towards 0."""
+    result: Tensor = dispatch.cast(x, dtype=dtype_name(dtype))
+    if isinstance(x, Tensor) and is_integer(result.dtype) and result.dtype.itemsize >= 4:
+        narrowed = x.dtype.itemsize > result.dtype.itemsize
+        result._bounds = (0, 1) if x.dtype.kind == "b" else None if narrowed else x._bounds
+    return result
+
+
+@op("reshape", keeps_bounds=True)
+def _reshape(x: jax.Array, *, shape: tuple[int, ...]) -> jax.Array:
+    if any(type(n) is int and n < -1 for n in shape):
+        raise ValueError(f"the only negative size is -1, got {list(shape)}")
+    if x.size != 0:
+        if 0 in shape[x.ndim :]:
+            raise ValueError(f"a 0 in {list(shape)} has no size to copy")
+        shape = tuple(x.shape[i] if n == 0 else n for i, n in enumerate(shape))
+    elif -1 in shape and 0 in shape:
+        shape = tuple(x.shape[i] if n == 0 else n for i, n in enumerate(shape))
+        shape = tuple(0 if n == -1 else n for n in shape)
+    return x.reshape(shape)
+
+
+@keywords
+def reshape(x: Tensor, shape: Ints, name: Any = None, *sizes: int) -> Tensor:
+    """`x` in another shape. One size may be -1, and a 0 keeps the size of that axis."""
+    return _reshape(x, shape=spread(shape, name, sizes))
+
+
+@op("transpose", keeps_bounds=True)
+def _transpose(x: jax.Array, *, perm: tuple[int, ...]) -> jax.Array:
+    return jnp.transpose(x, perm)
+
+
+@keywords
+def transpose(x: Tensor, perm: Ints, name: Any = None) -> Tensor:
+    """`x` with its axes in the order `perm`. `transpose(x, 0, 1)` swaps two axes."""
+    if isinstance(name, int):
+        perm, other = axis_in(perm, x.ndim, "transpose"), axis_in(name, x.ndim, "transpose")
+        perm = [other if i == perm else perm if i == other else i for i in range(x.ndim)]
+    return _transpose(x, perm=integers(perm))
+
+
+def t(input: Tensor, name: str | None = None) -> Tensor:
+    """The transpose of a matrix. Vectors and scalars stay as they are."""
+    if input.ndim > 2:
+        raise ValueError(located(f"t takes at most 2 axes, not {input.shape}. Use transpose."))
+    return transpose(input, range(input.ndim)[::-1])
+
+
+@op("moveaxis", keeps_bounds=True)
+def _moveaxis(x: jax.Array, *, source: tuple[int, ...], destination: tuple[int, ...]) -> jax.Array:
+    return jnp.moveaxis(x, source, destination)
+
+
+@keywords
+def moveaxis(x: Tensor, source: Ints, destination: Ints, name: str | None = None) -> Tensor:
+    """`x` with some axes moved, and the others in their old order."""
+    return _moveaxis(x, source=integers(source), destination=integers(destination))
+
+
+@op("flatten", keeps_bounds=True)
+def _flatten(x: jax.Array, *, start: int, stop: int) -> jax.Array:
+    start, stop = axis_in(start, x.ndim, "start_axis"), axis_in(stop, x.ndim, "stop_axis") + 1
+    if start >= stop:
+        raise ValueError("start_axis comes after stop_axis")
+    return x.reshape(*x.shape[:start], math.prod(x.shape[start:stop]), *x.shape[stop:])
+
+
+@keywords
+def flatten(x: Tensor, start_axis: int = 0, stop_axis: int = -1, name: str | None = None) -> Tensor:
+    """`x` with the axes from `start_axis` to `stop_axis`, both included, merged into one."""
+    return _flatten(x, start=integer(start_axis), stop=integer(stop_axis))
+
+
+@op("squeeze", keeps_bounds=True)
+def _squeeze(x: jax.Array, *, axis: tuple[int, ...] | None) -> jax.Array:
+    chosen = range(x.ndim) if axis is None else [axis_in(a, x.ndim, "squeeze") for a in axis]
+    return x.reshape([n for i, n in enumerate(x.shape) if n != 1 or i not in chosen])
+
+
+@keywords
+def squeeze(x: Tensor, axis: Ints = None, name: str | None = None) -> Tensor:
+    """`x` without those of the given axes, by default all, that have size 1."""
+    return _squeeze(x, axis=axes(axis))
+
+
+@op("unsqueeze", keeps_bounds=True)
+def _unsqueeze(x: jax.Array, *, axis: tuple[int, ...]) -> jax.Array:
+    for position in axis:
+        x = jnp.expand_dims(x, position)
+    return x
+
+
+@keywords
+def unsqueeze(x: Tensor, axis: Ints, name: str | None = None) -> Tensor:
+    """`x` with new axes of size 1, inserted one after the other."""
+    return _unsqueeze(x, axis=integers(axis))
+
+
+def _joined(result: Tensor, parts: Sequence[Any]) -> Tensor:
+    """`result`, knowing its range if all the parts know theirs."""
+    if isinstance(result, Tensor) and not result._type.inexact:
+        ranges: list[Any] = [getattr(part, "_bounds", None) for part in parts]
+        if all(type(known) is tuple for known in ranges):
+            result._bounds = (min(low for low, _ in ranges), max(high for _, high in ranges))
+    return result
+
+
+@op("concat")
+def _concat(*parts: jax.Array, axis: int) -> jax.Array:
+    rank = max((part.ndim for part in parts), default=0)
+    return jnp.concatenate([part for part in parts if part.ndim == rank or part.size != 0], axis)
+
+
+@keywords
+def concat(x: Sequence[Tensor], axis: int = 0, name: str | None = None) -> Tensor:
+    """The tensors joined along an axis that they have."""
+    return _joined(_concat(*x, axis=integer(axis)), x)
+
+
+@op("stack")
+def _stack(*parts: jax.Array, axis: int) -> jax.Array:
+    return jnp.stack(parts, axis)
+
+
+@keywords
+def stack(x: Sequence[Tensor], axis: int = 0, name: str | None = None) -> Tensor:
+    """The tensors, all of one shape, joined along a new axis."""
+    return _joined(_stack(*x, axis=integer(axis)), x)
+
+
+@dispatch.op("split", keeps_bounds=True)
+def _split(x: jax.Array, *, sections: Any, axis: int) -> Sequence[jax.Array]:
+    axis = axis_in(axis, x.ndim, "split")
+    size = x.shape[axis]
+    if not isinstance(sections, tuple):
+        if sections <= 0 or size % sections != 0:
+            raise ValueError(f"a size of {size} does not divide into {sections} equal parts")
+        sections = (size // sections,) * sections
+    rest = size - sum(n for n in sections if n != -1)
+    if sections.count(-1) > 1:
+        raise ValueError("only one section may be -1")
+    return jax.lax.split(x, [rest if n == -1 else n for n in sections], axis)
+
+
+@keywords
+def split(x: Tensor, num_or_sections: Ints, axis: int = 0, name: str | None = None) -> list[Tensor]:
+    """`x` cut into a number of equal parts, or into parts of these sizes, of which one may be -1."""
+    several = isinstance(num_or_sections, list | tuple) or getattr(num_or_sections, "ndim", 0)
+    sections = integers(num_or_sections) if several else integer(num_or_sections)
+    return list(_split(x, sections=sections, axis=integer(axis)))
+
+
+@keywords
+def chunk(x: Tensor, chunks: int, axis: int = 0, name: str | None = None) -> list[Tensor]:
+    """`x` cut into `chunks` equal parts."""
+    return split(x, chunks, axis)
+
+
+@dispatch.op("unbind", keeps_bounds=True)
+def _unbind(x: jax.Array, *, axis: int) -> Sequence[jax.Array]:
+    return jnp.unstack(x, axis=axis)
+
+
+@keywords
+def unbind(input: Tensor, axis: int = 0) -> list[Tensor]:
+    """The slices along `axis`, each without that axis."""
+    return list(_unbind(input, axis=integer(axis)))
+
+
+@keywords
+def unstack(x: Tensor, axis: int = 0, num: int | None = None) -> list[Tensor]:
+    """Like `unbind`. `num`, if given, must be the number of slices."""
+    parts = unbind(x, axis)
+    if num is not None and num != len(parts):
+        raise ValueError(located(f"unstack: num is {num}, but the axis has size {len(parts)}."))
+    return parts
+
+
+@op("tile", keeps_bounds=True)
+def _tile(x: jax.Array, *, repeats: tuple[int, ...]) -> jax.Array:
+    return jnp.tile(x, repeats)
+
+
+@keywords
+def tile(x: Tensor, repeat_times: Ints, name: Any = None, *more: int) -> Tensor:
+    """`x` laid side by side so many times along each of its last axes."""
+    return _tile(x, repeats=spread(repeat_times, name, more))
+
+
+@op("expand", keeps_bounds=True)
+def _expand(x: jax.Array, *, shape: tuple[int, ...]) -> jax.Array:
+    old = itertools.chain([-1] * (len(shape) - x.ndim), x.shape)
+    return jnp.broadcast_to(x, [kept if n == -1 else n for n, kept in zip(shape, old)])
+
+
+@keywords
+def expand(x: Tensor, shape: Ints, name: Any = None, *sizes: int) -> Tensor:
+    """`x` broadcast to `shape`, in which -1 keeps the size of that axis."""
+    return _expand(x, shape=spread(shape, name, sizes))
+
+
+broadcast_to = expand
+
+
+@keywords
+def expand_as(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
+    """`x` broadcast to the shape of `y`."""
+    return expand(x, y.shape)
+
+
+@op("flip", keeps_bounds=True)
+def _flip(x: jax.Array, *, axis: tuple[int, ...]) -> jax.Array:
+    return jnp.flip(x, axis)
+
+
+@keywords
+def flip(x: Tensor, axis: Ints, name: str | None = None) -> Tensor:
+    """`x` reversed along the given axes."""
+    return _flip(x, axis=integers(axis))
+
+
+@op("roll", keeps_bounds=True)
+def _roll(x: jax.Array, *shifts: jax.Array, axis: tuple[int, ...] | None) -> jax.Array:
+    amounts = jnp.concatenate([jnp.ravel(shift) for shift in shifts])
+    if len(amounts) != (1 if axis is None else len(axis)):
+        raise ValueError("it needs one shift for each axis")
+    return jnp.roll(x, amounts, axis) if x.size != 0 else x
+
+
+@keywords
+def roll(x: Tensor, shifts: Ints, axis: Ints = None, name: str | None = None) -> Tensor:
+    """`x` shifted along the given axes, or flattened; what falls off one end enters at the other."""
+    return _roll(x, *(shifts if isinstance(shifts, list | tuple) else [shifts]), axis=axes(axis))
+
+
+@keywords
+def slice(input: Tensor, axes: Ints, starts: Ints, ends: Ints) -> Tensor:
+    """`input[start:end]` along each of `axes`."""
+    limits = [x if isinstance(x, list | tuple) else integers(x) for x in (axes, starts, ends)]
+    if len(set(map(len, limits))) != 1:
+        raise ValueError(located("slice needs one start and one end for each axis."))
+    index = [builtins.slice(None)] * input.ndim
+    for axis, start, end in zip(*limits):
+        index[axis_in(axis, input.ndim, "slice")] = builtins.slice(start, end)
+    return indexing.getitem(input, tuple(index))
+
+
+@op("repeat_interleave", keeps_bounds=True)
+def _repeat(x: jax.Array, *, repeats: int, axis: int | None) -> jax.Array:
+    return jnp.repeat(x, repeats, axis)
+
+
+@keywords
+def repeat_interleave(
+    x: Tensor,
+    repeats: int | Tensor,
+    axis: int | None = None,
+    name: str | None = None,
+    *,
+    output_size: int | None = None,
+) -> Tensor:
+    """Each slice along `axis`, or each element, repeated: all alike, or each by its own count."""
+    if axis is None:
+        x = flatten(x)
+    axis = axis_in(axis or 0, x.ndim, "repeat_interleave")
+    if getattr(repeats, "ndim", 0) or isinstance(repeats, list | tuple):
+        counts = np.asarray(repeats)
+        if counts.shape != (x.shape[axis],) or (counts < 0).any():
+            raise ValueError(located(f"repeat_interleave needs {x.shape[axis]} counts, all >= 0."))
+        positions = from_host(np.repeat(np.arange(len(counts)), counts))
+        result = indexing.getitem(x, (*[builtins.slice(None)] * axis, positions))
+    else:
+        result = _repeat(x, repeats=integer(repeats), axis=axis)
+    if output_size not in (None, result.shape[axis]):
+        raise ValueError(located(f"output_size is {output_size}, not {result.shape[axis]}."))
+    return result

@@ -1,0 +1,100 @@
+"""Products of matrices and vectors."""
+
+from __future__ import annotations
+
+import jax
+import jax.numpy as jnp
+
+from tracer.core.errors import located
+from tracer.core.tensor import Tensor
+from tracer.tensor.arguments import keywords, op
+
+
+@op("matmul", amp="low")
+def _matmul(x: jax.Array, y: jax.Array, *, transpose_x: bool, transpose_y: bool) -> jax.Array:
+    return jnp.matmul(
+        x.mT if transpose_x and x.ndim > 1 else x, y.mT if transpose_y and y.ndim > 1 else y
+    )
+
+
+@keywords
+def matmul(
+    x: Tensor,
+    y: Tensor,
+    transpose_x: bool = False,
+    transpose_y: bool = False,
+    name: str | None = None,
+) -> Tensor:
+    """`x @ y`, by NumPy's rules, after swapping the last two axes of either if asked."""
+    return _matmul(x, y, transpose_x=bool(transpose_x), transpose_y=bool(transpose_y))
+
+
+@keywords
+def mm(input: Tensor, mat2: Tensor, name: str | None = None) -> Tensor:
+    """`input @ mat2`."""
+    return matmul(input, mat2)
+
+
+@keywords
+def bmm(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
+    """`[batch, n, k] @ [batch, k, m]`, with no broadcasting."""
+    if x.ndim != 3 or y.ndim != 3 or x.shape[0] != y.shape[0]:
+        raise ValueError(located(f"bmm needs 3-D tensors of one batch size: {x.shape}, {y.shape}."))
+    return matmul(x, y)
+
+
+@op("dot")
+def _dot(x: jax.Array, y: jax.Array) -> jax.Array:
+    if x.shape != y.shape or x.ndim not in (1, 2):
+        raise ValueError("it needs two vectors, or two batches of vectors, of the same shape")
+    return jnp.einsum("...i,...i->...", x, y)
+
+
+@keywords
+def dot(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
+    """The inner product of two vectors, or of each pair of rows."""
+    return _dot(x, y)
+
+
+@op("outer")
+def _outer(x: jax.Array, y: jax.Array) -> jax.Array:
+    return jnp.outer(x, y)
+
+
+@keywords
+def outer(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
+    """The outer product of the flattened tensors."""
+    return _outer(x, y)
+
+
+@op("einsum", amp="low")
+def _einsum(*operands: jax.Array, equation: str) -> jax.Array:
+    return jnp.einsum(equation, *operands)
+
+
+def einsum(equation: str, *operands: Tensor) -> Tensor:
+    """Sums of products in Einstein's notation, as in `einsum("ij,jk->ik", a, b)`."""
+    return _einsum(*operands, equation=equation)
+
+
+@op("addmm", amp="low")
+def _addmm(
+    base: jax.Array, x: jax.Array, y: jax.Array, beta: jax.Array, alpha: jax.Array
+) -> jax.Array:
+    if x.ndim != 2 or y.ndim != 2:
+        raise ValueError("x and y must be matrices")
+    product = x @ y
+    return beta * jnp.broadcast_to(base, product.shape) + alpha * product
+
+
+@keywords
+def addmm(
+    input: Tensor,
+    x: Tensor,
+    y: Tensor,
+    beta: float = 1.0,
+    alpha: float = 1.0,
+    name: str | None = None,
+) -> Tensor:
+    """`beta * input + alpha * (x @ y)`."""
+    return _addmm(input, x, y, beta, alpha)

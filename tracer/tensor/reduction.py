@@ -1,0 +1,239 @@
+"""Reductions and running totals. `axis` is an int or a list of them; None means all."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import jax
+import jax.numpy as jnp
+
+from tracer.core.checks import bounded
+from tracer.core.dtypes import DTypeLike, as_dtype, is_floating, is_integer
+from tracer.core.errors import located
+from tracer.core.tensor import Tensor
+from tracer.tensor.arguments import (
+    Ints,
+    axes,
+    deliver,
+    dtype_name,
+    floating,
+    integer,
+    keywords,
+    op,
+    optional_dtype,
+)
+
+
+class Reduction(Protocol):
+    def __call__(
+        self, x: Tensor, axis: Ints = None, keepdim: bool = False, name: str | None = None
+    ) -> Tensor: ...
+    def __get__(self, x: Any, owner: Any = None) -> Callable[..., Tensor]: ...
+
+
+def _reducer(title: str, kernel: Callable[..., Any], **traits: Any) -> Callable[..., Tensor]:
+    @op(title, **traits)
+    def apply(x: jax.Array, *, axis: Any, keepdim: bool, dtype: Any = None, **attrs: Any) -> Any:
+        if x.ndim == 0 and axis in (0, -1, (0,), (-1,)):
+            axis = None
+        if dtype is None:
+            return kernel(x, axis=axis, keepdims=keepdim, **attrs)
+        stored = as_dtype(dtype)
+        return kernel(x.astype(stored), axis=axis, keepdims=keepdim, **attrs).astype(stored)
+
+    return apply
+
+
+def _reduction(title: str, kernel: Callable[..., Any], doc: str, **traits: Any) -> Reduction:
+    apply = _reducer(title, kernel, **traits)
+
+    def function(
+        x: Tensor, axis: Ints = None, keepdim: bool = False, name: str | None = None
+    ) -> Tensor:
+        return apply(x, axis=axes(axis), keepdim=bool(keepdim))
+
+    function.__name__ = function.__qualname__ = title
+    function.__doc__ = doc
+    return keywords(function)
+
+
+def _widened(x: jax.Array) -> jax.Array:
+    return x if is_floating(x.dtype) else x.astype(int)
+
+
+def _average(x: jax.Array, **options: Any) -> jax.Array:
+    if not is_integer(x.dtype):
+        return jnp.mean(floating(x), **options)
+    total = jnp.sum(x.astype(int), **options)
+    count = x.size // total.size if total.size else 1
+    return jax.lax.div(total, jnp.asarray(count, total.dtype)).astype(x.dtype)
+
+
+def _variance(x: jax.Array, *, axis: Any, keepdims: bool, correction: float) -> jax.Array:
+    if not is_floating(x.dtype):
+        raise TypeError("it needs floats")
+    wide = x.astype(jnp.promote_types(x.dtype, "float32"))
+    squares = jnp.square(wide - wide.mean(axis, keepdims=True)).sum(axis, keepdims=keepdims)
+    count = x.size if axis is None else math.prod(x.shape[a] for a in axis)
+    return (squares / jnp.maximum(jnp.asarray(count) - correction, 0)).astype(x.dtype)
+
+
+def _finder(find: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda x, index_dtype, **options: find(x, **options).astype(as_dtype(index_dtype))
+
+
+_sum = _reducer("sum", lambda x, **options: jnp.sum(_widened(x), **options), amp="full")
+_prod = _reducer("prod", lambda x, **options: jnp.prod(_widened(x), **options), amp="full")
+_mean = _reducer("mean", _average, amp="full")
+_var = _reducer("var", _variance, amp="full")
+_std = _reducer("std", lambda x, **options: jnp.sqrt(_variance(x, **options)), amp="full")
+_argmax = _reducer("argmax", _finder(jnp.argmax))
+_argmin = _reducer("argmin", _finder(jnp.argmin))
+
+max = _reduction("max", jnp.max, "The largest. Ties share the gradient.", keeps_bounds=True)
+min = _reduction("min", jnp.min, "The smallest. Ties share the gradient.", keeps_bounds=True)
+amax, amin = max, min
+all = _reduction("all", jnp.all, "Whether every element is non-zero.")
+any = _reduction("any", jnp.any, "Whether some element is non-zero.")
+logsumexp = _reduction("logsumexp", jax.nn.logsumexp, "`log(sum(exp(x)))`, with no overflow.")
+
+
+@keywords
+def sum(
+    x: Tensor,
+    axis: Ints = None,
+    dtype: DTypeLike = None,
+    keepdim: bool = False,
+    name: str | None = None,
+) -> Tensor:
+    """The sum, after a cast to `dtype`. Booleans and small integers give int64."""
+    if isinstance(dtype, bool):  # sum(x, axis, keepdim), which Paddle also takes
+        dtype, keepdim = keepdim or None, dtype
+    return _sum(x, axis=axes(axis), keepdim=bool(keepdim), dtype=optional_dtype(dtype))
+
+
+@keywords
+def mean(
+    x: Tensor,
+    axis: Ints = None,
+    keepdim: bool = False,
+    name: str | None = None,
+    *,
+    dtype: DTypeLike = None,
+) -> Tensor:
+    """The mean, after a cast to `dtype`. That of integers is an integer, rounded towards 0."""
+    return _mean(x, axis=axes(axis), keepdim=bool(keepdim), dtype=optional_dtype(dtype))
+
+
+@keywords
+def prod(
+    x: Tensor,
+    axis: Ints = None,
+    keepdim: bool = False,
+    dtype: DTypeLike = None,
+    out: Tensor | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """The product, after a cast to `dtype`."""
+    result = _prod(x, axis=axes(axis), keepdim=bool(keepdim), dtype=optional_dtype(dtype))
+    return deliver(result, out)
+
+
+@keywords
+def var(
+    x: Tensor,
+    axis: Ints = None,
+    unbiased: bool | None = None,
+    keepdim: bool = False,
+    name: str | None = None,
+    *,
+    correction: float = 1,
+) -> Tensor:
+    """The variance, with divisor `n - correction`. `unbiased=False` means a correction of 0."""
+    if unbiased is not None:
+        if correction != 1:
+            raise ValueError(located("var takes unbiased or correction, not both."))
+        correction = bool(unbiased)
+    return _var(x, axis=axes(axis), keepdim=bool(keepdim), correction=float(correction))
+
+
+@keywords
+def std(
+    x: Tensor,
+    axis: Ints = None,
+    unbiased: bool = True,
+    keepdim: bool = False,
+    name: str | None = None,
+) -> Tensor:
+    """The standard deviation, with divisor `n - 1` if `unbiased` and `n` if not."""
+    return _std(x, axis=axes(axis), keepdim=bool(keepdim), correction=float(bool(unbiased)))
+
+
+def _position(
+    apply: Callable[..., Tensor], x: Tensor, axis: Any, keepdim: bool, dtype: DTypeLike
+) -> Tensor:
+    if dtype_name(dtype) not in ("int32", "int64"):
+        raise ValueError(located(f"{apply.__name__}: dtype is int32 or int64, not {dtype}."))
+    axis = None if axis is None else integer(axis)
+    found = apply(x, axis=axis, keepdim=bool(keepdim), index_dtype=dtype_name(dtype))
+    if not isinstance(found, Tensor):
+        return found
+    return bounded(found, 0, (x.size if axis is None or not x.ndim else x.shape[axis]) - 1)
+
+
+@keywords
+def argmax(
+    x: Tensor,
+    axis: int | None = None,
+    keepdim: bool = False,
+    dtype: DTypeLike = "int64",
+    name: str | None = None,
+) -> Tensor:
+    """The position of the first largest element; in the flattened tensor if `axis` is None."""
+    return _position(_argmax, x, axis, keepdim, dtype)
+
+
+@keywords
+def argmin(
+    x: Tensor,
+    axis: int | None = None,
+    keepdim: bool = False,
+    dtype: DTypeLike = "int64",
+    name: str | None = None,
+) -> Tensor:
+    """The position of the first smallest element; in the flattened tensor if `axis` is None."""
+    return _position(_argmin, x, axis, keepdim, dtype)
+
+
+def _running(title: str, kernel: Callable[..., Any]) -> Callable[..., Tensor]:
+    @op(title, amp="full")
+    def apply(x: jax.Array, *, axis: int | None, dtype: str | None) -> Any:
+        x = _widened(x) if dtype is None else x.astype(as_dtype(dtype))
+        if x.ndim == 0 and axis in (0, -1):
+            return x
+        exact = jnp.promote_types(x.dtype, "float32") if is_floating(x.dtype) else x.dtype
+        return kernel(x, axis, exact).astype(x.dtype)
+
+    return apply
+
+
+_cumsum = _running("cumsum", jnp.cumsum)
+_cumprod = _running("cumprod", jnp.cumprod)
+
+
+@keywords
+def cumsum(
+    x: Tensor, axis: int | None = None, dtype: DTypeLike = None, name: str | None = None
+) -> Tensor:
+    """The running sum along `axis`, or of the flattened tensor."""
+    return _cumsum(x, axis=None if axis is None else integer(axis), dtype=optional_dtype(dtype))
+
+
+@keywords
+def cumprod(
+    x: Tensor, dim: int | None = None, *, dtype: DTypeLike = None, name: str | None = None
+) -> Tensor:
+    """The running product along `dim`, or of the flattened tensor."""
+    return _cumprod(x, axis=None if dim is None else integer(dim), dtype=optional_dtype(dtype))
