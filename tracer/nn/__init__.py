@@ -40,6 +40,7 @@ from tracer.nn.losses import (
     SmoothL1Loss,
 )
 from tracer.nn.norm import BatchNorm, BatchNorm1D, BatchNorm2D, GroupNorm, InstanceNorm2D, LayerNorm
+from tracer.nn.rnn import GRU, LSTM, GRUCell, LSTMCell, SimpleRNN
 from tracer.nn.sequence import SequencePool
 from tracer.nn.spatial import (
     AdaptiveAvgPool1D,
@@ -51,6 +52,13 @@ from tracer.nn.spatial import (
     MaxPool2D,
     Pad2D,
     Upsample,
+)
+from tracer.nn.transformer import (
+    MultiHeadAttention,
+    TransformerDecoder,
+    TransformerDecoderLayer,
+    TransformerEncoder,
+    TransformerEncoderLayer,
 )
 
 __all__ = [
@@ -77,6 +85,8 @@ __all__ = [
     "Embedding",
     "Flatten",
     "GELU",
+    "GRU",
+    "GRUCell",
     "GroupNorm",
     "Hardsigmoid",
     "Hardswish",
@@ -84,6 +94,8 @@ __all__ = [
     "InstanceNorm2D",
     "KLDivLoss",
     "L1Loss",
+    "LSTM",
+    "LSTMCell",
     "Layer",
     "LayerDict",
     "LayerList",
@@ -95,6 +107,7 @@ __all__ = [
     "MaxPool1D",
     "MaxPool2D",
     "Mish",
+    "MultiHeadAttention",
     "NLLLoss",
     "PReLU",
     "Pad2D",
@@ -105,11 +118,16 @@ __all__ = [
     "Sequential",
     "Sigmoid",
     "Silu",
+    "SimpleRNN",
     "SmoothL1Loss",
     "Softmax",
     "Softplus",
     "Swish",
     "Tanh",
+    "TransformerDecoder",
+    "TransformerDecoderLayer",
+    "TransformerEncoder",
+    "TransformerEncoderLayer",
     "Upsample",
     "clip_stacks",
     "functional",

@@ -98,7 +98,7 @@ class GRUCell(_Cell):
 
 
 class _Recurrent(LayerList):
-    """A stack of recurrent layers. Each weight has two names: `weight_ih_l0`, `0.cell.weight_ih`."""
+    """Stacked layers. Each weight has two names: `weight_ih_l0`, `0.cell.weight_ih`."""
 
     def __init__(
         self,

@@ -18,7 +18,9 @@ from tracer.nn.functional.activations import (
     softmax,
     softplus,
     swish,
+    tanh,
 )
+from tracer.nn.functional.attention import scaled_dot_product_attention
 from tracer.nn.functional.common import (
     cosine_similarity,
     dropout,
@@ -108,6 +110,7 @@ __all__ = [
     "prelu",
     "relu",
     "relu6",
+    "scaled_dot_product_attention",
     "sequence_concat",
     "sequence_conv",
     "sequence_expand",
@@ -125,4 +128,5 @@ __all__ = [
     "softmax",
     "softplus",
     "swish",
+    "tanh",
 ]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -10,6 +12,10 @@ from tracer.core.dispatch import cast, op
 from tracer.core.dtypes import DTypeLike, as_dtype
 from tracer.core.tensor import Tensor
 from tracer.nn.functional.arguments import Rows, deliver, feature_axis, is_channel_last, one_of
+from tracer.tensor import elementwise
+
+_sigmoid: Any = elementwise.sigmoid
+_tanh: Any = elementwise.tanh
 
 
 def _ramp(x: Array, low: float, high: float) -> Array:
@@ -109,14 +115,14 @@ def mish(x: Rows, name: str | None = None) -> Rows:
     return _mish(x)
 
 
-@op("sigmoid", rowwise=True)
-def _sigmoid(x: Array) -> Array:
-    return jax.nn.sigmoid(x * 1.0)
-
-
 def sigmoid(x: Rows, name: str | None = None, *, out: Tensor | None = None) -> Rows:
     """1 / (1 + exp(-x))."""
     return deliver(_sigmoid(x), out)
+
+
+def tanh(x: Rows, name: str | None = None, *, out: Tensor | None = None) -> Rows:
+    """The hyperbolic tangent."""
+    return deliver(_tanh(x), out)
 
 
 @op("log_sigmoid", rowwise=True)

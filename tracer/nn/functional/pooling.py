@@ -193,7 +193,7 @@ def avg_pool2d(
 
 
 def _cover(size: int, outputs: int) -> tuple[np.ndarray[Any, Any], np.ndarray[Any, Any]]:
-    """[outputs, widest] positions of windows that cover `size`, and which of them are not repeats."""
+    """[outputs, widest] positions of windows that cover `size`, and which are not repeats."""
     index = np.arange(outputs)[:, None]
     starts, stops = index * size // outputs, -(-(index + 1) * size // outputs)
     places = starts + np.arange((stops - starts).max())
