@@ -139,7 +139,7 @@ def send_u_recv(
     if x.ndim == 0 or source.shape[0] != target.shape[0]:
         found = f"{x.shape}, {source.shape} and {target.shape}"
         raise ValueError(located(f"send_u_recv takes rows and two indices per edge, not {found}."))
-    rows = x.shape[0]
+    rows: Any = x.shape[0]
     if jax.export.is_symbolic_dim(out_size):
         rows = out_size
     elif out_size is not None and operator.index(out_size) > 0:

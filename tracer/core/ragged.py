@@ -272,11 +272,11 @@ class Ragged(RaggedMethods):
 def _pad(rows: Tensor, offsets: Tensor, maxlen: Any, value: Any) -> Tensor:
     host = offsets.numpy() if maxlen is None else known(offsets)
     longest = None if host is None else int(np.diff(host).max(initial=0))
-    maxlen = operator.index(longest if maxlen is None else maxlen)
+    maxlen = longest if maxlen is None else operator.index(maxlen)
     if maxlen < (longest or 0):
         raise ValueError(located(f"maxlen is {maxlen}, but a sequence has {longest or 0} rows."))
-    padded: Tensor
     padded, fits = ragged_rows.pad(rows, offsets, value, maxlen=maxlen)
     if longest is None:
         check(fits, ValueError(located(f"maxlen is {maxlen}, but a sequence has more rows.")))
-    return padded
+    result: Tensor = padded
+    return result

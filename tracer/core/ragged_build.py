@@ -152,7 +152,8 @@ def _integers(caller: str, name: str, sizes: Any) -> Tensor | HostArray:
     if found.ndim != 1:
         raise ValueError(located(f"{caller}: {name} must have one axis, not {list(found.shape)}."))
     host = known(found) if isinstance(found, Tensor) else found
-    return sizes if host is None else host.astype(np.int64, copy=False)
+    result: Tensor | HostArray = sizes if host is None else host.astype(np.int64, copy=False)
+    return result
 
 
 def level(caller: str, sizes: Any, rows: int, lengths: bool) -> Tensor | HostArray:

@@ -36,6 +36,10 @@ _IGNORE_VALUES = frozenset(
 _LINEAR = _IGNORE_VALUES | {"linear", "matmul", "multiply"}
 
 _PROBE = 1_000_003  # a number of rows that no other axis has
+_WAYS_OUT = (
+    "Use F.sequence_pool for one row per sequence, or another F.sequence_* function, or get a "
+    "Tensor from .values or .to_padded()."
+)
 
 dispatcher_of = functools.cache(dispatcher)
 
@@ -49,23 +53,19 @@ def apply(op: OpDef, operands: Sequence[Any], attrs: dict[str, Any]) -> Any:
 
 
 def refusal(what: str) -> TypeError:
-    return TypeError(
-        located(
-            f"{what} would mix the rows of a Ragged's sequences. Use F.sequence_pool for one row "
-            "per sequence or another F.sequence_* function, or get a Tensor from .values or "
-            ".to_padded()."
-        )
-    )
+    return TypeError(located(f"{what} would mix the rows of a Ragged. {_WAYS_OUT}"))
 
 
 def on_rows(op: OpDef, operands: Sequence[Any], attrs: dict[str, Any]) -> Any:
     """Apply a row-wise op. A Tensor that it cannot take as it is may hold one row per sequence."""
     batches: list[Any] = [x for x in operands if isinstance(x, Composite)]
     first: Ragged = max(batches, key=lambda batch: len(batch._levels))
-    offsets, capacity = first._levels[-1], first._rows._type.shape[0]
+    offsets = first._levels[-1]
     operands = [from_host(x) if isinstance(x, _ARRAYS) else x for x in operands]
-    if op.name == "embedding" and operands[0] is first and len(batches) == 1:
-        ragged = [x is first for x in operands]
+    if op.name == "embedding":
+        if isinstance(operands[1], Composite):
+            raise refusal("Looking up rows")
+        ragged = (True, False)
     else:
         ragged = _row_operands(op, operands, attrs, first)
     tracked = modes.grad and op.differentiable and any(map(_needs_gradient, operands))
@@ -82,8 +82,6 @@ def on_rows(op: OpDef, operands: Sequence[Any], attrs: dict[str, Any]) -> Any:
     results = dispatcher_of(op)(*prepared, **attrs)
 
     def wrapped(rows: Tensor) -> Ragged:
-        if rows._type.shape[:1] != (capacity,):
-            raise refusal(op.name)
         return first._with_rows(rows if op.keeps_bounds else ragged_rows.settled(rows, offsets))
 
     return tuple(map(wrapped, results)) if type(results) is tuple else wrapped(results)
@@ -136,7 +134,8 @@ def _row_operands(op: OpDef, operands: list[Any], attrs: dict[str, Any], first: 
     types = tuple(map(_type_of, operands))
     key = tuple([(name, pinned(item)) for name, item in attrs.items()])
     ragged = tuple([isinstance(x, Composite) for x in operands])
-    if _keeps_rows(op, types, ragged, key):
+    fault = _fault(op, types, ragged, key)
+    if fault is None:
         return ragged
     count = first._levels[0]._type.shape[0] - 1
     ranks = {x.ndim for x, on in zip(operands, ragged) if on}
@@ -144,16 +143,16 @@ def _row_operands(op: OpDef, operands: list[Any], attrs: dict[str, Any], first: 
         on or (t is not None and len(t.shape) in ranks and t.shape[0] == count)
         for t, on in zip(types, ragged)
     )
-    if widened != ragged and _keeps_rows(op, types, widened, key):
+    if widened != ragged and _fault(op, types, widened, key) is None:
         return widened
     shown = [f"Ragged{x.shape}" if on else str(t) for x, t, on in zip(operands, types, ragged) if t]
-    raise ValueError(
-        located(
-            f"{op.name} cannot take ({', '.join(shown)}). Beside a Ragged of {count} sequences, an "
-            "operand must fit its features, or have as many axes as it and be a Ragged or a Tensor "
-            f"with {count} rows, one for each sequence. unsqueeze(-1) adds an axis."
+    if len([t for t in types if t and t.shape]) > 1:
+        fault += (
+            f" Beside a Ragged of {count} sequences, an operand must fit its features, or have as "
+            f"many axes as it and be a Ragged or a Tensor with {count} rows, one for each "
+            "sequence. unsqueeze(-1) adds an axis."
         )
-    )
+    raise ValueError(located(f"{op.name} cannot take ({', '.join(shown)}): {fault}"))
 
 
 def _type_of(x: Any) -> TensorType | None:
@@ -168,16 +167,19 @@ def _type_of(x: Any) -> TensorType | None:
 
 
 @functools.lru_cache(maxsize=4096)
-def _keeps_rows(
+def _fault(
     op: OpDef, types: tuple[TensorType | None, ...], ragged: tuple[bool, ...], attrs: Any
-) -> bool:
+) -> str | None:
+    """Why the op does not map the rows of the `ragged` operands to rows, if it does not."""
     probed = [
         t and (tensor_type((_PROBE, *t.shape[1:]), t.dtype) if on else t).abstract()
         for t, on in zip(types, ragged)
     ]
     try:
         found = jax.eval_shape(functools.partial(op.function, **dict(attrs)), *probed)
-    except (TypeError, ValueError, IndexError):
-        return False
+    except (TypeError, ValueError, IndexError) as error:
+        return str(error).strip().replace(str(_PROBE), "rows").rstrip(".") + "."
     shapes = [x.shape for x in jax.tree.leaves(found)]
-    return all(shape[:1] == (_PROBE,) and _PROBE not in shape[1:] for shape in shapes)
+    if all(shape[:1] == (_PROBE,) and _PROBE not in shape[1:] for shape in shapes):
+        return None
+    return f"it would mix the rows. {_WAYS_OUT}"

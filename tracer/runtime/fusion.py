@@ -5,7 +5,7 @@
     b = sequence_pool(rows, offsets)
 
 In a train step the `sequence_pool_grad`s, the `accumulate`s that add them up and the
-`embedding_grad` become one `lookup_pool_grad`. Any other use of the rows leaves the ops as they are.
+`embedding_grad` become one `lookup_pool_grad`. Any other use of the rows prevents it.
 """
 
 from __future__ import annotations

@@ -1,0 +1,1 @@
+"""A text classifier on ragged batches: `python -m tracer.demo --help`."""
