@@ -177,9 +177,8 @@ def _split(x: jax.Array, *, sections: Any, axis: int) -> Sequence[jax.Array]:
     return jax.lax.split(x, [rest if n == -1 else n for n in sections], axis)
 
 
-@keywords
 def split(x: Tensor, num_or_sections: Ints, axis: int = 0, name: str | None = None) -> list[Tensor]:
-    """`x` cut into a number of equal parts, or into parts of these sizes, of which one may be -1."""
+    """`x` cut into so many equal parts, or into parts of these sizes, of which one may be -1."""
     several = isinstance(num_or_sections, list | tuple) or getattr(num_or_sections, "ndim", 0)
     sections = integers(num_or_sections) if several else integer(num_or_sections)
     return list(_split(x, sections=sections, axis=integer(axis)))
@@ -264,7 +263,7 @@ def _roll(x: jax.Array, *shifts: jax.Array, axis: tuple[int, ...] | None) -> jax
 
 @keywords
 def roll(x: Tensor, shifts: Ints, axis: Ints = None, name: str | None = None) -> Tensor:
-    """`x` shifted along the given axes, or flattened; what falls off one end enters at the other."""
+    """`x` shifted along the given axes, or flattened; what leaves one end enters at the other."""
     return _roll(x, *(shifts if isinstance(shifts, list | tuple) else [shifts]), axis=axes(axis))
 
 

@@ -1,4 +1,4 @@
-"""Tensor's methods and operators. They are declared on a class so that editors and mypy see them."""
+"""Tensor's methods and operators. They are declared on a class so editors and mypy see them."""
 
 from __future__ import annotations
 
@@ -19,11 +19,18 @@ from tracer.tensor import (
     creation,
     elementwise,
     indexing,
+    inplace,
     logic,
     manipulation,
+    norms,
     products,
     reduction,
+    sampling,
+    selection,
+    shorthands,
+    sorting,
 )
+from tracer.tensor.inplace import in_place
 
 _COMPARABLE = (Tensor, int, float, Composite, np.ndarray, np.generic, list, tuple, jax.Array)
 
@@ -44,6 +51,12 @@ def set_value(x: Tensor, value: Any) -> None:
     if new.shape != x.shape:
         raise ValueError(located(f"set_value: the tensor is {x.shape}, the value {new.shape}."))
     assign_all([x], [new if new.dtype == x.dtype else cast(new, dtype=x.dtype.name)])
+
+
+def copy_(x: Tensor, src: Tensor, blocking: bool = True) -> Tensor:
+    """`set_value`, returning the tensor. No gradient flows to `src`."""
+    set_value(x, src)
+    return x
 
 
 def _data(x: Tensor) -> Tensor:
@@ -139,6 +152,7 @@ class TensorMethods:
     clone = creation.clone
     numel = creation.numel
     is_tensor = creation.is_tensor
+    multinomial = sampling.multinomial
     add = arithmetic.add
     subtract = arithmetic.subtract
     multiply = arithmetic.multiply
@@ -247,6 +261,116 @@ class TensorMethods:
     slice = manipulation.slice
     cast = manipulation.cast
     repeat_interleave = manipulation.repeat_interleave
+    where = selection.where
+    masked_fill = selection.masked_fill
+    masked_select = selection.masked_select
+    nonzero = selection.nonzero
+    gather = selection.gather
+    gather_nd = selection.gather_nd
+    index_select = selection.index_select
+    index_add = selection.index_add
+    index_sample = selection.index_sample
+    take_along_axis = selection.take_along_axis
+    put_along_axis = selection.put_along_axis
+    scatter = selection.scatter
+    scatter_nd_add = selection.scatter_nd_add
+    sort = sorting.sort
+    argsort = sorting.argsort
+    topk = sorting.topk
+    bincount = sorting.bincount
+    unique = sorting.unique
+    norm = norms.norm
+
+    # In-place forms.
+    tril_ = in_place(tril)
+    triu_ = in_place(triu)
+    add_ = in_place(add)
+    subtract_ = in_place(subtract)
+    multiply_ = in_place(multiply)
+    divide_ = in_place(divide)
+    floor_divide_ = in_place(floor_divide)
+    remainder_ = in_place(remainder)
+    mod_ = in_place(mod)
+    pow_ = in_place(pow)
+    scale_ = in_place(scale)
+    clip_ = in_place(clip)
+    lerp_ = in_place(lerp)
+    abs_ = in_place(abs)
+    neg_ = in_place(neg)
+    exp_ = in_place(exp)
+    expm1_ = in_place(expm1)
+    log_ = in_place(log)
+    log2_ = in_place(log2)
+    log10_ = in_place(log10)
+    log1p_ = in_place(log1p)
+    sqrt_ = in_place(sqrt)
+    rsqrt_ = in_place(rsqrt)
+    square_ = in_place(square)
+    reciprocal_ = in_place(reciprocal)
+    floor_ = in_place(floor)
+    ceil_ = in_place(ceil)
+    round_ = in_place(round)
+    trunc_ = in_place(trunc)
+    erf_ = in_place(erf)
+    sin_ = in_place(sin)
+    cos_ = in_place(cos)
+    tan_ = in_place(tan)
+    asin_ = in_place(asin)
+    acos_ = in_place(acos)
+    atan_ = in_place(atan)
+    sinh_ = in_place(sinh)
+    cosh_ = in_place(cosh)
+    tanh_ = in_place(tanh)
+    sigmoid_ = in_place(sigmoid)
+    nan_to_num_ = in_place(nan_to_num)
+    equal_ = in_place(equal)
+    not_equal_ = in_place(not_equal)
+    greater_than_ = in_place(greater_than)
+    greater_equal_ = in_place(greater_equal)
+    less_than_ = in_place(less_than)
+    less_equal_ = in_place(less_equal)
+    logical_and_ = in_place(logical_and)
+    logical_or_ = in_place(logical_or)
+    logical_not_ = in_place(logical_not)
+    logical_xor_ = in_place(logical_xor)
+    bitwise_and_ = in_place(bitwise_and)
+    bitwise_or_ = in_place(bitwise_or)
+    bitwise_xor_ = in_place(bitwise_xor)
+    bitwise_not_ = in_place(bitwise_not)
+    cumsum_ = in_place(cumsum)
+    cumprod_ = in_place(cumprod)
+    addmm_ = in_place(addmm)
+    masked_fill_ = in_place(masked_fill)
+    index_add_ = in_place(index_add)
+    put_along_axis_ = in_place(put_along_axis)
+    scatter_ = in_place(scatter)
+    t_ = in_place(t, retypes=True)
+    reshape_ = in_place(reshape, retypes=True)
+    transpose_ = in_place(transpose, retypes=True)
+    flatten_ = in_place(flatten, retypes=True)
+    squeeze_ = in_place(squeeze, retypes=True)
+    unsqueeze_ = in_place(unsqueeze, retypes=True)
+    cast_ = in_place(cast, retypes=True)
+    fill_ = inplace.fill_
+    zero_ = inplace.zero_
+    uniform_ = inplace.uniform_
+    normal_ = inplace.normal_
+    bernoulli_ = inplace.bernoulli_
+    where_ = inplace.where_
+    copy_ = copy_
+
+    # Other spellings.
+    sub, mul, div, clamp, repeat = subtract, multiply, divide, clip, tile
+    sub_, mul_, div_, clamp_ = subtract_, multiply_, divide_, clip_
+    eq, ne, lt, le, gt, ge = equal, not_equal, less_than, less_equal, greater_than, greater_equal
+    permute, view, type_as = shorthands.permute, shorthands.view, shorthands.type_as
+    requires_grad: Any = property(shorthands.requires_grad, shorthands.set_requires_grad)
+    requires_grad_ = shorthands.requires_grad_
+    new_full = shorthands.new_full
+    new_zeros, new_ones = shorthands.new_filled(0), shorthands.new_filled(1)
+    float, half = shorthands.as_type("float32"), shorthands.as_type("float16")
+    long, int = shorthands.as_type("int64"), shorthands.as_type("int32")
+    bool = shorthands.as_type("bool")
 
 
 for _name, _member in vars(TensorMethods).items():

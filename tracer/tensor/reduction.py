@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 from collections.abc import Callable
 from typing import Any, Protocol
@@ -92,9 +93,11 @@ _std = _reducer("std", lambda x, **options: jnp.sqrt(_variance(x, **options)), a
 _argmax = _reducer("argmax", _finder(jnp.argmax))
 _argmin = _reducer("argmin", _finder(jnp.argmin))
 
-max = _reduction("max", jnp.max, "The largest. Ties share the gradient.", keeps_bounds=True)
-min = _reduction("min", jnp.min, "The smallest. Ties share the gradient.", keeps_bounds=True)
-amax, amin = max, min
+amax = _reduction("max", jnp.max, "The largest. Ties share the gradient.", keeps_bounds=True)
+amin = _reduction("min", jnp.min, "The smallest. Ties share the gradient.", keeps_bounds=True)
+# As in Paddle, these two refuse `dim=`: code that says so expects the positions as well.
+max: Reduction = inspect.unwrap(amax)
+min: Reduction = inspect.unwrap(amin)
 all = _reduction("all", jnp.all, "Whether every element is non-zero.")
 any = _reduction("any", jnp.any, "Whether some element is non-zero.")
 logsumexp = _reduction("logsumexp", jax.nn.logsumexp, "`log(sum(exp(x)))`, with no overflow.")

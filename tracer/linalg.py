@@ -1,0 +1,5 @@
+"""Linear algebra."""
+
+from tracer.tensor.norms import norm
+
+__all__ = ["norm"]

@@ -1,0 +1,170 @@
+"""Random tensors. Each draw advances the state that `seed` sets, under `to_static` too."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from tracer.core import dispatch
+from tracer.core.checks import bounded, check
+from tracer.core.dtypes import DTypeLike, as_dtype, is_floating
+from tracer.core.errors import located
+from tracer.core.random import as_key, next_seed
+from tracer.core.tensor import Tensor, adopt_host
+from tracer.tensor.arguments import Ints, Operand, dtype_name, integer, integers, keywords, op
+from tracer.tensor.creation import shape_and_dtype
+
+
+@op("uniform", differentiable=False)
+def _uniform(seed: jax.Array, low: Any, high: Any, *, shape: Any, dtype: str) -> jax.Array:
+    return jax.random.uniform(as_key(seed), shape, as_dtype(dtype), low, high)
+
+
+@keywords
+def uniform(
+    shape: Ints,
+    dtype: DTypeLike = None,
+    min: Operand = 0,
+    max: Operand = 1.0,
+    seed: int = 0,
+    name: str | None = None,
+) -> Tensor:
+    """Floats drawn evenly from [min, max). A `seed` other than 0 always gives the same ones."""
+    if seed:
+        source = adopt_host(np.random.SeedSequence(int(seed) % 2**64).generate_state(3))
+    else:
+        source = next_seed()
+    return _uniform(source, min, max, shape=integers(shape), dtype=dtype_name(dtype))
+
+
+@keywords
+def rand(shape: Ints, dtype: DTypeLike = None, name: Any = None, *sizes: int) -> Tensor:
+    """Floats drawn evenly from [0, 1)."""
+    return uniform(*shape_and_dtype(shape, dtype, name, sizes))
+
+
+@op("gaussian")
+def _gaussian(seed: jax.Array, mean: Any, std: Any, *, shape: Any, dtype: str) -> jax.Array:
+    stored = as_dtype(dtype)
+    if not is_floating(stored):
+        raise TypeError(f"it makes floats, not {dtype}")
+    # Drawn in half precision, the tails would be cut off near 3.
+    noise = jax.random.normal(as_key(seed), shape, jnp.promote_types(stored, "float32"))
+    result: jax.Array = (mean + std * noise).astype(stored)
+    return result
+
+
+def gaussian(shape: Ints, dtype: DTypeLike, mean: Operand = 0.0, std: Operand = 1.0) -> Tensor:
+    return _gaussian(next_seed(), mean, std, shape=integers(shape), dtype=dtype_name(dtype))
+
+
+@keywords
+def randn(shape: Ints, dtype: DTypeLike = None, name: Any = None, *sizes: int) -> Tensor:
+    """Draws from the standard normal distribution."""
+    return gaussian(*shape_and_dtype(shape, dtype, name, sizes))
+
+
+@keywords
+def normal(
+    mean: Operand = 0.0, std: Operand = 1.0, shape: Ints = None, name: str | None = None
+) -> Tensor:
+    """Normal draws. If `mean` or `std` is a tensor it sets the shape, and gets a gradient."""
+    tensors = [x for x in (mean, std) if isinstance(x, Tensor)]
+    if tensors:
+        sizes = jnp.broadcast_shapes(*[x._type.shape for x in tensors])
+        return gaussian(sizes, tensors[0].dtype if tensors[0]._type.inexact else None, mean, std)
+    if shape is None:
+        raise ValueError(located("normal needs a shape when mean and std are both numbers."))
+    return gaussian(shape, None, mean, std)
+
+
+@op("randint")
+def _randint(seed: jax.Array, low: Any, high: Any, *, shape: Any, dtype: str) -> jax.Array:
+    return jax.random.randint(as_key(seed), shape, low, high, as_dtype(dtype))
+
+
+@keywords
+def randint(
+    low: int = 0,
+    high: int | None = None,
+    shape: Ints = (1,),
+    dtype: DTypeLike = None,
+    name: str | None = None,
+) -> Tensor:
+    """Integers drawn evenly from [low, high), or from [0, low) if `high` is None."""
+    if high is None:
+        low, high = 0, low
+    if (ordered := low < high) is not True:
+        check(ordered, ValueError(located("randint: low must be less than high.")))
+    stored = dtype_name("int64" if dtype is None else dtype)
+    if stored not in ("int32", "int64"):
+        raise TypeError(located(f"randint: dtype is int32 or int64, not {dtype}."))
+    drawn = _randint(next_seed(), low, high, shape=integers(shape), dtype=stored)
+    return bounded(drawn, low, high - 1) if type(high) is int else drawn
+
+
+@op("randperm")
+def _randperm(seed: jax.Array, *, n: int, dtype: str) -> jax.Array:
+    return jax.random.permutation(as_key(seed), n).astype(as_dtype(dtype))
+
+
+@keywords
+def randperm(n: int, dtype: DTypeLike = "int64", name: str | None = None) -> Tensor:
+    """The numbers from 0 to `n - 1` in random order."""
+    drawn = _randperm(next_seed(), n=integer(n), dtype=dtype_name(dtype))
+    return drawn if drawn._type.inexact else bounded(drawn, 0, integer(n) - 1)
+
+
+@dispatch.op("bernoulli", differentiable=False)
+def _bernoulli(seed: jax.Array, x: jax.Array, p: Any) -> tuple[jax.Array, jax.Array]:
+    p = x if p is None else jnp.broadcast_to(p, x.shape)
+    drawn = jax.random.uniform(as_key(seed), x.shape, "float32") < p
+    return drawn.astype(x.dtype), jnp.all((p >= 0) & (p <= 1))
+
+
+@keywords
+def bernoulli(x: Tensor, p: Operand = None, name: str | None = None) -> Tensor:
+    """1 with probability `x`, or `p` if that is given, and otherwise 0."""
+    drawn: Tensor
+    drawn, valid = _bernoulli(next_seed(), x, p)
+    check(valid, ValueError(located("bernoulli: a probability is not in [0, 1].")))
+    return drawn
+
+
+@dispatch.op("multinomial")
+def _multinomial(
+    seed: jax.Array, weights: jax.Array, *, count: int, replacement: bool
+) -> tuple[jax.Array, jax.Array]:
+    if weights.ndim not in (1, 2) or count < 1:
+        raise ValueError("it needs a vector or matrix of weights, and at least one sample")
+    weights, key = weights.astype("float32"), as_key(seed)
+    enough = (weights > 0).sum(-1) >= (1 if replacement else count)
+    valid = jnp.all(enough) & jnp.all((weights >= 0) & jnp.isfinite(weights))
+    if not replacement:
+        scores = jnp.log(weights) + jax.random.gumbel(key, weights.shape, "float32")
+        return jax.lax.top_k(scores, count)[1].astype(int), valid
+    # Rounding in a parallel cumsum must not open a gap for a class of weight 0.
+    edges = jax.lax.cummax(jnp.where(weights > 0, weights.cumsum(-1), 0), weights.ndim - 1)
+    total = edges[..., -1:]
+    points = total * jax.random.uniform(key, (*weights.shape[:-1], count), "float32")
+    search = jnp.vectorize(lambda a, v: jnp.searchsorted(a, v, "right"), signature="(n),(k)->(k)")
+    found = search(edges, jnp.minimum(points, jnp.nextafter(total, 0)))
+    return jnp.minimum(found, weights.shape[-1] - 1).astype(int), valid
+
+
+@keywords
+def multinomial(
+    x: Tensor, num_samples: int = 1, replacement: bool = False, name: str | None = None
+) -> Tensor:
+    """Class numbers drawn in proportion to the weights in `x`, or in each of its rows."""
+    count = integer(num_samples)
+    drawn, valid = _multinomial(next_seed(), x, count=count, replacement=bool(replacement))
+    message = (
+        "multinomial: the weights must be finite and not negative, and each row needs "
+        f"{1 if replacement else count} or more above 0."
+    )
+    check(valid, ValueError(located(message)))
+    return bounded(drawn, 0, x.shape[-1] - 1)

@@ -1,0 +1,62 @@
+"""Methods that Paddle 3 offers as other spellings of the functions here."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from tracer.core.dtypes import DTypeLike
+from tracer.core.errors import located
+from tracer.core.tensor import Tensor
+from tracer.tensor import creation, manipulation
+from tracer.tensor.arguments import Ints, Operand, keywords, spread
+from tracer.tensor.conversion import astype
+
+
+def as_type(dtype: str) -> Callable[..., Tensor]:
+    return lambda x: astype(x, dtype)
+
+
+def type_as(x: Tensor, other: Tensor) -> Tensor:
+    """`x` in the dtype of `other`."""
+    return astype(x, other.dtype)
+
+
+def permute(x: Tensor, dims: Ints, second: int | None = None, *rest: int) -> Tensor:
+    """`x` with its axes in the order `dims`, given as a list or one by one."""
+    return manipulation.transpose(x, spread(dims, second, rest))
+
+
+def view(x: Tensor, shape: Ints, second: int | None = None, *rest: int) -> Tensor:
+    """Like `reshape`: a write to the result does not reach `x`."""
+    if not isinstance(shape, int | list | tuple | Tensor):
+        raise TypeError(located(f"view takes a shape, not {shape!r}. Use astype for a dtype."))
+    return manipulation.reshape(x, spread(shape, second, rest))
+
+
+def requires_grad(x: Tensor) -> bool:
+    return not x.stop_gradient
+
+
+def set_requires_grad(x: Tensor, required: bool) -> None:
+    x.stop_gradient = not required
+
+
+def requires_grad_(x: Tensor, requires_grad: bool = True) -> Tensor:
+    """Set `stop_gradient` to the opposite of `requires_grad`."""
+    x.stop_gradient = not requires_grad
+    return x
+
+
+@keywords
+def new_full(x: Tensor, shape: Ints, fill_value: Operand, dtype: DTypeLike = None) -> Tensor:
+    """`full`, by default in the dtype of `x`."""
+    return creation.full(shape, fill_value, x.dtype if dtype is None else dtype)
+
+
+def new_filled(value: int) -> Callable[..., Tensor]:
+    @keywords
+    def new(x: Tensor, shape: Ints, *sizes: Any, dtype: DTypeLike = None) -> Tensor:
+        return new_full(x, (shape, *sizes) if sizes else shape, value, dtype)
+
+    return new
