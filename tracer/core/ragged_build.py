@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-import array
+import functools
 import itertools
 import math
+import operator
+import struct
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,7 +15,7 @@ import numpy as np
 from tracer.core import ragged_rows
 from tracer.core.checks import check
 from tracer.core.dispatch import cast, copy_of
-from tracer.core.dtypes import DTypeLike, as_dtype
+from tracer.core.dtypes import DTypeLike, as_dtype, float32, int32
 from tracer.core.errors import located
 from tracer.core.modes import modes
 from tracer.core.ragged_rows import HostArray, capacity_for, is_whole_trace, known, move_rows
@@ -23,6 +25,8 @@ from tracer.core.tape import with_backward
 from tracer.core.tensor import Tensor, adopt_host, from_host
 
 Parts = tuple[Tensor, ...]
+
+_PLAIN = frozenset([list, tuple])
 
 
 def as_tensor(value: Any) -> Tensor:
@@ -44,38 +48,47 @@ def inner_level(offsets: HostArray) -> Tensor:
 
 def from_list(sequences: Sequence[Any], dtype: DTypeLike) -> Parts:
     try:
-        ends = [0, *itertools.accumulate(map(len, sequences))]
+        ends = list(itertools.accumulate(map(len, sequences), initial=0))
     except TypeError:
         raise TypeError(
             located("Ragged.from_list takes a list of sequences, such as [[4, 8], [15], []].")
         ) from None
-    offsets = adopt_host(np.array(ends, np.int32))
+    offsets = adopt_host(_packed(ends, len(ends)))
     kinds = set(map(type, sequences))
-    if kinds <= {list, tuple}:
-        flat: list[Any] = []
-        for sequence in sequences:
-            flat += sequence
-        if dtype is None and flat and type(flat[0]) is int and (ids := _token_ids(flat)):
-            return ids[0], offsets
-        values = _read(flat, "int64" if dtype is None and not flat else dtype)
-    elif any(issubclass(kind, Tensor) for kind in kinds):
-        values = _join_tensors(sequences, dtype)
-    else:
-        values = _join_arrays(sequences, dtype)
-    return at_capacity(values), offsets
+    if kinds <= _PLAIN:
+        flat: list[Any] = functools.reduce(operator.iadd, sequences, [])
+        if dtype is None and flat and type(flat[0]) is int and not x64.value:
+            if not is_whole_trace() and (ids := _token_ids(flat)) is not None:
+                return ids, offsets
+        return at_capacity(_read(flat, "int64" if dtype is None and not flat else dtype)), offsets
+    if any(issubclass(kind, Tensor) for kind in kinds):
+        return at_capacity(_join_tensors(sequences, dtype)), offsets
+    return _host_rows(_join_arrays(sequences), dtype), offsets
 
 
-def _token_ids(flat: list[Any]) -> Parts:
-    """The quick way for plain ints: `array` reads them twice as fast as NumPy. Else nothing."""
-    if x64.value or is_whole_trace():
-        return ()
+def _packed(numbers: list[Any], size: int) -> HostArray:
+    """Python ints, then zeros up to `size`. `struct` reads them several times faster than NumPy."""
+    layout = struct.Struct(f"{len(numbers)}i{4 * (size - len(numbers))}x")
+    return np.frombuffer(layout.pack(*numbers), int32)
+
+
+def _token_ids(flat: list[Any]) -> Tensor | None:
+    """The rows, if `flat` is all integers that fit."""
     try:
-        ids = np.frombuffer(array.array("i", flat), np.int32)
-    except (TypeError, OverflowError):
-        return ()
-    rows = np.zeros(capacity_for(len(flat)), np.int32)
-    rows[: len(flat)] = ids
-    return (adopt_host(rows, (rows.item(rows.argmin()), rows.item(rows.argmax()))),)
+        rows = _packed(flat, capacity_for(len(flat)))
+    except (struct.error, TypeError, OverflowError):
+        return None
+    return adopt_host(rows, (rows.item(rows.argmin()), rows.item(rows.argmax())))
+
+
+def _host_rows(values: HostArray, dtype: DTypeLike = None) -> Tensor:
+    """`at_capacity(from_host(values, dtype))`, with one copy of float32 rows in place of two."""
+    if is_whole_trace() or values.dtype.kind not in "biuf":
+        return at_capacity(from_host(values, dtype))
+    count, *features = values.shape
+    rows = np.zeros((capacity_for(count, math.prod(features)), *features), values.dtype)
+    rows[:count] = values
+    return adopt_host(rows) if dtype is None and rows.dtype == float32 else from_host(rows, dtype)
 
 
 def _uneven() -> ValueError:
@@ -100,15 +113,15 @@ def _read(flat: list[Any], dtype: DTypeLike) -> Tensor:
         raise _uneven() from None
 
 
-def _join_arrays(sequences: Sequence[Any], dtype: DTypeLike) -> Tensor:
+def _join_arrays(sequences: Sequence[Any]) -> HostArray:
     # An empty list says nothing about dtype or shape, and an empty array only if all are empty.
-    arrays = [np.asarray(x) for x in sequences if len(x)]
-    arrays = arrays or [np.asarray(x) for x in sequences if hasattr(x, "dtype")][:1]
-    if any(x.ndim == 0 for x in arrays):
+    arrays = list(filter(len, sequences)) or [x for x in sequences if hasattr(x, "dtype")][:1]
+    if arrays and isinstance(arrays[0], str | bytes | set | dict):
         raise TypeError(located("Ragged.from_list takes sequences of numbers, such as token ids."))
-    if len({x.shape[1:] for x in arrays}) > 1:
-        raise _uneven()
-    return from_host(np.concatenate(arrays or [np.zeros(0, int)]), dtype)
+    try:
+        return np.concatenate(arrays or [np.zeros(0, int)])
+    except ValueError:
+        raise _uneven() from None
 
 
 def _join_tensors(sequences: Sequence[Any], dtype: DTypeLike) -> Tensor:
@@ -119,7 +132,7 @@ def _join_tensors(sequences: Sequence[Any], dtype: DTypeLike) -> Tensor:
     if len({piece.dtype for piece in pieces}) > 1 or any(x is None for x in arrays):
         values: Tensor = ragged_rows.join(*pieces)
     else:
-        values = _join_arrays(arrays, None)
+        values = from_host(_join_arrays(arrays))
         ends = [0, *itertools.accumulate(map(len, pieces))]
 
         def backward(gradient: Tensor) -> list[Tensor]:
@@ -202,11 +215,12 @@ def _fault_in_offsets(offsets: HostArray, rows: int) -> str | None:
 
 
 def from_level(caller: str, values: Any, sizes: Any, lengths: bool) -> Parts:
-    values = as_tensor(values)
+    values = values if type(values) is np.ndarray else as_tensor(values)
     if values.ndim == 0:
         raise ValueError(located(f"{caller}: values is a scalar, but needs a first axis of rows."))
     offsets = level(caller, sizes, values.shape[0], lengths)
-    return at_capacity(values), offsets if isinstance(offsets, Tensor) else adopt_host(offsets)
+    rows = at_capacity(values) if isinstance(values, Tensor) else _host_rows(values)
+    return rows, offsets if isinstance(offsets, Tensor) else adopt_host(offsets)
 
 
 def nest(caller: str, parts: Parts, sizes: Any, lengths: bool) -> Parts:
