@@ -1,6 +1,6 @@
 """PaddlePaddle's API on JAX: write ordinary layers and loops, add `@to_static`, get XLA's speed."""
 
-from tracer import amp, autograd, geometric, linalg, metric, nn, optimizer, regularizer, static
+from tracer import amp, autograd, geometric, io, linalg, metric, nn, optimizer, regularizer, static
 from tracer import tensor as tensor
 from tracer.core.dtypes import (
     bfloat16,
@@ -277,10 +277,11 @@ __all__ = [
     "index_sample",
     "index_select",
     "inf",
+    "int8",
     "int16",
     "int32",
     "int64",
-    "int8",
+    "io",
     "is_grad_enabled",
     "is_tensor",
     "isclose",
@@ -294,9 +295,9 @@ __all__ = [
     "linspace",
     "load",
     "log",
-    "log10",
     "log1p",
     "log2",
+    "log10",
     "logical_and",
     "logical_not",
     "logical_or",

@@ -6,6 +6,9 @@ loops however many parameters there are, and anything per parameter (a step coun
 flag) is a column that broadcasts. A large parameter is a stack of its own and keeps its shape,
 since it may be sharded. Outputs come in stack order (all parameters, then each kind of state), so
 that slices of a compiled step's packed state cancel against the concatenations here.
+
+Where state is not packed every parameter is its own stack. XLA compiles equal loops once, but a
+slice at each new offset is a new loop, so splitting a stack for real compiles ten times slower.
 """
 
 from __future__ import annotations
@@ -21,7 +24,7 @@ import numpy as np
 
 from tracer.core.dispatch import op
 from tracer.core.gradients import clear_gradient, gradient_for_update
-from tracer.core.modes import native
+from tracer.core.modes import modes, native
 from tracer.core.storage import Symbolic
 from tracer.core.tensor import Tensor, assign_all
 from tracer.nn.clip import clip_stacks
@@ -62,10 +65,10 @@ def update_rule(name: str) -> Callable[[Rule], Rule]:
     """Register the op `name`, which applies an element-wise rule to every parameter."""
 
     def define(rule: Rule) -> Rule:
-        def kernel(*operands: Any, parts: tuple[Any, ...], slots: int) -> list[jax.Array]:
+        def kernel(*operands: Any, parts: tuple[Any, ...], slots: int, limit: int) -> Any:
             proceed, counts, rate = operands[:3]
             rest = iter(operands[3:])
-            stacks = [stack for part in parts for stack in _read(Part(*part), slots, rest)]
+            stacks = [stack for part in parts for stack in _read(Part(*part), slots, limit, rest)]
             return _update(rule, stacks, slots, proceed, counts, rate)
 
         _UPDATES[name] = op(name, differentiable=False)(kernel)
@@ -74,13 +77,14 @@ def update_rule(name: str) -> Callable[[Rule], Rule]:
     return define
 
 
-def _read(part: Part, slots: int, operands: Iterator[Any]) -> Iterator[_Stack]:
+def _read(part: Part, slots: int, limit: int, operands: Iterator[Any]) -> Iterator[_Stack]:
+    """One part's operands, with parameters of up to `limit` elements stacked."""
     size = len(part.members)
     scalars = list(itertools.islice(operands, 4 + part.numbers))
     kinds = 2 + slots + part.master + part.flagged
     columns = [list(itertools.islice(operands, size)) for _ in range(kinds)]
     flags = columns.pop() if part.flagged else None
-    keys = [(x.dtype, x.size) if x.size <= SMALL else i for i, x in enumerate(columns[0])]
+    keys = [(x.dtype, x.size) if x.size <= limit else i for i, x in enumerate(columns[0])]
     start = 0
     for _, run in itertools.groupby(keys):
         rows = slice(start, start := start + len(list(run)))
@@ -145,10 +149,23 @@ def _apply(rule: Rule, stack: _Stack, counts: Any, rate: jax.Array) -> list[jax.
         gradient = gradient + decay * (jnp.sign(value) if part.decay == "l1" else value)
     count = None
     if counts is not None:
-        count = _column(counts[np.array(stack.members)] + 1, value).astype(value.dtype)
+        count = _column(_counts_of(counts, stack.members) + 1, value).astype(value.dtype)
     new, moved = rule(value, gradient, state, rate * ratio, count, *numbers, **dict(part.options))
     results = [new, *moved, new] if part.master else [new, *moved]
     return [x.astype(old.dtype) for x, old in zip(results, [stack.value, *stack.state])]
+
+
+def _counts_of(counts: jax.Array, members: Sequence[int]) -> jax.Array:
+    if len(members) > 1:
+        return counts[np.array(members)]
+    return _count_at(counts, np.array([members[0], -1], np.int32))
+
+
+@jax.jit
+def _count_at(counts: jax.Array, choices: jax.Array) -> jax.Array:
+    """The count at `choices[0]`, by an index that XLA cannot fold: parameters then share a loop."""
+    zero = (counts[0] == -1).astype(jnp.uint32)
+    return jax.lax.dynamic_slice(counts, [choices[zero].astype(jnp.uint32)], [1])
 
 
 def _counted(counts: jax.Array, stacks: list[_Stack], proceed: Any) -> jax.Array:
@@ -225,7 +242,10 @@ def apply_update(
         targets = [column[i] for column in (parameters, *state) for i in order]
         targets += [masters[i] for i in order if i in masters]
         targets += [] if counts is None else [counts]
-        assign_all(targets, _UPDATES[name](*operands, parts=tuple(parts), slots=len(state)))
+        # Only a whole step packs its state. With several devices even a small one may be sharded.
+        packed = modes.recorder is not None and modes.recorder.whole and jax.device_count() == 1
+        attrs = {"parts": tuple(parts), "slots": len(state), "limit": SMALL if packed else 0}
+        assign_all(targets, _UPDATES[name](*operands, **attrs))
 
 
 @native

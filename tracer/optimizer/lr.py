@@ -229,7 +229,7 @@ class CosineAnnealingDecay(LRScheduler):
 
 
 class LinearWarmup(LRScheduler):
-    """Climbs from `start_lr` to `end_lr`, then hands over to `learning_rate`, a number or schedule."""
+    """Climbs from `start_lr` to `end_lr`, then follows `learning_rate`, a number or schedule."""
 
     def __init__(
         self,

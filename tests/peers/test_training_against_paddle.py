@@ -1,0 +1,153 @@
+"""Optimizers, schedules, loaders and files, with the same program run on Paddle and on tracer."""
+
+import numpy as np
+import paddle
+import pytest
+
+import tracer
+
+OPTIMIZERS = {
+    "SGD": {},
+    "Momentum": {"use_nesterov": True},
+    "Adam": {},
+    "Adam amsgrad": {"amsgrad": True, "beta2": 0.9},
+    "AdamW": {},
+    "Adagrad": {"initial_accumulator_value": 0.1},
+    "RMSProp": {"epsilon": 1e-3},
+    "RMSProp centered": {"centered": True, "momentum": 0.5, "epsilon": 1e-3},
+}
+GROUP_SETTINGS = {"Momentum": "momentum", "Adam": "beta1", "AdamW": "beta1", "RMSProp": "rho"}
+
+
+def losses(fw, name, setting):
+    kind, rng = name.split()[0], np.random.default_rng(0)
+    own = {}
+    if setting in ("attributes", "groups"):
+        own = {
+            "learning_rate": 0.3,
+            "regularizer": fw.regularizer.L1Decay(0.02),
+            "need_clip": False,
+        }
+    first = fw.nn.Linear(70, 60)
+    middle = fw.nn.Linear(60, 6, weight_attr=fw.ParamAttr(**own))
+    last = fw.nn.Linear(6, 6)
+    parameters = [p for layer in (first, middle, last) for p in layer.parameters()]
+    for p in parameters:
+        p.set_value(rng.normal(0, 0.2, p.shape).astype("float32"))
+    rate, options = 0.01, dict(OPTIMIZERS[name])
+    if setting == "schedule":
+        rate = fw.optimizer.lr.LinearWarmup(
+            fw.optimizer.lr.CosineAnnealingDecay(0.02, 90), 9, 0, 0.02
+        )
+        options |= {"weight_decay": 0.05, "grad_clip": fw.nn.ClipGradByGlobalNorm(0.5)}
+    if setting == "attributes":
+        decay = 0.1 if kind == "AdamW" else fw.regularizer.L2Decay(0.1)
+        options |= {"weight_decay": decay, "grad_clip": fw.nn.ClipGradByNorm(0.1)}
+        if kind == "AdamW":
+            options["apply_decay_param_fun"] = lambda name: name != first.weight.name
+            options["lr_ratio"] = lambda p: 0.5 if p is last.weight else 1.0
+    if setting == "groups":
+        options |= {"weight_decay": 0.05, "grad_clip": fw.nn.ClipGradByGlobalNorm(0.2)}
+        special = {
+            "learning_rate": 0.5,
+            "weight_decay": 0.2,
+            "grad_clip": fw.nn.ClipGradByValue(0.01),
+        }
+        if kind in GROUP_SETTINGS:
+            special[GROUP_SETTINGS[kind]] = 0.7
+        parameters = [{"params": parameters[:1], **special}, {"params": parameters[1:]}]
+    optimizer = getattr(fw.optimizer, kind)(rate, parameters=parameters, **options)
+    x, y = (fw.to_tensor(rng.normal(size=(128, n)).astype("float32")) for n in (70, 6))
+    found = []
+    for step in range(100):
+        hidden = middle(fw.tanh(first(x)))
+        loss = ((last(hidden) if step >= 10 else hidden) - y).square().mean()
+        loss.backward()
+        optimizer.step()
+        optimizer.clear_grad()
+        if setting == "schedule":
+            rate.step()
+        found.append(loss.item())
+    return found
+
+
+@pytest.mark.parametrize("setting", ["plain", "schedule", "attributes", "groups"])
+@pytest.mark.parametrize("name", OPTIMIZERS)
+def test_a_hundred_steps_give_paddles_losses(name, setting):
+    expected = losses(paddle, name, setting)
+    np.testing.assert_allclose(losses(tracer, name, setting), expected, rtol=1e-3, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda lr: lr.StepDecay(0.5, 7, 0.8),
+        lambda lr: lr.MultiStepDecay(0.5, [3, 20, 21]),
+        lambda lr: lr.PiecewiseDecay([3, 9], [0.1, 0.2, 0.3, 0.4]),
+        lambda lr: lr.ExponentialDecay(0.5, 0.9, last_epoch=4),
+        lambda lr: lr.PolynomialDecay(0.5, 20, power=2.0),
+        lambda lr: lr.PolynomialDecay(0.5, 20, cycle=True),
+        lambda lr: lr.CosineAnnealingDecay(0.5, 15, 0.01),
+        lambda lr: lr.LinearWarmup(0.3, 10, 0.0, 0.5),
+        lambda lr: lr.LinearWarmup(lr.StepDecay(0.5, 5), 10, 0.1, 0.5),
+        lambda lr: lr.NoamDecay(64, 10),
+        lambda lr: lr.LambdaDecay(0.5, lambda epoch: 0.95**epoch),
+        lambda lr: lr.ReduceOnPlateau(0.5, factor=0.7, patience=2, cooldown=2, min_lr=0.01),
+        lambda lr: lr.ReduceOnPlateau(0.5, "max", 0.5, 3, 0.1, "abs"),
+    ],
+)
+def test_schedules_give_paddles_rates_and_state(make):
+    ours, theirs = make(tracer.optimizer.lr), make(paddle.optimizer.lr)
+    for metric in np.random.default_rng(0).normal(size=100).tolist():
+        assert ours() == pytest.approx(theirs(), rel=1e-9)
+        for schedule in (ours, theirs):
+            schedule.step(*[metric] * isinstance(ours, tracer.optimizer.lr.ReduceOnPlateau))
+    assert ours.state_dict().keys() == theirs.state_dict().keys()
+
+
+def plain(item):
+    if isinstance(item, dict):
+        return {key: plain(x) for key, x in item.items()}
+    if isinstance(item, list | tuple):
+        return [plain(x) for x in item]
+    return item.astype("float32").tolist() if hasattr(item, "stop_gradient") else item
+
+
+def test_batches_have_paddles_structure():
+    def batches(fw):
+        class Samples(fw.io.Dataset):
+            def __getitem__(self, i):
+                return np.full((2, 2), i, "float32"), {"label": i, "pair": [i, 0.5]}, f"name{i}"
+
+            def __len__(self):
+                return 5
+
+        tensors = fw.io.TensorDataset([fw.arange(5), fw.ones([5, 2])])
+        return [plain(list(fw.io.DataLoader(x, batch_size=2))) for x in (Samples(), tensors)]
+
+    assert batches(tracer) == batches(paddle)
+
+
+@pytest.mark.parametrize("protocol", [2, 3, 4])
+def test_files_that_paddle_writes_load(tmp_path, protocol):
+    model = paddle.nn.Sequential(paddle.nn.Linear(3, 2), paddle.nn.BatchNorm1D(2))
+    schedule = paddle.optimizer.lr.StepDecay(0.1, 2)
+    optimizer = paddle.optimizer.Adam(schedule, parameters=model.parameters())
+    model(paddle.randn([4, 3])).square().sum().backward()
+    optimizer.step()
+    files = {
+        "all.pd": {
+            "model": model.state_dict(),
+            "epoch": 3,
+            "more": [paddle.arange(3), (None, "a")],
+        },
+        "half.pdparams": {"w": paddle.to_tensor([1.5, -2.0]).astype("bfloat16")},
+        "one.pdtensor": paddle.ones([2]),
+        "adam.pdopt": optimizer.state_dict(),
+        "model.pdparams": model.state_dict(),
+    }
+    for name, content in files.items():
+        paddle.save(content, str(tmp_path / name), protocol=protocol)
+        assert plain(loaded := tracer.load(tmp_path / name)) == plain(content)
+    ours = tracer.nn.Sequential(tracer.nn.Linear(3, 2), tracer.nn.BatchNorm1D(2))
+    assert ours.set_state_dict(loaded) == ([], [])

@@ -1,0 +1,179 @@
+import threading
+import time
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import tracer
+from tracer import Ragged
+from tracer.io import BatchSampler, DataLoader, IterableDataset, TensorDataset, random_split
+
+
+class Computed:
+    def __init__(self, function, length=50):
+        self.function, self.length = function, length
+
+    def __getitem__(self, i):
+        return self.function(i)
+
+    def __len__(self):
+        return self.length
+
+
+class Stream(IterableDataset):
+    def __init__(self, length):
+        self.length = length
+
+    def __iter__(self):
+        return iter(range(self.length))
+
+
+def one_batch(samples, **options):
+    (batch,) = DataLoader(samples, batch_size=len(samples), **options)
+    return batch
+
+
+@settings(max_examples=60, deadline=None, derandomize=True)
+@given(st.integers(0, 12), st.integers(1, 5), st.booleans(), st.integers(0, 3), st.booleans())
+def test_batches_arrive_whole_and_in_order(count, size, drop_last, workers, buffered):
+    expected = [list(range(count))[i : i + size] for i in range(0, count, size)]
+    expected = [batch for batch in expected if len(batch) == size or not drop_last]
+    options = {"drop_last": drop_last, "num_workers": workers, "use_buffer_reader": buffered}
+    for dataset in (Stream(count), range(count)):
+        loader = DataLoader(dataset, batch_size=size, **options)
+        assert [batch.tolist() for batch in loader] == expected
+    assert len(loader) == len(expected)
+
+
+def test_shuffles_differ_by_epoch_and_repeat_from_a_seed():
+    def epochs(workers):
+        tracer.seed(3)
+        data = TensorDataset([np.arange(20), Ragged.from_list([[i] * (i % 3) for i in range(20)])])
+        train, _ = random_split(data, [0.9, 0.1])
+        loader = DataLoader(train, batch_size=6, shuffle=True, num_workers=workers)
+        return [[x for a, b in loader for x in zip(a.tolist(), b.to_list())] for _ in range(2)]
+
+    first, second = epochs(0)
+    assert first != second and sorted(first) == sorted(second) and len(dict(first)) == 18
+    assert all(tokens == [i] * (i % 3) for i, tokens in first)
+    assert epochs(2) == [first, second]
+
+
+@pytest.mark.parametrize("draw", [np.random.rand, lambda: tracer.rand([]).item()])
+def test_a_random_dataset_does_not_race_the_training_loop(draw):
+    def run(**options):
+        tracer.seed(0)
+        np.random.seed(0)
+        return [(x.item(), draw()) for x in DataLoader(Computed(lambda i: draw(), 9), **options)]
+
+    assert run() == run(use_buffer_reader=False)
+
+
+def loader_threads():
+    return [thread for thread in threading.enumerate() if thread.name.startswith("tracer-loader")]
+
+
+def test_loading_runs_ahead_on_a_thread_that_ends_with_the_iterator():
+    ahead = threading.Event()
+    batches = iter(DataLoader(Computed(lambda i: ahead.set() or i if i == 2 else i)))
+    next(batches)
+    assert ahead.wait(30)
+    threads = loader_threads()
+    del batches
+    for thread in threads:
+        thread.join(30)
+    assert threads and not loader_threads()
+
+
+def test_a_workers_exception_comes_after_the_good_batches():
+    seen = []
+    with pytest.raises(ZeroDivisionError):
+        for batch in DataLoader(Computed(lambda i: 6 // (3 - i)), num_workers=2):
+            seen.append(batch.item())
+    assert seen == [2, 3, 6]
+
+
+def test_a_stuck_worker_times_out():
+    with pytest.raises(TimeoutError):
+        list(DataLoader(Computed(lambda i: time.sleep(i) or i, 2), num_workers=1, timeout=0.01))
+
+
+def test_nested_samples_are_stacked_field_by_field():
+    def sample(i):
+        image = {"pixels": np.full((2, 3), i, "uint8"), "mean": tracer.to_tensor([i / 2])}
+        return image, f"name{i}", (i, 0.5), ["word"] * i
+
+    image, names, (number, half), words = one_batch([sample(1), sample(2)])
+    assert (image["pixels"].shape, image["pixels"].dtype) == ([2, 2, 3], "uint8")
+    assert image["mean"].tolist() == [[0.5], [1]]
+    assert (names, words) == (["name1", "name2"], [["word"], ["word", "word"]])
+    assert (number.tolist(), half.tolist(), half.dtype) == ([1, 2], [0.5, 0.5], "float32")
+
+
+@pytest.mark.parametrize("kind", [list, tuple, np.array, tracer.to_tensor])
+def test_unequal_sequences_become_a_ragged(kind):
+    tokens, labels = one_batch([(kind([4, 8]), 0), (kind([15]), 1)])
+    assert (tokens.to_list(), labels.tolist()) == ([[4, 8], [15]], [0, 1])
+
+
+def test_documents_become_two_levels():
+    documents = [[[1], [2, 3]], [[4]]]
+    assert one_batch([{"text": x} for x in documents])["text"].to_list() == documents
+
+
+@pytest.mark.parametrize("ragged", [True, [0]])
+def test_a_field_asked_for_is_ragged_in_every_batch(ragged):
+    samples = [([1.5, 2.0], 0), ([3.0, 4.0], 1), ([], 2), ([], 3), ([5.0], 4)]
+    batches = [x for x, _ in DataLoader(samples, batch_size=2, ragged=ragged)]
+    assert [x.to_list() for x in batches] == [[[1.5, 2], [3, 4]], [[], []], [[5]]]
+    assert all(x.dtype == "float32" for x in batches)
+
+
+def test_a_field_that_turns_ragged_warns_and_stays_ragged():
+    samples = [{"ids": np.arange(n)} for n in (2, 2, 1, 2, 3)]
+    with pytest.warns(UserWarning, match=r"ragged=\['ids'\]"):
+        kinds = [type(x["ids"]) for x in DataLoader(samples, batch_size=2)]
+    assert kinds == [tracer.Tensor, Ragged, Ragged]
+
+
+def test_own_sampler_own_collate_and_no_batching():
+    sampler = BatchSampler(sampler=[4, 2, 0], batch_size=2)
+    loader = DataLoader(range(5), batch_sampler=sampler, collate_fn=lambda x: (np.array(x), len(x)))
+    assert [(x.tolist(), n) for x, n in loader()] == [([4, 2], 2), ([0], 1)]
+    assert [x.tolist() for x in DataLoader([np.arange(2)], batch_size=None)] == [[0, 1]]
+
+
+def test_gradients_reach_a_tensor_dataset():
+    x = tracer.to_tensor([1.0, 2.0], stop_gradient=False)
+    for (batch,) in DataLoader(TensorDataset([x])):
+        (batch * batch).sum().backward()
+    assert x.grad.tolist() == [2, 4]
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (
+            lambda: one_batch([(np.ones((2, 3)),), (np.ones((2, 4)),)]),
+            r"field 0.*\(2, 3\), \(2, 4\)",
+        ),
+        (lambda: one_batch([np.ones((1, 3)), np.ones((2, 4))]), "first axis"),
+        (lambda: one_batch([{"a": 1}, {"b": 1}]), "keys"),
+        (lambda: one_batch([("a", 1), ("b",)]), "number of fields"),
+        (lambda: one_batch([(1, None)]), "field 1, a NoneType"),
+        (lambda: one_batch([1, None]), "NoneType"),
+        (lambda: one_batch([1, "2"]), "str"),
+        (lambda: one_batch([2**40]), "does not fit"),
+        (lambda: one_batch([{"a": [1]}], ragged=["b"]), "field 'b'"),
+        (lambda: DataLoader([1], batch_size=0), "batch_size"),
+        (lambda: DataLoader(Stream(1), shuffle=True), "stream"),
+        (lambda: DataLoader([1], worker_init_fn=print), "worker_init_fn"),
+        (lambda: TensorDataset([np.ones(2), np.ones(3)]), r"\[2, 3\]"),
+        (lambda: random_split(range(5), [2, 2]), "5 samples"),
+    ],
+)
+def test_bad_data_names_its_cause(call, cause):
+    with pytest.raises((ValueError, TypeError, OverflowError, NotImplementedError), match=cause):
+        call()

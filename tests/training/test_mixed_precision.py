@@ -1,0 +1,98 @@
+import numpy as np
+import optax
+import pytest
+from update_oracle import everything, give_gradients, make_parameters
+
+import tracer
+import tracer.nn.functional as F
+from tracer import nn
+from tracer.amp import GradScaler, auto_cast
+from tracer.optimizer import SGD, Adam, Optax
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_products_run_low_losses_run_full_and_gradients_stay_float32(dtype):
+    tracer.seed(0)
+    layer, x, labels = nn.Linear(4, 3), tracer.randn([2, 4]), tracer.to_tensor([0, 2])
+    (exact,) = tracer.grad(F.cross_entropy(layer(x), labels), layer.weight)
+    with auto_cast(dtype=dtype):
+        logits = layer(x)
+        loss = F.cross_entropy(logits, labels)
+        with auto_cast(enable=False):
+            assert layer(x).dtype == "float32"
+    loss.backward()
+    assert (logits.dtype, loss.dtype, layer.weight.grad.dtype) == (dtype, "float32", "float32")
+    assert layer(x).dtype == "float32"
+    np.testing.assert_allclose(layer.weight.grad.numpy(), exact.numpy(), atol=0.03)
+
+
+def test_custom_lists_take_our_names_and_paddles():
+    x = tracer.ones([2, 2])
+    with auto_cast(custom_white_list={"elementwise_add"}, custom_black_list=["matmul_v2"]):
+        found = [(x + x).dtype, (x @ x).dtype, F.linear(x, x).dtype]
+    assert found == ["float16", "float32", "float32"]
+    assert auto_cast()(lambda: x @ x)().dtype == "float16"
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"level": "O2"}, "O2"),
+        ({"dtype": "float32"}, "float16 or bfloat16"),
+        ({"custom_black_list": ["matmull"]}, "Close names: matmul"),
+        ({"custom_black_list": ["add"], "custom_white_list": ["add"]}, "both"),
+    ],
+)
+def test_bad_options_name_their_cause(options, cause):
+    with pytest.raises((ValueError, NotImplementedError), match=cause):
+        auto_cast(**options)
+
+
+def test_scaling_saves_a_gradient_that_float16_would_lose():
+    found = []
+    for scaler in (GradScaler(enable=False), GradScaler()):
+        (w,) = make_parameters([(1, 1)])
+        with auto_cast():
+            loss = (tracer.ones([1, 1]) @ w).astype("float32").sum() * 2.0**-30
+        scaler.scale(loss).backward()
+        scaler.unscale_(SGD(1.0, [w]))
+        found.append(w.grad.item())
+    assert found == [0, 2.0**-30]
+
+
+class OwnStep(Adam):
+    def step(self):
+        super().step()
+
+
+@pytest.mark.parametrize(
+    "make", [Adam, OwnStep, lambda parameters: Optax(optax.adam(1), parameters)]
+)
+def test_a_bad_step_changes_nothing_and_the_scale_follows_the_runs(make):
+    parameters = make_parameters([(2,), (3,)])
+    optimizer = make(parameters=parameters)
+    options = {"init_loss_scaling": 8, "incr_every_n_steps": 2, "decr_every_n_nan_or_inf": 2}
+    scaler, scales = GradScaler(**options), []
+    for step, poison in enumerate([0, np.inf, 0, 0, np.nan, -np.inf, np.inf]):
+        give_gradients(parameters, step)
+        parameters[1].grad = parameters[1].grad + float(poison)
+        before = everything(optimizer)
+        scaler.minimize(optimizer)
+        assert (everything(optimizer) == before) == (poison != 0)
+        state, scaler = scaler.state_dict(), GradScaler()
+        scaler.load_state_dict(state)
+        scales.append(scaler.scale(tracer.to_tensor(1.0)).item())
+    assert scales == [8, 8, 8, 16, 16, 8, 8]
+
+
+def test_gradients_are_unscaled_once_and_a_forgotten_update_is_an_error():
+    (w,) = make_parameters([()])
+    start, optimizer, scaler = w.item(), SGD(1.0, [w]), GradScaler()
+    scaler.scale(w * 3).backward()
+    scaler.unscale_(optimizer)
+    with pytest.raises(RuntimeError, match="already unscaled"):
+        scaler.unscale_(optimizer)
+    scaler.step(optimizer)
+    with pytest.raises(RuntimeError, match="update"):
+        scaler.step(optimizer)
+    assert w.item() == pytest.approx(start - 3)

@@ -1,0 +1,109 @@
+"""Collections of samples."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from tracer.core.ragged import Ragged
+from tracer.core.random import host_generator
+from tracer.core.tensor import Tensor, from_host
+
+T = TypeVar("T")
+
+
+class Dataset(Generic[T]):
+    """Samples by position. Define `__getitem__` and `__len__`."""
+
+    def __getitem__(self, idx: int) -> T:
+        raise NotImplementedError(f"{type(self).__name__} must define __getitem__.")
+
+    def __len__(self) -> int:
+        raise NotImplementedError(f"{type(self).__name__} must define __len__.")
+
+
+class IterableDataset(Dataset[T]):
+    """A stream of samples. Define `__iter__`."""
+
+    def __iter__(self) -> Iterator[T]:
+        raise NotImplementedError(f"{type(self).__name__} must define __iter__.")
+
+    def __getitem__(self, idx: int) -> T:
+        raise TypeError(f"{type(self).__name__} is a stream, so it cannot be indexed.")
+
+    def __len__(self) -> int:
+        raise TypeError(f"{type(self).__name__} is a stream, so it has no length.")
+
+
+class TensorDataset(Dataset[tuple[Any, ...]]):
+    """Sample `i` is row `i` of each of `tensors`, which may also be arrays or Raggeds."""
+
+    def __init__(self, tensors: Sequence[Any]) -> None:
+        if not isinstance(tensors, list | tuple) or not tensors:
+            raise TypeError("TensorDataset takes a list of tensors: TensorDataset([x, y]).")
+        self.tensors = [x if isinstance(x, Tensor | Ragged) else from_host(x) for x in tensors]
+        lengths = [len(x) for x in self.tensors]
+        if len(set(lengths)) > 1:
+            raise ValueError(f"TensorDataset: the tensors differ in length: {lengths}.")
+
+    def __getitem__(self, idx: Any) -> tuple[Any, ...]:
+        return tuple(_rows(x, idx) for x in self.tensors)
+
+    def __len__(self) -> int:
+        return len(self.tensors[0])
+
+
+def _rows(source: Tensor | Ragged, index: Any) -> Any:
+    if isinstance(source, Tensor) and source.stop_gradient:
+        return from_host(np.asarray(source._peek())[index])
+    return source[index]
+
+
+class Subset(Dataset[T]):
+    """The samples of `dataset` at `indices`."""
+
+    def __init__(self, dataset: Dataset[T], indices: Sequence[int]) -> None:
+        self.dataset = dataset
+        self.indices = indices.tolist() if isinstance(indices, Tensor) else indices
+
+    def __getitem__(self, idx: int) -> T:
+        return self.dataset[self.indices[idx]]
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+
+def whole_batch(dataset: Any, indices: Sequence[int]) -> list[Any] | None:
+    """The batch in one gather for each field, if `dataset` is made of plain tensors."""
+    while type(dataset) is Subset:
+        dataset, indices = dataset.dataset, [dataset.indices[i] for i in indices]
+    return list(dataset[np.asarray(indices)]) if type(dataset) is TensorDataset else None
+
+
+def random_split(
+    dataset: Dataset[T], lengths: Sequence[float], generator: np.random.Generator | None = None
+) -> list[Subset[T]]:
+    """Deal the samples into subsets of these sizes, or of these fractions of the whole.
+
+    The order comes from `generator` or, without one, from `tracer.seed`.
+    """
+    total = len(dataset)
+    if generator is not None and not isinstance(generator, np.random.Generator):
+        raise TypeError("random_split: generator must come from numpy.random.default_rng().")
+    sizes = list(map(int, lengths))
+    if math.isclose(sum(lengths), 1) and min(lengths) >= 0:
+        sizes = [math.floor(total * share) for share in lengths]
+        for i in range(total - sum(sizes)):
+            sizes[i % len(sizes)] += 1
+    elif sizes != list(lengths) or sum(sizes) != total or min(sizes, default=0) < 0:
+        raise ValueError(
+            f"random_split: lengths must be counts that add up to the {total} samples, or "
+            f"fractions that add up to 1, not {list(lengths)}."
+        )
+    order = (generator or host_generator()).permutation(total).tolist()
+    ends = itertools.accumulate(sizes, initial=0)
+    return [Subset(dataset, order[start:stop]) for start, stop in itertools.pairwise(ends)]

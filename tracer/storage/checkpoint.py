@@ -1,0 +1,217 @@
+"""`save` and `load`: nested containers become a JSON document, and their tensors named arrays."""
+
+from __future__ import annotations
+
+import base64
+import math
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from tracer.core.modes import require_python
+from tracer.core.ragged import Ragged
+from tracer.core.tensor import Tensor, from_host, from_jax_array
+from tracer.storage import paddle_file, tensor_file
+from tracer.storage.tensor_file import DTYPES, MAX_DEPTH, MAX_VALUES, Array, FilePath, unreadable
+
+KIND, VERSION = "checkpoint", 1
+
+
+class _Fault(Exception):
+    """A cause that still needs the file's name."""
+
+    kind: type[Exception] = ValueError
+
+
+class _WrongType(_Fault):
+    kind = TypeError
+
+
+def save(obj: Any, path: FilePath, protocol: int = 4) -> None:
+    """Write tensors, arrays, Raggeds and plain values, nested in dicts, lists and tuples.
+
+    The file is safetensors, whatever its name. It replaces `path` in one step, so a save that
+    fails or is killed leaves the previous one. `protocol` is Paddle's choice of pickle format;
+    nothing is pickled, so only its default is accepted.
+    """
+    require_python("a file is saved")
+    if protocol != 4:
+        raise NotImplementedError("save writes no pickle, so it takes no protocol.")
+    name, encoder = _checked_path(path), _Encoder()
+    try:
+        document = encoder.encode(obj, ())
+    except _Fault as fault:
+        raise fault.kind(f"Cannot save {name}: {fault}") from None
+    tensor_file.write(name, KIND, VERSION, document, encoder.arrays)
+
+
+def load(path: FilePath, *, return_numpy: bool = False) -> Any:
+    """Read a file from `save`, from `paddle.save`, or in plain safetensors. It runs no code.
+
+    With `return_numpy`, tensors come back as NumPy arrays in the file's own dtypes. A file that
+    is cut, altered or too new raises ValueError.
+    """
+    require_python("a file is loaded")
+    name = _checked_path(path)
+    start = tensor_file.first_bytes(name)
+    pickled = start[:1] == b"\x80" and start[1:2] in (b"\x02", b"\x03", b"\x04", b"\x05")
+    try:
+        if pickled and not (tensor_file.is_safetensors(start) and start[4] == 0):
+            return _Decoder({}, return_numpy).from_paddle(paddle_file.read(name), 0)
+        version, document, arrays = tensor_file.read(name, KIND, VERSION)
+        decoder = _Decoder(arrays, return_numpy)
+        if version:
+            return decoder.decode(document, 0)
+        return {key: decoder.tensor(array) for key, array in arrays.items()}
+    except _Fault as fault:
+        raise unreadable(name, str(fault)) from None
+
+
+def _checked_path(path: Any) -> str:
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"The path must be a string or a Path, not {type(path).__name__}.")
+    return os.fsdecode(path)
+
+
+class _Walk:
+    """Keeps a walk over nested values within the limits, which also ends cycles."""
+
+    count = 0
+
+    def visit(self, depth: int, children: int = 0) -> None:
+        self.count += children
+        if depth > MAX_DEPTH:
+            raise _Fault(f"it is nested more than {MAX_DEPTH} deep, or contains itself.")
+        if self.count > MAX_VALUES:
+            raise _Fault(f"it holds more than {MAX_VALUES:,} values. Keep long lists as arrays.")
+
+
+class _Encoder(_Walk):
+    def __init__(self) -> None:
+        self.arrays: dict[str, Array] = {}
+        self.stored: dict[int, tuple[str, Any]] = {}  # holds each object, so that ids stay unique
+
+    def encode(self, item: Any, path: tuple[Any, ...]) -> Any:
+        if isinstance(item, np.generic) and not isinstance(item, str | bytes):
+            return {"scalar": self.store(item, path)}
+        if isinstance(item, float):
+            return item if math.isfinite(item) else {"float": str(float(item))}
+        if item is None or isinstance(item, int | str):
+            return item
+        if isinstance(item, bytes):
+            return {"bytes": base64.b64encode(item).decode()}
+        if isinstance(item, Tensor | jax.Array):
+            return {"tensor": self.store(item, path)}
+        if isinstance(item, np.ndarray) and not isinstance(item, np.ma.MaskedArray):
+            return {"array": self.store(item, path)}
+        if isinstance(item, Ragged):
+            parts = [item.values.numpy(), *map(np.array, item.lod)]
+            return {"ragged": [self.store(x, (*path, i)) for i, x in enumerate(parts)]}
+        if isinstance(item, Mapping):
+            self.visit(len(path) + 1, len(item))
+            return {
+                "dict": [[self.key(k, path), self.encode(x, (*path, k))] for k, x in item.items()]
+            }
+        if isinstance(item, list | tuple):
+            self.visit(len(path) + 1, len(item))
+            items = [self.encode(x, (*path, i)) for i, x in enumerate(item)]
+            return items if isinstance(item, list) else {"tuple": items}
+        advice = "Save its state_dict()." if hasattr(item, "state_dict") else "Convert it first."
+        raise _WrongType(f"{_place(path)} is a {type(item).__name__}. {advice}")
+
+    def key(self, key: Any, path: tuple[Any, ...]) -> Any:
+        if isinstance(key, Tensor | Ragged):
+            raise _WrongType(f"{_place(path)} has a tensor for a key. Use its name.")
+        return self.encode(key.item() if isinstance(key, np.generic) else key, (*path, key))
+
+    def store(self, item: Any, path: tuple[Any, ...]) -> str:
+        """The name of `item`'s array: its dotted path, as other safetensors readers expect."""
+        if id(item) not in self.stored:
+            source = from_jax_array(item) if isinstance(item, jax.Array) else item
+            array = (
+                tensor_file.host_array(source) if isinstance(source, Tensor) else np.asarray(item)
+            )
+            if array.dtype.name not in DTYPES:
+                raise _WrongType(f"{_place(path)} holds {array.dtype}, not real numbers.")
+            name = ".".join(map(str, path)).encode(errors="replace").decode() or "value"
+            while name in self.arrays or name == "__metadata__":
+                name += f"#{len(self.arrays)}"
+            self.arrays[name], self.stored[id(item)] = array, (name, item)
+        return self.stored[id(item)][0]
+
+
+def _place(path: tuple[Any, ...]) -> str:
+    return "obj" + "".join(f"[{key!r}]" for key in path)
+
+
+class _Decoder(_Walk):
+    def __init__(self, arrays: dict[str, Array], as_numpy: bool) -> None:
+        self.arrays = arrays
+        self.as_numpy = as_numpy
+        self.made: dict[Any, Any] = {}  # a file may name one array many times
+
+    def tensor(self, array: Array) -> Any:
+        if id(array) not in self.made:
+            self.made[id(array)] = self.convert(array)
+        return self.made[id(array)]
+
+    def convert(self, array: Array) -> Any:
+        if self.as_numpy:
+            return array if array.flags.writeable else array.copy()
+        dtype = array.dtype.newbyteorder("=") if array.dtype.byteorder == ">" else array.dtype
+        try:
+            return from_host(array, dtype)
+        except OverflowError as error:
+            raise _Fault(f"{error} Or pass return_numpy=True.") from None
+
+    def decode(self, node: Any, depth: int) -> Any:
+        if type(node) is list:
+            self.visit(depth + 1, len(node))
+            return [self.decode(x, depth + 1) for x in node]
+        if type(node) is not dict:
+            return node
+        try:
+            ((tag, body),) = node.items()
+            return self.tagged(tag, body, depth)
+        except (TypeError, ValueError, LookupError) as error:
+            raise _Fault(f"its document is malformed ({error!r:.200}).") from None
+
+    def tagged(self, tag: str, body: Any, depth: int) -> Any:
+        match tag:
+            case "dict":
+                self.visit(depth + 1, len(body))
+                return {self.decode(k, depth + 1): self.decode(x, depth + 1) for k, x in body}
+            case "tuple":
+                return tuple(self.decode(list(body), depth))
+            case "tensor":
+                return self.tensor(self.arrays[body])
+            case "array":
+                return self.arrays[body]
+            case "scalar":
+                return self.arrays[body].reshape(())[()]
+            case "ragged":
+                values, *lod = [self.arrays[name] for name in body]
+                if tuple(body) not in self.made:
+                    self.made[tuple(body)] = Ragged.from_lod(values, lod)
+                return self.made[tuple(body)]
+            case "float":
+                return float(str(body))
+            case "bytes":
+                return base64.b64decode(body, validate=True)
+        raise KeyError(tag)
+
+    def from_paddle(self, item: Any, depth: int) -> Any:
+        if isinstance(item, paddle_file.Pending) and isinstance(item.value, np.ndarray):
+            return self.tensor(item.value)
+        if isinstance(item, dict):
+            self.visit(depth + 1, len(item))
+            return {key: self.from_paddle(x, depth + 1) for key, x in item.items()}
+        if isinstance(item, list | tuple):
+            self.visit(depth + 1, len(item))
+            return type(item)([self.from_paddle(x, depth + 1) for x in item])
+        if item is None or isinstance(item, int | float | str | bytes):
+            return item
+        raise _Fault("it holds something that is not an array or a plain value.")
