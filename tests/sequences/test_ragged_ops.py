@@ -48,21 +48,22 @@ LIKE_VALUES = {
 }
 
 
-def value_and_gradients(function, x):
-    weight = parameter(3, 3)
-    x.stop_gradient = False
-    result = function(x, weight)
-    tracer.sin(result).sum().backward()
-    return [y.values if isinstance(y, Ragged) else y for y in (result, x.grad, weight.grad)]
-
-
 @pytest.mark.parametrize("name", LIKE_VALUES)
 def test_values_and_gradients_are_those_of_the_live_rows(name):
-    function, batch = LIKE_VALUES[name], Ragged.from_list(pieces(LENGTHS))
-    static = tracer.to_static(function, full_graph=True)
-    expected = value_and_gradients(static, batch.values)
+    batch, weight = Ragged.from_list(pieces(LENGTHS)), parameter(3, 3)
+
+    @tracer.to_static(full_graph=True)
+    def with_gradients(x):
+        x, w = x.detach(), weight.detach()
+        x.stop_gradient = w.stop_gradient = False
+        result = LIKE_VALUES[name](x, w)
+        tracer.sin(result).sum().backward()
+        return result, x.grad, w.grad
+
+    expected = with_gradients(batch.values)
     for spare in (0, np.nan, np.inf):
-        for found, wanted in zip(value_and_gradients(static, with_spare(batch, spare)), expected):
+        for found, wanted in zip(with_gradients(with_spare(batch, spare)), expected):
+            found = found.values if isinstance(found, Ragged) else found
             np.testing.assert_allclose(found.numpy(), wanted.numpy(), rtol=2e-4, atol=2e-5)
 
 

@@ -19,6 +19,8 @@ _REDUCTIONS = ("mean", "sum", "none")
 
 def _reduce(losses: Array, reduction: str, weights: Array | None = None) -> Array:
     """The "mean" divides by the sum of `weights`, if given, and is 0 when that is."""
+    if reduction == "weights":  # for a Ragged, which adds up its live rows itself
+        return jnp.ones_like(losses) if weights is None else weights.reshape(losses.shape)
     if reduction == "none":
         return losses
     if reduction == "sum":

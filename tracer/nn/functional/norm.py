@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from tracer.core.dispatch import op
+from tracer.core.ragged_rows import live
 from tracer.core.tensor import Tensor, assign_all
 from tracer.nn.functional.arguments import Rows, feature_axis, is_channel_last, widened
 
@@ -45,13 +46,20 @@ def _batch_norm(
     weight: Array | None,
     bias: Array | None,
     momentum: Array,
+    offsets: Array | None = None,  # of a Ragged, whose spare rows must hold zeros
     *,
     epsilon: float,
     channel_last: bool,
 ) -> tuple[Array, Array, Array]:
     rows = widened(_channels_last(x, channel_last, running_mean, running_var, weight, bias))
     axes = tuple(range(x.ndim - 1))
-    mean, variance = jnp.mean(rows, axes), jnp.var(rows, axes)
+    if offsets is None:
+        mean, variance = jnp.mean(rows, axes), jnp.var(rows, axes)
+    else:
+        count = jnp.maximum(offsets[-1] * math.prod(rows.shape[1:-1]), 1)
+        mean = jnp.sum(rows, axes) / count
+        variance = jnp.sum(jnp.square(rows - mean), axes, where=live(rows, offsets)) / count
+        momentum = jnp.where(offsets[-1] > 0, momentum, 1)
     y = _affine((rows - mean) * lax.rsqrt(variance + epsilon), weight, bias, mean.shape)
     updated = [
         lax.stop_gradient(momentum * old + (1 - momentum) * new).astype(old.dtype)
