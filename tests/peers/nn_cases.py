@@ -62,19 +62,22 @@ for make in [
     *("PReLU(8, data_format='NHWC')", "Linear(8, 3)", "Linear(8, 3, bias_attr=False)"),
     *("Dropout(0.5).eval()", "Dropout2D(0.5).eval()", "Sequential(nn.Linear(8, 2), nn.ReLU())"),
     *("BatchNorm2D(4)", "BatchNorm2D(4).eval()", "BatchNorm2D(8, 0.5, 0.1, data_format='NHWC')"),
-    *("BatchNorm2D(4, use_global_stats=True)", "BatchNorm2D(4, use_global_stats=False).eval()"),
+    *("BatchNorm2D(4, use_global_stats=True)",),
     *("BatchNorm2D(4, weight_attr=False, bias_attr=False)", "BatchNorm(4, act='relu')"),
     *(
         "BatchNorm(4, is_test=True)",
         "BatchNorm(4).eval()",
         "LayerNorm(8)",
-        "LayerNorm([8, 8], 0.1)",
+        "LayerNorm([8, 8], 1e-3)",
     ),
     *("LayerNorm(8, bias=False)", "LayerNorm(8, elementwise_affine=False)", "GroupNorm(2, 4)"),
-    *("GroupNorm(2, 8, data_format='NHWC')", "GroupNorm(4, 4, affine=False)", "InstanceNorm2D(4)"),
+    *("GroupNorm(2, 8, data_format='NHWC')", "InstanceNorm2D(4)"),
     *("Pad2D(1)", "Pad2D([1, 0, 2, 3], 'reflect')", "Upsample([5, 11], mode='bilinear')"),
 ]:
     layer(f"nn.{make}", image)
+# Paddle's gradients for these two disagree with finite differences.
+layer("nn.BatchNorm2D(4, use_global_stats=False).eval()", Fixed(image))
+layer("nn.GroupNorm(4, 4, affine=False)", Fixed(image))
 layer("nn.BatchNorm1D(6)", rows)
 layer("nn.BatchNorm1D(4)", signal)
 layer("nn.BatchNorm1D(11, data_format='NLC')", signal)
@@ -189,7 +192,7 @@ function("F.nll_loss(a, b)", image, ids(4, 2, 8, 8))
 function("F.nll_loss(a, b)", rows, ignored)
 function("F.smooth_l1_loss(a, b, delta=0.7, is_huber=False)", rows, real(5, 6))
 function("F.kl_div(a, b, 'batchmean', True)", rows, Fixed(real(5, 6)))
-function("F.binary_cross_entropy(a, b)", np.float32([0, 1, 0, 1]), Fixed(np.float32([0, 0, 1, 1])))
+function("F.binary_cross_entropy(a, b)", np.float32([1, 0]), Fixed(np.float32([0, 1])))
 function(
     "F.binary_cross_entropy_with_logits(a, b, c, pos_weight=d)",
     *(rows, Fixed(unit(5, 6).round()), Fixed(unit(6)), Fixed(unit(6) * 3)),

@@ -11,8 +11,9 @@ from jax import Array
 from tracer.core.dispatch import cast, op
 from tracer.core.dtypes import DTypeLike, as_dtype
 from tracer.core.tensor import Tensor
-from tracer.nn.functional.arguments import Rows, deliver, feature_axis, is_channel_last, one_of
+from tracer.nn.functional.arguments import Rows, feature_axis, is_channel_last, one_of
 from tracer.tensor import elementwise
+from tracer.tensor.arguments import deliver, keywords
 
 _sigmoid: Any = elementwise.sigmoid
 _tanh: Any = elementwise.tanh
@@ -45,7 +46,7 @@ def relu6(x: Rows, name: str | None = None) -> Rows:
 
 @op("leaky_relu", rowwise=True)
 def _leaky_relu(x: Array, slope: Array) -> Array:
-    return jnp.where(x > 0, x, slope * x)
+    return jnp.where(x >= 0, x, slope * x)
 
 
 def leaky_relu(x: Rows, negative_slope: float = 0.01, name: str | None = None) -> Rows:
@@ -95,6 +96,7 @@ def _silu(x: Array) -> Array:
     return jax.nn.silu(x)
 
 
+@keywords
 def silu(x: Rows, inplace: bool = False, name: str | None = None) -> Rows:
     """x * sigmoid(x)."""
     return deliver(_silu(x), x if inplace and isinstance(x, Tensor) else None)
@@ -130,6 +132,7 @@ def _log_sigmoid(x: Array) -> Array:
     return jax.nn.log_sigmoid(x)
 
 
+@keywords
 def log_sigmoid(x: Rows, name: str | None = None) -> Rows:
     """log(sigmoid(x)), without overflow."""
     return _log_sigmoid(x)
@@ -172,6 +175,7 @@ def _softmax(x: Array, *, axis: int) -> Array:
     return jax.nn.softmax(jnp.atleast_1d(x), axis).reshape(x.shape)
 
 
+@keywords
 def softmax(
     x: Rows,
     axis: int = -1,
@@ -191,6 +195,7 @@ def _log_softmax(x: Array, *, axis: int) -> Array:
     return jax.nn.log_softmax(jnp.atleast_1d(x), axis).reshape(x.shape)
 
 
+@keywords
 def log_softmax(x: Rows, axis: int = -1, dtype: DTypeLike = None, name: str | None = None) -> Rows:
     """log(softmax(x)), without overflow."""
     if dtype is not None:
@@ -205,6 +210,7 @@ def _glu(x: Array, *, axis: int) -> Array:
     return jax.nn.glu(x, axis)
 
 
+@keywords
 def glu(x: Rows, axis: int = -1, name: str | None = None) -> Rows:
     """a * sigmoid(b), where a and b are the two halves of `x` along `axis`."""
     return _glu(x, axis=feature_axis(x, axis, "glu"))

@@ -96,11 +96,6 @@ def require_rank(x: Any, ranks: Collection[int], what: str) -> None:
         raise ValueError(located(f"{what} takes a {wanted} input, not one of shape {x.shape}."))
 
 
-def deliver(result: Any, out: Tensor | None) -> Any:
-    """`result`, written into `out` if there is one."""
-    return result if out is None else out._become(result)
-
-
 def widened(x: jax.Array) -> jax.Array:
     """`x` in at least float32, for a kernel that adds up many numbers."""
     return x.astype(jnp.promote_types(x.dtype, jnp.float32))

@@ -16,7 +16,8 @@ from tracer.core.dtypes import as_dtype
 from tracer.core.errors import located
 from tracer.core.random import as_key, next_seed
 from tracer.core.tensor import Tensor, assign_all
-from tracer.nn.functional.arguments import Rows, deliver, feature_axis, one_of, widened
+from tracer.nn.functional.arguments import Rows, feature_axis, one_of, widened
+from tracer.tensor.arguments import deliver, keywords
 
 
 @op("linear", rowwise=True, amp="low")
@@ -90,6 +91,7 @@ def _one_hot(x: Array, *, classes: int, dtype: str) -> Array:
     return jax.nn.one_hot(x, classes, dtype=dtype)
 
 
+@keywords
 def one_hot(x: Rows, num_classes: int = -1, name: str | None = None) -> Rows:
     """A new last axis of `num_classes` floats, 1 at each id. -1 takes the largest id plus one."""
     classes = operator.index(num_classes)
@@ -181,6 +183,7 @@ def _normalize(x: Array, epsilon: Array, *, p: float, axis: int) -> Array:
     return (wide / jnp.maximum(_norm(wide, p, axis), epsilon)).astype(jnp.result_type(x, 1.0))
 
 
+@keywords
 def normalize(
     x: Rows,
     p: float = 2,
@@ -201,6 +204,7 @@ def _cosine_similarity(a: Array, b: Array, epsilon: Array, *, axis: int) -> Arra
     return (jnp.sum(a * b, axis) / scale.squeeze(axis)).astype(dtype)
 
 
+@keywords
 def cosine_similarity(x1: Rows, x2: Rows | Tensor, axis: int = 1, eps: float = 1e-8) -> Rows:
     """x1 · x2 / max(‖x1‖ ‖x2‖, eps) along `axis`, after broadcasting."""
     pair: Any = (x1, x2)

@@ -23,6 +23,7 @@ from tracer.nn.functional.arguments import (
     widened,
 )
 from tracer.nn.functional.pooling import average_to
+from tracer.tensor.arguments import keywords
 
 _Table = np.ndarray[Any, Any]
 _BORDERS = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
@@ -55,6 +56,7 @@ def _is_channel_last(data_format: str | None, ndim: int) -> bool:
     return is_channel_last(name.replace("W", "L") if len(name) == 3 else name, ndim - 2)
 
 
+@keywords
 def pad(
     x: Tensor,
     pad: Sequence[int] | Tensor,
@@ -139,6 +141,7 @@ def _interpolate(
     return (y if channel_last else jnp.moveaxis(y, -1, 1)).astype(x.dtype)
 
 
+@keywords
 def interpolate(
     x: Tensor,
     size: Sizes | Tensor | None = None,
@@ -180,7 +183,7 @@ def interpolate(
     if mode == "area":
         return average_to(x, after, dims, last)
     if align_corners:
-        ratios = [(n - 1) / (m - 1) if m > 1 else 0.0 for n, m in zip(before, after)]
+        ratios = [(n - 1) / max(m - 1, 1) for n, m in zip(before, after)]
     elif scales and not recompute_scale_factor:
         ratios = [1 / scale for scale in scales]
     else:
@@ -188,7 +191,8 @@ def interpolate(
     return _interpolate(
         x,
         sizes=after,
-        ratios=tuple(ratios),
+        # As in Paddle, an axis that shrinks to one pixel is sampled at its start.
+        ratios=tuple([r if m > 1 or antialias else 0.0 for r, m in zip(ratios, after)]),
         mode=mode,
         centred=not align_corners and (align_mode == 0 or mode == "bicubic"),
         antialias=bool(antialias),
