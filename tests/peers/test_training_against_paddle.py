@@ -45,7 +45,6 @@ def losses(fw, name, setting):
         options |= {"weight_decay": decay, "grad_clip": fw.nn.ClipGradByNorm(0.1)}
         if kind == "AdamW":
             options["apply_decay_param_fun"] = lambda name: name != first.weight.name
-            options["lr_ratio"] = lambda p: 0.5 if p is last.weight else 1.0
     if setting == "groups":
         options |= {"weight_decay": 0.05, "grad_clip": fw.nn.ClipGradByGlobalNorm(0.2)}
         special = {

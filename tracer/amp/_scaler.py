@@ -45,7 +45,7 @@ def _rescale(scale: jax.Array, runs: jax.Array, *operands: jax.Array) -> tuple[A
     due = runs >= jnp.array([good_limit, bad_limit])
     moved = scale * jnp.where(due[0], up, jnp.where(due[1], down, 1))
     # A scale of zero or infinity could never recover.
-    usable = jnp.isfinite(moved) & (moved >= jnp.finfo(scale.dtype).tiny)
+    usable = jnp.isfinite(moved) & (moved >= np.finfo(np.float32).tiny)
     return jnp.where(usable, moved, scale), jnp.where(due, 0, runs)
 
 
@@ -53,10 +53,9 @@ def _rescale(scale: jax.Array, runs: jax.Array, *operands: jax.Array) -> tuple[A
 def _unscale_all(parameters: list[Tensor], scale: Tensor) -> Tensor:
     found = [gradient_for_update(p)[0] for p in parameters if not p.stop_gradient]
     gradients = [gradient for gradient in found if gradient is not None]
-    finite: Tensor
-    *results, finite = _unscale(scale, *gradients)
-    assign_all(gradients, results)
-    return finite
+    results: tuple[Tensor, ...] = _unscale(scale, *gradients)
+    assign_all(gradients, results[:-1])
+    return results[-1]
 
 
 class GradScaler:
@@ -131,17 +130,19 @@ class GradScaler:
                 raise RuntimeError(
                     "This optimizer has already stepped. Call update() after step()."
                 )
-        if self._finite(optimizer) is None:
-            self.unscale_(optimizer)
         finite = self._finite(optimizer)
+        if finite is None:
+            finite = _unscale_all(optimizer._parameter_list, self._scale)
+        # Noted only after the step: if it fails, the next gradients must not pass for unscaled.
+        others = tuple([pair for pair in self._unscaled if pair[0] is not optimizer])
+        self._unscaled = others
         if getattr(optimizer.step, "__func__", None) is Optimizer.step:
             optimizer._step(finite)
         elif finite:  # a user's own step() cannot be gated from inside
             optimizer.step()
-        if self._use_dynamic_loss_scaling:
+        if self._use_dynamic_loss_scaling:  # update() is optional for a fixed scale
+            self._unscaled = (*others, (optimizer, finite))
             self._stepped = (*self._stepped, optimizer)
-        else:  # update() is optional for a fixed scale
-            self._unscaled = tuple([pair for pair in self._unscaled if pair[0] is not optimizer])
 
     def update(self) -> None:
         """Adjust the scale. Call it once a step, after every optimizer has stepped."""

@@ -158,7 +158,8 @@ def _apply(rule: Rule, stack: _Stack, counts: Any, rate: jax.Array) -> list[jax.
 def _counts_of(counts: jax.Array, members: Sequence[int]) -> jax.Array:
     if len(members) > 1:
         return counts[np.array(members)]
-    return _count_at(counts, np.array([members[0], -1], np.int32))
+    count: jax.Array = _count_at(counts, np.array([members[0], -1], np.int32))
+    return count
 
 
 @jax.jit

@@ -112,7 +112,7 @@ def read(path: FilePath, kind: str, newest: int) -> Contents:
     """Read and check a file of this kind, up to version `newest`. A bad one raises ValueError."""
     _check_start(path)
     try:
-        with safetensors.safe_open(path, "numpy") as file:  # type: ignore[no-untyped-call]
+        with safetensors.safe_open(path, "numpy") as file:
             metadata = file.metadata() or {}
             version = _version(path, metadata, kind, newest)
             arrays = {name: _array(path, file, name) for name in file.keys()}
