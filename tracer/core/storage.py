@@ -82,6 +82,18 @@ class Symbolic:
         raise NotImplementedError
 
 
+class Opaque:
+    """Wraps a pure function to be an op's attribute. It is compared by identity and cannot be saved."""
+
+    __slots__ = ("function",)
+
+    def __init__(self, function: Any) -> None:
+        self.function = function
+
+    def __repr__(self) -> str:
+        return getattr(self.function, "__name__", "<function>")
+
+
 def pinned(item: Any) -> Any:
     """`item` with every Symbolic in it, or in its tuples, replaced by the plain number."""
     if type(item) is tuple:

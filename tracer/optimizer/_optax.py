@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tracer.core.dispatch import dispatcher
+from tracer.core.dispatch import op
 from tracer.core.gradients import gradient_for_update
 from tracer.core.modes import native
-from tracer.core.registry import OpDef
+from tracer.core.storage import Opaque
 from tracer.core.tensor import Tensor, assign_all
 from tracer.optimizer._optimizer import Optimizer, state_dtype, state_tensor
 
@@ -44,8 +44,7 @@ class Optax(Optimizer):
         leaves, structure = jax.tree.flatten(jax.jit(transform.init)(values))
         self._state_names = ("state",)
         self._state = [[state_tensor(np.array(leaf)) for leaf in leaves]]
-        kernel = functools.partial(_update, transform, structure)
-        self._apply = dispatcher(OpDef("optax", kernel, differentiable=False))
+        self._rule = Opaque(functools.partial(_update, transform, structure))
 
     def _read_groups(self, parameters: Any) -> list[dict[str, Any]]:
         groups = super()._read_groups(parameters)
@@ -54,7 +53,7 @@ class Optax(Optimizer):
         return groups
 
     def _step(self, proceed: Tensor | None) -> None:
-        _run(self._apply, self._parameter_list, self._state[0], proceed)
+        _run(self._rule, self._parameter_list, self._state[0], proceed)
 
     def get_lr(self) -> float:
         raise _no_rate()
@@ -72,14 +71,20 @@ def _no_rate() -> NotImplementedError:
 
 @native
 def _run(
-    apply: Callable[..., Any], parameters: list[Tensor], state: list[Tensor], proceed: Tensor | None
+    rule: Opaque, parameters: list[Tensor], state: list[Tensor], proceed: Tensor | None
 ) -> None:
     pairs = [(None, None) if p.stop_gradient else gradient_for_update(p) for p in parameters]
     gradients, flags = zip(*pairs)
     moving = [p for p, gradient in zip(parameters, gradients) if gradient is not None]
     if moving:
-        results = apply(proceed, *parameters, *gradients, *flags, *state, count=len(parameters))
+        operands = (proceed, *parameters, *gradients, *flags, *state)
+        results = _optax(*operands, rule=rule, count=len(parameters))
         assign_all([*moving, *state], results)
+
+
+@op("optax", differentiable=False)
+def _optax(*operands: Any, rule: Opaque, count: int) -> Any:
+    return rule.function(*operands, count=count)
 
 
 def _update(transform: Any, structure: Any, proceed: Any, *operands: Any, count: int) -> list[Any]:
