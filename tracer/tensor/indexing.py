@@ -21,6 +21,7 @@ from tracer.core.tensor import Tensor, from_host
 
 # An index is stored as one step for each entry:
 #   None                          a new axis
+#   "..."                         an ellipsis of no axes, which still parts the arrays around it
 #   "at"                          the next operand is one position
 #   "take"                        the next operand is an array of positions
 #   ("window", size)              the next operand is where a run of `size` starts
@@ -36,11 +37,11 @@ def _split(
     sizes, within = list(x.shape), list[Any]()
     rest, axis = iter(operands), 0
     for step in steps:
-        if step is None:
-            within.append(None)
+        if step is None or step == "...":
+            within.append(step and ...)
             continue
         if step == "take":
-            within.append(next(rest))
+            within.append(next(rest).astype(int))  # a narrow dtype could not hold the size
         elif step == "at":
             starts[axis], sizes[axis] = next(rest), 1
             within.append(0)
@@ -107,7 +108,9 @@ def _entries(x: Tensor, index: Any) -> list[Any]:
     if used > x.ndim or len(dots) > 1:
         raise IndexError(located(f"Too many indices for a tensor of shape {x.shape}."))
     if dots:
-        entries[dots[0] : dots[0] + 1] = [slice(None)] * (x.ndim - used)
+        arrays = any(isinstance(entry, Tensor) and entry.ndim for entry in entries)
+        if used < x.ndim or not arrays or dots[0] in (0, len(entries) - 1):
+            entries[dots[0] : dots[0] + 1] = [slice(None)] * (x.ndim - used)
     return entries
 
 
@@ -122,8 +125,8 @@ def _encode(x: Tensor, entries: list[Any]) -> tuple[list[Any], tuple[Step, ...]]
     steps: list[Step] = []
     axis = 0
     for entry in entries:
-        if entry is None:
-            steps.append(None)
+        if entry is None or entry is ...:
+            steps.append(entry and "...")
         elif isinstance(entry, bool) or (_is_mask(entry) and entry.ndim == 0):
             raise IndexError(located("A single boolean is not an index. Use an `if` or where()."))
         elif _is_mask(entry):

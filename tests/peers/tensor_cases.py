@@ -1,0 +1,141 @@
+"""The table behind test_tensor_ops.py: expressions, and the inputs that they name."""
+# ruff: noqa: E501
+
+import numpy as np
+
+_rng = np.random.default_rng(0)
+
+
+def _floats(*shape):
+    return _rng.normal(size=shape).astype("float32")
+
+
+INPUTS = {
+    "x": _floats(3, 4),
+    "y": _floats(3, 4),
+    "row": _floats(4),
+    "w": _floats(4, 2),
+    "cube": _floats(2, 3, 4),
+    "one": _floats(),
+    "none": _floats(0, 4),
+    "unit": _rng.uniform(0.1, 0.9, (3, 4)).astype("float32"),
+    "half": _floats(3, 4).astype("float16"),
+    "ties": np.array([[1, 1, 0, -2], [0.5, 2.5, 2.5, -1.5], [0, 0, 0, 0]], "float32"),
+    "odd": np.array([1, np.nan, -np.inf, np.inf, 0], "float32"),
+    "i": np.array([[7, -7, 0, 3], [2, 2, -9, 15], [25, 1, 1, -4]]),
+    "j": np.array([2, -3, 4, 1]),
+    "u8": np.array([0, 44, 200], "uint8"),
+    "m": _floats(3, 4) > 0,
+    "n": np.array([True, False, True, False]),
+    "ids": np.array([2, 0, 2]),
+    "picks": np.array([[3, 0], [1, 1], [0, 2]]),
+    "pairs": np.array([[0, 3], [2, -1], [0, 3]]),
+}
+
+
+def _table(text):
+    return [case.strip() for line in text.splitlines() for case in line.split(";") if case.strip()]
+
+
+_ANYWHERE = "abs neg sign square floor ceil trunc round exp expm1 erf sin cos tan atan sinh cosh"
+_POSITIVE = "log log2 log10 log1p sqrt rsqrt reciprocal asin acos tanh sigmoid"
+_COMPARISONS = "equal not_equal greater_than greater_equal less_than less_equal"
+_REDUCTIONS = "sum mean max min amax amin prod std var logsumexp argmax argmin"
+
+# Values, dtypes and gradients.
+CASES = [
+    *[f"P.{name}(ties)" for name in _ANYWHERE.split()],
+    *[f"P.{name}(unit)" for name in _POSITIVE.split()],
+    *[f"P.{name}(i, j)" for name in _COMPARISONS.split()],
+    *[f"P.{name}(x), cube.{name}(-2, keepdim=True)" for name in _REDUCTIONS.split()],
+    *_table("""
+    P.to_tensor(1), P.to_tensor([1, 2.5]), P.to_tensor([[True]]), P.to_tensor([1.9], 'int32')
+    P.to_tensor([]); P.to_tensor(i, 'float32'); P.to_tensor([j, j]); P.to_tensor([1.5, one.detach()])
+    P.zeros([2, 3]), P.ones([2], 'int64'), P.ones(2, 3), P.zeros([]), P.empty([0, 2])
+    P.full([2], 1), P.full([2], True), P.full([2], 2.7, 'int32'), P.full([2], one.detach())
+    P.zeros_like(x), P.ones_like(i, 'bool'), P.full_like(i, 1.5), P.full_like(x, -P.inf)
+    P.arange(4), P.arange(3.0), P.arange(5, -2, -3), P.arange(0, 1, 0.1), P.arange(3, dtype='float32')
+    P.arange(2, 2); P.linspace(0, 1, 5), P.linspace(0, 5, 3, 'int32'), P.linspace(2, 9, 1)
+    P.eye(2), P.eye(2, 3, 'int32'); P.tril(x), P.triu(cube, 1), P.tril(m, -1)
+    P.diag(row, 1, 6), P.diag(x, -1); P.meshgrid(row, x[:, 0]); P.assign(x), P.clone(x)
+    P.shape(x), P.numel(x), P.is_tensor(x), P.is_tensor(1), x.dim(), x.element_size()
+    P.add(x, row); P.subtract(x, row, alpha=2); P.multiply(x, one); P.divide(x, unit)
+    P.divide(i, j), P.divide(i, j, rounding_mode='trunc'), P.divide(i, j, rounding_mode='floor')
+    P.floor_divide(i, j), i // 2, 7 // j; P.remainder(i, j), P.mod(i, j), i % -4, 7 % j
+    P.remainder(x, unit), x % 0.7; P.pow(unit, x); x**2, x**3, x**4, unit**0.5, unit**-1, 2**x
+    ties**0; i**2, 2 ** j.abs(), j.abs() ** 0.5; P.maximum(ties, ties.detach() * 0), P.minimum(x, row)
+    x + 1, 1 + x, x - 1, 1 - x, 2 * x, x / 2, 2 / unit, -x, abs(x); i / 2, i * 1.5, i + 1, m + 1, m * 1.5
+    i == 7.5, i != 2, i < 2, i <= 2, 2 > i, x >= 0, x == None; ~m, m & n, m | n, m ^ n, ~i, j << 1, j >> 1
+    P.scale(x, 2.0, 1.0), P.scale(x, 2.0, 1.0, False, 'tanh'), P.scale(i, 2.0)
+    P.clip(ties, 0, 1), P.clip(x, max=0.5), P.clip(i, 0, 5), P.clip(i, 0.5, 2.5)
+    P.lerp(x, y, 0.3), P.lerp(x, row, unit); P.add_n([x, y, x]), P.add_n(x); P.atan2(x, y)
+    P.round(x, 1); P.exp(j), P.sqrt(j.abs()), P.floor(j), P.abs(j), P.sign(j)
+    P.isnan(odd), P.isinf(odd), P.isfinite(odd), P.isnan(i)
+    P.equal_all(x, x), P.equal_all(x, y), P.equal_all(x, row)
+    P.allclose(x, x + 1e-7), P.allclose(x, y), P.isclose(x, y, atol=0.5), P.isclose(odd, odd, equal_nan=True)
+    P.logical_and(m, n), P.logical_or(i, j), P.logical_xor(m, n), P.logical_not(i)
+    P.bitwise_and(i, j), P.bitwise_or(i, j), P.bitwise_xor(m, n), P.bitwise_not(u8)
+    P.sum(m), P.sum(i, 0), P.sum(x, []), P.sum(cube, [0, -1]), P.sum(i, dtype='float32'), P.sum(one, 0)
+    x.sum(dim=1, keepdim=True), P.mean(input=x, dim=0); P.mean(i, 1), P.prod(j)
+    P.max(ties, 1), P.amin(ties, 1); P.argmax(ties, 1), P.argmin(ties, 0, dtype='int32'), P.argmax(x, keepdim=True)
+    P.var(x, 0, False), P.var(x, correction=2), P.std(cube, [0, 2], False)
+    P.all(m), P.any(m, 0), P.all(i, 1, True); P.cumsum(x), P.cumsum(x, -1), P.cumsum(i, 0, 'float32')
+    P.cumprod(x, 1), P.cumprod(j, 0); P.cumprod(ties, 1)
+    P.matmul(x, w), cube @ w, x @ row, row @ row; P.matmul(x, y, True), P.matmul(x, y, transpose_y=True)
+    P.bmm(cube, cube.mT), P.mm(x, w); P.dot(row, row), P.dot(x, y), P.outer(row, x)
+    P.einsum('bij,jk->bik', cube, w), P.einsum('...j,j', cube, row); P.addmm(w[:1], x, w, 0.5, 2.0)
+    P.t(x), P.t(row), cube.T; P.reshape(cube, [0, -1]), x.reshape([2, 6]), x.reshape(4, 3), one.reshape([1])
+    P.transpose(cube, [2, 0, 1]), cube.transpose(0, -1), cube.permute(1, 0, 2); P.moveaxis(cube, [0, 1], [2, 0])
+    P.flatten(cube), P.flatten(cube, 1), P.flatten(one), cube.flatten(start_dim=0, end_dim=1)
+    P.unsqueeze(x, [0, -1]), P.unsqueeze(x, [1, 0]), P.squeeze(x[:1]), P.squeeze(x[:1], [0, 1])
+    P.concat([x, y], -1), P.concat((x, none)); P.stack([x, y], 1), P.stack([one, one])
+    P.split(x, 2, 1), P.split(x, [1, -1]), P.chunk(cube, 2, -1); P.unbind(x), P.unstack(cube, -1)
+    P.tile(x, [2]), P.tile(row, [2, 1]), x.repeat(2, 1); P.expand(row, [2, -1]), P.expand_as(row, x), P.broadcast_to(one, [2])
+    P.flip(cube, [0, -1]), P.flip(x, 1); P.roll(x, 1), P.roll(x, [1, -5], [0, 1])
+    P.slice(cube, [1, 2], [0, -3], [2, 100]); P.cast(x * 3, 'int32'), P.cast(i, 'bool'), x.astype('float64')
+    P.repeat_interleave(x, 2), P.repeat_interleave(x, 2, 1)
+    P.where(m, x, row), P.where(m, x, 0.0), P.where(m, 1, 0); P.masked_fill(x, n, -2.0), P.masked_fill(i, m, 2.5)
+    P.gather(x, ids), P.gather(x, ids[1], 1), P.gather(x, ids[:, None]); P.gather(x, 1, picks), x.gather(dim=1, index=picks)
+    P.gather_nd(x, pairs), P.gather_nd(cube, picks[1:2]); P.index_select(x, ids, 1); P.index_sample(x, picks)
+    P.index_add(x, ids, 0, y); P.take_along_axis(x, picks, 1), P.take_along_axis(x, picks[:1], 1), P.take_along_axis(x, picks[:1], 1, False)
+    P.put_along_axis(x, picks, y[:, :2], 1); P.put_along_axis(x, picks[:1], 5.0, 1)
+    P.put_along_axis(x, picks, y[:, :2], 1, 'add'); P.put_along_axis(x, picks, y[:, :2], 1, 'mul')
+    P.put_along_axis(x, picks, y[:, :2], 1, 'amax'); P.put_along_axis(x, picks, y[:, :2], 1, 'amin', False)
+    P.put_along_axis(x, picks, y[:, :2], 1, 'mean')
+    P.scatter(x, ids[:2], y[:2]), P.scatter(x, ids, y, False); P.scatter_nd_add(x, pairs, row[:3])
+    P.sort(x), P.sort(ties, 0, True, True); P.argsort(ties, stable=True), P.argsort(i, 1, True, True)
+    P.topk(ties, 3), P.topk(x, 2, 0, False), P.topk(i, 2, largest=False)
+    P.searchsorted(P.sort(j), i), P.searchsorted(P.sort(i), i, True, True)
+    P.linalg.norm(x), P.norm(x, 1, 0), P.norm(x, 3, -1, True), P.norm(cube, 'fro', [1, 2]), x.norm(P.inf)
+    P.norm(ties, axis=1), P.norm(ties, 1, 1); P.norm(x, 1, [0, 1]), P.norm(x, -P.inf, [0, 1]); P.norm(x, 'nuc'), P.norm(x, 2, [0, 1])
+    (x * 1).add_(y).scale_(2.0).clip_(-1, 1); (x * 1).reshape_([2, 6]).unsqueeze_(0); (x * 1).fill_(2.0) + x; (x * 1).zero_() + x
+    (x * 1).masked_fill_(m, 0.0); x.to('cpu').contiguous(), x.to('float64'), x.cpu(), i.float(), x.new_ones([2])
+    """),
+]
+
+# Where Paddle has no gradient, or one that the table of differences lists.
+WITHOUT_GRADIENTS = _table("""
+    P.nan_to_num(odd), P.nan_to_num(odd, 1.0, 2.0, 3.0); P.maximum(odd, odd * 0), P.sign(odd), P.max(odd), P.clip(odd, 0, 1)
+    P.sort(odd), P.argsort(odd, descending=True), P.topk(odd, 2), P.topk(odd, 5, largest=False)
+    x // unit, x // 0.3; P.sum(none), P.mean(none, 0), P.prod(none, 0), P.all(none), none @ w
+    none.reshape([0, 2]), none.reshape([-1, 2]), none.flatten(), none.T; P.topk(one, 1), P.sort(one), P.argsort(one), P.argmax(one), P.cumsum(one)
+    half * 2.0, half * x, half.astype('bfloat16'); P.scatter(x, ids, y); P.norm(ties, 0), P.norm(x, -1, 1)
+    P.metric.accuracy(x, picks[:, :1]), P.metric.accuracy(x, picks[:, :1], 2)
+    P.zeros([3, 4]).copy_(x), i.clone().equal_(j), P.add(x, y, out=P.zeros([3, 4]))
+    P.finfo('float32').eps, P.finfo(P.bfloat16).max, P.iinfo('int8').min, P.get_device()
+""")
+
+# The shape depends on the values, so `to_static` runs these in stretches.
+DATA_DEPENDENT = _table("""
+    P.masked_select(x, m), P.masked_select(x, n); P.nonzero(i), P.nonzero(m, True), P.where(n)
+    P.unique(i), P.unique(i, True, True, True), P.unique(pairs, True, True, True, 0)
+    P.bincount(ids), P.bincount(ids, row[:3].detach(), 5); P.repeat_interleave(x, ids, 0)
+    P.zeros([ids[0], 3]), P.arange(ids[0]), P.reshape(x, ids[:1].tolist() + [-1]), P.sum(x, ids[1])
+""")
+
+# Shapes and dtypes only.
+RANDOM = _table("""
+    P.rand([2, 3]), P.randn(2, 3), P.uniform([2], 'float64', -1, 1); P.randint(5), P.randint(2, 5, [2], 'int32'), P.randperm(4)
+    P.normal(shape=[2]), P.normal(x, unit); P.bernoulli(unit), P.multinomial(unit, 2), P.multinomial(unit[0], 9, True)
+    x.clone().uniform_(), x.clone().normal_(1.0, 2.0), x.clone().bernoulli_()
+""")
