@@ -1,6 +1,18 @@
 """PaddlePaddle's API on JAX: write ordinary layers and loops, add `@to_static`, get XLA's speed."""
 
-from tracer import amp, autograd, geometric, io, linalg, metric, nn, optimizer, regularizer, static
+from tracer import (
+    amp,
+    autograd,
+    geometric,
+    io,
+    jit,
+    linalg,
+    metric,
+    nn,
+    optimizer,
+    regularizer,
+    static,
+)
 from tracer import tensor as tensor
 from tracer.core.dtypes import (
     bfloat16,
@@ -21,6 +33,7 @@ from tracer.core.ragged import Ragged
 from tracer.core.random import get_rng_state, seed, set_rng_state
 from tracer.core.tape import grad
 from tracer.core.tensor import Tensor
+from tracer.jit import to_static
 from tracer.nn.parameter import ParamAttr, create_parameter
 from tracer.storage.checkpoint import load, save
 from tracer.tensor.arithmetic import (
@@ -291,6 +304,7 @@ __all__ = [
     "lerp",
     "less_equal",
     "less_than",
+    "jit",
     "linalg",
     "linspace",
     "load",
@@ -380,6 +394,7 @@ __all__ = [
     "tan",
     "tanh",
     "tile",
+    "to_static",
     "to_tensor",
     "topk",
     "transpose",

@@ -55,7 +55,8 @@ class Recorder:
     def snapshot(self, tensor: Tensor) -> Any:
         """The tensor's data as an operand."""
         data = tensor._data
-        return data if type(data) is Lazy and data.array is None else tensor._fetch()
+        waiting = type(data) is Host or (type(data) is Lazy and data.array is None)
+        return data if waiting else tensor._fetch()
 
     def constant(self, array: np.ndarray[Any, Any]) -> Any:
         """The data of a new tensor made from host numbers."""
@@ -74,8 +75,8 @@ class Recorder:
     def will_change(self, tensor: Tensor, field: str) -> None:
         """`_stop` or `_grad` of `tensor` is about to be set."""
 
-    def will_reach(self, leaves: Sequence[Tensor], targets: Sequence[Parent] | None) -> None:
-        """A backward pass is about to end at `leaves`."""
+    def will_walk(self, nodes: Sequence[Node], ends: Sequence[Parent], targets: Any) -> None:
+        """A backward pass is about to go through `nodes` to `ends`, for `targets` or all leaves."""
 
     def release(self, node: Node, outputs: Sequence[int]) -> None:
         node.release(outputs)

@@ -127,7 +127,7 @@ def _walk(
     recorder = modes.recorder
     if recorder is not None:
         parents = itertools.chain(roots, *[node.parents for node in order])
-        recorder.will_reach([x for x in parents if isinstance(x, Tensor)], targets)
+        recorder.will_walk(order, list(parents), targets)
     useful = None if targets is None else _leading_to(targets, blocked, order)
     pending: dict[Node, dict[int, Cotangent]] = {}
     found: dict[Any, Cotangent] = {}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -20,10 +21,11 @@ class _Printer:
     def __init__(self, sources: bool) -> None:
         self.sources = sources
         self.names: dict[Value, str] = {}
+        self.counter = itertools.count()
         self.last_source: object = None
 
     def define(self, value: Value) -> str:
-        self.names[value] = f"%{len(self.names)}"
+        self.names[value] = f"%{next(self.counter)}"
         return f"{self.names[value]}: {value.type}"
 
     def operands(self, items: Sequence[Operand]) -> list[str]:
@@ -56,7 +58,9 @@ class _Printer:
         self.last_source = op.source
         yield line
         for name, block in op.blocks.items():
+            outer, self.names = self.names, {}  # a block's inputs may reuse the outer Values
             yield from self.block(name, block, indent + "  ")
+            self.names = outer
 
 
 def _shortened(items: list[str]) -> list[str]:

@@ -187,7 +187,9 @@ def while_loop(*xs: jax.Array, body: Block, carried: int) -> Any:
     def backward(xs: Any, cotangents: Any) -> Any:
         wanted = [i for i, value in enumerate(body.inputs) if value.type.inexact]
         seeds = [(c, True) if v.type.inexact else None for c, v in zip(cotangents, body.outputs)]
-        flows = dict(zip(wanted, _WHILE.pull(xs, seeds, wanted, {"body": body, "carried": carried})))
+        flows = dict(
+            zip(wanted, _WHILE.pull(xs, seeds, wanted, {"body": body, "carried": carried}))
+        )
         return tuple(flows[i][0] if i in flows else None for i in range(len(xs)))
 
     # For `jax.grad` from outside: `lax.while_loop` has no reverse mode of its own.
@@ -201,7 +203,11 @@ class _ScanRule(_LoopRule):
         self, xs: Sequence[Any], seeds: Sequence[Flow | None], wanted: list[int], attrs: Attrs
     ) -> Sequence[Flow]:
         reversal = _Reversal(attrs, wanted)
-        carried, end, length = reversal.carried, reversal.carried + attrs["scanned"], attrs["length"]
+        carried, end, length = (
+            reversal.carried,
+            reversal.carried + attrs["scanned"],
+            attrs["length"],
+        )
         rows, captured, stacked = tuple(xs[carried:end]), xs[end:], seeds[carried:]
 
         def advance(state: Any, row: Any) -> Any:

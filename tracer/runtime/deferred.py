@@ -14,7 +14,7 @@ from tracer.core.modes import modes
 from tracer.core.node import Parent
 from tracer.core.recorder import Lazy, Recorder
 from tracer.core.registry import Kernel
-from tracer.core.storage import INDIRECT
+from tracer.core.storage import Host
 from tracer.ir.block import Op, Source, Value
 from tracer.ir.passes import remove_dead_code
 from tracer.runtime.cache import BoundedCache
@@ -72,7 +72,8 @@ class Stretch:
                         plan.by_numbers.clear()
                     found = plan.by_numbers[numbers] = self._compile(wanted)
                 executable, kept, packed = found
-                arrays = executable(*[self.inputs[i] for i in kept], *packed)
+                inputs = map(self.inputs.__getitem__, kept)
+                arrays = executable(*[x.fetch() if type(x) is Host else x for x in inputs], *packed)
                 collections.deque(map(setattr, live, itertools.repeat("array"), arrays), 0)
             self.steps, self.inputs, self.results = [], [], []
 
@@ -105,7 +106,9 @@ class Deferred(Recorder):
         self.on_break = on_break
         self.stretch = Stretch(self)
 
-    def record(self, kernel: Kernel, operands: list[Any], parents: list[Parent] | None) -> list[Any]:
+    def record(
+        self, kernel: Kernel, operands: list[Any], parents: list[Parent] | None
+    ) -> list[Any]:
         stretch = self.stretch
         step: list[Any] = [kernel]
         numbers = []
@@ -119,12 +122,12 @@ class Deferred(Recorder):
                 step.append(kind)
                 numbers.append(item)
             else:
-                array = item.fetch() if kind in INDIRECT else item
-                place = stretch.positions.get(id(array))
+                item = item.fetch() if kind is Lazy else item
+                place = stretch.positions.get(id(item))
                 if place is None:
                     place = ~len(stretch.inputs)
-                    stretch.inputs.append(array)
-                    stretch.positions[id(array)] = place
+                    stretch.inputs.append(item)
+                    stretch.positions[id(item)] = place
                 step.append(place)
         start = len(stretch.results)
         outputs = [Lazy(i, stretch) for i in range(start, start + len(kernel.outputs))]

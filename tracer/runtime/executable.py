@@ -81,7 +81,9 @@ class Executables:
             given, wanted = key
             seeds = dict(zip(given, cotangents))
             flows = sweep(
-                block, saved, [(seeds[i], True) if i in seeds else None for i in range(len(reaches))]
+                block,
+                saved,
+                [(seeds[i], True) if i in seeds else None for i in range(len(reaches))],
             )
             found = [flows[i] or (None, True) for i in wanted]
             flags = {i: exists for i, (_, exists) in enumerate(found) if exists is not True}

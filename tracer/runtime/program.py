@@ -32,7 +32,9 @@ class Program(Block):
 
         def program(*inputs: Any) -> tuple[jax.Array, ...]:
             if len(inputs) != len(block.inputs):
-                raise TypeError(f"This Program takes {len(block.inputs)} arrays, not {len(inputs)}.")
+                raise TypeError(
+                    f"This Program takes {len(block.inputs)} arrays, not {len(inputs)}."
+                )
             return tuple(evaluate(block, inputs, guarded))
 
         return program

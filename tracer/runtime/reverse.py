@@ -82,7 +82,9 @@ def sweep(block: Block, saved: Sequence[Any], seeds: Sequence[Flow | None]) -> l
             exists = functools.reduce(either, [flag for _, flag in present])
             given = [flow is not None for flow in arrived]
             gradients = pull(kept, op.outputs, [gradient for gradient, _ in present], given)
-            results = [(g if exists is True else jnp.where(exists, g, 0), exists) for g in gradients]
+            results = [
+                (g if exists is True else jnp.where(exists, g, 0), exists) for g in gradients
+            ]
         for target, result in zip(targets, results, strict=True):
             if result is not None:
                 send(target, result)

@@ -1,0 +1,95 @@
+"""One attempt to capture a call whole."""
+
+from __future__ import annotations
+
+import inspect
+from dataclasses import dataclass
+from typing import Any
+
+from tracer.core.modes import modes, settings
+from tracer.core.registry import x64
+from tracer.ir.block import Source
+from tracer.jit.errors import Retry, SideExit, Unsupported
+from tracer.jit.guards import Guards
+from tracer.jit.interpreter import calls, iterators
+from tracer.jit.plan import Plan
+from tracer.jit.trace import Lessons, Trace
+
+
+@dataclass
+class Capture:
+    """Either a `plan`, or the `problem` that stopped it, or the `error` that the function raises."""
+
+    guards: Guards
+    plan: Plan | None = None
+    problem: Unsupported | None = None
+    error: BaseException | None = None
+    result: Any = None  # as the trace saw it
+
+
+def capture(
+    function: Any,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    lessons: Lessons,
+    insist: bool,
+    guarded: bool = True,
+) -> Capture:
+    """Trace `function(*args, **kwargs)`. Nothing outside changes."""
+    lessons.unrolled = set()
+    lessons.exact_gradients = False
+    while True:
+        trace = Trace(lessons, insist, guarded)
+        found = Capture(trace.guards)
+        outer = modes.recorder, modes.grad, modes.amp
+        try:
+            modes.recorder = trace
+            found.result = _run(trace, function, args, kwargs)
+            if (modes.grad, modes.amp) != outer[1:]:
+                raise Unsupported("the gradient or AMP mode is left changed", "Use a `with` block.")
+            found.plan = Plan(trace, found.result)
+            lessons.pins.update(trace.pinned)
+            return found
+        except Retry:
+            continue
+        except Unsupported as problem:
+            found.problem = problem.with_traceback(None)
+        except RecursionError:
+            found.problem = Unsupported("calls nest too deeply to trace")
+        except (Exception, SideExit) as error:
+            found.error = iterators.uncarried(error) if isinstance(error, Exception) else error
+        finally:
+            modes.recorder, modes.grad, modes.amp = outer
+        if not trace.rolled:
+            return found
+        lessons.unrolled.add(trace.rolled[-1])
+
+
+def _run(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    guards, outer = trace.guards, trace.outer
+    code = getattr(inspect.unwrap(getattr(function, "__func__", function)), "__code__", None)
+    trace.source = code and Source(code.co_filename, code.co_firstlineno)
+    guards.namespace.update(modes=modes, settings=settings, x64=x64)
+    guards.require("modes.recorder is None")
+    guards.require(f"{'' if modes.grad else 'not '}modes.grad")
+    guards.require(f"modes.amp {'is' if modes.amp is None else '=='} {guards.constant(modes.amp)}")
+    guards.require(f"settings.state is {guards.constant(settings.state)}")
+    guards.require(f"{'' if x64.value else 'not '}x64.value")
+    guards.note("gradient mode", "on" if modes.grad else "off")
+    guards.note("auto_cast", "off" if modes.amp is None else repr(modes.amp))
+    guards.note("the default dtype", settings.default_dtype + ", x64" * x64.value)
+    guards.note("the arguments", f"{len(args)} by position and {list(kwargs)} by name")
+    names = _argument_names(function, len(args))
+    given = [outer.track(*entry) for entry in zip(args, guards.unpack("args", len(args)), names)]
+    guards.require(f"[*kwargs] == {guards.constant(list(kwargs))}" if kwargs else "not kwargs")
+    named = {name: outer.track(x, f"kwargs[{name!r}]", name) for name, x in kwargs.items()}
+    return calls.call(trace, outer.track(function, "function", "function"), given, named)
+
+
+def _argument_names(function: Any, count: int) -> list[str]:
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):
+        parameters = []
+    names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    return [names[i] if i < len(names) else f"args[{i}]" for i in range(count)]

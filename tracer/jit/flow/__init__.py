@@ -1,0 +1,1 @@
+"""Turns branches and loops on tensor values into `cond`, `while` and `scan` ops."""

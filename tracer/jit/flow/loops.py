@@ -1,0 +1,221 @@
+"""A loop as one op: trace its body on stand-ins until what it carries stops widening."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from tracer.core.modes import ModeScope
+from tracer.core.tensor import Tensor, wrap
+from tracer.ir.block import Value
+from tracer.ir.types import TensorType, tensor_type
+from tracer.jit.errors import SideExit, Unsupported
+from tracer.jit.flow.aliases import aged
+from tracer.jit.flow.blocks import close, emit, export
+from tracer.jit.flow.links import Boundary
+from tracer.jit.flow.templates import Describer, Leaf, NumberTemplate, Template, pack, unify
+from tracer.jit.journal import Contents, Location, Spent, Variable
+from tracer.jit.numbers import DeviceNumber, scalar
+from tracer.tensor.indexing import row
+
+if TYPE_CHECKING:
+    from tracer.jit.trace import Trace
+
+MAX_PASSES = 8
+
+
+class _Loop:
+    """After `settle`, `region` is the body, from the values `inputs` to the values `outputs`."""
+
+    def __init__(self, trace: Trace, scanned: Sequence[Tensor] | None) -> None:
+        self.trace = trace
+        self.began = trace.clock
+        self.scanned = scanned
+        self.places: dict[Hashable, Location] = {}
+        self.templates: dict[Hashable, Template] = {}
+        self.grown: dict[Hashable, list[Any]] = {}  # lists that a scan appends to
+
+    def settle(self, body: Callable[[list[Tensor]], None], first: Sequence[Variable] = ()) -> None:
+        trace, source = self.trace, self.trace.source
+        self.places = {variable.key: variable for variable in first}
+        self.templates = {x.key: NumberTemplate(x.value.kind, None) for x in first}
+        for _ in range(MAX_PASSES):
+            if self._trace_body(body):
+                trace.source = source
+                return
+        trace.source = source
+        raise Unsupported(
+            "a variable changes its shape or type with every iteration of a tensor loop",
+            "Write into a tensor of fixed size instead.",
+        )
+
+    def _input(self, type: TensorType, live: bool) -> Tensor:
+        self.inputs.append(Value(type))
+        tensor: Tensor = wrap(self.region.define(self.inputs[-1]), type)
+        if live:
+            tensor._edge, tensor._stop = (Boundary(()), 0), False
+            self.trace.links.settle(tensor)
+        return tensor
+
+    def _trace_body(self, body: Callable[[list[Tensor]], None]) -> bool:
+        trace = self.trace
+        region = self.region = trace.new_region()
+        self.inputs: list[Value] = []
+        sealed = set(self.grown) - trace.append_only
+        with trace.inside(region):
+            for key, template in self.templates.items():
+                tensors = [self._input(leaf.type, leaf.live) for leaf in template.leaves()]
+                trace.store(self.places[key], template.unpack(trace, iter(tensors), template))
+            rows = [
+                self._input(tensor_type(x._type.shape[1:], x.dtype), not x._stop)
+                for x in self.scanned or ()
+            ]
+            trace.append_only |= sealed  # type: ignore[arg-type]
+            try:
+                body(rows)
+            finally:
+                trace.append_only -= sealed
+                after = region.undo()
+            stable = self._note_places(after)
+            for place, raw in after.values():
+                place.restore(raw)
+            describe = Describer(trace, region, self.began)
+            self.last = {key: place.get() for key, place in self.places.items()}
+            self.narrow = {key: describe(value) for key, value in self.last.items()}
+            widened = {key: unify(self.templates[key], self.narrow[key]) for key in self.places}
+            stable, self.templates = stable and widened == self.templates, widened
+            if stable:
+                self._export(describe)
+        region.undo()
+        return stable
+
+    def _note_places(self, after: dict[Hashable, tuple[Location, Any]]) -> bool:
+        """With the state as it is before the loop, take in what the body wrote."""
+        known = len(self.places) + len(self.grown)
+        describe = Describer(self.trace, self.region, self.began)
+        for key, (place, raw) in after.items():
+            if type(place) is Spent:
+                raise Unsupported("a loop calls backward() again on a graph from before it")
+            if key in self.places or key in self.grown:
+                continue
+            if type(place) is Contents and self.scanned is not None and _extends(raw, place):
+                self.grown[key] = place.container
+            else:
+                self.places[key], self.templates[key] = place, describe(place.get())
+        return known == len(self.places) + len(self.grown)
+
+    def _export(self, describe: Describer) -> None:
+        trace, births = self.trace, self.trace.aliases.births
+        self.leaves = [leaf for template in self.templates.values() for leaf in template.leaves()]
+        tensors = [x for key, it in self.templates.items() for x in pack(trace, it, self.last[key])]
+        serials = tuple(i for i, born in enumerate(births) if born >= self.region.started)
+        stride = 1 + 2 * 509 * (len(trace.regions) - 2)  # nested loops must not undo each other
+        tensors = [
+            aged(x, serials=serials, stride=stride) if leaf.is_tag and serials else x
+            for x, leaf in zip(tensors, self.leaves)
+        ]
+        self.appended = [
+            (items, item, describe(item))
+            for key, items in self.grown.items()
+            for item in items[len(self.region.before[key][1]) :]
+        ]
+        self.stacked: list[Leaf] = [leaf for *_, it in self.appended for leaf in it.leaves()]
+        tensors += [x for _, item, template in self.appended for x in pack(trace, template, item)]
+        self.outputs = export(trace, tensors, self.leaves + self.stacked)
+
+    def emit(self, name: str, **attrs: Any) -> list[Tensor]:
+        """Record the op and give each place its final value. Returns the stacked outputs."""
+        trace = self.trace
+        start = [
+            x for key, it in self.templates.items() for x in pack(trace, it, self.places[key].get())
+        ]
+        first = [(tensor, leaf.live) for tensor, leaf in zip(start, self.leaves)]
+        first += [(tensor, True) for tensor in self.scanned or ()]
+        (body,), captured = close(self.inputs, [(self.region, self.outputs)])
+        live = any(leaf.live for leaf in self.leaves + self.stacked)
+        attrs = {"body": body, "carried": len(start), **attrs}
+        outputs = iter(emit(trace, name, first, captured, attrs, live))
+        self.final = {}
+        for key, template in self.templates.items():
+            known = template if self.scanned is None else self.narrow[key]  # a scan always runs
+            self.final[key] = template.unpack(trace, outputs, known)
+            trace.store(self.places[key], self.final[key])
+        return list(outputs)
+
+
+def _extends(after: Any, place: Contents) -> bool:
+    before = place.container
+    longer = type(before) is list and len(after) > len(before)
+    return longer and all(a is b for a, b in zip(after, before))
+
+
+def while_loop(trace: Trace, test: Any, step: Callable[[], Any]) -> None:
+    """`while test: test = step()`."""
+
+    def unless_failed(test: Any) -> DeviceNumber:
+        # After a failed check the numbers mean nothing, and might never end the loop.
+        return DeviceNumber(trace, scalar(test & (trace.failure.value == 0), bool))
+
+    going = Variable(trace.clock, unless_failed(test))
+    start = going.value
+    loop = _Loop(trace, None)
+    try:
+        loop.settle(lambda _: trace.assign(going, unless_failed(step())), [going])
+    except (Exception, SideExit) as error:
+        if len(loop.templates) > 1:
+            raise Unsupported(f"a later iteration of a tensor loop may raise {error!r}") from None
+        trace.check((start ^ True).tensor, error)
+        return
+    loop.emit("while")
+
+
+def scan(
+    trace: Trace, length: int, scanned: Sequence[Tensor], step: Callable[[Any, list[Tensor]], None]
+) -> None:
+    """`for i in range(length): step(i, [x[i] for x in scanned])`. Lists may be appended to."""
+    counter = Variable(trace.clock, DeviceNumber(trace, scalar(0, int)))
+
+    def body(rows: list[Tensor]) -> None:
+        span = (0, length - 1) if type(length) is int else (0, 2**30)
+        position = DeviceNumber(trace, counter.value.tensor, span=span)
+        step(position, rows)
+        trace.assign(counter, position + 1)  # type: ignore[operator]
+
+    loop = _Loop(trace, scanned)
+    try:
+        loop.settle(body, [counter])
+    except (Exception, SideExit) as error:
+        raise Unsupported(f"the body of a long loop raises {error!r}") from None
+    if type(length) is int and not any(
+        leaf.is_tag or leaf.type.inexact for leaf in loop.leaves + loop.stacked
+    ):
+        raise Unsupported("a loop that computes no tensor is better left to Python")
+    if loop.appended and type(length) is not int:
+        raise Unsupported("a list grows with a size that is not fixed", "Write into a tensor.")
+    stacked = loop.emit("scan", scanned=len(scanned), length=length)
+    for position in range(length if loop.appended else 0):
+        _append_rows(trace, loop, stacked, position, position == length - 1)
+
+
+def _append_rows(
+    trace: Trace, loop: _Loop, stacked: list[Tensor], position: int, last: bool
+) -> None:
+    columns = iter(zip(stacked, loop.stacked))
+    for items, original, template in loop.appended:
+        tensors = []
+        for _, (column, leaf) in zip(template.leaves(), columns):
+            tensors.append(None if leaf.is_tag else _row_of(trace, column, position))
+        item = template.unpack(trace, iter(tensors), template)  # type: ignore[arg-type]
+        for key, value in loop.last.items() if last and isinstance(item, Tensor) else ():
+            if value is original and isinstance(loop.final[key], Tensor):
+                trace.rows[loop.final[key]._data.value] = trace.rows[item._data.value]
+                item = loop.final[key]  # `states[-1] is h`
+        trace.will_mutate(items)
+        items.append(item)
+
+
+def _row_of(trace: Trace, column: Tensor, position: int) -> Tensor:
+    with ModeScope("grad", True):
+        found = row(column, position)
+    trace.rows[found._data.value] = column, position
+    return found

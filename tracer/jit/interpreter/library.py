@@ -1,0 +1,126 @@
+"""Library functions that a trace does in a way of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tracer.core import tape
+from tracer.core.dispatch import copy_of, filled, parent_of
+from tracer.core.modes import ModeScope, modes
+from tracer.core.tensor import Tensor, wrap
+from tracer.ir.block import Value
+from tracer.jit.errors import Unsupported
+from tracer.jit.flow.blocks import close
+from tracer.jit.interpreter import calls, containers, iterators
+from tracer.runtime.control import custom_gradient
+from tracer.tensor.creation import to_tensor
+from tracer.tensor.manipulation import concat, stack
+
+if TYPE_CHECKING:
+    from tracer.jit.trace import Trace
+
+
+def _to_tensor(trace: Trace, *args: Any, **kwargs: Any) -> Any:
+    """An outside NumPy array becomes an input, so that new contents need no new trace."""
+    if args and type(args[0]) is np.ndarray and trace.outer.holds(args[0]):
+        dtype = args[1] if len(args) > 1 else kwargs.get("dtype")
+        args = (trace.outer.converted(args[0], containers.plain(trace, dtype)), *args[1:])
+    return calls.native(trace, to_tensor, list(args), kwargs)
+
+
+def _joining(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`stack` or `concat`. The rows that a scan put in a list are already stacked."""
+
+    def join(trace: Trace, *args: Any, **kwargs: Any) -> Any:
+        axis = args[1] if len(args) > 1 else kwargs.get("axis", 0)
+        simple = args and type(args[0]) in (list, tuple) and type(axis) is int
+        if not trace.rows or not simple or kwargs.keys() - {"axis"}:
+            return calls.native(trace, function, list(args), kwargs)
+        runs = _runs(trace, containers.view(trace, args[0]))
+        if runs is None:
+            return calls.native(trace, function, list(args), kwargs)
+        rank = runs[0].ndim - (function is concat)
+        if not -rank <= axis < rank:
+            return calls.native(trace, function, list(args), kwargs)
+        axis %= rank
+        stacked = concat(runs).moveaxis(0, axis)
+        return stacked if function is stack else stacked.flatten(axis, axis + 1)
+
+    return join
+
+
+def _runs(trace: Trace, items: Sequence[Any]) -> list[Tensor] | None:
+    """Tensors that concatenate to `stack(items)`, if a whole scan output is among the items."""
+    if not all(isinstance(x, Tensor) and x._type is items[0]._type for x in items):
+        return None
+    sources = [trace.rows.get(x._data.value, (None, None)) for x in items]
+    pieces: list[Any] = []
+    position = 0
+    while position < len(items):
+        column = sources[position][0]
+        run = (
+            list(zip(sources[position:], items[position:]))[: len(column)]
+            if column is not None and sources[position][1] == 0
+            else []
+        )
+        if (
+            run
+            and len(run) == len(column)
+            and all(  # type: ignore[arg-type]
+                at[0] is column and at[1] == i and x._stop == column._stop  # type: ignore[union-attr]
+                for i, (at, x) in enumerate(run)
+            )
+        ):
+            pieces.append(column)
+        else:
+            pieces.append([items[position]])
+            run = run[:0]
+        position += len(run) or 1
+    if all(type(piece) is list for piece in pieces):
+        return None
+    return [stack(piece) if type(piece) is list else piece for piece in pieces]
+
+
+def _with_backward(trace: Trace, inputs: Any, outputs: Any, function: Any) -> list[Tensor]:
+    """A custom gradient: its function is traced now, into a Block."""
+    inputs, outputs = iterators.listed(trace, inputs), iterators.listed(trace, outputs)
+    results = [copy_of(output) for output in outputs]
+    if not modes.grad or all(parent_of(x) is None for x in inputs):
+        return trace.born(results)  # type: ignore[no-any-return]
+    floats = [i for i, x in enumerate(outputs) if x._type.inexact]
+    region = trace.new_region()
+    seeds = {i: Value(outputs[i]._type) for i in floats}
+    with trace.inside(region), ModeScope("grad", False), ModeScope("amp", None):
+        cotangents = [
+            wrap(region.define(seeds[i]), x._type) if i in seeds else filled(x._type, 0)
+            for i, x in enumerate(outputs)
+        ]
+        try:
+            found = containers.plain(
+                trace, calls.call(trace, function, cotangents, {}), tensors=True
+            )
+            gradients = tape.checked_gradients(found, [x._type for x in inputs], False)
+        except Exception as error:
+            raise Unsupported(f"a custom backward raises {error!r}") from None
+        flowing = [i for i, x in enumerate(gradients) if x is not None and not inputs[i]._stop]
+        values = [trace.snapshot(gradients[i]).value for i in flowing]
+    if region.undo() or not flowing:
+        raise Unsupported("a custom backward changes outside state, or gives no gradient")
+    (block,), captured = close(list(seeds.values()), [(region, values)])
+    kept = [wrap(trace.root.define(value), value.type) for value in captured]
+    operands = [*[results[i] for i in floats], *[inputs[i] for i in flowing], *kept]
+    joined = custom_gradient(*operands, backward=block, outputs=len(floats), inputs=len(flowing))
+    for i, tensor in zip(floats, joined):
+        results[i] = tensor
+    return trace.born(results)  # type: ignore[no-any-return]
+
+
+HANDLERS: dict[int, Callable[..., Any]] = {
+    id(to_tensor): _to_tensor,
+    id(stack): _joining(stack),
+    id(concat): _joining(concat),
+    id(tape.with_backward): _with_backward,
+}

@@ -1,0 +1,493 @@
+"""Everything that existed before the call: reading it adds guards, writing it leaves it alone.
+
+Traced code holds outside objects as they are, except that tensors become stand-ins and tuples are
+rebuilt. Their attributes and items are reached only through here. Objects are guarded by class,
+not identity, so a fresh batch or a second instance needs no new trace.
+"""
+
+from __future__ import annotations
+
+import keyword
+import reprlib
+import sys
+import zlib
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from types import BuiltinFunctionType, CellType, FunctionType, MethodType, ModuleType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tracer.core.dispatch import Composite
+from tracer.core.errors import is_library_file
+from tracer.core.gradients import ZERO, MaybeGradient
+from tracer.core.recorder import Lazy
+from tracer.core.tensor import Tensor, from_host, wrap
+from tracer.ir.block import Value
+from tracer.jit.errors import Unsupported
+from tracer.jit.flow.links import Boundary
+from tracer.jit.guards import UNBOUND, is_atom
+from tracer.jit.journal import UNREAD, Variable
+from tracer.jit.numbers import HostNumber, kind_of
+
+if TYPE_CHECKING:
+    from tracer.jit.trace import Trace
+
+MAX_ITEMS = 10_000  # in a container whose contents are guarded
+MAX_ARRAY_BYTES = 1 << 20  # in a NumPy array whose contents are guarded
+CONTAINERS = (list, dict, OrderedDict, defaultdict, set, deque)
+_NATIVE_MODULES = tuple(
+    f"tracer.{name}." for name in ("core", "tensor", "nn.functional", "linalg", "geometric")
+)
+_IMMUTABLE_TYPE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE
+
+
+def member_of(owner: Any, name: str) -> Any:
+    """A `__slots__` entry or a cell's contents, or UNBOUND."""
+    try:
+        return object.__getattribute__(owner, name)
+    except (AttributeError, ValueError):
+        return UNBOUND
+
+
+def is_native(function: FunctionType) -> bool:
+    """Whether `function` is library code that a trace can call as it is."""
+    module = function.__globals__.get("__name__", "") + "."
+    mark: bool = vars(function).get("_tracer_native", module.startswith(_NATIVE_MODULES))
+    return mark and is_library_file(function.__code__.co_filename)
+
+
+def is_builtin_class(cls: type) -> bool:
+    return bool(cls.__flags__ & _IMMUTABLE_TYPE)
+
+
+@dataclass(eq=False)
+class Known:
+    """An outside object, its variable in the guards, and what traced code holds in its place."""
+
+    original: Any
+    name: str
+    path: str
+    stand_in: Any
+
+
+@dataclass(eq=False)
+class Input(Known):
+    """An outside tensor. `before` is its stand-in's first (edge, stop_gradient)."""
+
+    lazy: Lazy
+    before: tuple[Any, bool]
+    gradient: Any = UNREAD
+
+
+class Slot(Variable):
+    """One attribute, item or cell. `store` and `delete` are statements for the call's effects."""
+
+    def __init__(self, load: Callable[[], Any], store: Callable[[str], str], delete: str) -> None:
+        super().__init__(0, load=self._load_once)
+        self._load, self.store, self.delete = load, store, delete
+        self.first = UNREAD
+
+    def _load_once(self) -> Any:
+        if self.first is UNREAD:
+            self.first = self._load()
+        return self.first
+
+
+class Outside:
+    def __init__(self, trace: Trace) -> None:
+        self.trace = trace
+        self.guards = trace.guards
+        self.known: dict[int, Known] = {}  # by the id of the original and of the stand-in
+        self.inputs: list[Input] = []
+        self.slots: dict[tuple[int, Hashable], Slot] = {}
+        self.written: dict[tuple[int, Hashable], Slot] = {}
+        self.copies: dict[int, tuple[Any, Any]] = {}  # a container's working copy, and first state
+        self.appended: dict[int, list[Any]] = {}
+        self.distinct: set[type] = set()  # classes whose instances must not turn out to be one
+
+    def holds(self, item: Any) -> bool:
+        return id(item) in self.known
+
+    def name(self, item: Any) -> str:
+        return self.known[id(item)].name
+
+    def path(self, item: Any) -> str:
+        return self.known[id(item)].path
+
+    def track(self, item: Any, expression: str, path: str, changing: bool = False) -> Any:
+        """Guard `item`, which `expression` gave, and return what traced code should hold."""
+        guards, kind = self.guards, type(item)
+        if is_atom(item):
+            return self._atom(item, expression, path, changing)
+        if item is UNBOUND:
+            guards.require(f"{expression} is UNBOUND")
+            guards.note(path, "not set")
+            return item
+        if (known := self.known.get(id(item))) is not None:
+            if guards.read(expression) != known.name:
+                guards.require(f"{guards.read(expression)} is {known.name}")
+                if known.path != path:
+                    guards.note(path, f"the same object as {known.path}")
+            return known.stand_in
+        if (fixed := self._fixed(item)) is not None:
+            if fixed != expression:
+                guards.require(f"{expression} is {fixed}")
+            guards.note(path, _describe(item))
+            self.known[id(item)] = Known(item, fixed, path, item)
+            return item
+        name = guards.read(expression)
+        cls = self.track_class(kind)
+        guards.require(f"type({name}) is {cls}")
+        if isinstance(item, Tensor):
+            return self._tensor(item, name, path)
+        guards.note(path, _describe(item))
+        stand_in = self._rebuilt(item, name, path)
+        if kind is not MethodType and kind is not BuiltinFunctionType and kind is not tuple:
+            self.known[id(item)] = Known(item, name, path, stand_in)
+        self.known[id(stand_in)] = Known(item, name, path, stand_in)
+        return stand_in
+
+    def track_class(self, cls: type) -> str:
+        if id(cls) not in self.known:
+            self.known[id(cls)] = Known(cls, self._fixed(cls) or "", cls.__name__, cls)
+        return self.name(cls)
+
+    def _fixed(self, item: Any) -> str | None:
+        """For what is guarded by identity, an expression for it."""
+        kind = type(item)
+        if isinstance(item, type):
+            ours = is_builtin_class(item) or item.__module__.startswith("tracer.")
+            return self.guards.constant(item) if ours else self.guards.weak(item)
+        if kind is FunctionType:
+            lasting = item.__closure__ is None or item.__code__.co_freevars == ("__class__",)
+            fixed = is_native(item) or (lasting and is_library_file(item.__code__.co_filename))
+        elif kind is ModuleType:
+            fixed = sys.modules.get(item.__name__) is item
+        elif kind is BuiltinFunctionType:
+            fixed = item.__self__ is None or isinstance(item.__self__, ModuleType | type)
+        else:
+            fixed = kind is np.ufunc or kind.__name__.endswith(
+                ("_descriptor", "FunctionDispatcher")
+            )
+            fixed = fixed and is_builtin_class(kind) and kind.__name__ != "member_descriptor"
+        return self.guards.constant(item) if fixed else None
+
+    def _atom(self, item: Any, expression: str, path: str, changing: bool) -> Any:
+        guards = self.guards
+        if kind_of(item) in (int, float) and isinstance(item, int | float | np.number):
+            plain = type(item) in (int, float) or isinstance(item, np.number)
+            if plain and (self.trace.lessons.has_changed(path, repr(item)) or changing):
+                name = guards.read(expression)
+                guards.require(f"type({name}) is {guards.constant(type(item))}")
+                guards.note(path, f"{item!r} (a variable {type(item).__name__})")
+                return HostNumber(self.trace, name, item, path)
+        guards.require_value(expression, item)
+        guards.note(path, reprlib.repr(item))
+        return item
+
+    def _rebuilt(self, item: Any, name: str, path: str) -> Any:
+        kind = type(item)
+        if kind is tuple or (isinstance(item, tuple) and hasattr(kind, "_fields")):
+            return tuple.__new__(kind, self.items(item, name, path))
+        if kind is slice:
+            fields = ("start", "stop", "step")
+            return slice(
+                *[self.track(getattr(item, f), f"{name}.{f}", f"{path}.{f}") for f in fields]
+            )
+        if kind is frozenset:
+            return frozenset(self.items(item, name, path))
+        if kind is MethodType:
+            owner = self.track(
+                item.__self__,
+                f"{name}.__self__",
+                "self" if path == "function" else f"{path}.__self__",
+            )
+            return MethodType(self.track(item.__func__, f"{name}.__func__", path + "()"), owner)
+        if kind is BuiltinFunctionType and type(item.__self__) in CONTAINERS:
+            self.guards.require_value(f"{name}.__name__", item.__name__)
+            owner = self.track(item.__self__, f"{name}.__self__", f"{path}.__self__")
+            return MethodType(getattr(type(owner), item.__name__), owner)
+        if isinstance(item, Composite):
+            return item._from_parts(self.items(item._parts(), f"{name}._parts()", path))
+        if kind is np.ndarray:
+            dtype = self.guards.constant(item.dtype)
+            self.guards.require(f"{name}.shape == {item.shape} and {name}.dtype == {dtype}")
+        return item
+
+    def items(self, sequence: Any, expression: str, path: str) -> list[Any]:
+        if len(sequence) > MAX_ITEMS:
+            raise Unsupported(f"{path} has more than {MAX_ITEMS} items to guard", "Use a tensor.")
+        names = self.guards.unpack(expression, len(sequence))
+        self.guards.note(f"len({path})", str(len(sequence)))
+        pairs = enumerate(zip(sequence, names))
+        return [self.track(item, name, f"{path}[{i}]") for i, (item, name) in pairs]
+
+    # Tensors
+
+    def _tensor(self, tensor: Tensor, name: str, path: str) -> Tensor:
+        guards = self.guards
+        guards.require(f"{name}._type is {guards.constant(tensor._type)}")
+        guards.require(f"not {name}._stop" if not tensor._stop else f"{name}._stop")
+        role = "" if tensor._stop else " leaf" if tensor._edge is None else " result"
+        guards.note(path, f"{tensor._type}{role}, stop_gradient={tensor._stop}")
+        lazy = self.trace.root.define(Value(tensor._type, path))
+        stand_in: Tensor = wrap(lazy, tensor._type, type(tensor))
+        stand_in._stop, stand_in._grad = tensor._stop, UNREAD
+        if not tensor._stop:
+            guards.require(f"{name}._edge is {'None' if tensor._edge is None else 'not None'}")
+            stand_in._edge = None if tensor._edge is None else (Boundary(()), 0)
+        known = Input(tensor, name, path, stand_in, lazy, (stand_in._edge, tensor._stop))
+        stand_in._bounds = None if tensor._type.inexact else known
+        self.known[id(tensor)] = self.known[id(stand_in)] = known
+        self.inputs.append(known)
+        self.trace.links.settle(stand_in)
+        return stand_in
+
+    def converted(self, array: np.ndarray[Any, Any], dtype: Any = None) -> Tensor:
+        """An outside NumPy array as an input that is copied anew on every call."""
+        guards, recorder = self.guards, self.trace
+        expression = f"{guards.constant(from_host)}({self.name(array)}, {guards.constant(dtype)})"
+        with recorder.suspended():
+            tensor = from_host(array, dtype)
+        stand_in: Tensor = self.track(tensor, expression, f"to_tensor({self.path(array)})")
+        return stand_in
+
+    def will_write_tensor(self, tensor: Tensor, field: str = "_data") -> None:
+        known = self.known.get(id(tensor))
+        if known is None:
+            return
+        self.distinct.add(Tensor)
+        if field == "_data":
+            self._require_unset(known, "_on_write", "it is another tensor's .data or .grad")
+        elif field == "_stop":
+            self._require_unset(known, "_edge", "its stop_gradient is set though it is no leaf")
+
+    def require_no_hooks(self, leaf: Tensor) -> None:
+        if id(leaf) in self.known:
+            self._require_unset(self.known[id(leaf)], "_hooks", "it has a gradient hook")
+
+    def _require_unset(self, known: Known, field: str, reason: str) -> None:
+        is_set = bool(getattr(known.original, field))
+        self.guards.require(f"{'' if is_set else 'not '}{known.name}.{field}")
+        if is_set:
+            raise Unsupported(f"{known.path} cannot be used so: {reason}")
+
+    def first_gradient(self, stand_in: Tensor, exact: bool) -> Any:
+        """The `.grad` that an outside tensor has on entry."""
+        known = self.known[id(stand_in)]
+        assert isinstance(known, Input)
+        state, path = known.original._grad, f"{known.path}.grad"
+        name = self.guards.read(f"{known.name}._grad")
+        if isinstance(state, Tensor):
+            known.gradient = self.track(state, name, path)
+        elif exact:
+            self.guards.require(f"{name} is {self.guards.constant(state)}")
+            self.guards.note(path, repr(state))
+            known.gradient = state
+        elif known.gradient is UNREAD:
+            # One trace serves both before the first backward pass and after clear_grad().
+            self.guards.require(f"{name} is {self.guards.constant(ZERO)} or {name} is None")
+            self.guards.note(path, "None or cleared")
+            present = HostNumber(self.trace, f"({name} is not None)", state is ZERO, path)
+            known.gradient = MaybeGradient(None, present.operand())
+        return known.gradient
+
+    # Attributes, items and cells
+
+    def slot(self, holder: Any, key: Hashable, load: Callable[[], Any], target: str) -> Slot:
+        """The variable for one place in `holder`. `target` is how the guards would assign to it."""
+        found = self.slots.get((id(holder), key))
+        if found is None:
+            found = self.slots[id(holder), key] = Slot(
+                load, lambda x: f"{target} = {x}", f"del {target}"
+            )
+        return found
+
+    def item_slot(self, table: dict[Any, Any], key: Hashable, path: str | None = None) -> Slot:
+        name, text = self.name(table), self.guards.constant(key)
+
+        def load() -> Any:
+            item = dict.get(table, key, UNBOUND)
+            quick = type(table) is dict and item is not UNBOUND
+            expression = f"{name}[{text}]" if quick else f"dict.get({name}, {text}, UNBOUND)"
+            return self.track(item, expression, path or f"{self.path(table)}[{key!r}]")
+
+        return self.slot(table, key, load, f"{name}[{text}]")
+
+    def attribute_slot(self, owner: Any, holder: Any, key: str) -> Slot:
+        """`holder` is the owner's `__dict__`, or the owner itself for a `__slots__` entry."""
+        found = self.slots.get((id(holder), key))
+        if found is not None:
+            return found
+        known, guards = self.known[id(owner)], self.guards
+        name, cls = known.name, type(known.original)
+
+        def load() -> Any:
+            path = f"{known.path}.{key}"
+            item = member_of(owner, key) if holder is owner else holder.get(key, UNBOUND)
+            if item is UNBOUND and holder is not owner:
+                guards.require(f"{key!r} not in {name}.__dict__")
+                guards.note(path, "not set on the instance")
+                return item
+            plain = type(cls.__getattribute__) is not FunctionType and key.isidentifier()
+            if plain and item is not UNBOUND and not keyword.iskeyword(key):
+                expression = f"{name}.{key}"
+            elif holder is owner:
+                expression = f"{guards.constant(member_of)}({name}, {key!r})"
+            else:
+                expression = f"object.__getattribute__({name}, {key!r})"
+            return self.track(item, expression, path, key in getattr(cls, "_changing", ()))
+
+        maker = guards.constant(next(base for base in cls.__mro__ if is_builtin_class(base)))
+        found = self.slots[id(holder), key] = Slot(
+            load,
+            lambda value: f"{maker}.__setattr__({name}, {key!r}, {value})",
+            f"{maker}.__delattr__({name}, {key!r})",
+        )
+        return found
+
+    def cell_slot(self, cell: CellType, expression: str, path: str) -> Slot:
+        guards = self.guards
+        name = guards.read(expression)
+        if id(cell) in self.known:
+            self.track(cell, name, path)
+        else:
+            self.known[id(cell)] = Known(cell, name, path, cell)
+
+        def load() -> Any:
+            item = member_of(cell, "cell_contents")
+            empty = f"{guards.constant(member_of)}({name}, 'cell_contents')"
+            return self.track(item, empty if item is UNBOUND else f"{name}.cell_contents", path)
+
+        return self.slot(cell, None, load, f"{name}.cell_contents")
+
+    def field(self, owner: Any, name: str) -> Any:
+        """An attribute of a built-in object that nobody assigns, such as a property's getter."""
+        item = getattr(owner, name)
+        return self.track(item, f"{self.name(owner)}.{name}", f"{self.path(owner)}.{name}")
+
+    def namespace(self, owner: Any, name: str) -> Any:
+        """The `__dict__` of an object or module, or the `__globals__` of a function."""
+        known, guards = self.known[id(owner)], self.guards
+        table = object.__getattribute__(known.original, name)
+        lasting = guards.is_constant(known.name)
+        expression = guards.constant(table) if lasting else guards.read(f"{known.name}.{name}")
+        first = self.known.setdefault(
+            id(table), Known(table, expression, f"vars({known.path})", table)
+        )
+        if first.name != expression:
+            guards.require(f"{expression} is {first.name}")
+        return table
+
+    def write(self, owner: Any, holder: Any, key: Hashable, value: Any) -> None:
+        """Set the slot made for `holder` and `key`, which belongs to `owner`."""
+        slot = self.written.setdefault((id(holder), key), self.slots[id(holder), key])
+        if id(holder) in self.copies:
+            raise Unsupported(f"{key} is assigned after its whole namespace has been read")
+        if value is UNBOUND:
+            slot.get()
+        self.distinct.add(type(owner))
+        self.trace.assign(slot, value)
+
+    # Containers and arrays
+
+    def copy_of(self, container: Any) -> Any:
+        """The working copy of an outside container, with all that is in it guarded."""
+        if id(container) in self.copies:
+            return self.copies[id(container)][0]
+        name, path = self.name(container), self.path(container)
+        writes = {key: slot for (at, key), slot in self.written.items() if at == id(container)}
+        appended = self.appended.get(id(container))
+        if self.trace.speculating and (writes or appended is not None):
+            raise Unsupported(f"{path} is written and then read whole under a tensor condition")
+        copy: Any
+        if isinstance(container, dict):
+            keys = self._keys(container, name, path)
+            base = OrderedDict if isinstance(container, OrderedDict) else dict
+            names = self.guards.unpack(f"{self.guards.constant(base)}.values({name})", len(keys))
+            values = zip(keys, base.values(container), names)  # type: ignore[arg-type]
+            copy = base((k, self.track(v, n, f"{path}[{_key_text(k)}]")) for k, v, n in values)
+        elif isinstance(container, set):
+            copy = set(self._keys(container, name, path))
+        else:
+            copy = self.items(container, name, path)
+            if isinstance(container, deque):
+                self.guards.require(f"{name}.maxlen == {container.maxlen}")
+                copy = deque(copy, container.maxlen)
+        self.copies[id(container)] = copy, copy.copy()
+        for key, slot in writes.items():
+            del self.written[id(container), key]
+            if slot.value is UNBOUND:
+                copy.pop(key, None)
+            elif slot.value is not UNREAD:
+                copy[key] = slot.value
+        if appended is not None:
+            copy.extend(self.appended.pop(id(container)))
+        return copy
+
+    def _keys(self, container: Any, name: str, path: str) -> list[Any]:
+        if type(container) not in CONTAINERS and type(container).__iter__ is not dict.__iter__:
+            raise Unsupported(f"{path} is a {type(container).__name__}", "Use a plain dict.")
+        keys = list(container)
+        if all(type(key) is str for key in keys):
+            self.guards.require(f"[*{name}] == {self.guards.constant(keys)}")
+            self.guards.note(f"the keys of {path}", reprlib.repr(keys))
+            return list(keys)
+        found = self.items(keys, name, f"keys({path})")
+        if not all(map(_hashes_plainly, found)):
+            raise Unsupported(f"{path} has keys with a __hash__ of their own")
+        return [key.pin() if type(key) is HostNumber else key for key in found]
+
+    def array_value(self, array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+        """A read-only copy of an outside NumPy array, whose contents are now guarded."""
+        if id(array) not in self.copies:
+            path, data = self.path(array), array.tobytes()
+            digest = f"contents {zlib.crc32(data):08x}"
+            changed = self.trace.lessons.has_changed(path, digest) and not self.trace.insist
+            if array.dtype.hasobject or len(data) > MAX_ARRAY_BYTES or changed:
+                raise Unsupported(
+                    f"Python needs the contents of the NumPy array {path}",
+                    "Turn it into a tensor first.",
+                )
+            self.guards.require(f"{self.name(array)}.tobytes() == {self.guards.constant(data)}")
+            self.guards.note(f"the contents of {path}", digest)
+            copy = np.frombuffer(data, array.dtype).reshape(array.shape)
+            self.copies[id(array)] = copy, copy
+        copy = self.copies[id(array)][0]
+        return copy
+
+    def require_distinct(self) -> None:
+        """Objects that were traced as separate, where it mattered, have to be separate."""
+        entries = dict.fromkeys(self.known.values())
+        for cls in self.distinct:
+            names = {e.name: None for e in entries if isinstance(e.original, cls)}
+            if len(names) > 1:
+                listed = ", ".join(name if cls is Tensor else f"id({name})" for name in names)
+                self.guards.require(f"len({{{listed}}}) == {len(names)}")
+
+
+def _hashes_plainly(key: Any) -> bool:
+    if type(key) is tuple:
+        return all(map(_hashes_plainly, key))
+    return is_atom(key) or type(key) is HostNumber or type(key).__hash__ is object.__hash__
+
+
+def _key_text(key: Any) -> str:
+    return repr(key) if is_atom(key) else "..."
+
+
+def _describe(item: Any) -> str:
+    if isinstance(item, FunctionType):
+        code = item.__code__
+        return (
+            f"{item.__qualname__} ({code.co_filename}:{code.co_firstlineno}, {hash(code) % 9973})"
+        )
+    if isinstance(item, type):
+        return f"class {item.__qualname__} at {id(item):#x}"
+    if isinstance(item, ModuleType | BuiltinFunctionType):
+        return item.__name__
+    if isinstance(item, np.ndarray):
+        return f"a NumPy {item.dtype}{list(item.shape)}"
+    return f"a {type(item).__name__}"

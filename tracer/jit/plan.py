@@ -1,0 +1,407 @@
+"""Turns a finished trace into a Program, and the code that calls it and replays the effects."""
+
+from __future__ import annotations
+
+import collections
+import itertools
+from collections import OrderedDict, defaultdict, deque
+from dataclasses import replace
+from types import MethodType, SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from tracer.core.dispatch import Composite
+from tracer.core.gradients import ZERO, MaybeGradient
+from tracer.core.node import SPENT
+from tracer.core.storage import INDIRECT
+from tracer.core.tensor import Tensor
+from tracer.ir.block import Block, Op, Value
+from tracer.ir.passes import remove_dead_code
+from tracer.jit.errors import Unsupported
+from tracer.jit.flow.links import Liveness, ancestors
+from tracer.jit.flow.templates import Choice
+from tracer.jit.guards import UNBOUND, is_atom
+from tracer.jit.interpreter.instances import builtin_base
+from tracer.jit.journal import LOST, UNREAD
+from tracer.jit.numbers import DeviceNumber, HostNumber
+from tracer.jit.outside import Input
+from tracer.jit.trace import Trace
+from tracer.runtime.executable import executables_for
+from tracer.runtime.numbers import lift_changing, pack_numbers, with_number_input
+from tracer.runtime.partial import PartialProgram, ProgramNode
+from tracer.runtime.program import Program
+from tracer.runtime.reverse import dependence
+from tracer.runtime.state import StatefulCall
+
+_HELPERS = {
+    "INDIRECT": INDIRECT,
+    "SPENT": (SPENT, 0),
+    "ZERO": ZERO,
+    "ProgramNode": ProgramNode,
+    "new": object.__new__,
+    "pack_numbers": pack_numbers,
+    "exhaust": collections.deque(maxlen=0).extend,
+    "DATA": itertools.repeat("_data"),
+}
+
+
+class Plan:
+    """Nesting, Python values and repeated tensors are settled here, once, as lines of Python.
+
+    In those lines `o0`, `o1`, ... are the Program's outputs.
+    """
+
+    def __init__(self, trace: Trace, result: Any) -> None:
+        self.trace, self.guards, self.outer = trace, trace.guards, trace.outer
+        self.guards.namespace.update(_HELPERS)
+        self.liveness = Liveness()
+        self.outputs: dict[tuple[Value, bool], int] = {}
+        self.live: list[Tensor] = []
+        self.building: list[str] = []  # makes the results
+        self.effects: list[str] = []  # changes outside state
+        self.built: dict[int, str] = {}
+        self.fresh: list[Tensor] = []
+        self.overwritten: list[tuple[Input, str]] = []
+        self.result = self.expression(result)
+        self._replay_containers()
+        for known in self.outer.inputs:  # this list may grow as gradients are looked at
+            self._replay_tensor(known)
+        failure = trace.failure.value
+        self.failure = self.output(failure.tensor) if type(failure) is DeviceNumber else None
+        self._check_graph()
+        self.outer.require_distinct()
+        self._build_program()
+
+    def output(self, tensor: Tensor, live: bool = False) -> str:
+        value = self.trace.links.exported(tensor, live).value
+        self.live += [tensor] if live else []
+        return f"o{self.outputs.setdefault((value, live), len(self.outputs))}"
+
+    def _variable(self, item: Any, expression: str) -> str:
+        name = self.built[id(item)] = f"r{len(self.built)}"
+        self.building.append(f"{name} = {expression}")
+        return name
+
+    def expression(self, item: Any) -> str:
+        """Code for what `item` is after the call."""
+        kind, guards = type(item), self.guards
+        if id(item) in self.built:
+            return self.built[id(item)]
+        if self.outer.holds(item):
+            return self.outer.name(item)
+        if is_atom(item) or item is UNBOUND:
+            return guards.constant(item)
+        if kind is HostNumber:
+            return str(item.expression)
+        if kind is DeviceNumber:
+            return f"{self.output(item.tensor)}.item()"
+        if isinstance(item, Tensor):
+            return self._tensor(item)
+        if kind is Choice:
+            options = self._listed(item.options)
+            return f"({options})[{self.expression(item.index)}]"
+        if isinstance(item, type):
+            return self.outer.track_class(item)
+        if kind is tuple:
+            return f"({self._listed(item)})"
+        if kind is slice:
+            return f"slice({self._listed((item.start, item.stop, item.step))})"
+        if kind is frozenset:
+            return f"frozenset(({self._listed(item)}))"
+        if kind is MethodType and self.outer.holds(item.__func__):
+            return f"{guards.constant(MethodType)}({self._listed((item.__func__, item.__self__))})"
+        if kind is np.ndarray and item.base is None:
+            return self._variable(item, f"{guards.constant(item)}.copy()")
+        if item is LOST or kind.__module__.startswith("tracer.jit."):
+            raise _escapes(item)
+        cls = self.outer.track_class(kind)
+        if isinstance(item, Composite):
+            return self._variable(item, f"{cls}._from_parts(({self._listed(item._parts())}))")
+        return self._object(item, cls)
+
+    def _listed(self, items: Any) -> str:
+        return "".join(f"{self.expression(item)}, " for item in items)
+
+    def _pairs(self, table: Any) -> str:
+        return (
+            "{"
+            + ", ".join(
+                f"{self.expression(k)}: {self.expression(v)}" for k, v in dict.items(table) if True
+            )
+            + "}"
+        )
+
+    def _object(self, item: Any, cls: str) -> str:
+        base = builtin_base(type(item))
+        maker = self.guards.constant(base)
+        if base is tuple:
+            return self._variable(item, f"tuple.__new__({cls}, ({self._listed(item)}))")
+        if base not in (object, SimpleNamespace, list, dict, OrderedDict, defaultdict, set, deque):
+            raise _escapes(item)
+        name = self._variable(item, f"{maker}.__new__({cls})")
+        if issubclass(base, dict):
+            factory = f"{self.expression(item.default_factory)}, " if base is defaultdict else ""
+            self.building.append(
+                f"{maker}.__init__({name}, {factory}{self._pairs(dict(base.items(item)))})"
+            )
+        elif base in (list, set, deque):
+            limit = f", {item.maxlen}" if base is deque else ""
+            self.building.append(
+                f"{maker}.__init__({name}, ({self._listed(base.__iter__(item))}){limit})"
+            )  # type: ignore[attr-defined]
+        if type(item).__dictoffset__ and (table := object.__getattribute__(item, "__dict__")):
+            self.building.append(
+                f"object.__getattribute__({name}, '__dict__').update({self._pairs(table)})"
+            )
+        for field, variable in self.trace.members.get(id(item), (item, {}))[1].items():
+            if variable.value is not UNBOUND and base is object:
+                self.building.append(
+                    f"object.__setattr__({name}, {field!r}, {self.expression(variable.value)})"
+                )
+        return name
+
+    def _graph(self, tensor: Tensor) -> tuple[str, str, str]:
+        """Code for a tensor's data, edge and stop_gradient."""
+        state = "none" if tensor._edge is None else self.liveness.of(tensor)
+        data = self.output(tensor, state == "live")
+        if state == "none":
+            return data, "None", repr(tensor._stop)
+        edge = "SPENT" if state == "spent" else f"(node, {data[1:]})" if data else ""
+        flag = self.trace.tracked(tensor)
+        if flag is None:
+            return data, edge, "False"
+        return (
+            data,
+            f"({edge} if {self.output(flag)}.item() else None)",
+            f"not {self.output(flag)}.item()",
+        )
+
+    def _tensor(self, tensor: Tensor) -> str:
+        if tensor._on_write is not None:
+            raise Unsupported(
+                "a tensor's .data, or a cleared .grad, outlives the call", "Clone it."
+            )
+        data, edge, stop = self._graph(tensor)
+        name = self._variable(tensor, f"new({self.guards.constant(type(tensor))})")
+        bounds = tensor._bounds if type(tensor._bounds) is tuple else None
+        self.building.append(
+            f"{name}._data = {data}; {name}._type = {self.guards.constant(tensor._type)}; "
+            f"{name}._edge = {edge}; {name}._stop = {stop}; {name}._bounds = {bounds}; {name}._grad = None"
+        )
+        if tensor._grad is not None:
+            self.building.append(f"{name}._grad = {self._gradient(tensor._grad)}")
+        aliases = self.trace.aliases
+        for other in (*[known.stand_in for known in self.outer.inputs], *self.fresh):
+            if aliases.may_be_same(tensor, other) and None not in (
+                aliases.identity(tensor).tag,
+                aliases.identity(other).tag,
+            ):
+                same = self.expression(aliases.same(tensor, other))
+                self.building.append(f"if {same}: {name} = {self.expression(other)}")
+        self.fresh += [tensor] if aliases.find(tensor) else []
+        return name
+
+    def _gradient(self, state: Any) -> str:
+        if type(state) is MaybeGradient:
+            value = "ZERO" if state.value is None else self.expression(state.value)
+            return f"({value} if {self.output(state.present)}.item() else None)"
+        return "ZERO" if state is ZERO else self.expression(state)
+
+    def _replay_tensor(self, known: Input) -> None:
+        tensor, name = known.stand_in, known.name
+        if tensor._data is not known.lazy:
+            if tensor._edge == known.before[0]:
+                data = self.output(tensor)
+            else:
+                data, edge, stop = self._graph(tensor)
+                self.effects.append(f"{name}._edge = {edge}; {name}._stop = {stop}")
+            self.overwritten.append((known, data))
+            if tensor._type is not known.lazy.value.type:
+                self.effects.append(f"{name}._type = {self.guards.constant(tensor._type)}")
+            if not tensor._type.inexact:
+                self.effects.append(f"{name}._bounds = None")
+        if tensor._stop != known.before[1] and (tensor._stop or tensor._edge == known.before[0]):
+            self.effects.append(f"{name}._stop = {tensor._stop}")
+        if tensor._grad is not UNREAD and tensor._grad is not known.gradient:
+            self.effects.append(f"{name}._grad = {self._gradient(tensor._grad)}")
+
+    def _replay_containers(self) -> None:
+        outer = self.outer
+        for slot in outer.written.values():
+            value = slot.value
+            if value is UNREAD or value is slot.first:
+                continue
+            if value is UNBOUND:
+                self.effects.append(slot.delete)
+            elif type(value) is Choice and any(option is UNBOUND for option in value.options):
+                chosen = self._variable(value, self.expression(value))
+                self.effects.append(f"if {chosen} is not UNBOUND: {slot.store(chosen)}")
+                if slot.first is not UNBOUND:
+                    self.effects.append(f"else: {slot.delete}")
+            else:
+                self.effects.append(slot.store(self.expression(value)))
+        for key, items in outer.appended.items():
+            self.effects.append(f"{outer.known[key].name}.extend(({self._listed(items)}))")
+        for key, (copy, first) in outer.copies.items():
+            if copy is not first and not _unchanged(copy, first):
+                known = outer.known[key]
+                if type(known.original) not in (list, dict, OrderedDict, defaultdict, set, deque):
+                    raise Unsupported(
+                        f"{known.path}, a {type(known.original).__name__}, is changed"
+                    )
+                self.effects.append(self._refill(known.name, copy, first))
+
+    def _refill(self, name: str, copy: Any, first: Any) -> str:
+        if isinstance(copy, dict):
+            if all(a is b or (is_atom(a) and a == b) for a, b in zip(copy, first)) and len(
+                copy
+            ) >= len(first):
+                changed = {k: v for k, v in copy.items() if first.get(k, UNBOUND) is not v}
+                return f"{name}.update({self._pairs(changed)})"
+            return f"{name}.clear(); {name}.update({self._pairs(dict(copy))})"
+        method = "update" if isinstance(copy, set) else "extend"
+        return f"{name}.clear(); {name}.{method}(({self._listed(copy)}))"
+
+    def _check_graph(self) -> None:
+        leaves = ancestors([tensor._edge for tensor in self.live])[1]
+        if any(id(leaf) in self.built for leaf in leaves):
+            raise Unsupported(
+                "a leaf made in the function is returned along with results that depend on it",
+                "Make the leaf outside, or call backward() inside.",
+            )
+        if self.trace.generators:
+            raise Unsupported("a generator is left inside a `try` or `with`")
+
+    def _build_program(self) -> None:
+        """Sets `program`, and what its inputs are: `tensors`, then `numbers` if there are any."""
+        trace = self.trace
+        outputs = [value for value, _ in self.outputs]
+        by_value = {known.lazy.value: known for known in self.outer.inputs}
+        numbers = {lazy.value: number for number, lazy in trace.numbers.values()}
+        block, _ = remove_dead_code([*by_value, *numbers], trace.root.ops, outputs)
+        self.tensors = [by_value[value] for value in block.inputs if value in by_value]
+        self.numbers = [numbers[value] for value in block.inputs if value in numbers]
+        if self.numbers:
+            block = with_number_input(block, [value for value in block.inputs if value in numbers])
+        self.program = Program(block.inputs, block.ops, block.outputs)
+
+    # The call
+
+    def compile(self, donate: bool) -> Any:
+        """`entry(function, args, kwargs)`: the guards, one XLA call, the effects and the result."""
+        block: Block = self.program
+        arguments = {known.lazy.value: f"d{i}" for i, known in enumerate(self.tensors)}
+        if self.numbers:
+            listed = "".join(f"{x.kind.__name__}({x.expression}), " for x in self.numbers)
+            arguments[block.inputs[-1]] = f"pack_numbers(({listed}))"
+        if self.trace.pinned:
+            block, packed = lift_changing(block)
+            if packed is not None:
+                arguments[block.inputs[-1]] = self.guards.constant(packed)
+        state = self._state(block) if donate and not self.live and self.failure is None else []
+        stored = {known for known, _ in state}
+        lines = []
+        for i, known in enumerate(self.tensors):
+            if known not in stored:
+                lines.append(f"d{i} = {known.name}._data")
+                lines.append(f"if type(d{i}) in INDIRECT: d{i} = {known.name}._fetch()")
+        if state:
+            lines += self._stateful_call(block, arguments, state)
+        elif self.live:
+            lines += self._differentiable_call(block, arguments)
+        elif block.outputs:
+            executables, given = (
+                executables_for(block),
+                ", ".join(map(arguments.__getitem__, block.inputs)),
+            )
+            single = len(block.outputs) == 1
+            executable = self.guards.constant(executables.single if single else executables.plain)
+            lines.append(f"{'o0' if single else self._names()} = {executable}({given})")
+        if self.failure is not None:
+            lines.append(f"if {self.failure}.item(): return DEFER")
+        lines += [*self.building, f"result = {self.result}"]
+        rest = [(known.name, data) for known, data in self.overwritten if known not in stored]
+        if rest:  # one chain of C calls, so that Ctrl-C finds all of them changed or none
+            names, arrays = (", ".join(column) for column in zip(*rest))
+            lines.append(f"exhaust(map(setattr, ({names},), DATA, ({arrays},)))")
+        return self.guards.compile([*lines, *self.effects, "return result"])
+
+    def _names(self) -> str:
+        return "".join(f"o{i}, " for i in range(len(self.outputs)))
+
+    def _state(self, block: Block) -> list[tuple[Input, int]]:
+        """The tensors to keep in a Store, with their outputs, in the order that they are computed."""
+        order = {value: i for i, value in enumerate(v for op in block.ops for v in op.outputs)}
+        state = [
+            (known, int(data[1:]))
+            for known, data in self.overwritten
+            if known.original.persistable and known.stand_in._type is known.lazy.value.type
+        ]
+        return sorted(state, key=lambda entry: order.get(block.outputs[entry[1]], -1))
+
+    def _stateful_call(
+        self, block: Block, arguments: dict[Value, str], state: list[tuple[Input, int]]
+    ) -> list[str]:
+        first = [known.lazy.value for known, _ in state]
+        others = [value for value in block.inputs if value not in set(first)]
+        text = " ".join([*self.building, *self.effects, self.result])
+        words = set(
+            text.replace(".", " ").replace(";", " ").replace("(", " ").replace(",", " ").split()
+        )
+        stored = {known for known, _ in state}
+        words |= {data for known, data in self.overwritten if known not in stored}
+        wanted = [i for i in range(len(block.outputs)) if f"o{i}" in words]
+        outputs = [block.outputs[i] for i in (*[i for _, i in state], *wanted)]
+        call = StatefulCall(
+            executables_for(Block([*first, *others], block.ops, outputs)), len(state)
+        )
+        tensors = "".join(f"{known.name}, " for known, _ in state)
+        data = "".join(f"{known.name}._data, " for known, _ in state)
+        inputs = "".join(f"{arguments[value]}, " for value in others)
+        targets = "".join(f"o{i}, " for i in wanted)
+        return [f"[{targets}] = {self.guards.constant(call)}(({tensors}), ({data}), ({inputs}))"]
+
+    def _differentiable_call(self, block: Block, arguments: dict[Value, str]) -> list[str]:
+        live = [value for value, is_live in self.outputs if is_live]
+        block = Block(block.inputs, _only_towards(block.ops, live), block.outputs)
+        reached = 0
+        for (_, is_live), reach in zip(self.outputs, dependence(block)):
+            reached |= reach.may if is_live else 0
+        links = self.trace.links.parents
+        wrt = [i for i, x in enumerate(self.tensors) if reached >> i & 1 and x.lazy.value in links]
+        parents = [
+            f"{x.name}{'._edge' if x.before[0] else ''}" for x in (self.tensors[i] for i in wrt)
+        ]
+        program = PartialProgram(block, wrt)
+        return [
+            f"inputs = ({''.join(arguments[value] + ', ' for value in block.inputs)})",
+            f"arrays = {self.guards.constant(program.forward)}(*inputs)",
+            f"{self._names()}= arrays[:{len(self.outputs)}]",
+            f"node = ProgramNode({self.guards.constant(program)}, inputs + arrays, [{', '.join(parents)}])",
+        ]
+
+
+def _only_towards(ops: tuple[Op, ...], outputs: list[Value]) -> list[Op]:
+    """`ops`, with gradients flowing only through those that lead to `outputs`."""
+    needed: set[Any] = set(outputs)
+    kept = []
+    for op in reversed(ops):
+        if op.diff and needed.isdisjoint(op.outputs):
+            op = replace(op, diff=())
+        needed.update(itertools.compress(op.inputs, op.diff))
+        kept.append(op)
+    return kept[::-1]
+
+
+def _unchanged(copy: Any, first: Any) -> bool:
+    if isinstance(copy, set):
+        return bool(copy == first)
+    parts = (copy.values(), first.values()) if isinstance(copy, dict) else (copy, first)
+    same_keys = not isinstance(copy, dict) or all(a is b for a, b in zip(copy, first))
+    return len(copy) == len(first) and same_keys and all(a is b for a, b in zip(*parts))
+
+
+def _escapes(item: Any) -> Unsupported:
+    what = repr(item) if item is LOST else f"a {type(item).__name__} made in the function"
+    return Unsupported(f"{what} outlives the call", "Return tensors and plain containers.")
