@@ -9,7 +9,6 @@ import tracer
 import tracer.nn.functional as F
 from tracer import Ragged
 from tracer.runtime import executable
-from tracer.runtime.fusion import fuse_lookups
 from tracer_ops import has_native_kernels
 
 TOKENS = [[4, 1, 4, 0], [], [2], [0, 3]]
@@ -111,7 +110,7 @@ def test_the_rows_never_exist_on_the_cpu():
     program = step.program(Ragged.from_list(TOKENS))
     shapes = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in program.inputs]
 
-    lower = executable.Executables(fuse_lookups(program)).plain.trace(*shapes).lower
-    text = lower(lowering_platforms=["cpu"]).as_text()
+    lower = executable.executables_for(program).plain.trace(*shapes).lower
+    text = lower(lowering_platforms=("cpu",)).as_text()
 
     assert ("512x3xf32" in text) is not has_native_kernels()

@@ -31,7 +31,7 @@ LIKE_VALUES = {
     "features": lambda x, w: F.softmax(tracer.concat([x, x * w[0]], axis=-1))[..., 1:5],
     "shapes": lambda x, w: (x.unsqueeze(-1) * w).transpose([0, 2, 1]).reshape([-1, 9]),
     "split": lambda x, w: tracer.stack(tracer.split(x * w[0], 3, axis=1), axis=1).flatten(1),
-    "per row": lambda x, w: (x * w[0]).sum(-1) + x.max(axis=1) + x.std(axis=1),
+    "per row": lambda x, w: (x * w[0]).sum(-1) + x.max(axis=1) + x.norm(axis=1),
     "where": lambda x, w: tracer.where(x > 0, x * w[0], -x).clip(0.1, 1),
     "all rows": lambda x, w: (x * w[0]).mean() + x.sum() + x.max() * x.min() + x.mean(axis=0),
     "spread": lambda x, w: (x * w[0]).std() + x.var(axis=0),

@@ -227,6 +227,10 @@ class Ragged(RaggedMethods):
         raise TypeError(located("A Ragged has no truth value. Use len(), any() or all()."))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> HostArray:
+        return self.numpy()
+
+    def numpy(self) -> HostArray:
+        """An error, since there is no one array. Use `values`, `to_padded` or `to_list`."""
         raise TypeError(
             located("A Ragged is not an array. Use .values, .to_padded() or .to_list().")
         )

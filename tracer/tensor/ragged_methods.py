@@ -17,7 +17,8 @@ from tracer.tensor.methods import TensorMethods
 
 # Methods that are not named after their op.
 _ALSO = (
-    "amax amin astype broadcast_to chunk clone dim is_floating_point mm mod ndimension to unstack"
+    "amax amin astype broadcast_to chunk clone dim is_floating_point mm mod ndimension norm to "
+    "unstack"
 )
 
 

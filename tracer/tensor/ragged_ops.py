@@ -26,8 +26,8 @@ from tracer.core.registry import OpDef
 # For these, a result whose first axis is still the rows proves that no rows were mixed.
 _BY_SHAPE = "dot expand flatten matmul moveaxis reshape squeeze stack tile transpose unsqueeze"
 _BY_AXIS = (
-    "argmax argmin argsort concat cumprod cumsum flip norm repeat_interleave roll sort split topk "
-    "unbind"
+    "argmax argmin argsort concat cumprod cumsum flip gather matrix_norm p_norm repeat_interleave "
+    "roll sort split topk unbind"
 )
 _REDUCTIONS = "all any logsumexp max mean min prod std sum var"
 
