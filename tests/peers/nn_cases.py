@@ -62,7 +62,7 @@ for make in [
     *("PReLU(8, data_format='NHWC')", "Linear(8, 3)", "Linear(8, 3, bias_attr=False)"),
     *("Dropout(0.5).eval()", "Dropout2D(0.5).eval()", "Sequential(nn.Linear(8, 2), nn.ReLU())"),
     *("BatchNorm2D(4)", "BatchNorm2D(4).eval()", "BatchNorm2D(8, 0.5, 0.1, data_format='NHWC')"),
-    *("BatchNorm2D(4, use_global_stats=True)",),
+    "BatchNorm2D(4, use_global_stats=True)",
     *("BatchNorm2D(4, weight_attr=False, bias_attr=False)", "BatchNorm(4, act='relu')"),
     *(
         "BatchNorm(4, is_test=True)",

@@ -20,6 +20,7 @@ from tracer.nn.functional.arguments import (
     per_axis,
     require_rank,
 )
+from tracer_ops._convolution import Steps, convolve
 
 _Ints = tuple[int, ...]
 
@@ -56,9 +57,7 @@ def _convolve(
     if dims == 1:
         x, weight = x[:, None], weight[:, :, None]
         stride, pairs, dilation = (1, *stride), ((0, 0), *pairs), (1, *dilation)
-    y = lax.conv_general_dilated(
-        x, weight, stride, pairs, None, dilation, ("NHWC", "OIHW", "NHWC"), groups
-    )
+    y = convolve(x, weight, Steps(stride, pairs, dilation), groups)
     y = y[:, 0] if dims == 1 else y
     y = y if bias is None else y + bias
     return y if channel_last else jnp.moveaxis(y, -1, 1)

@@ -13,6 +13,7 @@ from tracer.core.dispatch import op
 from tracer.core.ragged_rows import live
 from tracer.core.tensor import Tensor, assign_all
 from tracer.nn.functional.arguments import Rows, feature_axis, is_channel_last, widened
+from tracer_ops._batch_norm import normalise_batch
 
 
 def _standardize(x: Array, axes: tuple[int, ...], epsilon: float) -> Array:
@@ -54,13 +55,17 @@ def _batch_norm(
     rows = widened(_channels_last(x, channel_last, running_mean, running_var, weight, bias))
     axes = tuple(range(x.ndim - 1))
     if offsets is None:
-        mean, variance = jnp.mean(rows, axes), jnp.var(rows, axes)
+        scale, shift = (
+            jnp.full(rows.shape[-1], default, rows.dtype) if given is None else widened(given)
+            for given, default in ((weight, 1), (bias, 0))
+        )
+        y, mean, variance = normalise_batch(rows, scale, shift, epsilon)
     else:
         count = jnp.maximum(offsets[-1] * math.prod(rows.shape[1:-1]), 1)
         mean = jnp.sum(rows, axes) / count
         variance = jnp.sum(jnp.square(rows - mean), axes, where=live(rows, offsets)) / count
         momentum = jnp.where(offsets[-1] > 0, momentum, 1)
-    y = _affine((rows - mean) * lax.rsqrt(variance + epsilon), weight, bias, mean.shape)
+        y = _affine((rows - mean) * lax.rsqrt(variance + epsilon), weight, bias, mean.shape)
     updated = [
         lax.stop_gradient(momentum * old + (1 - momentum) * new).astype(old.dtype)
         for old, new in ((running_mean, mean), (running_var, variance))

@@ -25,6 +25,8 @@ from tracer.nn.functional.arguments import (
     require_rank,
     widened,
 )
+from tracer_ops._convolution import Steps
+from tracer_ops._max_pool import lowest, max_pool
 
 _Ints = tuple[int, ...]
 
@@ -83,13 +85,16 @@ def _max_pool(
     x = x if channel_last else jnp.moveaxis(x, 1, -1)
     sizes = x.shape[1:-1]
     margins = _margins(sizes, window, stride, padding, ceil_mode)[1]
-    lowest = np.array(-np.inf, x.dtype) if x.dtype.kind not in "iu" else np.iinfo(x.dtype).min
-    windows = _windows(window, stride, margins)
-    results = [lax.reduce_window(x, np.array(lowest, x.dtype), lax.max, *windows)]
+    if len(sizes) == 2:
+        results = [max_pool(x, window, Steps(stride, margins))]
+    else:
+        results = [
+            max_pool(x[:, None], (1, *window), Steps((1, *stride), ((0, 0), *margins)))[:, 0]
+        ]
     if return_mask:
         places = jnp.arange(math.prod(sizes), dtype=np.int32).reshape(*sizes, 1)
         pairs = (lax.stop_gradient(x), jnp.broadcast_to(places, x.shape))
-        start = (np.array(lowest, x.dtype), np.int32(2**31 - 1))
+        start, windows = (lowest(x.dtype), np.int32(2**31 - 1)), _windows(window, stride, margins)
         results.append(lax.reduce_window(pairs, start, _first_largest, *windows)[1])
     results = [y if channel_last else jnp.moveaxis(y, -1, 1) for y in results]
     return tuple(results) if return_mask else results[0]
