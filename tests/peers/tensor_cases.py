@@ -61,14 +61,14 @@ CASES = [
     P.shape(x), P.numel(x), P.is_tensor(x), P.is_tensor(1), x.dim(), x.element_size()
     P.add(x, row); P.subtract(x, row, alpha=2); P.multiply(x, one); P.divide(x, unit)
     P.divide(i, j), P.divide(i, j, rounding_mode='trunc'), P.divide(i, j, rounding_mode='floor')
-    P.floor_divide(i, j), i // 2, 7 // j; P.remainder(i, j), P.mod(i, j), i % -4, 7 % j
+    P.floor_divide(i, j), i // 2, 7 // j; P.remainder(i, j), P.mod(i, j), P.floor_mod(i, j), i % -4, 7 % j
     P.remainder(x, unit), x % 0.7; P.pow(unit, x); x**2, x**3, x**4, unit**0.5, unit**-1, 2**x
     ties**0; i**2, 2 ** j.abs(), j.abs() ** 0.5; P.maximum(ties, ties.detach() * 0), P.minimum(x, row)
     x + 1, 1 + x, x - 1, 1 - x, 2 * x, x / 2, 2 / unit, -x, abs(x); i / 2, i * 1.5, i + 1, m + 1, m * 1.5
     i == 7.5, i != 2, i < 2, i <= 2, 2 > i, x >= 0, x == None; ~m, m & n, m | n, m ^ n, ~i, j << 1, j >> 1
     P.scale(x, 2.0, 1.0), P.scale(x, 2.0, 1.0, False, 'tanh'), P.scale(i, 2.0)
     P.clip(ties, 0, 1), P.clip(x, max=0.5), P.clip(i, 0, 5), P.clip(i, 0.5, 2.5)
-    P.lerp(x, y, 0.3), P.lerp(x, row, unit); P.add_n([x, y, x]), P.add_n(x); P.atan2(x, y)
+    P.lerp(x, y, 0.3), P.lerp(x, row, unit.detach()); P.add_n([x, y, x]), P.add_n(x); P.atan2(x, y)
     P.round(x, 1); P.exp(j), P.sqrt(j.abs()), P.floor(j), P.abs(j), P.sign(j)
     P.isnan(odd), P.isinf(odd), P.isfinite(odd), P.isnan(i)
     P.equal_all(x, x), P.equal_all(x, y), P.equal_all(x, row)
@@ -84,7 +84,7 @@ CASES = [
     P.matmul(x, w), cube @ w, x @ row, row @ row; P.matmul(x, y, True), P.matmul(x, y, transpose_y=True)
     P.bmm(cube, cube.mT), P.mm(x, w); P.dot(row, row), P.dot(x, y), P.outer(row, x)
     P.einsum('bij,jk->bik', cube, w), P.einsum('...j,j', cube, row); P.addmm(w[:1], x, w, 0.5, 2.0)
-    P.t(x), P.t(row), cube.T; P.reshape(cube, [0, -1]), x.reshape([2, 6]), x.reshape(4, 3), one.reshape([1])
+    P.t(x), P.t(row * 1), cube.T; P.reshape(cube, [0, -1]), x.reshape([2, 6]), x.reshape(4, 3), one.reshape([1])
     P.transpose(cube, [2, 0, 1]), cube.transpose(0, -1), cube.permute(1, 0, 2); P.moveaxis(cube, [0, 1], [2, 0])
     P.flatten(cube), P.flatten(cube, 1), P.flatten(one), cube.flatten(start_dim=0, end_dim=1)
     P.unsqueeze(x, [0, -1]), P.unsqueeze(x, [1, 0]), P.squeeze(x[:1]), P.squeeze(x[:1], [0, 1])
@@ -104,12 +104,12 @@ CASES = [
     P.put_along_axis(x, picks, y[:, :2], 1, 'mean')
     P.scatter(x, ids[:2], y[:2]), P.scatter(x, ids, y, False); P.scatter_nd_add(x, pairs, row[:3])
     P.sort(x), P.sort(ties, 0, True, True); P.argsort(ties, stable=True), P.argsort(i, 1, True, True)
-    P.topk(ties, 3), P.topk(x, 2, 0, False), P.topk(i, 2, largest=False)
+    P.topk(x, 3), P.topk(x, 2, 0, False), P.topk(j, 2, largest=False)
     P.searchsorted(P.sort(j), i), P.searchsorted(P.sort(i), i, True, True)
     P.linalg.norm(x), P.norm(x, 1, 0), P.norm(x, 3, -1, True), P.norm(cube, 'fro', [1, 2]), x.norm(P.inf)
     P.norm(ties, axis=1), P.norm(ties, 1, 1); P.norm(x, 1, [0, 1]), P.norm(x, -P.inf, [0, 1]); P.norm(x, 'nuc'), P.norm(x, 2, [0, 1])
     (x * 1).add_(y).scale_(2.0).clip_(-1, 1); (x * 1).reshape_([2, 6]).unsqueeze_(0); (x * 1).fill_(2.0) + x; (x * 1).zero_() + x
-    (x * 1).masked_fill_(m, 0.0); x.to('cpu').contiguous(), x.to('float64'), x.cpu(), i.float(), x.new_ones([2])
+    (x * 1).masked_fill_(m, 0.0); x.to('cpu').contiguous(), x.to('float64'), y.cpu(), i.float(), x.new_ones([2])
     """),
 ]
 

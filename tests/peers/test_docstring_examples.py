@@ -52,39 +52,40 @@ def for_tracer(code):
     return re.sub(r"\b(import|from) paddle\b", r"\1 tracer", code)
 
 
-def share_random_numbers(patch, framework, title):
-    """Make random inputs and weights come from NumPy, except in the examples that are about them."""
+def share_random_numbers(patch, framework, title, path):
+    """Make random inputs and weights come from NumPy, except in examples about them."""
     rng = np.random.default_rng(0)
 
     def redrawn(function, draw):
         def call(*args, **kwargs):
             made = function(*args, **kwargs)
-            arguments = inspect.signature(function).bind(*args, **kwargs).arguments
-            if (numbers := draw(made, arguments)) is not None:
-                made.set_value(np.asarray(numbers).astype(made.numpy().dtype))
+            if inspect.currentframe().f_back.f_code.co_filename == str(path):
+                given = inspect.signature(function).bind(*args, **kwargs).arguments
+                made.set_value(np.asarray(draw(made.shape, given)).astype(made.numpy().dtype))
             return made
 
         return call
 
-    def weights(made, _):
-        varies = made is not None and np.ptp(values(made)) > 0
-        return rng.uniform(-0.3, 0.3, made.shape) if varies else None
-
-    def integers(made, given):
-        return rng.integers(given.get("low", 0), given.get("high"), made.shape)
-
     draws = {
-        "rand": lambda made, _: rng.random(made.shape),
-        "randn": lambda made, _: rng.normal(size=made.shape),
-        "uniform": lambda made, a: rng.uniform(a.get("min", 0), a.get("max", 1), made.shape),
-        "randint": integers,
+        "rand": lambda shape, _: rng.random(shape),
+        "randn": lambda shape, _: rng.normal(size=shape),
+        "uniform": lambda shape, a: rng.uniform(a.get("min", 0), a.get("max", 1), shape),
+        "randint": lambda shape, a: rng.integers(a.get("low", 0), a.get("high"), shape),
     }
     for name, draw in draws.items():
         if not title.startswith(f"{name}["):
             patch.setattr(framework, name, redrawn(getattr(framework, name), draw))
+
+    set_attribute = framework.nn.Layer.__setattr__
+
+    def set_shared_weights(layer, name, value):
+        if is_tensor(value) and value.persistable and value.size and np.ptp(values(value)) > 0:
+            weights = np.random.default_rng(value.shape).uniform(-0.3, 0.3, value.shape)
+            value.set_value(weights.astype(value.numpy().dtype))
+        set_attribute(layer, name, value)
+
     if "initializer" not in title:
-        layer = framework.nn.Layer
-        patch.setattr(layer, "create_parameter", redrawn(layer.create_parameter, weights))
+        patch.setattr(framework.nn.Layer, "__setattr__", set_shared_weights)
 
 
 def run(framework, title, code, folder, seed=1):
@@ -97,9 +98,10 @@ def run(framework, title, code, folder, seed=1):
         patch.chdir(folder)
         patch.setattr(framework, "seed", lambda _: None)
         if not re.search(r"\bjit\b", code):  # compiled code cannot call the stand-ins
-            share_random_numbers(patch, framework, title)
+            share_random_numbers(patch, framework, title, path)
         try:
-            variables = runpy.run_path(str(path), {"paddle": framework}, "__main__")
+            with paddle.utils.unique_name.guard():  # examples reuse parameter names
+                variables = runpy.run_path(str(path), {"paddle": framework}, "__main__")
         finally:
             framework.set_default_dtype("float32")
             framework.set_grad_enabled(True)
@@ -128,9 +130,9 @@ def check(title, code, folder):
 
 
 def is_random(title, code, folder, first):
-    """Whether Paddle disagrees with itself under another seed, or reads unset memory."""
+    """Whether Paddle disagrees with itself under another seed, shuffles, or reads unset memory."""
     others = (run(paddle, title, code, folder, seed) for seed in (2, 3, 4))
-    return "paddle.empty" in code or any(
+    return bool(re.search(r"paddle\.empty|shuffle=True", code)) or any(
         not np.array_equal(values(other[key]), values(tensor), equal_nan=True)
         for other in others
         for key, tensor in first.items()

@@ -23,7 +23,8 @@ TABLE = [
     *[(case, {"gradients": False, "compare_values": False}) for case in RANDOM],
 ]
 # These are about the process or other libraries, and tests/tensor covers them.
-NOT_IN_TABLE = {"CPUPlace", "set_device", "in_dynamic_mode", "from_dlpack"}
+NOT_IN_TABLE = {"CPUPlace", "set_device", "in_dynamic_mode", "disable_static"}
+NOT_IN_TABLE |= {"from_dlpack", "to_dlpack"}
 
 
 @pytest.mark.parametrize(("expression", "options"), TABLE, ids=[case for case, _ in TABLE])

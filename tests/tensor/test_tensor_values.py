@@ -143,7 +143,7 @@ def test_an_in_place_result_without_a_gradient_cuts_the_old_one():
 
 def test_dlpack_shares_on_the_way_out_and_copies_on_the_way_in():
     x = T.ones([64]) * 2
-    assert np.from_dlpack(x).ctypes.data == x.__jax_array__().unsafe_buffer_pointer()
+    assert np.from_dlpack(x).ctypes.data == T.to_dlpack(x).unsafe_buffer_pointer()
     array = np.arange(3)
     tensor = T.from_dlpack(array)
     array[:] = 9
@@ -154,6 +154,7 @@ def test_the_device_in_use_is_accepted():
     place = T.set_device(T.get_device())
     assert T.to_tensor(1, place=place).place == place
     assert T.zeros([1], device=T.get_device(), requires_grad=True).stop_gradient is False
+    T.disable_static(place)
     assert T.in_dynamic_mode()
 
 

@@ -109,7 +109,7 @@ def remainder(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
     return _whole_division(_remainder, x, y)
 
 
-mod = remainder
+mod = floor_mod = remainder
 
 
 @op("cube", rowwise=True, amp="full")

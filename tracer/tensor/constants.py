@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from tracer.core.dtypes import DTypeLike, as_dtype
+from tracer.tensor.device import Place, check_place
 
 inf = math.inf
 nan = math.nan
@@ -53,3 +54,8 @@ def iinfo(dtype: DTypeLike) -> IntegerLimits:
 def in_dynamic_mode() -> bool:
     """True, under `to_static` too: a function behaves the same with and without it."""
     return True
+
+
+def disable_static(place: Place | str | None = None) -> None:
+    """Nothing to switch off: there is no global static mode. `place` must be the device in use."""
+    check_place(place)

@@ -78,6 +78,11 @@ def _holds_traced(data: Any) -> bool:
     return isinstance(data, Tensor | Symbolic) or jax.export.is_symbolic_dim(data)
 
 
+def to_dlpack(x: Tensor) -> Any:
+    """An object that any library's `from_dlpack` reads with no copy. It must not be written to."""
+    return x.__jax_array__()
+
+
 def from_dlpack(dlpack: Any, *, device: Any = None, copy: bool | None = None) -> Tensor:
     """A tensor from any object with `__dlpack__`. It is copied, as its owner may write to it."""
     require_python("from_dlpack() reads another library's memory")

@@ -9,6 +9,8 @@ import jax
 
 from tracer.core.errors import located
 
+__all__ = ["CPUPlace", "get_device", "set_device"]
+
 
 @dataclass(frozen=True)
 class Place:

@@ -40,6 +40,12 @@ def backward(x: Tensor, grad_tensor: Tensor | None = None, retain_graph: bool = 
     tape.backward([x], [grad_tensor], retain_graph)
 
 
+def gradient(x: Tensor) -> Any:
+    """`x.grad` as a NumPy array, or None."""
+    found = gradients.get_gradient(x)
+    return None if found is None else found.numpy()
+
+
 def detach(x: Tensor) -> Tensor:
     """The same numbers, cut off from the tape."""
     return copy_of(x)
@@ -98,6 +104,7 @@ def dim(x: Tensor) -> int:
 
 class TensorMethods:
     backward = backward
+    gradient = gradient
     detach = detach
     set_value = set_value
     register_hook = tape.register_hook
@@ -160,6 +167,7 @@ class TensorMethods:
     floor_divide = arithmetic.floor_divide
     remainder = arithmetic.remainder
     mod = arithmetic.mod
+    floor_mod = arithmetic.floor_mod
     pow = arithmetic.pow
     maximum = arithmetic.maximum
     minimum = arithmetic.minimum
@@ -290,7 +298,7 @@ class TensorMethods:
     divide_ = in_place(divide)
     floor_divide_ = in_place(floor_divide)
     remainder_ = in_place(remainder)
-    mod_ = in_place(mod)
+    mod_ = floor_mod_ = in_place(mod)
     pow_ = in_place(pow)
     scale_ = in_place(scale)
     clip_ = in_place(clip)
