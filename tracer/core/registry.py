@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -33,6 +34,7 @@ class OpDef:
     saves: the forward pass is dear and the gradient needs it, so eager mode keeps residuals.
     keeps_bounds: every element of the result is an element of the first operand.
     weak: the result is a Python number's stand-in and keeps its weak type.
+    infer: gives the output types from (signature, attrs), for an op that is dear to trace.
     reverse: for control flow, whose gradients may or may not exist; see `runtime.control`.
     """
 
@@ -44,6 +46,7 @@ class OpDef:
     saves: bool = False
     keeps_bounds: bool = False
     weak: bool = False
+    infer: Callable[[Any, Mapping[str, Any]], Sequence[TensorType]] | None = None
     reverse: Any = None
     kernels: dict[tuple[Any, ...], Kernel] = field(default_factory=dict, repr=False)
 
@@ -71,7 +74,11 @@ class OpDef:
             outputs, pullback = vjp(run, operands, wrt)
             return pull(pullback, outputs, cotangents, given)
 
-        return OpDef(f"{self.name}_grad", function)
+        def infer(signature: Any, attrs: Mapping[str, Any]) -> list[TensorType]:
+            wanted = list(itertools.compress(signature, attrs["wrt"]))
+            return wanted + [number_type(bool)] * len(wanted)
+
+        return OpDef(f"{self.name}_grad", function, infer=self.reverse and infer)
 
 
 def register(definition: OpDef) -> OpDef:
@@ -98,16 +105,22 @@ class Kernel:
         self.signature = signature
         self.single = True
         self.call = jax.jit(_normalised(op, attrs, self))
-        types = [number_type(t) if isinstance(t, type) else t for t in signature]
         try:
-            found = self.call.eval_shape(*[t and t.abstract() for t in types])
+            self.outputs = self._infer()
         except (TypeError, ValueError, IndexError) as error:
             kind = IndexError if isinstance(error, IndexError) else ValueError
             raise kind(located(self._rejection(error))) from None
-        self.outputs = tuple(tensor_type(x.shape, x.dtype, op.weak and x.weak_type) for x in found)
         self.differentiable = op.differentiable and any(t.inexact for t in self.outputs)
         self._gradients: dict[Any, Kernel] = {}
         self._residuals: dict[tuple[bool, ...], Residuals] = {}
+
+    def _infer(self) -> tuple[TensorType, ...]:
+        if self.op.infer is not None:
+            self.single = False
+            return tuple(self.op.infer(self.signature, self.attrs))
+        types = [number_type(t) if isinstance(t, type) else t for t in self.signature]
+        found = self.call.eval_shape(*[t and t.abstract() for t in types])
+        return tuple(tensor_type(x.shape, x.dtype, self.op.weak and x.weak_type) for x in found)
 
     def _rejection(self, error: Exception) -> str:
         operands = [t.__name__ if isinstance(t, type) else str(t) for t in self.signature if t]

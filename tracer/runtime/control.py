@@ -19,13 +19,15 @@ from jax import lax
 
 from tracer.core.dispatch import op
 from tracer.core.registry import strong
-from tracer.ir.block import Block
+from tracer.ir.block import Block, Value
+from tracer.ir.types import TensorType, number_type, tensor_type
 from tracer.runtime.lowering import evaluate
 from tracer.runtime.reverse import Flow, Reach, dense, dependence, pull_block, through
 
 # A `while` is reversed from at most this many copies of its state: in O(n) steps if they are
 # enough for every iteration, and by bisection in O(n log n) for any count below 2**31.
 CHECKPOINTS = 32
+_BOOL = number_type(bool)
 Attrs = Mapping[str, Any]
 
 
@@ -89,7 +91,33 @@ class _CondRule(Rule):
         return flows
 
 
-@op("cond", reverse=_CondRule())
+def _types(values: Sequence[Value]) -> list[TensorType]:
+    return [value.type for value in values]
+
+
+def _infer_cond(signature: Sequence[Any], attrs: Attrs) -> list[TensorType]:
+    outputs = _types(attrs["then"].outputs)
+    for block in (attrs["then"], attrs["otherwise"]):
+        if [_BOOL, *_types(block.inputs)] != list(signature) or _types(block.outputs) != outputs:
+            raise ValueError("its branches do not fit these operands, or each other")
+    return outputs
+
+
+def _infer_loop(signature: Sequence[Any], attrs: Attrs) -> list[TensorType]:
+    inputs, outputs = _types(attrs["body"].inputs), _types(attrs["body"].outputs)
+    carried, scanned = attrs["carried"], attrs.get("scanned", 0)
+
+    def stacked(types: list[TensorType]) -> list[TensorType]:
+        return [tensor_type((attrs["length"], *t.shape), t.dtype) for t in types]
+
+    inputs[carried : carried + scanned] = stacked(inputs[carried : carried + scanned])
+    fits = "length" in attrs or (len(outputs) == carried and outputs[:1] == [_BOOL])
+    if not fits or inputs != list(signature) or inputs[:carried] != outputs[:carried]:
+        raise ValueError("its body does not fit these operands")
+    return outputs[:carried] + stacked(outputs[carried:])
+
+
+@op("cond", reverse=_CondRule(), infer=_infer_cond)
 def cond(test: jax.Array, *xs: jax.Array, then: Block, otherwise: Block) -> Any:
     return lax.cond(test, lambda: _run(then, xs), lambda: _run(otherwise, xs))
 
@@ -175,7 +203,7 @@ class _WhileRule(_LoopRule):
 _WHILE = _WhileRule()
 
 
-@op("while", reverse=_WHILE)
+@op("while", reverse=_WHILE, infer=_infer_loop)
 def while_loop(*xs: jax.Array, body: Block, carried: int) -> Any:
     def forward(*xs: Any) -> Any:
         return lax.while_loop(
@@ -225,7 +253,7 @@ class _ScanRule(_LoopRule):
         return [flows[i] for i in wanted]
 
 
-@op("scan", reverse=_ScanRule())
+@op("scan", reverse=_ScanRule(), infer=_infer_loop)
 def scan(*xs: jax.Array, body: Block, carried: int, scanned: int, length: int) -> Any:
     def step(state: Any, row: Any) -> Any:
         outputs = _run(body, [*state, *row, *xs[carried + scanned :]])
