@@ -9,6 +9,11 @@ from tracer.core.tensor import Parameter
 from tracer.nn.layer import Layer
 
 
+def _remove(container: Layer, name: str) -> None:
+    del container._sub_layers[name]
+    vars(container).pop(name, None)  # a key such as "train" never became an attribute
+
+
 class _LayerSequence(Layer):
     """Sublayers in order, with a list's methods."""
 
@@ -54,7 +59,7 @@ class _LayerSequence(Layer):
 
     def _renumber(self, layers: list[Layer]) -> None:
         for name in list(self._sub_layers):
-            delattr(self, name)
+            _remove(self, name)
         self.extend(layers)
 
     def _from_layers(self, layers: list[Any]) -> Layer:
@@ -83,7 +88,7 @@ class Sequential(_LayerSequence):
         return input
 
     def __delitem__(self, index: int | str) -> None:
-        delattr(self, index if isinstance(index, str) else list(self._sub_layers)[index])
+        _remove(self, index if isinstance(index, str) else list(self._sub_layers)[index])
 
     def _from_layers(self, layers: list[Any]) -> Layer:
         return Sequential(*layers)
@@ -146,7 +151,7 @@ class LayerDict(Layer):
     def pop(self, key: str) -> Any:
         """Remove a layer and return it."""
         layer = self._sub_layers[key]
-        delattr(self, key)
+        _remove(self, key)
         return layer
 
     def clear(self) -> None:
