@@ -29,6 +29,7 @@ from tracer.core.dtypes import (
 )
 from tracer.core.dtypes import bool_ as bool
 from tracer.core.modes import enable_grad, is_grad_enabled, no_grad, set_grad_enabled
+from tracer.core.numerics import check_numerics
 from tracer.core.ragged import Ragged
 from tracer.core.random import get_rng_state, seed, set_rng_state
 from tracer.core.tape import grad
@@ -215,6 +216,7 @@ from tracer.tensor.selection import (
     where,
 )
 from tracer.tensor.sorting import argsort, bincount, searchsorted, sort, topk, unique
+from tracer.viz import summary
 
 __all__ = [
     "CPUPlace",
@@ -253,6 +255,7 @@ __all__ = [
     "broadcast_to",
     "cast",
     "ceil",
+    "check_numerics",
     "chunk",
     "clip",
     "clone",
@@ -406,6 +409,7 @@ __all__ = [
     "std",
     "subtract",
     "sum",
+    "summary",
     "t",
     "take_along_axis",
     "tan",

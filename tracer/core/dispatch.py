@@ -10,15 +10,19 @@ import jax.numpy as jnp
 import numpy as np
 
 from tracer.core.dtypes import as_dtype, float32
-from tracer.core.errors import located
+from tracer.core.errors import located, user_source
 from tracer.core.modes import Amp, modes, settings
 from tracer.core.node import Cotangent, Node, Parent
+from tracer.core.numerics import check_results
 from tracer.core.registry import Kernel, OpDef, register, x64
 from tracer.core.storage import INDIRECT, Symbolic, pinned
 from tracer.core.tensor import Tensor, from_host, too_wide, wrap
+from tracer.ir.block import Source
 from tracer.ir.types import TensorType
 
 _new = object.__new__
+
+Origin = tuple[Source | None, tuple[str, ...]]  # an op's line, and the layers that it ran in
 
 
 class Composite:
@@ -111,24 +115,42 @@ def parent_of(x: Any) -> Parent:
 
 
 def execute(
-    kernel: Kernel, data: list[Any], parents: list[Parent] | None, recorder: Any
+    kernel: Kernel,
+    data: list[Any],
+    parents: list[Parent] | None,
+    recorder: Any,
+    origin: Origin | None = None,
 ) -> list[Tensor]:
-    """Run or record `kernel`. With `parents`, its float outputs join the tape."""
+    """Run or record `kernel`. With `parents`, its float outputs join the tape.
+
+    A gradient op is put down to the `origin` of its forward op, where that is known.
+    """
     node = None
     if parents is not None:
         node = _new(OpNode)
         node.kernel, node.data, node.parents = kernel, data, parents
         node.hooks = node.residuals = None
+        node.origin = origin
         node.spent = False
-    if recorder is not None:
-        arrays = recorder.record(kernel, data, parents)
-    else:
-        if node is not None and kernel.op.saves:
+    if recorder is None:
+        if settings.check_numerics:
+            arrays = kernel.call(*data)
+            check_results(kernel, data, arrays, origin and origin[0])
+            if node is not None and origin is None:
+                node.origin = user_source(), ()
+        elif node is not None and kernel.op.saves:
             arrays = node.run_and_save()
         else:
             arrays = kernel.call(*data)
-        if settings.check_numerics:
-            _check_numerics(kernel, arrays[: len(kernel.outputs)])
+    elif recorder.whole:
+        here = recorder.source, recorder.scope
+        recorder.source, recorder.scope = origin or here
+        arrays = recorder.record(kernel, data, parents)
+        recorder.source, recorder.scope = here
+        if node is not None:
+            node.origin = origin or here
+    else:
+        arrays = recorder.record(kernel, data, parents)
     results: list[Tensor] = []
     for type in kernel.outputs:
         index = len(results)
@@ -147,10 +169,11 @@ def execute(
 class OpNode(Node):
     """One op on the tape. Its backward step dispatches `<op>_grad`."""
 
-    __slots__ = ("data", "kernel", "residuals")
+    __slots__ = ("data", "kernel", "origin", "residuals")
 
     kernel: Kernel
     data: list[Any]
+    origin: Origin | None
     residuals: Any
 
     def run_and_save(self) -> Any:
@@ -177,14 +200,15 @@ class OpNode(Node):
         if recorder is None:
             data = [x.fetch() if type(x) in INDIRECT else x for x in self.data]
             extra = [seed._fetch() for seed in seeds]
-            if self.residuals and self.residuals[0] == wrt and not create_graph:
+            saved = self.residuals and self.residuals[0] == wrt
+            if saved and not create_graph and not settings.check_numerics:
                 found = kernel.residuals(wrt).backward([*data, *self.residuals[1]], extra, given)
                 types = [t for t, on in zip(kernel.signature, wrt, strict=True) if on]
                 return [(wrap(x, t), None) for x, t in zip(found, types, strict=True)]  # type: ignore[arg-type]
         else:
             data, extra = self.data, [recorder.snapshot(seed) for seed in seeds]
         parents = [*self.parents, *map(parent_of, seeds)] if create_graph else None
-        gradients = execute(kernel.gradient(wrt, given), data + extra, parents, recorder)
+        gradients = execute(kernel.gradient(wrt, given), data + extra, parents, recorder, self.origin)
         if kernel.op.reverse is not None:
             return self._sort_out(gradients, cotangents, wrt)
         if exists is None:
@@ -262,15 +286,6 @@ def _autocast(definition: OpDef, operands: Sequence[Any], amp: Amp) -> list[Any]
     if not any(wrong):
         return None
     return [cast(x, dtype=new.name) if off else x for x, off in zip(operands, wrong, strict=True)]
-
-
-def _check_numerics(kernel: Kernel, arrays: Sequence[Any]) -> None:
-    for array, type in zip(arrays, kernel.outputs, strict=True):
-        if type.inexact and not isinstance(array, jax.core.Tracer):
-            values = np.asarray(array).astype(np.float64)
-            if not np.isfinite(values).all():
-                found = "NaN" if np.isnan(values).any() else "an infinity"
-                raise FloatingPointError(located(f"{kernel.op.name} produced {found} in {type}."))
 
 
 def copy_of(x: Tensor, keep_gradient: bool = False) -> Tensor:

@@ -46,6 +46,7 @@ class Recorder:
     """
 
     source: Source | None = None
+    scope: tuple[str, ...] = ()  # the layers that are running
     whole = False
 
     def record(self, kernel: Kernel, operands: list[Any], parents: list[Parent] | None) -> list[Any]:

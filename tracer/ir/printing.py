@@ -54,7 +54,7 @@ class _Printer:
         results = _shortened([self.define(value) for value in op.outputs])
         line = f"{indent}{', '.join(results)} = {op.type}({', '.join(arguments)})"
         if self.sources and op.source is not None and op.source != self.last_source:
-            line += f"  # {os.path.basename(op.source.file)}:{op.source.line}"
+            line += f"  # {os.path.basename(str(op.source))}"
         self.last_source = op.source
         yield line
         for name, block in op.blocks.items():

@@ -284,6 +284,10 @@ class Plan:
         self.numbers = [numbers[value] for value in block.inputs if value in numbers]
         if self.numbers:
             block = with_number_input(block, [value for value in block.inputs if value in numbers])
+        written = {data: known.path for known, data in self.overwritten}
+        for position, value in enumerate(outputs):
+            if f"o{position}" in written and not value.name:
+                value.name = f"new {written[f'o{position}']}"
         self.program = Program(block.inputs, block.ops, block.outputs)
 
     # The call

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 
@@ -13,8 +13,13 @@ from tracer.ir.verify import verify
 from tracer.runtime.executable import optimised
 from tracer.runtime.lowering import evaluate, kernel_of
 
+if TYPE_CHECKING:
+    from tracer.viz.program import ProgramMethods
+else:
+    ProgramMethods = Block
 
-class Program(Block):
+
+class Program(ProgramMethods):
     """What a `to_static` function computes: `ops` that turn `inputs` into `outputs`.
 
     Inputs and outputs are tensors and nothing else, each with a `.shape` and a `.dtype`. Weights

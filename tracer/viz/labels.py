@@ -1,0 +1,117 @@
+"""The words on a node or a box of the picture, and those shown on hover."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tracer.ir.block import Block, Value
+from tracer.viz.markup import code_at, counted, place, shortened
+from tracer.viz.outline import Group, Item, steps_in
+from tracer.viz.steps import Step, tidy
+
+_WIDEST = 36
+_MOST_LISTED = 8
+
+
+class Label(NamedTuple):
+    title: str
+    details: list[str]
+    hover: str
+
+
+def label_of(item: Item, level: int) -> Label:
+    """The label of a node that is drawn inside the first `level` boxes of its path."""
+    steps = steps_in([item])
+    if isinstance(item, Step):
+        title, details, hover = _title(item), _details(item, level), _step_hover(item)
+    else:
+        title, hover = box_title(item), box_hover(item)
+        details = [counted(len(steps), "op"), str(steps[-1].results[0].type)]
+        if steps[0].phase == "forward" and (size := _size(steps)):
+            details[0] += f", {counted(size, 'weight')}"
+    if outputs := [str(position) for step in steps for position in step.outputs]:
+        details.append(f"→ output{'s' * (len(outputs) > 1)} {', '.join(outputs)}")
+    return Label(shortened(title, _WIDEST), [shortened(x, _WIDEST) for x in details], hover)
+
+
+def box_title(group: Group) -> str:
+    first, last = group.steps[0], group.steps[-1]
+    if group.box.kind == "stretch":
+        return f"{first.title} … {last.title}"
+    if group.box.kind != "repeat":
+        return group.box.title
+    times = f"×{len(group.copies) + 1}"
+    item, final = group.items[0], group.copies[-1][0]
+    if len(group.items) > 1 or not isinstance(item, Group) or not isinstance(final, Group):
+        return f"repeated {times}"
+    names = [box.title.rpartition(" (")[0] for box in (item.box, final.box)]
+    if names[0] == names[1]:
+        return f"{item.box.title} {times}"
+    return f"{'–'.join(names)}{item.box.title.removeprefix(names[0])} {times}"
+
+
+def box_hover(group: Group) -> str:
+    kinds = collections.Counter(step.title for step in group.steps)
+    ops = _listed([f"{count} × {title}" for title, count in kinds.most_common()])
+    # A control-flow op comes after its blocks, and has the line of the `if` or the loop.
+    steps = group.steps[-1:] if group.box.serial else group.steps
+    lines = dict.fromkeys(line for step in steps for line in _source(step))
+    return "\n".join([*_listed(list(lines)), *ops])
+
+
+def _title(step: Step) -> str:
+    mode = step.op and dict(step.op.attrs.get("forward", step.op.attrs)).get("mode")
+    return f"{step.title} {mode}" if isinstance(mode, str) else step.title
+
+
+def _details(step: Step, level: int) -> list[str]:
+    if step.phase == "update" and len(step.results) > 1:
+        return [f"writes {counted(len(step.results), 'tensor')}"]
+    lines = [box.title for box in step.path[level:][-1:]]
+    if step.phase == "forward":
+        weights = [x for x in step.weights if not x.name.rpartition(".")[2].startswith("_")]
+        for value in weights[:2]:
+            name = tidy(value.name)
+            lines.append(f"{name.rpartition('.')[2] if lines else name} {list(value.shape)}")
+    return [*lines, str(step.results[0].type)]
+
+
+def _size(steps: Sequence[Step]) -> int:
+    sizes = [value.type.size for value in {x for step in steps for x in step.weights}]
+    return sum(sizes) if all(isinstance(size, int) for size in sizes) else 0
+
+
+def _step_hover(step: Step) -> str:
+    op = step.op
+    if op is None:
+        return f"{step.title}: {step.results[0].type}"
+    settings = [
+        f"{name} = {shortened(repr(item), 60)}"
+        for name, item in dict(op.attrs.get("forward", op.attrs)).items()
+        if item is not None and not isinstance(item, Block) and step.phase != "update"
+    ]
+    return "\n".join(
+        [
+            *_source(step),
+            " / ".join([*op.scope, op.type]),
+            *_listed([f"in: {_operand(x)}" for x in op.inputs if x is not None]),
+            *settings,
+            *_listed([f"out: {_operand(x)}" for x in op.outputs]),
+        ]
+    )
+
+
+def _source(step: Step) -> list[str]:
+    source = step.op and step.op.source
+    return [f"{place(source)}  {shortened(code_at(source), 100)}"] if source else []
+
+
+def _operand(x: object) -> str:
+    return f"{tidy(x.name)} {x.type}".strip() if isinstance(x, Value) else repr(x)
+
+
+def _listed(lines: list[str]) -> list[str]:
+    rest = len(lines) - _MOST_LISTED
+    return lines if rest <= 1 else [*lines[:_MOST_LISTED], f"and {rest} more"]
