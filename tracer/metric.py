@@ -40,8 +40,8 @@ def accuracy(
         shapes = f"{input.shape} and {label.shape}"
         raise ValueError(located(f"accuracy needs [rows, classes] and one label a row: {shapes}."))
     check_index(label, 0, input.shape[1], "accuracy: label")
-    share: Tensor
-    share, hits, rows = _accuracy(topk(input, k).indices, label)
+    results: tuple[Tensor, Tensor, Tensor] = _accuracy(topk(input, k).indices, label)
+    share, hits, rows = results
     deliver(hits, correct)
     deliver(rows, total)
     return share

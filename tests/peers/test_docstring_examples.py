@@ -76,16 +76,19 @@ def share_random_numbers(patch, framework, title, path):
         if not title.startswith(f"{name}["):
             patch.setattr(framework, name, redrawn(getattr(framework, name), draw))
 
-    set_attribute = framework.nn.Layer.__setattr__
+    def with_shared_weights(register):
+        def call(layer, name, value):
+            if is_tensor(value) and value.persistable and value.size and np.ptp(values(value)) > 0:
+                weights = np.random.default_rng(value.shape).uniform(-0.3, 0.3, value.shape)
+                value.set_value(weights.astype(value.numpy().dtype))
+            return register(layer, name, value)
 
-    def set_shared_weights(layer, name, value):
-        if is_tensor(value) and value.persistable and value.size and np.ptp(values(value)) > 0:
-            weights = np.random.default_rng(value.shape).uniform(-0.3, 0.3, value.shape)
-            value.set_value(weights.astype(value.numpy().dtype))
-        set_attribute(layer, name, value)
+        return call
 
     if "initializer" not in title:
-        patch.setattr(framework.nn.Layer, "__setattr__", set_shared_weights)
+        layer = framework.nn.Layer
+        for method in ("__setattr__", "add_parameter"):
+            patch.setattr(layer, method, with_shared_weights(getattr(layer, method)))
 
 
 def run(framework, title, code, folder, seed=1):

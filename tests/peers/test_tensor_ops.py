@@ -48,7 +48,7 @@ def positional(function):
 
 
 @pytest.mark.parametrize(
-    "name", sorted(set(FUNCTIONS) - {"CPUPlace", "get_device"} | {"linalg.norm", "metric.accuracy"})
+    "name", sorted(set(FUNCTIONS) - {"CPUPlace"} | {"linalg.norm", "metric.accuracy"})
 )
 def test_signature_agrees_with_paddle(name):
     ours, theirs = (eval(f"P.{name}", {"P": framework}) for framework in (tracer, paddle))
@@ -61,7 +61,7 @@ def test_signature_agrees_with_paddle(name):
 
 
 def test_methods_and_in_place_forms_exist_wherever_paddle_has_them():
-    names = [name + end for name in FUNCTIONS for end in ("", "_") if name != "get_device"]
+    names = [name + end for name in FUNCTIONS for end in ("", "_")]
     missing = [n for n in names if hasattr(paddle.Tensor, n) and not hasattr(tracer.Tensor, n)]
     assert missing == []
 

@@ -211,3 +211,15 @@ def test_draws_follow_the_seed_and_their_distributions():
 def test_bad_input_gets_a_clear_error(call, error, message):
     with pytest.raises(error, match=message):
         call(T.ones([3, 4]))
+
+
+def with_numbers(x, rate, position):
+    made = T.to_tensor([rate, 1.0]).sum() + T.full([1], rate) + T.arange(position, position + 3)
+    return made + x.clip(-rate, rate) ** rate + (T.arange(3) // position).roll(position)
+
+
+def test_changing_numbers_stay_right_under_to_static():
+    compiled, x = T.to_static(with_numbers, full_graph=True), T.to_tensor([0.5, 1.0, 9.0])
+    for rate, position in [(1.5, 1), (2.5, 2), (3.5, 3), (0.5, 4)]:
+        expected = with_numbers(x, rate, position).numpy()
+        np.testing.assert_allclose(compiled(x, rate, position).numpy(), expected, 1e-5)

@@ -106,7 +106,7 @@ def deliver(result: R, out: Any) -> R:
 def integer(item: Any) -> int:
     """A size or an axis as an attribute. A symbolic size passes through."""
     if type(item) is int or jax.export.is_symbolic_dim(item):
-        return item  # type: ignore[no-any-return]
+        return item  # type: ignore[return-value]
     return operator.index(item)
 
 
@@ -167,5 +167,6 @@ def promoted(*operands: Any) -> list[jax.Array]:
     dtype = jnp.result_type(*arrays)
     if is_floating(dtype):
         floats = [x for x in arrays if is_floating(x.dtype) and not jax.typeof(x).weak_type]
-        dtype = jnp.result_type(*([x for x in floats if x.ndim] or floats or [float32]))
+        ranked = [x for x in floats if x.ndim] or floats
+        dtype = jnp.result_type(*ranked) if ranked else float32
     return [x.astype(dtype) for x in arrays]

@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from tracer.core.checks import check
 from tracer.core.dtypes import is_floating
@@ -74,12 +75,9 @@ def _whole_division(apply: Callable[..., Tensor], x: Operand, y: Operand) -> Ten
     result = apply(x, y)
     if is_floating(result.dtype):
         return result
-    if isinstance(y, Tensor):
-        if type(y._bounds) is tuple and y._bounds[0] > 0:
-            return result
-        ok = reduction.all(y)
-    else:
-        ok = y != 0 if isinstance(y, int) else reduction.all(y)
+    if isinstance(y, Tensor) and type(y._bounds) is tuple and y._bounds[0] > 0:
+        return result
+    ok = y != 0 if isinstance(y, int) else reduction.all(y)
     if ok is not True:
         check(ok, ZeroDivisionError(located("An integer tensor is divided by zero.")))
     return result
@@ -172,7 +170,7 @@ def _clip(x: jax.Array, low: Any, high: Any) -> jax.Array:
         if bound is not None:
             bound = bound.reshape(()) if bound.size == 1 else bound
             if not is_floating(x.dtype) and not is_floating(bound.dtype):
-                limits = jnp.iinfo(x.dtype)  # a bound that the dtype cannot hold must not wrap
+                limits = np.iinfo(x.dtype)  # a bound that the dtype cannot hold must not wrap
                 bound = jnp.clip(bound.astype(int), limits.min, limits.max).astype(x.dtype)
             x, bound = promoted(x, bound)
             x = jnp.where(beyond(x, bound), bound, x)

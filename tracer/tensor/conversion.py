@@ -75,7 +75,7 @@ def is_floating_point(x: Tensor) -> bool:
 
 def dlpack(x: Tensor, **options: Any) -> Any:
     """The DLPack capsule of the JAX array, with no copy. The consumer must not write to it."""
-    return x.__jax_array__().__dlpack__(**options)  # type: ignore[attr-defined]
+    return x.__jax_array__().__dlpack__(**options)
 
 
 def dlpack_device(x: Tensor) -> Any:

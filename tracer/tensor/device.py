@@ -33,9 +33,11 @@ def CPUPlace() -> Place:
     return Place("cpu")
 
 
-def get_device() -> str:
-    """Where tensors live: "cpu", "gpu:0" or "tpu:0"."""
+def get_device(input: Any = None) -> Any:
+    """Where tensors live: "cpu", "gpu:0" or "tpu:0". Given a tensor: -1 for the CPU, else 0."""
     platform = jax.default_backend()
+    if input is not None:
+        return -1 if platform == "cpu" else 0
     return platform if platform == "cpu" else f"{platform}:0"
 
 

@@ -179,7 +179,7 @@ def _split(x: jax.Array, *, sections: Any, axis: int) -> Sequence[jax.Array]:
 
 def split(x: Tensor, num_or_sections: Ints, axis: int = 0, name: str | None = None) -> list[Tensor]:
     """`x` cut into so many equal parts, or into parts of these sizes, of which one may be -1."""
-    several = isinstance(num_or_sections, list | tuple) or getattr(num_or_sections, "ndim", 0)
+    several = isinstance(num_or_sections, list | tuple) or getattr(num_or_sections, "ndim", 0) > 0
     sections = integers(num_or_sections) if several else integer(num_or_sections)
     return list(_split(x, sections=sections, axis=integer(axis)))
 

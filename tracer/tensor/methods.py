@@ -30,6 +30,7 @@ from tracer.tensor import (
     shorthands,
     sorting,
 )
+from tracer.tensor.device import get_device
 from tracer.tensor.inplace import in_place
 
 _COMPARABLE = (Tensor, int, float, Composite, np.ndarray, np.generic, list, tuple, jax.Array)
@@ -145,6 +146,7 @@ class TensorMethods:
     astype = conversion.astype
     to = conversion.to
     cpu = conversion.cpu
+    get_device = get_device
     contiguous = conversion.contiguous
     is_contiguous = conversion.is_contiguous
     element_size = conversion.element_size

@@ -128,8 +128,8 @@ def _bernoulli(seed: jax.Array, x: jax.Array, p: Any) -> tuple[jax.Array, jax.Ar
 @keywords
 def bernoulli(x: Tensor, p: Operand = None, name: str | None = None) -> Tensor:
     """1 with probability `x`, or `p` if that is given, and otherwise 0."""
-    drawn: Tensor
-    drawn, valid = _bernoulli(next_seed(), x, p)
+    results: tuple[Tensor, Tensor] = _bernoulli(next_seed(), x, p)
+    drawn, valid = results
     check(valid, ValueError(located("bernoulli: a probability is not in [0, 1].")))
     return drawn
 
