@@ -176,11 +176,11 @@ def level(caller: str, sizes: Any, rows: int, lengths: bool) -> Tensor | HostArr
     if not lengths and found.shape[0] == 0:
         raise ValueError(located(f"{caller}: offsets is empty. No sequences is written [0]."))
     if isinstance(found, Tensor):
-        offsets: Tensor
         offsets, ok = ragged_rows.checked_offsets(found, lengths=lengths, rows=rows)
         rule = "be at least 0 and add up to" if lengths else "start at 0, never fall and end at"
         check(ok, ValueError(located(f"{caller}: {name} must {rule} the {rows} rows of values.")))
-        return offsets
+        result: Tensor = offsets
+        return result
     problem = _fault_in_lengths(found, rows) if lengths else _fault_in_offsets(found, rows)
     if problem:
         raise ValueError(located(f"{caller}: {problem}"))
