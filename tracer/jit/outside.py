@@ -34,6 +34,7 @@ from tracer.jit.numbers import HostNumber, kind_of
 if TYPE_CHECKING:
     from tracer.jit.trace import Trace
 
+_PARTS = ("rows", "offsets", "inner offsets")  # of a Ragged, as paths name them
 MAX_ITEMS = 10_000  # in a container whose contents are guarded
 MAX_ARRAY_BYTES = 1 << 20  # in a NumPy array whose contents are guarded
 CONTAINERS = (list, dict, OrderedDict, defaultdict, set, deque)
@@ -210,18 +211,18 @@ class Outside:
             owner = self.track(item.__self__, f"{name}.__self__", f"{path}.__self__")
             return MethodType(getattr(type(owner), item.__name__), owner)
         if isinstance(item, Composite):
-            return item._from_parts(self.items(item._parts(), f"{name}._parts()", path))
+            return item._from_parts(self.items(item._parts(), f"{name}._parts()", path, _PARTS))
         if kind is np.ndarray:
             dtype = self.guards.constant(item.dtype)
             self.guards.require(f"{name}.shape == {item.shape} and {name}.dtype == {dtype}")
         return item
 
-    def items(self, sequence: Any, expression: str, path: str) -> list[Any]:
+    def items(self, sequence: Any, expression: str, path: str, keys: Any = None) -> list[Any]:
         if len(sequence) > MAX_ITEMS:
             raise Unsupported(f"{path} has more than {MAX_ITEMS} items to guard", "Use a tensor.")
         names = self.guards.unpack(expression, len(sequence))
         self.guards.note(f"len({path})", str(len(sequence)))
-        pairs = enumerate(zip(sequence, names))
+        pairs = zip(keys or range(len(names)), zip(sequence, names))
         return [self.track(item, name, f"{path}[{i}]") for i, (item, name) in pairs]
 
     # Tensors
