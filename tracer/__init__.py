@@ -3,6 +3,7 @@
 from tracer import (
     amp,
     autograd,
+    distributed,
     geometric,
     io,
     jit,
@@ -34,6 +35,8 @@ from tracer.core.ragged import Ragged
 from tracer.core.random import get_rng_state, seed, set_rng_state
 from tracer.core.tape import grad
 from tracer.core.tensor import Tensor
+from tracer.interop.from_jax import from_jax
+from tracer.interop.to_jax import to_jax
 from tracer.jit import to_static
 from tracer.nn.parameter import ParamAttr, create_parameter
 from tracer.storage.checkpoint import load, save
@@ -268,6 +271,7 @@ __all__ = [
     "device",
     "diag",
     "disable_static",
+    "distributed",
     "divide",
     "dot",
     "dtype",
@@ -293,6 +297,7 @@ __all__ = [
     "floor_divide",
     "floor_mod",
     "from_dlpack",
+    "from_jax",
     "full",
     "full_like",
     "gather",
@@ -416,6 +421,7 @@ __all__ = [
     "tanh",
     "tile",
     "to_dlpack",
+    "to_jax",
     "to_static",
     "to_tensor",
     "topk",

@@ -10,7 +10,7 @@ import numpy as np
 from tracer.core.dispatch import Composite
 from tracer.core.errors import located
 from tracer.core.modes import modes
-from tracer.core.storage import Symbolic
+from tracer.core.storage import Symbolic, to_host
 from tracer.core.tensor import Tensor
 
 
@@ -58,7 +58,7 @@ def first_outside(index: Tensor, low: int, high: int, allow: int | None) -> int 
         return None
     if isinstance(index._data, jax.core.Tracer) or not index._type.size:
         return None
-    values = np.asarray(index._peek())
+    values = to_host(index._peek())
     if not index.persistable:  # a compiled step updates state without touching the Tensor
         index._bounds = (int(values.min()), int(values.max()))
     wrong = values[(values < low) | (values >= high)]

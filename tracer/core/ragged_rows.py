@@ -18,7 +18,7 @@ from tracer.core.dtypes import DType
 from tracer.core.errors import located
 from tracer.core.modes import modes
 from tracer.core.recorder import Lazy
-from tracer.core.storage import pinned
+from tracer.core.storage import pinned, to_host
 from tracer.core.tape import with_backward
 from tracer.core.tensor import Tensor, adopt_host
 from tracer_ops import segment_ids
@@ -47,7 +47,7 @@ def known(tensor: Tensor) -> HostArray | None:
     if is_whole_trace() or (type(data) is Lazy and data.array is None):
         return None
     data = tensor._peek()
-    return None if isinstance(data, jax.core.Tracer) else np.asarray(data)
+    return None if isinstance(data, jax.core.Tracer) else to_host(data)
 
 
 def with_zero(bounds: Any) -> tuple[int, int] | None:
@@ -69,7 +69,7 @@ def move_rows(x: Tensor, axes: int, source: Places, target: Places, lead: Shape)
         result: Tensor = _gather(x, adopt_host(origins.reshape(lead)), axes=axes)
         return result
     moved = np.zeros((math.prod(lead), *features), x.dtype)
-    moved[target] = np.asarray(data).reshape(count, *features)[source]
+    moved[target] = to_host(data).reshape(count, *features)[source]
     result = adopt_host(moved.reshape(*lead, *features), with_zero(x._bounds))
     if x._stop or not modes.grad:
         return result

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
@@ -15,6 +16,7 @@ import numpy as np
 from tracer.core.errors import located
 from tracer.core.residuals import Residuals
 from tracer.ir.types import TensorType, number_type, tensor_type
+from tracer_ops import portable
 
 MAX_KERNELS_PER_OP = 2048
 OPS: dict[str, OpDef] = {}
@@ -153,7 +155,9 @@ def _normalised(
     op: OpDef, attrs: Mapping[str, Any], kernel: Kernel | None = None
 ) -> Callable[..., tuple[Any, ...]]:
     def run(*operands: Any) -> tuple[Any, ...]:
-        result = op.function(*operands, **attrs)
+        # XLA cannot partition a native kernel: it would gather the operands on every device.
+        with portable() if jax.device_count() > 1 else nullcontext():
+            result = op.function(*operands, **attrs)
         several = isinstance(result, tuple | list)
         if kernel is not None:
             kernel.single = not several

@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.experimental import multihost_utils
 
 # `type(data) in INDIRECT` is the test on the call path: it is quicker than a failing isinstance.
 INDIRECT: set[type] = set()
@@ -58,6 +59,24 @@ class Host(Indirect):
 
     def settled(self) -> Any:
         return self.device
+
+
+def to_host(data: Any) -> np.ndarray[Any, Any]:
+    """The numbers of an array, read-only. If processes hold parts of it, all must call this."""
+    try:
+        return np.asarray(data)
+    except RuntimeError:
+        if data.is_fully_addressable:
+            raise
+    return np.asarray(multihost_utils.process_allgather(data, tiled=True))
+
+
+def placed(data: Any, sharding: jax.sharding.Sharding) -> jax.Array:
+    """An array on these devices. Of one that is local, each process takes only its own parts."""
+    if sharding.is_fully_addressable or not getattr(data, "is_fully_addressable", True):
+        moved: jax.Array = jax.device_put(data, sharding)
+        return moved
+    return jax.make_array_from_callback(data.shape, sharding, np.asarray(data).__getitem__)
 
 
 class Symbolic:

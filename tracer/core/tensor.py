@@ -13,7 +13,7 @@ import numpy as np
 from tracer.core.dtypes import DType, DTypeLike, as_dtype
 from tracer.core.errors import located
 from tracer.core.modes import modes, require_python
-from tracer.core.storage import INDIRECT, Host
+from tracer.core.storage import INDIRECT, Host, placed, to_host
 from tracer.ir.types import TensorType, tensor_type
 
 if TYPE_CHECKING:
@@ -103,7 +103,7 @@ class Tensor(TensorMethods):
 
     def numpy(self) -> np.ndarray[Any, Any]:
         """A NumPy copy."""
-        return np.array(self._peek())
+        return np.array(to_host(self._peek()))
 
     def item(self, *args: int) -> Any:
         """One element as a Python number: the only one, or the one at a flat or full index."""
@@ -114,11 +114,11 @@ class Tensor(TensorMethods):
                     "any(), all() or sum(), or use tolist()."
                 )
             )
-        return np.asarray(self._peek()).item(*args)
+        return to_host(self._peek()).item(*args)
 
     def tolist(self) -> Any:
         """The elements as nested lists of Python numbers."""
-        return np.asarray(self._peek()).tolist()
+        return to_host(self._peek()).tolist()
 
     def __bool__(self) -> bool:
         return bool(self.item())
@@ -140,10 +140,11 @@ class Tensor(TensorMethods):
         return self._type.shape[0]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
-        return np.array(self._peek(), dtype)
+        return np.array(to_host(self._peek()), dtype)
 
     def __jax_array__(self) -> jax.Array:
         """The JAX array, with no copy. It keeps its value whatever happens to the tensor."""
+        require_python("a tensor is handed to JAX")
         array = self._fetch()
         if isinstance(array, np.ndarray):
             array = self._fetch()
@@ -156,7 +157,7 @@ class Tensor(TensorMethods):
         if isinstance(self._data, jax.core.Tracer):
             body = repr(self._data)
         else:
-            body = np.array2string(np.asarray(self._peek()), separator=", ", prefix=" " * 7)
+            body = np.array2string(to_host(self._peek()), separator=", ", prefix=" " * 7)
         return (
             f"{type(self).__name__}(shape={self.shape}, dtype={self.dtype}, "
             f"stop_gradient={self._stop},\n       {body})"
@@ -313,6 +314,15 @@ def _unreadable(array: np.ndarray[Any, Any]) -> Exception:
     if odd is ... and array.size:
         return too_wide(max(array.ravel().tolist(), key=abs), as_dtype("int64"))
     return TypeError(located(f"A Tensor holds numbers, not {type(odd).__name__}."))
+
+
+def placed_like(new: Tensor, old: Tensor) -> Tensor:
+    """`new`, a fresh tensor, moved to where `old` lies if that is on several devices."""
+    if modes.recorder is None and jax.device_count() > 1:
+        data = old._peek()
+        if isinstance(data, jax.Array) and len(data.sharding.device_set) > 1:
+            new._data = placed(new._fetch(), data.sharding)
+    return new
 
 
 def assign_all(tensors: Sequence[Tensor], results: Sequence[Tensor]) -> None:

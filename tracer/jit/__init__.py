@@ -2,13 +2,20 @@
 
 from tracer.jit.errors import CaptureError
 from tracer.jit.function import StaticFunction, enable_to_static, not_to_static, to_static
+from tracer.jit.saving.export import export
+from tracer.jit.saving.loading import TranslatedLayer, load
+from tracer.jit.saving.writing import save
 from tracer.runtime.program import Program
 
 __all__ = [
     "CaptureError",
     "Program",
     "StaticFunction",
+    "TranslatedLayer",
     "enable_to_static",
+    "export",
+    "load",
     "not_to_static",
+    "save",
     "to_static",
 ]

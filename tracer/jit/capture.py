@@ -25,6 +25,7 @@ class Capture:
     problem: Unsupported | None = None
     error: BaseException | None = None
     result: Any = None  # as the trace saw it
+    source: Source | None = None  # where `error` was raised
 
 
 def capture(
@@ -58,6 +59,7 @@ def capture(
             found.problem = Unsupported("calls nest too deeply to trace")
         except (Exception, SideExit) as error:
             found.error = iterators.uncarried(error) if isinstance(error, Exception) else error
+            found.source = trace.raised[1]
         finally:
             modes.recorder, modes.grad, modes.amp = outer
         if not trace.rolled:

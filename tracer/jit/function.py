@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypeVar, overload
 
 from tracer.core.errors import user_source
 from tracer.core.modes import modes, require_python, settings
+from tracer.core.tensor import Tensor
 from tracer.jit.capture import Capture, capture
 from tracer.jit.errors import Unsupported, capture_error
 from tracer.jit.guards import DEFER, MISS, Fact
@@ -54,6 +55,7 @@ class _Cache:
         self.history = History()
         self.lock = threading.RLock()
         self.traces = self.wasted = self.skipped = 0
+        self.last_traced: list[Any] | None = None  # the arguments' types, for `jit.save`
 
     def call(self, function: Any, args: Any, kwargs: Any, result: Any) -> Any:
         """The rest of a call for which the most recent trace gave MISS or DEFER."""
@@ -108,6 +110,8 @@ class _Cache:
         found = capture(function, args, kwargs, self.lessons, self.full_graph)
         if found.error is not None:
             return self._raising(found)
+        tensors = not kwargs and all(isinstance(x, Tensor) for x in args)
+        self.last_traced = [x._type for x in args] if tensors else None
         program = found.plan and found.plan.program
         self._note_trace(found, program)
         if found.problem is not None and self.full_graph:

@@ -244,7 +244,7 @@ class Plan:
         for key, items in outer.appended.items():
             self.effects.append(f"{outer.known[key].name}.extend(({self._listed(items)}))")
         for key, (copy, first) in outer.copies.items():
-            if copy is not first and not _unchanged(copy, first):
+            if copy is not first and not is_unchanged(copy, first):
                 known = outer.known[key]
                 if type(known.original) not in (list, dict, OrderedDict, defaultdict, set, deque):
                     raise Unsupported(
@@ -398,7 +398,7 @@ def _only_towards(ops: tuple[Op, ...], outputs: list[Value]) -> list[Op]:
     return kept[::-1]
 
 
-def _unchanged(copy: Any, first: Any) -> bool:
+def is_unchanged(copy: Any, first: Any) -> bool:
     if isinstance(copy, set):
         return bool(copy == first)
     parts = (copy.values(), first.values()) if isinstance(copy, dict) else (copy, first)

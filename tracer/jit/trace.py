@@ -23,7 +23,7 @@ from tracer.core.gradients import MaybeGradient
 from tracer.core.modes import modes
 from tracer.core.node import Node, Parent
 from tracer.core.recorder import Lazy, Recorder
-from tracer.core.registry import Kernel
+from tracer.core.registry import Kernel, lookup
 from tracer.core.tensor import Tensor, wrap
 from tracer.ir.block import Block, Constant, Op, Value
 from tracer.ir.passes import live_ops
@@ -99,6 +99,7 @@ class Trace(Recorder):
         self.class_attributes: dict[tuple[int, str, int], Any] = {}
         self.members: dict[int, tuple[Any, dict[str, Variable]]] = {}  # `__slots__` of new objects
         self.handling: list[BaseException] = []
+        self.raised: tuple[int, Any] = (0, None)  # the id of the latest exception, and its line
 
     # Speculation
 
@@ -170,8 +171,7 @@ class Trace(Recorder):
             return
         if value is LOST:
             raise Unsupported("state that a tensor branch or loop changes cannot be merged")
-        holder = getattr(place, "container", getattr(place, "tensor", None))
-        if holder is None or self.is_old(holder, self.regions[-1]):
+        if self.is_old(place.holder, self.regions[-1]):
             self.touch(place)
         place.set(value)
 
@@ -183,6 +183,8 @@ class Trace(Recorder):
         diff: tuple[bool, ...] = ()
         flag = None
         if parents is not None:
+            _require_second_derivative(kernel)
+            self.born(parents)  # which dates their node
             diff = tuple([parent is not None for parent in parents])
             flags = [self.links.flags.get(x.value) for x in itertools.compress(operands, diff)]
             flag = any_exists(flags) if flags and kernel.op.reverse is None else None
@@ -222,7 +224,8 @@ class Trace(Recorder):
             )
         if ops[-1].type == "constant":
             return ops[-1].attrs["value"].array
-        return np.asarray(evaluate(Block((), ops, [lazy.value]), ())[0])
+        with jax.ensure_compile_time_eval():  # `to_jax` traces inside the user's `jax.jit`
+            return np.asarray(evaluate(Block((), ops, [lazy.value]), ())[0])
 
     def number_input(self, number: HostNumber) -> Tensor:
         if number.expression not in self.numbers:
@@ -282,7 +285,8 @@ class Trace(Recorder):
         self.aliases.check_targets(nodes, targets or ())
 
     def release(self, node: Node, outputs: Sequence[int]) -> None:
-        self.touch(Spent(node))
+        if self.is_old(node.parents, self.regions[-1]):
+            self.touch(Spent(node))
         node.spent = True
 
     def stop_gradient(self, tensor: Tensor) -> Any:
@@ -331,6 +335,23 @@ class Trace(Recorder):
                     raise out_of_range(what, culprit, low, high)
         self.check(_in_range(index, low, high, allow), out_of_range(what, None, low, high))
         return True
+
+
+def _require_second_derivative(kernel: Kernel) -> None:
+    """For an op that joins the tape: if it is the gradient of control flow, can that be done?"""
+    name = kernel.op.name
+    if name.startswith(("cond_grad", "while_grad", "scan_grad")):
+        attrs = dict(kernel.attrs["forward"])
+        blocks = [item for item in attrs.values() if isinstance(item, Block)]
+        rule = lookup(name.removesuffix("_grad")).reverse
+        reaches = rule.dependence(attrs, len(kernel.attrs["wrt"])) if rule else ()
+        wanted = sum(1 << i for i, on in enumerate(kernel.attrs["wrt"]) if on)
+        unsure = any((r.may ^ r.must) & wanted for r in itertools.compress(reaches, kernel.attrs["given"]))
+        if name == "while_grad" or unsure or any(x.type == "while" for b in blocks for x in b.walk()):
+            raise Unsupported(
+                "create_graph=True goes through a tensor loop, or a branch that may cut the gradient",
+                "Use a loop of fixed length and where().",
+            )
 
 
 @op("constant", differentiable=False)

@@ -15,7 +15,7 @@ from tracer.core.errors import located
 from tracer.core.gradients import clear_gradient
 from tracer.core.modes import require_python
 from tracer.core.tape import HookHandle
-from tracer.core.tensor import Parameter, Tensor, assign_all, from_host
+from tracer.core.tensor import Parameter, Tensor, assign_all, from_host, placed_like
 from tracer.nn.parameter import create_parameter
 
 
@@ -275,7 +275,7 @@ class Layer:
         ]
         if wrong:
             raise ValueError(located(f"set_state_dict changed nothing: {_some(wrong)}."))
-        values = [_like(own[name], state_dict[name]) for name in names]
+        values = [placed_like(_like(own[name], state_dict[name]), own[name]) for name in names]
         if missing:
             extra = f"; it has no use for {_some(unexpected)}" if unexpected else ""
             warnings.warn(f"set_state_dict found no value for {_some(missing)}{extra}.", stacklevel=2)

@@ -20,7 +20,7 @@ import jax
 import numpy as np
 from jax import lax
 
-from tracer.core.storage import Host, Indirect
+from tracer.core.storage import Host, Indirect, to_host
 from tracer.core.tensor import Tensor
 from tracer.ir.types import TensorType
 from tracer.runtime.executable import Executables
@@ -95,7 +95,7 @@ class Slot(Indirect):
         if offset is None:
             return array
         if ~buffer not in store.copies:
-            store.copies[~buffer] = np.array(array)
+            store.copies[~buffer] = np.array(to_host(array))
         type = store.layout.types[self.index]
         return store.copies[~buffer][offset : offset + type.size].reshape(type.shape)
 

@@ -13,12 +13,11 @@ import stat
 from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeAlias
 
-import jax
 import numpy as np
 import safetensors
 import safetensors.numpy
-from jax.experimental import multihost_utils
 
+from tracer.core.storage import to_host
 from tracer.core.tensor import Tensor
 from tracer.storage.atomic import replacing
 
@@ -51,10 +50,7 @@ def unreadable(path: FilePath, cause: str) -> ValueError:
 
 def host_array(tensor: Tensor) -> Array:
     """A tensor's numbers, to be written at once. If processes share it, all must call this."""
-    data = tensor._peek()
-    if isinstance(data, jax.Array) and not (data.is_fully_addressable or data.is_fully_replicated):
-        data = multihost_utils.process_allgather(data, tiled=True)
-    return np.asarray(data)
+    return to_host(tensor._peek())
 
 
 def write(

@@ -12,7 +12,7 @@ import numpy as np
 from tracer.core import gradients, tape
 from tracer.core.dispatch import Composite, cast, copy_of
 from tracer.core.errors import located
-from tracer.core.tensor import Tensor, assign_all, from_host
+from tracer.core.tensor import Tensor, assign_all, from_host, placed_like
 from tracer.tensor import (
     arithmetic,
     conversion,
@@ -57,7 +57,8 @@ def set_value(x: Tensor, value: Any) -> None:
     new = copy_of(value) if isinstance(value, Tensor) else from_host(value, x.dtype)
     if new.shape != x.shape:
         raise ValueError(located(f"set_value: the tensor is {x.shape}, the value {new.shape}."))
-    assign_all([x], [new if new.dtype == x.dtype else cast(new, dtype=x.dtype.name)])
+    new = new if new.dtype == x.dtype else cast(new, dtype=x.dtype.name)
+    assign_all([x], [placed_like(new, x)])
 
 
 def copy_(x: Tensor, src: Tensor, blocking: bool = True) -> Tensor:

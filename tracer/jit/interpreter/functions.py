@@ -118,6 +118,10 @@ def run(trace: Trace, function: Closure, args: Sequence[Any], kwargs: dict[str, 
             frame.at(node.body)
             return expressions.evaluate(frame, node.body)
         return statements.finish(statements.body(frame, node.body))
+    except Exception as error:
+        if trace.raised[0] != id(error):
+            trace.raised = id(error), trace.source
+        raise
     finally:
         trace.source, trace.scope = source, layers
 

@@ -62,8 +62,10 @@ def truth(trace: Trace, item: Any) -> Any:
         return truth_of(trace, item)
     if kind is HostNumber or kind in (Closure, MethodType) or kind in containers.VIEWS:
         return bool(item)
+    if jax.export.is_symbolic_dim(item):
+        return _numeric(trace, "ne", operator.ne, item, 0)
     if is_atom(item) or kind is np.ndarray:
-        return jax.export.is_symbolic_dim(item) or bool(containers.view(trace, item))
+        return bool(containers.view(trace, item))
     if kind in containers.BUILTIN:
         return not containers.is_empty(trace, item)
     for name in ("__bool__", "__len__"):
@@ -162,7 +164,10 @@ def _numeric(trace: Trace, name: str, function: Any, left: Any, right: Any) -> A
 
 def _built_in(trace: Trace, name: str, function: Any, left: Any, right: Any) -> Any:
     if name in _MIRRORED and np.ndarray not in (type(left), type(right)):
-        return function(*containers.plain(trace, (left, right), tensors=True, objects=True))
+        left, right = containers.plain(trace, (left, right), tensors=True, objects=True)
+        if _has_free_size((left, right)) and left != right:
+            return _compare_shapes(trace, name, left, right)
+        return function(left, right)
     sequences = [
         isinstance(x, containers.BUILTIN) or type(x) in containers.VIEWS for x in (left, right)
     ]
@@ -172,6 +177,24 @@ def _built_in(trace: Trace, name: str, function: Any, left: Any, right: Any) -> 
         )
         return trace.born(function(left, right))
     return calls.pure(trace, function, [left, right], {})
+
+
+def _has_free_size(item: Any) -> bool:
+    if isinstance(item, list | tuple | set | frozenset):
+        return any(map(_has_free_size, item))
+    return bool(jax.export.is_symbolic_dim(item))
+
+
+def _compare_shapes(trace: Trace, name: str, left: Any, right: Any) -> Any:
+    """JAX calls two sizes unequal whenever they may differ, so the Program has to decide."""
+    if type(left) is not type(right) or len(left) != len(right):
+        return getattr(operator, name)(left, right)
+    if name not in ("eq", "ne") or not all(map(kind_of, (*left, *right))):
+        raise Unsupported("containers of sizes that are None are compared", "Compare each size.")
+    equal = True
+    for pair in zip(left, right):
+        equal = equal & _numeric(trace, "eq", operator.eq, *pair)
+    return equal ^ (name == "ne")
 
 
 def in_place(trace: Trace, op: ast.AST, left: Any, right: Any) -> Any:
@@ -218,6 +241,9 @@ def same(trace: Trace, left: Any, right: Any) -> Any:
 def contains(trace: Trace, holder: Any, item: Any) -> Any:
     if type(holder) is Choice or type(item) is Choice:
         return resolved(trace, lambda a, b: contains(trace, a, b), holder, item)
+    is_shape = type(holder) in (list, tuple) and _has_free_size(containers.view(trace, holder))
+    if is_shape or _has_free_size(item):
+        return calls.prelude_call(trace, "contains", holder, item)
     if _is_value(holder):
         return calls.pure(trace, operator.contains, [holder, item], {})
     if containers.is_builtin(trace, holder, "__contains__"):

@@ -1,0 +1,69 @@
+"""Sizes that are only known when a saved Program is called, as text such as `2*n + 1`."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import operator
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+
+MAX_TEXT = 10_000  # characters
+MAX_POWER = 8
+
+_OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+}
+_FUNCTIONS: dict[str, Callable[[Any, Any], Any]] = {
+    "floordiv": operator.floordiv,
+    "mod": operator.mod,
+    "max": jax.core.max_dim,
+    "min": jax.core.min_dim,
+}
+
+
+def names_in(text: str) -> list[str]:
+    """The variables of an expression, each once."""
+    words = re.findall(r"[A-Za-z_]\w*", text)
+    return [word for word in dict.fromkeys(words) if word not in _FUNCTIONS]
+
+
+def evaluate_size(text: str, sizes: Mapping[str, Any]) -> Any:
+    """The value of an expression, as JAX prints them. ValueError if it is anything else."""
+    try:
+        return _value(_parsed(text), sizes)
+    except (SyntaxError, RecursionError, MemoryError, KeyError, ZeroDivisionError):
+        raise ValueError(f"the size {text[:60]!r} cannot be worked out") from None
+
+
+@functools.lru_cache(maxsize=4096)
+def _parsed(text: str) -> ast.expr:
+    if len(text) > MAX_TEXT or not re.fullmatch(r"[\w (),*^+-]+", text, re.ASCII):
+        raise SyntaxError
+    return ast.parse(text.replace("^", "**"), mode="eval").body
+
+
+def _value(node: ast.expr, sizes: Mapping[str, Any]) -> Any:
+    match node:
+        case ast.Constant(int(number)):
+            result = number
+        case ast.Name(name):
+            result = sizes[name]
+        case ast.UnaryOp(ast.USub(), operand):
+            result = -_value(operand, sizes)
+        case ast.BinOp(base, ast.Pow(), ast.Constant(int(power))) if power <= MAX_POWER:
+            result = _value(base, sizes) ** power
+        case ast.BinOp(left, kind, right):
+            result = _OPERATORS[type(kind)](_value(left, sizes), _value(right, sizes))
+        case ast.Call(ast.Name(name), [left, right], []):
+            result = _FUNCTIONS[name](_value(left, sizes), _value(right, sizes))
+        case _:
+            raise SyntaxError
+    if type(result) is int and abs(result) >= 2**63:
+        raise ValueError("a size is too large")
+    return result

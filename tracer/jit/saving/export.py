@@ -1,0 +1,84 @@
+"""`jit.export`: StableHLO, for a runtime that has JAX and no tracer."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+
+from tracer.core.modes import require_python
+from tracer.jit.saving.closed import Closed, poisoned
+from tracer.jit.saving.results import Builder
+from tracer.jit.saving.target import Target
+from tracer.storage.atomic import replacing
+from tracer.storage.tensor_file import FilePath, host_array
+from tracer_ops import portable
+
+
+def export(
+    layer: Any,
+    path: FilePath,
+    input_spec: Any = None,
+    platforms: Sequence[str] = ("cpu", "cuda", "tpu"),
+) -> None:
+    """Write a layer in eval mode, or a function, with its weights, for `jax.export.deserialize`.
+
+    The result takes one argument for each InputSpec, in order. A Ragged, in or out, is a tuple of
+    its rows and each level's offsets. Where the layer would raise, its float outputs are NaN.
+    """
+    require_python("a file is saved")
+    traced = Target(layer, input_spec).trace(training=False)
+    closed = traced.closed
+    for known, _ in closed.writes:
+        reason = "draws random numbers" if closed.is_random else f"overwrites {known.path}"
+        remedy = "An export has no state. Use jit.save, or to_jax with jax.export."
+        raise closed.refusal(f"it {reason}", remedy, known.path)
+    examples = [tensor for parts in traced.inputs for tensor in parts]
+    tensors = [known.original for known in closed.tensors]
+    weights = {x: host_array(x) for x in tensors if x._data is not None}
+    program = closed.program.to_jax()
+
+    def forward(*arguments: Any) -> Any:
+        arrays = weights | dict(zip(examples, jax.tree.leaves(arguments), strict=True))
+        outputs = program(*[arrays[tensor] for tensor in tensors])
+        return _Plain(closed, outputs).build(closed.result)
+
+    described = [tuple(x._type.abstract() for x in parts) for parts in traced.inputs]
+    with portable():
+        exporter = jax.export.export(jax.jit(forward), platforms=tuple(platforms))
+        exported = exporter(*[parts if len(parts) > 1 else parts[0] for parts in described])
+    with replacing(path) as scratch:
+        scratch.write_bytes(exported.serialize())
+
+
+class Arrays(Builder):
+    """A Result with JAX arrays for leaves."""
+
+    def __init__(self, closed: Closed, outputs: Sequence[jax.Array]) -> None:
+        self.closed, self.outputs = closed, outputs
+        self.failure = None if closed.failure is None else outputs[closed.failure]
+
+    def tensor(self, output: int, live: bool) -> Any:
+        array = self.outputs[output]
+        return poisoned(array if live else jax.lax.stop_gradient(array), self.failure)
+
+    def number(self, output: int) -> Any:
+        return self.tensor(output, False)
+
+    def choice(self, output: int, options: list[Any]) -> Any:
+        raise self.closed.refusal(
+            "a tensor decides the type or the shape of what it returns",
+            "Return the same kinds of values on every path.",
+        )
+
+    def record(self, name: str | None, fields: dict[str, Any]) -> Any:
+        return fields if name is None else super().record(name, fields)
+
+
+class _Plain(Arrays):
+    def ragged(self, parts: list[Any]) -> Any:
+        return tuple(parts)
+
+    def record(self, name: str | None, fields: dict[str, Any]) -> Any:
+        return fields if name is None else tuple(fields.values())

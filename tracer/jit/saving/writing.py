@@ -1,0 +1,160 @@
+"""`jit.save`."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from tracer.core.modes import require_python
+from tracer.core.random import state_tensor
+from tracer.core.registry import x64
+from tracer.core.tensor import Parameter, Tensor
+from tracer.ir.document import Unwritable, Writer
+from tracer.ir.sizes import evaluate_size, names_in
+from tracer.jit.errors import CaptureError
+from tracer.jit.saving.loading import KIND, VERSION, file_name
+from tracer.jit.saving.symbolic import Traced
+from tracer.jit.saving.target import Target, is_frozen
+from tracer.jit.saving.translated import ERRORS, Variant
+from tracer.nn.layer import Layer
+from tracer.storage import tensor_file
+from tracer.storage.tensor_file import FilePath
+
+_EXAMPLE_SIZES = (8, 32, 256, 2, 1)
+
+
+def save(layer: Any, path: FilePath, input_spec: Any = None) -> None:
+    """Write a layer or a function, with its weights, to `path + ".program.safetensors"`.
+
+    `input_spec` has an InputSpec, an example tensor or a constant for each argument. It defaults to
+    the one given to `to_static`, and then to the shapes that were last traced. A layer is saved in
+    both its modes. What cannot be captured whole raises CaptureError, and nothing is written.
+    """
+    require_python("a file is saved")
+    name, target = file_name(path), Target(layer, input_spec)
+    state = _State(target.layer)
+    modes: dict[str, Any] = {"eval": target.trace(training=False), "train": None}
+    state.add_used(modes["eval"])
+    writer = Writer()
+    if target.layer is not None:
+        try:
+            modes["train"] = target.trace(training=True)
+            state.add_used(modes["train"])
+        except Exception as error:  # such as a forward that wants labels in training
+            modes["train"] = str(error) or repr(error)
+    nodes = {"eval": _variant(modes["eval"], target, state, writer), "train": modes["train"]}
+    if isinstance(modes["train"], Traced):
+        try:
+            nodes["train"] = _variant(modes["train"], target, state, writer)
+        except CaptureError as error:
+            nodes["train"] = str(error)
+    document = {
+        "x64": bool(x64.value),
+        "arguments": writer.attribute(target.signature.encoded()),
+        "state": [{"array": key, "kind": kind} for key, kind, _ in state.entries],
+        "names": list(state.names.items()),
+        "eval": nodes["eval"],
+        "train": None if nodes["train"] == nodes["eval"] else nodes["train"],
+    }
+    arrays = {key: tensor_file.host_array(tensor) for key, _, tensor in state.entries}
+    tensor_file.write(name, KIND, VERSION, document, arrays | writer.arrays)
+
+
+class _State:
+    """The tensors to store, each once, and all the names that they go by."""
+
+    def __init__(self, layer: Layer | None) -> None:
+        self.entries: list[tuple[str, str, Tensor]] = []
+        self.positions: dict[Tensor, int] = {}
+        self.names: dict[str, int] = {}
+        for name, tensor in layer.state_dict().items() if layer is not None else ():
+            self._add(name, tensor, "buffer")
+
+    def _add(self, name: str, tensor: Tensor, kind: str) -> None:
+        if tensor not in self.positions:
+            if isinstance(tensor, Parameter):
+                kind = "frozen" if is_frozen(tensor) else "parameter"
+            self.positions[tensor] = len(self.entries)
+            self.entries.append((name, kind, tensor))
+        self.names[name] = self.positions[tensor]
+
+    def add_used(self, traced: Traced) -> None:
+        """Add what the function reaches outside any `state_dict`, named by how it gets there."""
+        closed = traced.closed
+        for known in (*closed.tensors, *[known for known, _ in closed.writes]):
+            tensor = known.original
+            if tensor._data is None or tensor is state_tensor() or tensor in self.positions:
+                continue
+            words = re.findall(r"[A-Za-z0-9][A-Za-z0-9_]*", known.path)
+            name = "_".join(x for x in words if x not in ("function", "self", "sub_layers"))
+            name = f"{name or 'tensor'}_{len(self.entries)}"
+            self._add(name, tensor, "buffer" if tensor.persistable else "other")
+
+
+def _variant(traced: Traced, target: Target, state: _State, writer: Writer) -> dict[str, Any]:
+    closed = traced.closed
+    tensors = [*itertools.chain(*traced.inputs), *state.positions, state_tensor()]
+    places = {tensor: place for place, tensor in enumerate(tensors)}
+    try:
+        block = writer.block(closed.program)
+    except Unwritable as error:
+        raise closed.refusal(
+            f"it calls the JAX function {error}, which a file cannot hold",
+            "Write that part with tracer's ops, or use jit.export.",
+            error.op and error.op.source,
+        ) from None
+    _unshard(block)
+    node = {
+        "inputs": [[writer.type(x._type) for x in parts] for parts in traced.inputs],
+        "bounds": [list(bound) for bound in traced.bounds],
+        "block": block,
+        "places": [places[known.original] for known in closed.tensors],
+        "writes": [[places[known.original], output] for known, output in closed.writes],
+        "result": writer.attribute(closed.result),
+        "failure": closed.failure,
+        "errors": [_described(error) for error in closed.errors],
+    }
+    variant = Variant(node, writer.arrays, target.signature, [x._type for x in state.positions])
+    fault = None
+    for example in _examples(node):
+        node["example"] = example
+        try:
+            variant.verify()
+            return node
+        except (ValueError, IndexError) as error:
+            fault = fault or error
+    raise closed.refusal(f"the Program would not load ({fault})", "Give fixed sizes instead.")
+
+
+def _unshard(block: Any) -> None:
+    """Where a value lies is no part of what is computed, and the loader has other devices."""
+    for op in block["ops"]:
+        if op["op"] == "shard":
+            op.update(op="assign", attrs={})
+        for item in op["attrs"].values():
+            if type(item) is dict and "block" in item:
+                _unshard(item["block"])
+
+
+def _examples(node: Any) -> Iterator[dict[str, int]]:
+    """Sizes to check the Program with, here and on loading."""
+    shapes = [type[1] for parts in node["inputs"] for type in parts]
+    names = names_in(" ".join(str(size) for shape in shapes for size in shape))
+    limits = [int(n) for bound in node["bounds"] for n in re.findall(r"\b\d+", " ".join(bound))]
+
+    def fits(name: str, size: int) -> bool:
+        own = [bound for bound in node["bounds"] if names_in(" ".join(bound)) == [name]]
+        return all(evaluate_size(a, {name: size}) >= evaluate_size(b, {name: size}) for a, b in own)
+
+    for first in _EXAMPLE_SIZES:
+        sizes = [first, *_EXAMPLE_SIZES, *limits, *[n + 1 for n in limits]]
+        yield {name: next((n for n in sizes if fits(name, n)), first) for name in names}
+
+
+def _described(error: BaseException) -> list[str]:
+    """An error's nearest built-in class, and its message."""
+    kinds = [kind.__name__ for kind in type(error).__mro__ if ERRORS.get(kind.__name__) is kind]
+    message = error.args[0] if isinstance(error, KeyError) and error.args else error
+    return [kinds[0] if kinds else "RuntimeError", str(message)]
