@@ -19,6 +19,7 @@ from tracer.jit.errors import Unsupported, capture_error
 from tracer.jit.guards import DEFER, MISS, Fact
 from tracer.jit.history import Explanation, History, difference
 from tracer.jit.interpreter import attributes, calls, library
+from tracer.jit.ipython import let_autoreload_update
 from tracer.jit.trace import Lessons
 from tracer.nn.layer import Layer
 from tracer.runtime.deferred import run_deferred
@@ -233,6 +234,7 @@ def _bind_nested(trace: Any, static: StaticFunction, instance: Any, owner: Any =
 
 library.HANDLERS[id(StaticFunction.__call__)] = _call_nested
 library.HANDLERS[id(StaticFunction.__get__)] = _bind_nested
+let_autoreload_update(StaticFunction)
 
 
 class _Forward:

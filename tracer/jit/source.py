@@ -8,6 +8,7 @@ from __future__ import annotations
 import __future__
 
 import ast
+import copy
 import functools
 import linecache
 import warnings
@@ -16,23 +17,38 @@ from functools import cached_property
 from types import CodeType, FunctionType
 from typing import Any
 
+from tracer.jit.ipython import likely_sources
+
 FunctionNode = ast.FunctionDef | ast.Lambda
 
 
 def definition_of(function: FunctionType) -> FunctionNode | None:
     """The `def` or `lambda` that `function.__code__` was compiled from, if it can be found."""
     code = function.__code__
-    path = code.co_filename
+    path, flags = code.co_filename, code.co_flags & __future__.annotations.compiler_flag
     if path.startswith("<frozen "):
         path = function.__globals__.get("__file__", path)
     for stale in (True, False):
         if not stale:
             linecache.checkcache(path)
         text = "".join(linecache.getlines(path, function.__globals__))
-        found = _parsed(text, code.co_flags & __future__.annotations.compiler_flag).find(code)
+        found = _parsed(text, flags).find(code)
         if found is not None:
             return found
+    for guess, original in likely_sources(code, _parsed(text, flags).body):
+        found = _parsed(guess, flags).find(code)
+        if found is not None:
+            return found if original is None else _relocated(found, original)
     return None
+
+
+def _relocated(found: FunctionNode, original: FunctionNode) -> FunctionNode:
+    """`found`, which was parsed from a copy of `original`, with the lines of the user's file."""
+    same = (node for node in ast.walk(original) if ast.dump(node) == ast.dump(found))
+    moved = copy.deepcopy(found)
+    for node, model in zip(ast.walk(moved), ast.walk(next(same, found))):
+        ast.copy_location(node, model)
+    return moved
 
 
 @functools.lru_cache(maxsize=128)
