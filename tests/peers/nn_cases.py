@@ -76,7 +76,7 @@ for make in [
 ]:
     layer(f"nn.{make}", image)
 # Paddle's gradients for these two disagree with finite differences.
-layer("nn.BatchNorm2D(4, use_global_stats=False).eval()", Fixed(image))
+layer("nn.BatchNorm2D(4, 0.9, 1e-5, False, False, use_global_stats=False).eval()", Fixed(image))
 layer("nn.GroupNorm(4, 4, affine=False)", Fixed(image))
 layer("nn.BatchNorm1D(6)", rows)
 layer("nn.BatchNorm1D(4)", signal)

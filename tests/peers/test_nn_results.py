@@ -15,12 +15,9 @@ SOURCE = """
 def run(m, xs, weights):
     a, b, c, d, e = [*xs, None, None, None, None][:5]
     outputs = flatten({call})
-    loss = 0
     for output, weight in zip(outputs, weights):
         if weight is not None and not output.stop_gradient:
-            loss = loss + (output * weight).sum()
-    if not isinstance(loss, int):
-        loss.backward()
+            output.backward(weight, retain_graph=True)
     return outputs
 """
 
@@ -60,7 +57,9 @@ def observe(framework, run, make, state, inputs, weights):
     for name, leaf in leaves.items():
         seen[name] = leaf
         if not leaf.stop_gradient:
-            seen[f"gradient of {name}"] = leaf * 0 if leaf.grad is None else leaf.grad
+            seen[f"gradient of {name}"] = leaf.grad
+            if leaf.grad is None:
+                seen[f"gradient of {name}"] = framework.to_tensor(np.zeros(leaf.shape, "float32"))
     return {name: tensor.numpy() for name, tensor in seen.items()}
 
 

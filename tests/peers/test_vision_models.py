@@ -88,7 +88,7 @@ def settle_statistics(model, images):
     """Give batch norm real statistics. With the initial ones, deep outputs ignore the input."""
     for layer in model.sublayers():
         if isinstance(layer, (paddle.nn.BatchNorm, paddle.nn.BatchNorm2D)):
-            layer._momentum = 0.1
+            layer._momentum = 0.0
     model(images)
 
 

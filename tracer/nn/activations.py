@@ -179,4 +179,5 @@ class PReLU(Layer):
 
 def named_activation(name: str) -> Callable[..., Any]:
     """The function for a layer's argument such as `activation="gelu"`."""
-    return getattr(F, one_of(name, _NAMES, "The activation"))
+    function: Callable[..., Any] = getattr(F, one_of(name, _NAMES, "The activation"))
+    return function

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 from tracer.core.dtypes import DTypeLike
@@ -61,7 +62,7 @@ class _Conv(Layer):
         self.weight = create_parameter(shape, dtype, attr=weight_attr, default_initializer=fill)
         self.bias = create_parameter(shape[:1], dtype, attr=bias_attr, is_bias=True)
 
-    def _convolve(self, function: Any, x: Tensor) -> Tensor:
+    def _convolve(self, function: Callable[..., Tensor], x: Tensor) -> Tensor:
         return function(
             x if self._border is None else F.pad(x, *self._border),
             self.weight,

@@ -161,7 +161,7 @@ class _Block(Layer):
         y = x + dropout(y)
         return y if self.normalize_before else norm(y), cache
 
-    def _feed_forward(self, norm: Layer, dropout: Layer, x: Tensor) -> Tensor:
+    def _feed_forward(self, norm: Layer, dropout: Layer, x: Tensor) -> Any:
         y = norm(x) if self.normalize_before else x
         y = x + dropout(self.linear2(self.dropout(self.activation(self.linear1(y)))))
         return y if self.normalize_before else norm(y)

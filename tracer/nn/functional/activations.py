@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-from typing import Any
+import typing
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from tracer.core.dispatch import cast, op
+from tracer.core.dispatch import cast
 from tracer.core.dtypes import DTypeLike, as_dtype
 from tracer.core.tensor import Tensor
-from tracer.nn.functional.arguments import Rows, feature_axis, is_channel_last, one_of
+from tracer.nn.functional.arguments import Rows, SameKind, feature_axis, is_channel_last, one_of, op
 from tracer.tensor import elementwise
 from tracer.tensor.arguments import deliver, keywords
 
-_sigmoid: Any = elementwise.sigmoid
-_tanh: Any = elementwise.tanh
+_sigmoid = typing.cast(SameKind, elementwise.sigmoid)
+_tanh = typing.cast(SameKind, elementwise.tanh)
 
 
 def _ramp(x: Array, low: float, high: float) -> Array:

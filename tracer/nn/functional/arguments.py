@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Collection, Sequence
-from typing import Any, TypeAlias, TypeVar
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
 
+from tracer.core import dispatch
 from tracer.core.dispatch import Composite
 from tracer.core.errors import located
 from tracer.core.tensor import Tensor
 
 Rows = TypeVar("Rows", bound=Tensor | Composite)  # a Tensor, or a Ragged taken row by row
+_T = TypeVar("_T")
 Sizes: TypeAlias = int | Sequence[int]
 Padding: TypeAlias = str | int | Sequence[int] | Sequence[Sequence[int]]
 Pairs: TypeAlias = tuple[tuple[int, int], ...]
@@ -22,7 +24,15 @@ _FORMATS = {1: ("NCL", "NLC"), 2: ("NCHW", "NHWC"), 3: ("NCDHW", "NDHWC")}
 _ANY_FORMAT = ("NC", *[name for pair in _FORMATS.values() for name in pair])
 
 
-def one_of(value: Any, known: Collection[Any], what: str) -> Any:
+class SameKind(Protocol):
+    def __call__(self, x: Rows, /, *operands: Any, **attrs: Any) -> Rows: ...
+
+
+# `dispatch.op`, typed for ops whose one result is a Tensor or a Ragged as their first operand is.
+op: Callable[..., Callable[[Callable[..., Any]], SameKind]] = dispatch.op
+
+
+def one_of(value: _T, known: Collection[Any], what: str) -> _T:
     """`value`, which must be among `known`."""
     if value not in known:
         choices = ", ".join(map(repr, known))

@@ -95,7 +95,8 @@ def scaled_dot_product_attention(
         raise ValueError(located("The query and the key differ in heads. Pass enable_gqa=True."))
     dropout = _dropout_operands(dropout_p if training else 0.0)
     options = {"hidden_score": -jnp.inf, "causal": bool(is_causal), "need_weights": False}
-    return _attention(query, key, value, attn_mask, scale, *dropout, **options)[0]
+    output: Tensor = _attention(query, key, value, attn_mask, scale, *dropout, **options)[0]
+    return output
 
 
 def attend(q: Tensor, k: Tensor, v: Tensor, mask: Any, p: float, need_weights: bool) -> Any:

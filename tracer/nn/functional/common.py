@@ -10,13 +10,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from tracer.core import dispatch
 from tracer.core.checks import check, check_index
-from tracer.core.dispatch import Composite, op
+from tracer.core.dispatch import Composite
 from tracer.core.dtypes import as_dtype
 from tracer.core.errors import located
 from tracer.core.random import as_key, next_seed
 from tracer.core.tensor import Tensor, assign_all
-from tracer.nn.functional.arguments import Rows, feature_axis, one_of, widened
+from tracer.nn.functional.arguments import Rows, feature_axis, one_of, op, widened
 from tracer.tensor.arguments import deliver, keywords
 
 
@@ -41,7 +42,7 @@ def _embedding(ids: Array, weight: Array, *, padding_idx: int | None) -> Array:
     return rows if padding_idx is None else jnp.where((ids == padding_idx)[..., None], 0, rows)
 
 
-@op("embedding_renorm", differentiable=False)
+@dispatch.op("embedding_renorm", differentiable=False)
 def _renorm(ids: Array, weight: Array, max_norm: Array, *, norm_type: float) -> Array:
     rows = weight[ids.ravel()]
     norms = jnp.linalg.norm(rows, norm_type, axis=1, keepdims=True)
@@ -50,7 +51,7 @@ def _renorm(ids: Array, weight: Array, max_norm: Array, *, norm_type: float) -> 
     )
 
 
-@op("embedding_scale_gradient")
+@dispatch.op("embedding_scale_gradient")
 def _scale_gradient_by_count(ids: Array, weight: Array) -> Array:
     counts = jnp.zeros(len(weight), weight.dtype).at[ids.ravel()].add(1)
     frozen = lax.stop_gradient(weight)
@@ -172,7 +173,7 @@ def _mask_axes(x: Any, axis: int | Sequence[int]) -> tuple[int, ...]:
 def _norm(x: Array, p: float, axis: int) -> Array:
     """The p-norm, kept as an axis of size 1. Its gradient at zero is zero, not NaN."""
     if p in (0, jnp.inf, -jnp.inf):
-        return jnp.linalg.norm(x, p, axis, keepdims=True)
+        return jnp.asarray(jnp.linalg.norm(x, p, axis, keepdims=True))
     total = jnp.sum(x * x if p == 2 else jnp.abs(x) ** p, axis, keepdims=True)
     return jnp.where(total == 0, 0, jnp.where(total == 0, 1, total) ** (1 / p))
 

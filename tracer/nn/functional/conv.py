@@ -7,7 +7,6 @@ import operator
 import jax.numpy as jnp
 from jax import Array, lax
 
-from tracer.core.dispatch import op
 from tracer.core.errors import located
 from tracer.core.tensor import Tensor
 from tracer.nn.functional.arguments import (
@@ -16,6 +15,7 @@ from tracer.nn.functional.arguments import (
     Sizes,
     explicit_padding,
     is_channel_last,
+    op,
     padding_pairs,
     per_axis,
     require_rank,

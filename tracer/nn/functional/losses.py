@@ -9,10 +9,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from tracer.core.checks import check, check_index
-from tracer.core.dispatch import op
 from tracer.core.errors import located
 from tracer.core.tensor import Tensor
-from tracer.nn.functional.arguments import one_of, widened
+from tracer.nn.functional.arguments import one_of, op, widened
 
 _REDUCTIONS = ("mean", "sum", "none")
 
@@ -89,6 +88,7 @@ def _cross_entropy(
     if weight is not None:
         if not soft_label and smoothing is None:
             weights = jnp.take(_class_weights(weight, classes), label, mode="clip")
+        assert weights is not None
         weights = weights if counted is None else weights * counted
         losses = losses * weights
     elif ignore_index < 0:

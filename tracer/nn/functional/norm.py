@@ -9,10 +9,10 @@ from collections.abc import Sequence
 import jax.numpy as jnp
 from jax import Array, lax
 
-from tracer.core.dispatch import op
+from tracer.core import dispatch
 from tracer.core.ragged_rows import live
 from tracer.core.tensor import Tensor, assign_all
-from tracer.nn.functional.arguments import Rows, feature_axis, is_channel_last, widened
+from tracer.nn.functional.arguments import Rows, feature_axis, is_channel_last, op, widened
 from tracer_ops._batch_norm import normalise_batch
 
 
@@ -39,7 +39,7 @@ def _channels_last(x: Array, channel_last: bool, *per_channel: Array | None) -> 
     return x
 
 
-@op("batch_norm")
+@dispatch.op("batch_norm")
 def _batch_norm(
     x: Array,
     running_mean: Array,
@@ -112,6 +112,7 @@ def batch_norm(
     operands = (x, running_mean, running_var, weight, bias)
     if not training if use_global_stats is None else use_global_stats:
         return _batch_norm_infer(*operands, epsilon=epsilon, channel_last=last)
+    y: Rows
     y, *updated = _batch_norm(*operands, momentum, epsilon=epsilon, channel_last=last)
     assign_all([running_mean, running_var], updated)
     return y

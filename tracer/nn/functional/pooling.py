@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from tracer.core import dispatch
 from tracer.core.checks import bounded
-from tracer.core.dispatch import op
 from tracer.core.errors import located
 from tracer.core.tensor import Tensor
 from tracer.nn.functional.arguments import (
@@ -20,6 +20,7 @@ from tracer.nn.functional.arguments import (
     Sizes,
     explicit_padding,
     is_channel_last,
+    op,
     padding_pairs,
     per_axis,
     require_rank,
@@ -220,7 +221,7 @@ def _adaptive_avg_pool(x: Array, *, sizes: _Ints, channel_last: bool) -> Array:
     return (y if channel_last else jnp.moveaxis(y, -1, 1)).astype(jnp.result_type(x, 1.0))
 
 
-@op("adaptive_max_pool2d")
+@dispatch.op("adaptive_max_pool2d")
 def _adaptive_max_pool2d(x: Array, *, sizes: _Ints) -> tuple[Array, Array]:
     batch, channels, height, width = x.shape
     rows, columns = _cover(height, sizes[0])[0], _cover(width, sizes[1])[0]

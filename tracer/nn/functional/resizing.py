@@ -10,7 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from tracer.core.dispatch import op
 from tracer.core.errors import located
 from tracer.core.tensor import Tensor
 from tracer.nn.functional.arguments import (
@@ -18,6 +17,7 @@ from tracer.nn.functional.arguments import (
     Sizes,
     is_channel_last,
     one_of,
+    op,
     per_axis,
     require_rank,
     widened,
@@ -90,7 +90,7 @@ def _filter(distance: _Table, cubic: bool, antialias: bool) -> _Table:
     """The triangle, or Keys' cubic with the coefficient that Paddle and torch use."""
     d = np.abs(distance)
     if not cubic:
-        return np.maximum(1 - d, 0)
+        return np.where(d < 1, 1 - d, 0)
     a = -0.5 if antialias else -0.75
     far = np.where(d < 2, a * (((d - 5) * d + 8) * d - 4), 0)
     return np.where(d < 1, ((a + 2) * d - a - 3) * d * d + 1, far)
