@@ -11,6 +11,7 @@ from tracer.core.node import Node
 from tracer.core.recorder import Lazy
 from tracer.core.tensor import Tensor, wrap
 from tracer.ir.block import Op, Value
+from tracer.ir.types import TensorType
 from tracer.jit.errors import Unsupported
 from tracer.jit.guards import UNBOUND, Marker
 from tracer.jit.numbers import DeviceNumber
@@ -51,6 +52,7 @@ class Location:
     values that can be merged."""
 
     key: Hashable
+    holder: Any  # what must be older than a region for the region to have to undo a write
 
     def raw(self) -> Any:
         raise NotImplementedError
@@ -89,7 +91,7 @@ class Contents(Location):
 
     def __init__(self, container: Any) -> None:
         self.key = id(container)
-        self.container = container
+        self.container = self.holder = container
 
     def raw(self) -> Any:
         container = self.container
@@ -140,7 +142,7 @@ class Numbers(Location):
 
     def __init__(self, tensor: Tensor) -> None:
         self.key = (id(tensor), "data")
-        self.tensor = tensor
+        self.tensor = self.holder = tensor
 
     def raw(self) -> Any:
         tensor = self.tensor
@@ -165,13 +167,20 @@ class Numbers(Location):
             tensor._edge, tensor._stop = new._edge, False
 
 
+class Zeros:
+    """A gradient that is not stored. It becomes a tensor only if it has to merge with one."""
+
+    def __init__(self, type: TensorType) -> None:
+        self.type = type
+
+
 class Gradient(Location):
     """A leaf's `.grad`, as a value and whether it is there."""
 
     def __init__(self, trace: Trace, tensor: Tensor) -> None:
         self.key = (id(tensor), "grad")
         self.trace = trace
-        self.tensor = tensor
+        self.tensor = self.holder = tensor
 
     def raw(self) -> Any:
         return self.tensor._grad
@@ -181,13 +190,13 @@ class Gradient(Location):
 
     def get(self) -> Any:
         state = self.trace.gradient(self.tensor, False)
+        present: Any = state is not None
         if type(state) is MaybeGradient:
-            present = DeviceNumber(self.trace, state.present)
-            return UNUSED if state.value is None else state.value, present
-        return state if isinstance(state, Tensor) else UNUSED, state is not None
+            state, present = state.value, DeviceNumber(self.trace, state.present)
+        return state if isinstance(state, Tensor) else Zeros(self.tensor._type), present
 
     def set(self, value: Any) -> None:
-        gradient, present = None if value[0] is UNUSED else value[0], value[1]
+        gradient, present = value[0] if isinstance(value[0], Tensor) else None, value[1]
         if type(present) is DeviceNumber:
             self.tensor._grad = MaybeGradient(gradient, present.tensor)
         else:
@@ -199,7 +208,7 @@ class Spent(Location):
 
     def __init__(self, node: Node) -> None:
         self.key = id(node)
-        self.node = node
+        self.node, self.holder = node, node.parents
 
     def raw(self) -> Any:
         return self.node.spent

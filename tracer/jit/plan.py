@@ -57,6 +57,7 @@ class Plan:
         self.guards.namespace.update(_HELPERS)
         self.liveness = Liveness()
         self.outputs: dict[tuple[Value, bool], int] = {}
+        self.uses: collections.Counter[int] = collections.Counter()
         self.live: list[Tensor] = []
         self.building: list[str] = []  # makes the results
         self.effects: list[str] = []  # changes outside state
@@ -76,7 +77,9 @@ class Plan:
     def output(self, tensor: Tensor, live: bool = False) -> str:
         value = self.trace.links.exported(tensor, live).value
         self.live += [tensor] if live else []
-        return f"o{self.outputs.setdefault((value, live), len(self.outputs))}"
+        position = self.outputs.setdefault((value, live), len(self.outputs))
+        self.uses[position] += 1
+        return f"o{position}"
 
     def _variable(self, item: Any, expression: str) -> str:
         name = self.built[id(item)] = f"r{len(self.built)}"
@@ -348,14 +351,10 @@ class Plan:
         self, block: Block, arguments: dict[Value, str], state: list[tuple[Input, int]]
     ) -> list[str]:
         first = [known.lazy.value for known, _ in state]
-        others = [value for value in block.inputs if value not in set(first)]
-        text = " ".join([*self.building, *self.effects, self.result])
-        words = set(
-            text.replace(".", " ").replace(";", " ").replace("(", " ").replace(",", " ").split()
-        )
-        stored = {known for known, _ in state}
-        words |= {data for known, data in self.overwritten if known not in stored}
-        wanted = [i for i in range(len(block.outputs)) if f"o{i}" in words]
+        in_store = set(first)
+        others = [value for value in block.inputs if value not in in_store]
+        kept_only = collections.Counter(i for _, i in state)
+        wanted = [i for i in range(len(block.outputs)) if self.uses[i] > kept_only[i]]
         outputs = [block.outputs[i] for i in (*[i for _, i in state], *wanted)]
         call = StatefulCall(
             executables_for(Block([*first, *others], block.ops, outputs)), len(state)

@@ -96,7 +96,7 @@ def pull_block(
 ) -> list[Flow]:
     """Run `block` forward and back. The Flows of the `wanted` inputs come as arrays throughout."""
     saved: list[Any] = []
-    evaluate(block, inputs, saved=saved)
+    evaluate(block, inputs, guarded=True, saved=saved)
     flows = sweep(block, saved, seeds)
     return [dense(flows[i], block.inputs[i]) for i in wanted]
 

@@ -12,8 +12,11 @@ instead of being donated.
 from __future__ import annotations
 
 import collections
+import functools
 import itertools
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -22,12 +25,14 @@ from jax import lax
 
 from tracer.core.storage import Host, Indirect, to_host
 from tracer.core.tensor import Tensor
+from tracer.ir.block import Block, Value
 from tracer.ir.types import TensorType
 from tracer.runtime.executable import Executables
 from tracer.runtime.lowering import evaluate
 
 MAX_PACKED = 4096  # elements
 MIN_PACK = 3  # tensors; fewer gain nothing from sharing a buffer
+MANY = 8  # tensors in one buffer, from which compile time is worth a slower slice
 _KEY, _NONE = itertools.repeat("key"), itertools.repeat(None)
 
 
@@ -57,6 +62,15 @@ class Layout:
                 arrays[i] = lax.reshape(part, self.types[i].shape)
         return arrays
 
+    def unpack_one(self, buffers: Sequence[Any], index: int) -> Any:
+        """One packed tensor, from an offset that XLA cannot fold.
+
+        XLA compiles equal kernels once, but a constant offset would make every layer's differ.
+        """
+        buffer, offset = self.places[index]
+        choices = np.array([offset, 0], np.uint32)
+        return _slice_at(buffers[buffer], choices, self.types[index].shape)
+
     def pack(self, arrays: Sequence[Any]) -> list[Any]:
         return [
             lax.concatenate([lax.reshape(arrays[i], (self.types[i].size,)) for i in members], 0)
@@ -64,6 +78,14 @@ class Layout:
             else arrays[members[0]]
             for members in self.buffers
         ]
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _slice_at(buffer: jax.Array, choices: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    first = lax.convert_element_type(lax.index_in_dim(buffer, 0, keepdims=False), np.float32)
+    never = lax.convert_element_type(lax.bitwise_and(first > 1, first * first < 0.5), np.uint32)
+    offset = lax.dynamic_index_in_dim(choices, never, keepdims=False)
+    return lax.dynamic_slice(buffer, [offset], [math.prod(shape)]).reshape(shape)
 
 
 class Store:
@@ -141,6 +163,25 @@ def _own(arrays: Sequence[Any]) -> tuple[Any, ...]:
     return tuple(jax.device_put(list(arrays), may_alias=False))
 
 
+def _with_separate_readers(block: Block, layout: Layout) -> tuple[Block, list[int]]:
+    """Give packed state a second input, for all ops but the one that computes its successor.
+
+    An optimizer concatenates what `unpack` split, and XLA cancels the two. Other ops need a slice.
+    """
+    packed = [i for members in layout.buffers if len(members) > MANY for i in members]
+    twins = {block.inputs[i]: (i, Value(block.inputs[i].type)) for i in packed}
+    used: dict[int, Value] = {}
+    ops = []
+    for op in block.ops:
+        made, operands = set(op.outputs), list(op.inputs)
+        for position, operand in enumerate(operands):
+            index, twin = twins.get(operand, (0, None))  # type: ignore[arg-type]
+            if twin is not None and block.outputs[index] not in made:
+                operands[position] = used[index] = twin
+        ops.append(replace(op, inputs=tuple(operands)))
+    return Block([*block.inputs, *used.values()], ops, block.outputs), list(used)
+
+
 class StatefulCall:
     """Calls a Block whose first `count` inputs are state, and its first outputs their successors."""
 
@@ -180,10 +221,12 @@ class StatefulCall:
         return results
 
     def _compile(self, layout: Layout) -> tuple[Any, set[Any]]:
-        block, count = self.executables.lowered, self.count
+        count = self.count
 
         def program(buffers: Sequence[Any], *inputs: Any) -> Any:
-            outputs = evaluate(block, [*layout.unpack(buffers), *inputs])
+            block, apart = _with_separate_readers(self.executables.lowered, layout)
+            read = [layout.unpack_one(buffers, i) for i in apart]
+            outputs = evaluate(block, [*layout.unpack(buffers), *inputs, *read])
             return tuple(layout.pack(outputs[:count])), tuple(outputs[count:])
 
         made = (jax.jit(program, donate_argnums=0), set[Any]())

@@ -19,7 +19,7 @@ from tracer.ir.types import TensorType, number_type, tensor_type
 from tracer.jit.errors import Unsupported
 from tracer.jit.flow.links import Liveness
 from tracer.jit.guards import Marker, is_atom, same_atom
-from tracer.jit.journal import LOST, UNUSED, Contained, Region, Shaped
+from tracer.jit.journal import LOST, UNUSED, Contained, Region, Shaped, Zeros
 from tracer.jit.numbers import DeviceNumber, HostNumber, kind_of, scalar, select
 from tracer.jit.outside import is_builtin_class
 
@@ -67,7 +67,7 @@ class Template:
 
 
 def pack(trace: Trace, template: Template, value: Any) -> list[Tensor]:
-    if value is UNUSED:
+    if value is UNUSED or type(value) is Zeros:
         return [filled(leaf.type, 0) for leaf in template.leaves()]
     return template.pack(trace, value)
 
@@ -145,7 +145,9 @@ class TensorTemplate(Template):
         states = self.states | other.states
         if {"live", "spent"} <= states:
             return Same(LOST)
-        candidates = self.candidates and other.candidates and self.candidates | other.candidates
+        candidates = self.candidates
+        if candidates is not None and other.candidates is not None:
+            candidates |= other.candidates
         bounds = self.bounds if self.bounds == other.bounds else None
         return TensorTemplate(self.type, states, candidates, bounds)
 
@@ -312,6 +314,8 @@ class Describer:
 
     def __call__(self, item: Any) -> Template:
         trace, kind = self.trace, type(item)
+        if kind is Zeros:
+            return Same(Zeros, TensorTemplate(item.type, frozenset(["none"]), frozenset(), None))
         if kind is Contained:
             return self._tensor(item.tensor, None)
         if isinstance(item, Tensor):

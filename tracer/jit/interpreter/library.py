@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tracer.autograd import PyLayerContext
 from tracer.core import tape
 from tracer.core.dispatch import copy_of, filled, parent_of
 from tracer.core.modes import ModeScope, modes
@@ -107,7 +108,8 @@ def _with_backward(trace: Trace, inputs: Any, outputs: Any, function: Any) -> li
             raise Unsupported(f"a custom backward raises {error!r}") from None
         flowing = [i for i, x in enumerate(gradients) if x is not None and not inputs[i]._stop]
         values = [trace.snapshot(gradients[i]).value for i in flowing]
-    if region.undo() or not flowing:
+    own = [id(vars(item)) for item in _context_of(function)]
+    if region.undo().keys() - own or not flowing:
         raise Unsupported("a custom backward changes outside state, or gives no gradient")
     (block,), captured = close(list(seeds.values()), [(region, values)])
     kept = [wrap(trace.root.define(value), value.type) for value in captured]
@@ -116,6 +118,12 @@ def _with_backward(trace: Trace, inputs: Any, outputs: Any, function: Any) -> li
     for i, tensor in zip(floats, joined):
         results[i] = tensor
     return trace.born(results)  # type: ignore[no-any-return]
+
+
+def _context_of(function: Any) -> list[Any]:
+    """The objects that exist only to serve a custom backward, which it is free to write to."""
+    owner = getattr(function, "__self__", None)
+    return [item for item in vars(owner).values() if isinstance(item, PyLayerContext)] if owner else []
 
 
 HANDLERS: dict[int, Callable[..., Any]] = {
