@@ -28,7 +28,7 @@ def label_of(item: Item, level: int) -> Label:
         title, details, hover = _title(item), _details(item, level), _step_hover(item)
     else:
         title, hover = box_title(item), box_hover(item)
-        details = [counted(len(steps), "op"), str(steps[-1].results[0].type)]
+        details = [counted(len(steps), "op"), _result(steps[-1])]
         if steps[0].phase == "forward" and (size := _size(steps)):
             details[0] += f", {counted(size, 'weight')}"
     if outputs := [str(position) for step in steps for position in step.outputs]:
@@ -49,7 +49,9 @@ def box_title(group: Group) -> str:
     names = [box.title.rpartition(" (")[0] for box in (item.box, final.box)]
     if names[0] == names[1]:
         return f"{item.box.title} {times}"
-    return f"{'–'.join(names)}{item.box.title.removeprefix(names[0])} {times}"
+    kind = item.box.title.removeprefix(names[0])
+    names.sort(key=lambda name: (len(name), name))  # the backward pass meets them in reverse
+    return f"{'–'.join(names)}{kind} {times}"
 
 
 def box_hover(group: Group) -> str:
@@ -71,15 +73,24 @@ def _details(step: Step, level: int) -> list[str]:
         return [f"writes {counted(len(step.results), 'tensor')}"]
     lines = [box.title for box in step.path[level:][-1:]]
     if step.phase == "forward":
-        weights = [x for x in step.weights if not x.name.rpartition(".")[2].startswith("_")]
-        for value in weights[:2]:
+        for value in _weights(step)[:2]:
             name = tidy(value.name)
             lines.append(f"{name.rpartition('.')[2] if lines else name} {list(value.shape)}")
-    return [*lines, str(step.results[0].type)]
+    return [*lines, _result(step)]
+
+
+def _result(step: Step) -> str:
+    """The type of the main result. A loop's first is only its condition."""
+    return str(next((x for x in step.results if x.type.inexact), step.results[0]).type)
+
+
+def _weights(step: Step) -> list[Value]:
+    """Without private state, such as running statistics."""
+    return [x for x in step.weights if "." in x.name and "._" not in tidy(x.name)]
 
 
 def _size(steps: Sequence[Step]) -> int:
-    sizes = [value.type.size for value in {x for step in steps for x in step.weights}]
+    sizes = [value.type.size for value in {x for step in steps for x in _weights(step)}]
     return sum(sizes) if all(isinstance(size, int) for size in sizes) else 0
 
 

@@ -70,6 +70,7 @@ class _Layout:
         self.graph.graph_attr.update(nslimit=20, mclimit=0.5)
         self.graph.node_attr.update(shape="box", fixedsize="true", label="")
         self.graph.edge_attr.update(arrowsize=0.6)
+        self.upwards = upwards
         self.nodes: list[tuple[Label, Item]] = []
         self.boxes: list[tuple[Any, Label, Group]] = []
         self.node_of: dict[Step, int] = {}
@@ -109,7 +110,7 @@ class _Layout:
         cluster = graph.add_subgraph(
             name=f"cluster{len(self.boxes)}",
             label=f'<<TABLE BORDER="0" CELLPADDING="0"><TR><TD {room}></TD></TR></TABLE>>',
-            labelloc="t",
+            labelloc="b" if self.upwards else "t",  # Graphviz flips it with the ranks
             margin=8,
         )
         self.boxes.append((cluster, label, group))

@@ -62,6 +62,9 @@ def _folded(items: list[Item]) -> Iterator[Item]:
             yield items[start]
             start += 1
         else:
+            for run in runs[1:]:
+                for original, copy in zip(steps_in(runs[0]), steps_in(run)):
+                    original.outputs, copy.outputs = original.outputs + copy.outputs, []
             yield Group(Box("", "repeat"), runs[0], runs[1:])
             start += period * count
 
@@ -69,7 +72,9 @@ def _folded(items: list[Item]) -> Iterator[Item]:
 def _signature(item: Item) -> Hashable:
     # Names of layers differ between copies, and the first copy may need no input gradient.
     return tuple(
-        (step.title, len(step.path), step.results[0].type, *[x.type for x in step.weights])
+        (step.title, len(step.path), *[getattr(x, "type", None) for x in step.op.inputs])
+        if step.op
+        else step
         for step in steps_in([item])
     )
 

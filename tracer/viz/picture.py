@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+import zlib
 from collections.abc import Iterator
 from typing import Any, get_args
 
 from tracer.ir.block import Block
 from tracer.viz.labels import Label
-from tracer.viz.layout import FONT_SIZE, LINE_HEIGHT, Panel, Point, Rectangle, lay_out
+from tracer.viz.layout import FONT_SIZE, LINE_HEIGHT, Panel, Point, Rectangle, lay_out, text_width
 from tracer.viz.markup import BLUE, GREEN, GREY, MONOSPACE, ORANGE, counted, escape, page
 from tracer.viz.outline import Group, Item, outline, readable_depth, steps_in
 from tracer.viz.steps import Phase, Step, steps_of
@@ -108,10 +109,22 @@ def _panel(phase: Phase, panel: Panel, frame: Rectangle) -> Iterator[str]:
     yield f'<g transform="translate({x:.1f} {y:.1f})">'
     for area, label, group in panel.boxes:
         yield _box(area, label, group)
-    for edge in panel.edges:
-        yield _arrow(edge, GREY, 1.2)
+    yield from _edges(panel)
     for area, label, item in panel.nodes:
         yield _node(area, label, item)
+    yield "</g>"
+
+
+def _edges(panel: Panel) -> Iterator[str]:
+    """Edges pass behind the titles of boxes, which are cut out: the page's colour is unknown."""
+    visible = f"M-9 -9h{panel.width + 18:.0f}v{panel.height + 18:.0f}H-9z" + "".join(
+        f"M{area.x + 6:.0f} {area.y + 5:.0f}h{text_width(label.title) + 4:.0f}v13H{area.x + 6:.0f}z"
+        for area, label, _ in panel.boxes
+    )
+    name = f"tracer-{zlib.crc32(visible.encode()):x}"  # pictures in one page share their ids
+    yield f'<clipPath id="{name}"><path clip-rule="evenodd" d="{visible}"/></clipPath>'
+    yield f'<g clip-path="url(#{name})">'
+    yield from (_arrow(edge, GREY, 1.2) for edge in panel.edges)
     yield "</g>"
 
 
@@ -152,7 +165,6 @@ def _text(x: float, y: float, text: str, style: str) -> str:
 
 
 def _arrow(points: list[Point], colour: str, width: float) -> str:
-    """Heads are drawn by hand: a marker needs an id, which other pictures in a page would share."""
     (x, y), tip = points[-2:]
     across = (y - tip[1]) * 0.45, (tip[0] - x) * 0.45
     head = [(x + across[0], y + across[1]), tip, (x - across[0], y - across[1])]

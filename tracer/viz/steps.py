@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import itertools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -93,8 +92,8 @@ def _add_block(
             origins.update(dict.fromkeys(op.outputs, ()))
         elif op.type in _TRANSPARENT:
             origins.update(dict.fromkeys(op.outputs, origins[operands[0]]))
-        elif name in _TRANSPARENT or on_checks:
-            origins.update(dict.fromkeys(op.outputs, sources))
+        elif name in _TRANSPARENT or name == "accumulate" or on_checks:  # their edges just meet
+            origins.update(dict.fromkeys(op.outputs, list(dict.fromkeys(sources))))
         else:
             step = _step(op, sources, (*path, *map(Box, op.scope[depth:])))
             if op.type in _CONTROL:
@@ -114,8 +113,6 @@ def _step(op: Op, sources: Sequence[Step | Value], path: tuple[Box, ...]) -> Ste
         step.phase = "update"
     elif from_gradients:
         step.phase = "update" if any(map(_is_new_state, op.outputs)) else "backward"
-    if op.type == "accumulate" and step.after:
-        step.path = max(path, _shared(earlier.path for earlier in step.after), key=len)
     return step
 
 
@@ -123,11 +120,6 @@ def _read(step: Step, sources: Sequence[Step | Value]) -> None:
     unique = dict.fromkeys(sources)
     step.after = [source for source in unique if isinstance(source, Step)]
     step.weights = [source for source in unique if isinstance(source, Value)]
-
-
-def _shared(paths: Iterable[tuple[Box, ...]]) -> tuple[Box, ...]:
-    same = itertools.takewhile(lambda boxes: len(set(boxes)) == 1, zip(*paths))
-    return tuple(boxes[0] for boxes in same)
 
 
 def _add_nested(step: Step, op: Op, origins: Origins, steps: list[Step]) -> None:
