@@ -3,9 +3,10 @@
 Parameters with the same settings form a *part*. Within a part, small ones of one size and dtype
 are the rows of one *stack*, which is updated as a single array: XLA then compiles a handful of
 loops however many parameters there are, and anything per parameter (a step count, a norm, a
-flag) is a column that broadcasts. A large parameter is a stack of its own and keeps its shape,
-since it may be sharded. Outputs come in stack order (all parameters, then each kind of state), so
-that slices of a compiled step's packed state cancel against the concatenations here.
+flag) is a column that broadcasts. A large parameter is a stack of its own and keeps its shape: it
+may be sharded, and XLA copies a donated buffer that it updates through a reshape. Outputs come in
+stack order (all parameters, then each kind of state), so that slices of a compiled step's packed
+state cancel against the concatenations here.
 
 Where state is not packed every parameter is its own stack. XLA compiles equal loops once, but a
 slice at each new offset is a new loop, so splitting a stack for real compiles ten times slower.
@@ -90,14 +91,14 @@ def _read(part: Part, slots: int, limit: int, operands: Iterator[Any]) -> Iterat
         rows = slice(start, start := start + len(list(run)))
         value, gradient, *state = [_stacked(column[rows]) for column in columns]
         wide = jnp.promote_types(value.dtype, jnp.float32)
-        present = None if flags is None else _column(jnp.stack(flags[rows]), value)
+        present = None if flags is None else _column(jnp.stack(flags[rows]))
         members, like = part.members[rows], columns[0][rows]
         yield _Stack(part, scalars, members, like, value, gradient.astype(wide), state, present)
 
 
 def _stacked(arrays: Sequence[jax.Array]) -> jax.Array:
     if len(arrays) == 1:
-        return jax.lax.expand_dims(arrays[0], [0])
+        return arrays[0]
     size = arrays[0].size
     flat = jax.lax.concatenate([jax.lax.reshape(x, (size,)) for x in arrays], 0)
     return jax.lax.reshape(flat, (len(arrays), size))
@@ -105,13 +106,14 @@ def _stacked(arrays: Sequence[jax.Array]) -> jax.Array:
 
 def _unstacked(stack: jax.Array, like: Sequence[jax.Array]) -> list[jax.Array]:
     if len(like) == 1:
-        return [jax.lax.squeeze(stack, [0])]
+        return [stack]
     pieces = jax.lax.split(jax.lax.reshape(stack, (stack.size,)), [x.size for x in like])
     return [jax.lax.reshape(piece, x.shape) for piece, x in zip(pieces, like)]
 
 
-def _column(vector: jax.Array, stack: jax.Array) -> jax.Array:
-    return jax.lax.expand_dims(vector, range(1, stack.ndim))
+def _column(vector: jax.Array) -> jax.Array:
+    """One number for each member of a stack, shaped to broadcast against it."""
+    return jax.lax.reshape(vector, (vector.size, 1) if vector.size > 1 else ())
 
 
 def _update(
@@ -120,10 +122,10 @@ def _update(
     clipped = [stack for stack in stacks if stack.part.clip]
     for _, run in itertools.groupby(clipped, lambda stack: stack.part.group):
         group = list(run)
-        gradients = [stack.gradient for stack in group]
+        gradients = [x.gradient if len(x.like) > 1 else x.gradient[None] for x in group]
         kind, (low, high) = str(group[0].part.clip), group[0].scalars[:2]
         for stack, gradient in zip(group, clip_stacks(gradients, kind, low, high)):
-            stack.gradient = gradient
+            stack.gradient = jax.lax.reshape(gradient, stack.gradient.shape)
     outputs: list[list[jax.Array]] = [[] for _ in range(2 + slots)]
     for stack in stacks:
         new = _apply(rule, stack, counts, rate)
@@ -149,7 +151,7 @@ def _apply(rule: Rule, stack: _Stack, counts: Any, rate: jax.Array) -> list[jax.
         gradient = gradient + decay * (jnp.sign(value) if part.decay == "l1" else value)
     count = None
     if counts is not None:
-        count = _column(_counts_of(counts, stack.members) + 1, value).astype(value.dtype)
+        count = _column(_counts_of(counts, stack.members) + 1).astype(value.dtype)
     new, moved = rule(value, gradient, state, rate * ratio, count, *numbers, **dict(part.options))
     results = [new, *moved, new] if part.master else [new, *moved]
     return [x.astype(old.dtype) for x, old in zip(results, [stack.value, *stack.state])]
