@@ -68,7 +68,7 @@ atan = _real("atan", jnp.arctan, "The inverse tangent.")
 sinh = _real("sinh", jnp.sinh, "The hyperbolic sine.", amp="full")
 cosh = _real("cosh", jnp.cosh, "The hyperbolic cosine.", amp="full")
 tanh = _real("tanh", jnp.tanh, "The hyperbolic tangent.")
-sigmoid = _real("logistic", jax.lax.logistic, "`1 / (1 + exp(-x))`.")
+sigmoid = _real("sigmoid", jax.lax.logistic, "`1 / (1 + exp(-x))`.")
 
 
 @op("trunc", rowwise=True)
