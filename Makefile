@@ -24,7 +24,7 @@ OFFLINE = unshare $(if $(filter 0,$(shell id -u)),-n,-rn) env JAX_PLATFORMS=cpu 
 	TPU_SKIP_MDS_QUERY=1 TPU_ACCELERATOR_TYPE=v5litepod-4 TPU_WORKER_HOSTNAMES=localhost
 
 .PHONY: help demo test test-peers test-notebooks test-packaging accelerators sanitize lint bench \
-	notebook environments clean
+	notebook api environments clean
 
 help: ## list these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-15s %s\n", $$1, $$2}' Makefile
@@ -38,7 +38,7 @@ test: $(MAIN)/ready ## run the tests that need no other framework
 test-peers: $(PEERS)/ready ## compare with Paddle, torch, flax and equinox
 	$(PEERS)/bin/python -m pytest -n 2 tests/peers $(ARGS)
 
-test-notebooks: $(NOTEBOOK)/ready ## run the notebooks
+test-notebooks: $(NOTEBOOK)/ready ## run the notebooks, the manual's examples and the tests in a real kernel
 	$(NOTEBOOK)/bin/python -m pytest tests/notebooks $(ARGS)
 
 test-packaging: $(MAIN)/ready ## install from a wheel and from git, with and without a compiler
@@ -62,6 +62,9 @@ bench: $(PEERS)/ready ## measure speed against the other frameworks
 
 notebook: $(NOTEBOOK)/ready ## open the notebooks in JupyterLab
 	$(NOTEBOOK)/bin/jupyter lab notebooks $(ARGS)
+
+api: $(MAIN)/ready ## rewrite docs/api.md and the snapshot of public names, tests/public_api.txt
+	$(MAIN)/bin/python docs/generate_api.py
 
 environments: $(addsuffix /ready,$(MAIN) $(PEERS) $(NOTEBOOK) $(LINT) $(GPU) $(TPU))
 

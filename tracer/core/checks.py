@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 import jax
-import numpy as np
+from jax.export import is_symbolic_dim
 
-from tracer.core.dispatch import Composite
+from tracer.core.dispatch import Composite, full
 from tracer.core.errors import located
 from tracer.core.modes import modes
 from tracer.core.storage import Symbolic, to_host
@@ -38,10 +38,12 @@ def check_index(index: Any, low: int, high: int, what: str, allow: int | None = 
     """
     if isinstance(index, Composite):
         index = index._parts()[0]
+    if not isinstance(index, Tensor | Symbolic) and any(map(is_symbolic_dim, (index, high))):
+        index = full(index, shape=(), dtype="int32")  # only a saved Program's call can tell
     if isinstance(index, Symbolic):
         check((index >= low) & (index < high), out_of_range(what, None, low, high))  # type: ignore[operator]
     elif not isinstance(index, Tensor):
-        if not jax.export.is_symbolic_dim(high) and not low <= index < high and index != allow:
+        if not low <= index < high and index != allow:
             raise out_of_range(what, index, low, high)
     elif index._type.inexact:
         raise TypeError(located(f"{what} must be an integer tensor, not {index.dtype}."))

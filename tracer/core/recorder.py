@@ -63,6 +63,10 @@ class Recorder:
         """The data of a new tensor made from host numbers."""
         return Host(array)
 
+    def sizes(self, tensor: Tensor) -> Any:
+        """The tensor's numbers as an array, which may hold sizes that are None in `jit.save`."""
+        return tensor.numpy()
+
     def outside(self, tensor: Tensor, name: str) -> Tensor:
         """The tensor to use for a library global, such as the random state."""
         return tensor

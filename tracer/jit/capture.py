@@ -20,6 +20,7 @@ from tracer.jit.trace import Lessons, Trace
 class Capture:
     """Either a `plan`, or the `problem` that stopped it, or the `error` that the function raises."""
 
+    trace: Trace
     guards: Guards
     plan: Plan | None = None
     problem: Unsupported | None = None
@@ -41,7 +42,7 @@ def capture(
     lessons.exact_gradients = False
     while True:
         trace = Trace(lessons, insist, guarded)
-        found = Capture(trace.guards)
+        found = Capture(trace, trace.guards)
         outer = modes.recorder, modes.grad, modes.amp
         try:
             modes.recorder = trace
@@ -49,7 +50,8 @@ def capture(
             if (modes.grad, modes.amp) != outer[1:]:
                 raise Unsupported("the gradient or AMP mode is left changed", "Use a `with` block.")
             found.plan = Plan(trace, found.result)
-            lessons.pins.update(trace.pinned)
+            for path, value in trace.pinned.items():
+                lessons.pins.setdefault(path, set()).add(value)
             return found
         except Retry:
             continue
@@ -85,7 +87,7 @@ def _run(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str, A
     given = [outer.track(*entry) for entry in zip(args, guards.unpack("args", len(args)), names)]
     guards.require(f"[*kwargs] == {guards.constant(list(kwargs))}" if kwargs else "not kwargs")
     named = {name: outer.track(x, f"kwargs[{name!r}]", name) for name, x in kwargs.items()}
-    return calls.call(trace, outer.track(function, "function", "function"), given, named)
+    return calls.call(trace, outer.track(function, "function", ""), given, named)
 
 
 def _argument_names(function: Any, count: int) -> list[str]:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any
 
 from tracer.core.gradients import ZERO, MaybeGradient
+from tracer.core.modes import modes
 from tracer.core.node import Node
 from tracer.core.recorder import Lazy
 from tracer.core.tensor import Tensor, wrap
@@ -37,6 +38,8 @@ class Region:
         return Lazy(value, self)
 
     def compute(self, lazy: Lazy) -> Any:
+        if modes.recorder is not self.trace:
+            raise RuntimeError("This tensor only stood in for a real one while a function was traced.")
         return self.trace.constant_value(lazy)
 
     def undo(self) -> dict[Hashable, tuple[Location, Any]]:

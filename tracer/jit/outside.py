@@ -101,6 +101,7 @@ class Outside:
         self.trace = trace
         self.guards = trace.guards
         self.known: dict[int, Known] = {}  # by the id of the original and of the stand-in
+        self.paths: dict[str, dict[str, int]] = {}
         self.inputs: list[Input] = []
         self.slots: dict[tuple[int, Hashable], Slot] = {}
         self.written: dict[tuple[int, Hashable], Slot] = {}
@@ -164,6 +165,8 @@ class Outside:
         if kind is FunctionType:
             lasting = item.__closure__ is None or item.__code__.co_freevars == ("__class__",)
             fixed = is_native(item) or (lasting and is_library_file(item.__code__.co_filename))
+        elif kind is property:
+            fixed = type(item.fget) is FunctionType and is_native(item.fget)
         elif kind is ModuleType:
             fixed = sys.modules.get(item.__name__) is item
         elif kind is BuiltinFunctionType:
@@ -177,6 +180,9 @@ class Outside:
 
     def _atom(self, item: Any, expression: str, path: str, changing: bool) -> Any:
         guards = self.guards
+        namesakes = self.paths.setdefault(path, {})  # such as the defaults of two `forward`s
+        if position := namesakes.setdefault(expression, len(namesakes)):
+            path = f"{path} ({position + 1})"
         if kind_of(item) in (int, float) and isinstance(item, int | float | np.number):
             plain = type(item) in (int, float) or isinstance(item, np.number)
             if plain and (self.trace.lessons.has_changed(path, repr(item)) or changing):
@@ -203,7 +209,7 @@ class Outside:
             owner = self.track(
                 item.__self__,
                 f"{name}.__self__",
-                "self" if path == "function" else f"{path}.__self__",
+                "self" if not path else f"{path}.__self__",
             )
             return MethodType(self.track(item.__func__, f"{name}.__func__", path + "()"), owner)
         if kind is BuiltinFunctionType and type(item.__self__) in CONTAINERS:
@@ -326,7 +332,7 @@ class Outside:
         name, cls = known.name, type(known.original)
 
         def load() -> Any:
-            path = f"{known.path}.{key}"
+            path = f"{known.path}.{key}".lstrip(".")
             item = member_of(owner, key) if holder is owner else holder.get(key, UNBOUND)
             if item is UNBOUND and holder is not owner:
                 guards.require(f"{key!r} not in {name}.__dict__")

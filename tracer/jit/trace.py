@@ -6,7 +6,6 @@ of outside state. So it can be given up at any point, and nothing has happened.
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import itertools
 from collections.abc import Iterator, Sequence
@@ -31,6 +30,7 @@ from tracer.ir.types import number_type
 from tracer.jit.errors import Retry, Unsupported
 from tracer.jit.flow.aliases import Aliases
 from tracer.jit.flow.links import Boundary, Links
+from tracer.jit.free_sizes import sizes_from, unknown_size
 from tracer.jit.guards import Guards
 from tracer.jit.journal import (
     LOST,
@@ -57,7 +57,7 @@ class Lessons:
 
     seen: dict[str, str] = field(default_factory=dict)
     changing: set[str] = field(default_factory=set)
-    pins: collections.Counter[str] = field(default_factory=collections.Counter)
+    pins: dict[str, set[str]] = field(default_factory=dict)  # the values that Python needed
     unrolled: set[Any] = field(default_factory=set)
     exact_gradients: bool = False
 
@@ -86,7 +86,7 @@ class Trace(Recorder):
         self.aliases = Aliases(self)
         self.scope: tuple[str, ...] = ()
         self.numbers: dict[str, tuple[HostNumber, Lazy]] = {}
-        self.pinned: set[str] = set()
+        self.pinned: dict[str, str] = {}
         self.failure = Variable(0, 0)  # 1 + the position in `errors` of the first failed check
         self.errors: list[BaseException] = []
         self.births: dict[int, tuple[int, Any]] = {}
@@ -100,6 +100,11 @@ class Trace(Recorder):
         self.members: dict[int, tuple[Any, dict[str, Variable]]] = {}  # `__slots__` of new objects
         self.handling: list[BaseException] = []
         self.raised: tuple[int, Any] = (0, None)  # the id of the latest exception, and its line
+
+    def close(self) -> None:
+        """Let go of the user's objects now, rather than when the cycle collector next runs."""
+        vars(self.outer).clear()
+        vars(self).clear()
 
     # Speculation
 
@@ -214,7 +219,10 @@ class Trace(Recorder):
     def constant(self, array: np.ndarray[Any, Any]) -> Any:
         return _constant(value=Constant(array))._data
 
-    def constant_value(self, lazy: Lazy) -> Any:
+    def sizes(self, tensor: Tensor) -> Any:
+        return self.constant_value(self.snapshot(tensor), as_sizes=True)
+
+    def constant_value(self, lazy: Lazy, as_sizes: bool = False) -> Any:
         """The numbers of a tensor that depends on no input."""
         ops, needed = live_ops([item for r in self.regions for item in r.ops], [lazy.value])
         if needed.difference(*[item.outputs for item in ops]):
@@ -222,6 +230,10 @@ class Trace(Recorder):
                 "Python needs the value of a tensor",
                 "Keep it a tensor, and return it if the caller needs the number.",
             )
+        if any(item.type == "dimension" for item in ops):
+            if not as_sizes:
+                raise unknown_size()
+            return sizes_from(ops, lazy.value)
         if ops[-1].type == "constant":
             return ops[-1].attrs["value"].array
         with jax.ensure_compile_time_eval():  # `to_jax` traces inside the user's `jax.jit`
@@ -240,9 +252,11 @@ class Trace(Recorder):
         return tensor
 
     def will_pin(self, number: HostNumber) -> None:
-        if self.lessons.pins[number.path] >= MAX_PINS[number.kind] and not self.insist:
+        # Each value is a trace of its own, told apart by the first thing that it pins.
+        value = self.pinned.setdefault(number.path, repr(number.value))
+        earlier = self.lessons.pins.get(number.path, set()) - {value}
+        if len(earlier) >= MAX_PINS[number.kind] and not self.insist:
             raise Unsupported(f"Python needs the value of {number.path}, which keeps changing")
-        self.pinned.add(number.path)
         self.guards.note(f"the value of {number.path}", repr(number.value))
 
     def outside(self, tensor: Tensor, name: str) -> Tensor:

@@ -20,6 +20,7 @@ from dataclasses import replace
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
@@ -95,7 +96,8 @@ class Store:
         self.layout = layout
         self.box: list[Any] = [(buffers, ())]
         self.lent: set[int] = set()
-        self.copies: dict[int, Any] = {}  # of packed tensors that were read since the last step
+        # What was read since the last step: a tensor by its index, and a whole buffer by ~index.
+        self.reads: dict[int, Any] = {}
         # One for each of its Slots. Holding the Slots would be a cycle, and keep the memory longer.
         self.keys = tuple(object() for _ in layout.types)
 
@@ -116,20 +118,27 @@ class Slot(Indirect):
         array = store.box[0][0][buffer]
         if offset is None:
             return array
-        if ~buffer not in store.copies:
-            store.copies[~buffer] = np.array(to_host(array))
+        if ~buffer not in store.reads:
+            store.reads[~buffer] = np.array(to_host(array))
         type = store.layout.types[self.index]
-        return store.copies[~buffer][offset : offset + type.size].reshape(type.shape)
+        return store.reads[~buffer][offset : offset + type.size].reshape(type.shape)
 
     def fetch(self) -> Any:
         store = self.store
         buffer, offset = store.layout.places[self.index]
         if offset is None:
             store.lent.add(buffer)
-            return store.box[0][0][buffer]
-        if self.index not in store.copies:
-            store.copies[self.index] = Host(self.peek())
-        return store.copies[self.index].fetch()
+        if self.index not in store.reads:
+            store.reads[self.index] = None
+            return self.peek()
+        if store.reads[self.index] is None:
+            array = self.peek()
+            store.reads[self.index] = array if offset is None else Host(array, used=True).fetch()
+        return store.reads[self.index]
+
+    def settled(self) -> Any:
+        """A tensor that is used twice between steps leaves the Store: training has paused."""
+        return self.store.reads.get(self.index)
 
 
 def _is_spread(tensor: Tensor) -> bool:
@@ -152,14 +161,26 @@ def _gather(tensors: Sequence[Tensor]) -> Store:
         else tensors[members[0]]._peek()
         for members in layout.buffers
     ]
-    store = Store(layout, _own(arrays))
+    owned = [len(members) == 1 and _is_owned(tensors[members[0]]) for members in layout.buffers]
+    copies = iter(_own([array for array, mine in zip(arrays, owned) if not mine]))
+    store = Store(layout, tuple(x if mine else next(copies) for x, mine in zip(arrays, owned)))
     slots = [Slot(store, i) for i in range(len(tensors))]
     collections.deque(map(setattr, tensors, itertools.repeat("_data"), slots), 0)
     return store
 
 
+def _is_owned(tensor: Tensor) -> bool:
+    """Whether it has a buffer in some Store to itself, which it can take along to another."""
+    if type(slot := tensor._data) is not Slot:
+        return False
+    buffer, offset = slot.store.layout.places[slot.index]
+    return offset is None and buffer not in slot.store.lent
+
+
 def _own(arrays: Sequence[Any]) -> tuple[Any, ...]:
     """Copies that nothing else can see."""
+    if jax.process_count() > 1:  # device_put cannot copy an array that spans processes
+        return tuple([jnp.array(x, copy=True) for x in arrays])
     return tuple(jax.device_put(list(arrays), may_alias=False))
 
 
@@ -212,7 +233,7 @@ class StatefulCall:
             lent = sorted(store.lent)
             copies = dict(zip(lent, _own([buffers[i] for i in lent])))
             buffers = tuple([copies.get(i, array) for i, array in enumerate(buffers)])
-        store.copies = {}
+        store.reads = {}
         box[:] = itertools.starmap(executable, ((buffers, *inputs),))
         store.lent.clear()
         warm.add(signature)

@@ -15,7 +15,7 @@ import numpy as np
 from tracer.core import dispatch
 from tracer.core.dtypes import DTypeLike, as_dtype, float32, is_floating
 from tracer.core.errors import located
-from tracer.core.modes import settings
+from tracer.core.modes import modes, settings
 from tracer.core.registry import x64
 from tracer.core.tensor import Tensor
 from tracer.tensor.device import check_place
@@ -107,7 +107,15 @@ def integer(item: Any) -> int:
     """A size or an axis as an attribute. A symbolic size passes through."""
     if type(item) is int or jax.export.is_symbolic_dim(item):
         return item  # type: ignore[return-value]
+    if isinstance(item, Tensor) and item.size == 1 and not item._type.inexact:
+        return integer(values_of(item).item())
     return operator.index(item)
+
+
+def values_of(x: Tensor) -> np.ndarray[Any, Any]:
+    """The numbers of a tensor that stands for sizes."""
+    values: np.ndarray[Any, Any] = x.numpy() if modes.recorder is None else modes.recorder.sizes(x)
+    return values
 
 
 def integers(items: Ints) -> tuple[int, ...]:
@@ -115,7 +123,7 @@ def integers(items: Ints) -> tuple[int, ...]:
     if not isinstance(items, list | tuple | range):
         if not isinstance(items, Tensor | np.ndarray):
             return (integer(items),)
-        items = np.ravel(items).tolist()
+        items = np.ravel(values_of(items) if isinstance(items, Tensor) else items).tolist()
     return tuple([n if type(n) is int else integer(n) for n in items])
 
 

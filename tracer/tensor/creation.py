@@ -26,6 +26,7 @@ from tracer.tensor.arguments import (
     integers,
     keywords,
     op,
+    values_of,
 )
 from tracer.tensor.device import check_place
 from tracer.tensor.manipulation import cast, reshape, stack
@@ -194,9 +195,8 @@ def arange(
     """`start`, `start + step`, ... short of `end`. Integers unless an argument is a float."""
     if end is None:
         start, end = 0, start
-    start, end, step = [
-        x.item() if isinstance(x, Tensor | np.generic) else x for x in (start, end, step)
-    ]
+    given = [values_of(x).item() if isinstance(x, Tensor) else x for x in (start, end, step)]
+    start, end, step = [x.item() if isinstance(x, np.generic) else x for x in given]
     if step == 0:
         raise ValueError(located("arange: step must not be 0."))
     whole = not any(isinstance(x, float) for x in (start, end, step))

@@ -18,6 +18,7 @@ from tracer.core.dispatch import op
 from tracer.core.errors import located
 from tracer.core.storage import Symbolic
 from tracer.core.tensor import Tensor, from_host
+from tracer.tensor.arguments import integer
 
 # An index is stored as one step for each entry:
 #   None                          a new axis
@@ -142,8 +143,7 @@ def _encode(x: Tensor, entries: list[Any]) -> tuple[list[Any], tuple[Step, ...]]
         else:
             if not isinstance(entry, Tensor | int | np.integer) and not _is_size(entry):
                 raise IndexError(located(f"A {type(entry).__name__} cannot index a tensor."))
-            if not _is_size(entry):
-                check_index(entry, -shape[axis], shape[axis], f"axis {axis}: index")
+            check_index(entry, -shape[axis], shape[axis], f"axis {axis}: index")
             operands.append(entry)
             steps.append("take" if isinstance(entry, Tensor) and entry.ndim else "at")
             axis += 1
@@ -165,7 +165,7 @@ def _window(entry: slice, size: int) -> tuple[Any, Step]:
         if getattr(inside, "on_device", False) or inside:
             check(inside, IndexError(located(f"A slice reaches outside an axis of size {size}.")))
             return start, ("window", operator.index(stop - first))
-    parts = [x if x is None or _is_size(x) else operator.index(x) for x in (start, stop, step)]
+    parts = [x if x is None else integer(x) for x in (start, stop, step)]
     if parts[2] not in (None, 1) or any(map(_is_size, (*parts, size))):
         return None, ("slice", *parts)
     start, stop, _ = slice(*parts).indices(size)

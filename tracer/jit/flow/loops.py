@@ -96,6 +96,8 @@ class _Loop:
         for key, (place, raw) in after.items():
             if type(place) is Spent:
                 raise Unsupported("a loop calls backward() again on a graph from before it")
+            if any(tensor is getattr(place, "tensor", None) for tensor in self.scanned or ()):
+                raise Unsupported("a loop writes to the tensor that it runs over")
             if key in self.places or key in self.grown:
                 continue
             if type(place) is Contents and self.scanned is not None and _extends(raw, place):

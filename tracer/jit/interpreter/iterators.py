@@ -265,7 +265,10 @@ def reversed_(trace: Trace, item: Any) -> Any:
     if type(item) is range:
         return iterate(trace, item[::-1])
     if isinstance(item, Tensor):
-        return iterate(trace, item[::-1])
+        backwards = iterate(trace, range(len(item))[::-1])
+        count, last = len(item), len(item) - 1
+        rows = Rows(count, [], lambda position, _: row(item, last - position))
+        return Cursor(trace, (row(item, position) for position in backwards), rows=rows)
     if type(item) in containers.VIEWS or isinstance(item, list | tuple | dict | deque | str):
         return Cursor(trace, reversed(containers.view(trace, item)))
     if (method := attributes.special(trace, item, "__reversed__")) is not UNBOUND:

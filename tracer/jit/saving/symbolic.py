@@ -25,12 +25,16 @@ from tracer.ir.sizes import names_in
 from tracer.ir.types import TensorType
 from tracer.jit.capture import Capture
 from tracer.jit.errors import Unsupported, capture_error
+from tracer.jit.function import planned
 from tracer.jit.saving.closed import Closed, trace_alone
 from tracer.jit.saving.signature import Signature
 
 MAX_TRACES = 40
+# What JAX says when code wants a number and has a symbolic size.
+_SYMBOLIC = re.compile("_DimExpr|dim_as_value|conversion method|requires a constant")
 
-# ("equal", size, earlier size), ("multiple", size, factor) or ("at least", expression, expression)
+# ("equal", size, earlier size), ("multiple", size, factor), ("fixed", size, number) or
+# ("at least", expression, expression)
 Assumption = tuple[str, str, Any]
 
 
@@ -59,10 +63,8 @@ def trace_for(name: str, function: Any, signature: Signature, frozen: Sequence[T
         attempt = search.minimal(attempt)
         bounds = [(a, b) for kind, a, b in attempt.assumptions if kind == "at least"]
         return Traced(Closed(name, attempt.found), attempt.inputs, bounds)
-    if isinstance(attempt.fault, Unsupported) or not search.names:
-        Closed(name, attempt.found)  # raises
-    if not search.names_in(attempt.fault) and "_DimExpr" not in str(attempt.fault):
-        Closed(name, attempt.found)
+    if not search.names_in(attempt.fault) and not _SYMBOLIC.search(str(attempt.fault)):
+        planned(name, attempt.found)  # raises
     cause = str(attempt.fault).strip().partition("\n")[0].rstrip(".")
     problem = Unsupported(
         f"it does not work for every size that is None ({cause})",
@@ -82,16 +84,17 @@ class _Search:
     def solve(self, assumptions: tuple[Assumption, ...]) -> _Attempt:
         """A trace that succeeds with these assumptions and more, or else one that fails."""
         self.tried.add(frozenset(assumptions))
-        attempt = self.attempt(assumptions)
+        attempt = furthest = self.attempt(assumptions)
         for guess in self.guesses(attempt.fault) if attempt.fault else ():
             extended = (*assumptions, guess)
             if frozenset(extended) not in self.tried and len(self.tried) < MAX_TRACES:
                 with contextlib.suppress(ValueError, InconclusiveDimensionOperation):  # contradictory
                     deeper = self.solve(extended)
-                    if deeper.fault is None or not self.names_in(deeper.fault):
-                        if deeper.fault is None or isinstance(deeper.fault, Unsupported):
-                            return deeper
-        return attempt
+                    if deeper.fault is None:
+                        return deeper
+                    if furthest is attempt and deeper.found.source != attempt.found.source:
+                        furthest = deeper
+        return furthest
 
     def minimal(self, attempt: _Attempt) -> _Attempt:
         """Without the guesses that turned out not to be needed."""
@@ -139,7 +142,8 @@ class _Search:
             (sizes[name],) = jax.export.symbolic_shape(name, scope=scope)
             for kind, subject, other in assumptions:
                 if subject == name and kind != "at least":
-                    sizes[name] = sizes[other] if kind == "equal" else sizes[name] * other
+                    size = sizes[name] * other if kind == "multiple" else other
+                    sizes[name] = sizes[other] if kind == "equal" else size
         used = {x for size in sizes.values() for x in names_in(str(size))}
         if not used.issuperset(names_in(" ".join(bounds))):
             raise ValueError("a bound is on a size that no input has any more")
@@ -151,7 +155,7 @@ class _Search:
 
     def is_about_sizes(self, error: BaseException) -> bool:
         refused = isinstance(error, InconclusiveDimensionOperation) or " cannot take (" in str(error)
-        return "_DimExpr" in str(error) or (refused and bool(self.names_in(error)))
+        return bool(_SYMBOLIC.search(str(error))) or (refused and bool(self.names_in(error)))
 
     def guesses(self, fault: BaseException) -> Iterator[Assumption]:
         text, names = str(fault), self.names_in(fault)
@@ -166,14 +170,21 @@ class _Search:
             sides.sort(key=lambda side: not names_in(side[0]))  # large sizes first
             yield from (("at least", *side) for side in sides)
             return
-        for name, limit in re.findall(r"min\((\w+), (\d+)\)", text):
-            if name in names:
+        for pair in re.findall(r"min\((\w+), (\w+)\)", text):
+            name, limit = sorted(pair, key=str.isdigit)
+            if name in names and limit.isdigit():
                 yield "at least", limit, name
+                yield "at least", name, limit
         pairs = itertools.combinations(names, 2)
         for earlier, later in sorted(pairs, key=lambda pair: _axis(pair[0]) != _axis(pair[1])):
             yield "equal", later, earlier
         for expression, factor in re.findall(r"(?:floordiv|mod)\(([^(),]+), (\d+)\)", text):
             yield from (("multiple", x, int(factor)) for x in names_in(expression) if x in names)
+        if operands := re.search(r" cannot take \((.*?)\): ", text):
+            sizes = dict.fromkeys(re.findall(r"\b[1-9][0-9]*\b", operands[1]))
+            features = [name for name in names if _axis(name) != "axis0"]
+            if not _SYMBOLIC.search(text):
+                yield from (("fixed", x, int(n)) for x in features[-1:] for n in sizes if n != "1")
 
 
 def _axis(name: str) -> str:

@@ -78,10 +78,12 @@ class Variant:
         for spec, value, types in zip(self.signature.specs, values, self.node["inputs"], strict=True):
             for part, (tensor, type) in enumerate(zip(_parts(value), types, strict=True)):
                 for axis, (size, text) in enumerate(zip(tensor.shape, type[1], strict=True)):
-                    if not isinstance(text, str):
-                        continue
                     what = f"{size - 1} sequences" if part else f"size {size} on axis {axis}"
                     what = f"{spec.name!r} has {what}"
+                    if not isinstance(text, str):
+                        if size != text:
+                            raise ValueError(located(f"Input {what}, but the model needs {text}."))
+                        continue
                     (name,) = names_in(text)
                     start, stop = (evaluate_size(text, {name: n}) for n in (0, 1))
                     count, rest = divmod(size - start, stop - start)

@@ -109,3 +109,8 @@ def require_rank(x: Any, ranks: Collection[int], what: str) -> None:
 def widened(x: jax.Array) -> jax.Array:
     """`x` in at least float32, for a kernel that adds up many numbers."""
     return x.astype(jnp.promote_types(x.dtype, jnp.float32))
+
+
+def table_library(*sizes: Any) -> Any:
+    """NumPy for a table of positions, or `jax.numpy` if a size is None in `jit.save`."""
+    return jnp if any(map(jax.export.is_symbolic_dim, sizes)) else np

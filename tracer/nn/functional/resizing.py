@@ -6,6 +6,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -20,6 +21,7 @@ from tracer.nn.functional.arguments import (
     op,
     per_axis,
     require_rank,
+    table_library,
     widened,
 )
 from tracer.nn.functional.pooling import average_to
@@ -86,25 +88,26 @@ def pad(
     return _pad(x, value, widths=((0, 0),) * (x.ndim - len(pairs)) + tuple(pairs), mode=mode)
 
 
-def _filter(distance: _Table, cubic: bool, antialias: bool) -> _Table:
+def _filter(distance: Any, cubic: bool, antialias: bool) -> Any:
     """The triangle, or Keys' cubic with the coefficient that Paddle and torch use."""
-    d = np.abs(distance)
+    d, where = abs(distance), np.where if isinstance(distance, np.ndarray) else jnp.where
     if not cubic:
-        return np.where(d < 1, 1 - d, 0)
+        return where(d < 1, 1 - d, 0)
     a = -0.5 if antialias else -0.75
-    far = np.where(d < 2, a * (((d - 5) * d + 8) * d - 4), 0)
-    return np.where(d < 1, ((a + 2) * d - a - 3) * d * d + 1, far)
+    far = where(d < 2, a * (((d - 5) * d + 8) * d - 4), 0)
+    return where(d < 1, ((a + 2) * d - a - 3) * d * d + 1, far)
 
 
 def _taps(
     size: int, outputs: int, ratio: float, cubic: bool, centred: bool, antialias: bool
 ) -> tuple[_Table, _Table]:
     """[outputs, taps] positions along one axis, and their weights."""
-    index = np.arange(outputs)[:, None]
+    xp = table_library(size, outputs)
+    index = xp.arange(outputs)[:, None]
     centres = (index + 0.5) * ratio - 0.5 if centred or antialias else index * ratio
     stretch = max(ratio, 1) if antialias else 1
     reach = int(np.ceil((1 + cubic) * stretch))
-    places = np.floor(centres).astype(int) + np.arange(1 - reach, reach + 1)
+    places = xp.floor(centres).astype(int) + np.arange(1 - reach, reach + 1)
     weights = _filter((places - centres) / stretch, cubic, antialias)
     if antialias:
         weights = weights * ((places >= 0) & (places < size))
@@ -117,7 +120,7 @@ def _interpolate(
     x: Array,
     *,
     sizes: tuple[int, ...],
-    ratios: tuple[float, ...],
+    ratios: tuple[Any, ...],
     mode: str,
     centred: bool,
     antialias: bool,
@@ -125,7 +128,9 @@ def _interpolate(
 ) -> Array:
     y = x if channel_last else jnp.moveaxis(x, 1, -1)
     for axis, (outputs, ratio) in enumerate(zip(sizes, ratios), 1):
-        size = y.shape[axis]
+        size, xp = y.shape[axis], table_library(y.shape[axis], outputs)
+        if isinstance(ratio, tuple):  # of sizes that were None when the Program was saved
+            ratio = ratio[0] / jax.core.max_dim(ratio[1], 1) * jax.core.min_dim(outputs - 1, 1)
         if mode != "nearest":
             places, weights = _taps(size, outputs, ratio, mode == "bicubic", centred, antialias)
             y = widened(y)
@@ -133,12 +138,21 @@ def _interpolate(
             y = jnp.sum(jnp.take(y, places, axis, mode="clip") * weights, axis + 1)
             continue
         # float32, because that decides which pixel Paddle picks at an exact boundary.
-        places = (np.arange(outputs, dtype=np.float32) * np.float32(ratio)).astype(int)
-        if np.array_equal(places, np.arange(size).repeat(outputs // size)):
+        places = (xp.arange(outputs, dtype=np.float32) * xp.float32(ratio)).astype(int)
+        if xp is np and np.array_equal(places, np.arange(size).repeat(outputs // size)):
             y = jnp.repeat(y, outputs // size, axis)  # its gradient is a sum, not a scatter
         else:
             y = jnp.take(y, places, axis, mode="clip")
     return (y if channel_last else jnp.moveaxis(y, -1, 1)).astype(x.dtype)
+
+
+def _scaled(size: int, scale: float) -> int:
+    if table_library(size) is np:
+        return int(np.float32(size) * np.float32(scale))
+    numerator, denominator = scale.as_integer_ratio()
+    if denominator > 16:
+        raise ValueError(located(f"interpolate: scale_factor {scale} needs sizes that are not None."))
+    return size * numerator // denominator
 
 
 @keywords
@@ -178,11 +192,19 @@ def interpolate(
         scales *= dims if len(scales) == 1 else 1
         if len(scales) != dims:
             raise ValueError(located(f"scale_factor must be one number or {dims}, not {scales}."))
-        size = [int(np.float32(n) * np.float32(scale)) for n, scale in zip(before, scales)]
+        size = list(map(_scaled, before, scales))
     after = per_axis(size, dims, "interpolate: the new size")
     if mode == "area":
         return average_to(x, after, dims, last)
-    if align_corners:
+    ratios: list[Any]
+    fixed = scales and not recompute_scale_factor and not align_corners
+    if table_library(*before, *after) is not np and not (fixed and min(scales) > 1):
+        if antialias or (fixed and not all((1 / scale).is_integer() for scale in scales)):
+            raise ValueError(located("interpolate: this shrinking needs sizes that are not None."))
+        ratios = [(n - align_corners, m - align_corners) for n, m in zip(before, after)]
+        if fixed:
+            ratios = [(round(1 / scale), 1) for scale in scales]
+    elif align_corners:
         ratios = [(n - 1) / max(m - 1, 1) for n, m in zip(before, after)]
     elif scales and not recompute_scale_factor:
         ratios = [1 / scale for scale in scales]
@@ -192,7 +214,9 @@ def interpolate(
         x,
         sizes=after,
         # As in Paddle, an axis that shrinks to one pixel is sampled at its start.
-        ratios=tuple([r if m > 1 or antialias else 0.0 for r, m in zip(ratios, after)]),
+        ratios=tuple(
+            [0.0 if m == 1 and not antialias else r for r, m in zip(ratios, after)]
+        ),
         mode=mode,
         centred=not align_corners and (align_mode == 0 or mode == "bicubic"),
         antialias=bool(antialias),

@@ -1,0 +1,156 @@
+"""Writes the API reference, and the snapshot of public names that the tests pin: `make api`."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import tracer
+import tracer_ops
+from tracer.core.tensor import Parameter
+from tracer.ir.block import Block, Op, Value
+from tracer.jit.history import Event, Explanation
+from tracer.viz.program import Cost
+
+ROOT = Path(__file__).resolve().parents[1]
+REFERENCE, SNAPSHOT = ROOT / "docs" / "api.md", ROOT / "tests" / "public_api.txt"
+
+# Users meet these as results, and never import them.
+RETURNED = (Cost, Event, Explanation, Op, Parameter, Value)
+INTERNAL = (Block.structure,)
+
+
+class Entry(NamedTuple):
+    section: str
+    name: str
+    item: Any
+
+
+def modules(module: ModuleType, path: str) -> Iterator[tuple[str, ModuleType]]:
+    yield path, module
+    for name in sorted(module.__all__):
+        if inspect.ismodule(item := getattr(module, name)):
+            yield from modules(item, f"{path}.{name}")
+
+
+def sections() -> dict[str, ModuleType]:
+    return dict([*modules(tracer, "tracer"), *modules(tracer_ops, "tracer_ops")])
+
+
+def entries() -> list[Entry]:
+    found = [
+        Entry(path, name, getattr(module, name))
+        for path, module in sections().items()
+        for name in sorted(module.__all__, key=lambda name: (name.lower(), name))
+        if not inspect.ismodule(getattr(module, name))
+    ]
+    return found + [Entry("Results", kind.__name__, kind) for kind in RETURNED]
+
+
+def is_ours(item: Any) -> bool:
+    return (getattr(item, "__module__", None) or "").startswith("tracer")
+
+
+def members(kind: Any, public: set[int]) -> dict[str, Any]:
+    """Methods and properties, without those that come from another public class."""
+    if not inspect.isclass(kind):
+        return {}
+    inherited = {x for base in kind.__mro__[1:] if id(base) in public for x in base.__mro__}
+    own = [base for base in kind.__mro__ if base not in inherited and is_ours(base)]
+    names = sorted({name for base in own for name in vars(base) if not name.startswith("_")})
+    found = {name: getattr(kind, name) for name in names}
+    return {
+        name: item
+        for name, item in found.items()
+        if (inspect.isroutine(item) or isinstance(item, property)) and item not in INTERNAL
+    }
+
+
+class _Shown(str):
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def signature(item: Any) -> str:
+    """Names, kinds and defaults, which callers depend on. Annotations are left to editors."""
+    if not callable(item) or not is_ours(item):
+        return ""
+    if inspect.isclass(item) and issubclass(item, BaseException) or item in RETURNED:
+        return ""
+    parameters = []
+    for parameter in inspect.signature(item).parameters.values():
+        default = parameter.default
+        if default is not parameter.empty:
+            text = re.sub(" at 0x[0-9a-f]+", "", repr(default))
+            default = _Shown(getattr(default, "__name__", text))
+        if parameter.name != "self":
+            parameters.append(parameter.replace(annotation=parameter.empty, default=default))
+    return str(inspect.Signature(parameters))
+
+
+def docstring(item: Any) -> str:
+    return inspect.cleandoc(item.__doc__ or "") if is_ours(getattr(item, "fget", item)) else ""
+
+
+def snapshot() -> str:
+    found = entries()
+    public = {id(entry.item) for entry in found}
+    lines = []
+    for section, name, item in found:
+        bases = [base.__name__ for base in getattr(item, "__mro__", ())[1:] if id(base) in public]
+        lines.append(f"{section}.{name}{signature(item)}" + "".join(f" < {x}" for x in bases))
+        lines += [f"{section}.{name}.{k}{signature(x)}" for k, x in members(item, public).items()]
+    return "\n".join(lines) + "\n"
+
+
+def reference() -> str:
+    found = entries()
+    public = {id(entry.item) for entry in found}
+    homes: dict[int, str] = {}
+    for section, name, item in sorted(found, key=lambda x: x.name != getattr(x.item, "__name__", 0)):
+        homes.setdefault(id(item), f"{section}.{name}")
+    intros = {path: docstring_of_module(module) for path, module in sections().items()}
+    intros["Results"] = "Classes of what the functions above return."
+    parts = [
+        "# API reference",
+        "`make api` writes this page from the docstrings. A `name` argument is there for Paddle's "
+        "sake and changes no result.",
+        " · ".join(f"[{path}](#{path.lower().replace('.', '')})" for path in intros),
+    ]
+    for path, intro in intros.items():
+        parts += [f"## {path}", intro]
+        own = [entry for entry in found if entry.section == path]
+        if constants := [f"`{name}`" for _, name, item in own if not is_ours(item)]:
+            parts.append(f"Constants and types: {', '.join(constants)}.")
+        for _, name, item in own:
+            if is_ours(item) and homes[id(item)] != f"{path}.{name}":
+                parts += [f"### {name}", f"The same as `{homes[id(item)]}`."]
+            elif is_ours(item):
+                parts += [f"### {name}", f"`{path}.{name}{signature(item)}`" * (path != "Results")]
+                parts += [docstring(item), *_member_lines(members(item, public), homes)]
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def docstring_of_module(module: ModuleType) -> str:
+    return inspect.cleandoc(module.__doc__ or "").partition("\n\n")[0]
+
+
+def _member_lines(found: dict[str, Any], homes: dict[int, str]) -> Iterator[str]:
+    functions = [name for name, x in found.items() if homes.get(id(x)) == f"tracer.{name}"]
+    lines = []
+    for name, item in found.items():
+        if name not in functions:
+            text = f"The same as `{homes[id(item)]}`." if id(item) in homes else docstring(item)
+            lines.append(f"- `{name}{signature(item)}` {' '.join(text.split())}".rstrip())
+    yield "\n".join(lines)
+    if functions:
+        yield f"These functions are methods too: {', '.join(f'`{x}`' for x in functions)}."
+
+
+if __name__ == "__main__":
+    REFERENCE.write_text(reference(), encoding="utf-8")
+    SNAPSHOT.write_text(snapshot(), encoding="utf-8")

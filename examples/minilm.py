@@ -1,0 +1,120 @@
+"""Embed sentences with the pretrained all-MiniLM-L6-v2, then fine-tune it for a few steps.
+
+    pip install huggingface_hub tokenizers
+    python examples/minilm.py
+"""
+
+import re
+
+from huggingface_hub import hf_hub_download
+from tokenizers import Tokenizer
+
+import tracer
+import tracer.nn.functional as F
+from tracer import Ragged, nn
+
+CHECKPOINT = "sentence-transformers/all-MiniLM-L6-v2"
+RENAMES = {
+    r"embeddings\.LayerNorm": "norm",
+    r"embeddings\.(\w+)_embeddings": r"\1",
+    r"\.layer\.": ".layers.",
+    r"attention\.self\.(.)\w+": r"self_attn.\1_proj",
+    r"attention\.output\.dense": "self_attn.out_proj",
+    r"attention\.output\.LayerNorm": "norm1",
+    r"intermediate\.dense": "linear1",
+    r"output\.dense": "linear2",
+    r"output\.LayerNorm": "norm2",
+}
+PAIRS = [
+    ("Where is my parcel?", "Follow the tracking link in your confirmation email."),
+    ("It arrived in pieces.", "Send us a photo, and we will replace it."),
+    ("I can't get in.", "Choose a new password on the sign-in page."),
+    ("You took the money twice.", "The second charge is refunded within three days."),
+]
+
+
+class MiniLM(nn.Layer):
+    def __init__(self, dropout, width=384):
+        super().__init__()
+        self.word = nn.Embedding(30522, width)
+        self.position = nn.Embedding(512, width)
+        self.token_type = nn.Embedding(2, width)
+        self.norm = nn.LayerNorm(width, epsilon=1e-12)
+        self.dropout = nn.Dropout(dropout)
+        layer = nn.TransformerEncoderLayer(
+            width, 12, 4 * width, dropout, "gelu", act_dropout=0.0, layer_norm_eps=1e-12
+        )
+        self.encoder = nn.TransformerEncoder(layer, 6)
+
+    def forward(self, tokens, lengths):
+        """A unit vector for each row of `tokens`, of which the first `lengths` are real."""
+        steps = tokens.shape[1]
+        x = self.word(tokens) + self.token_type.weight[0] + self.position(tracer.arange(steps))
+        real = F.sequence_mask(lengths, steps, "bool")
+        x = self.encoder(self.dropout(self.norm(x)), real[:, None, None, :])
+        return F.normalize(F.sequence_pool(Ragged.from_padded(x, lengths), "average"))
+
+
+def pretrained(dropout=0.1):
+    state = {}
+    for name, weight in tracer.load(hf_hub_download(CHECKPOINT, "model.safetensors")).items():
+        if name.startswith("pooler") or name.endswith("position_ids"):
+            continue
+        for theirs, ours in RENAMES.items():
+            name = re.sub(theirs, ours, name)
+        is_linear = name.startswith("encoder") and weight.ndim == 2
+        state[name] = weight.T if is_linear else weight  # torch stores [out, in]
+    model = MiniLM(dropout)
+    model.set_state_dict(state)
+    return model.eval()
+
+
+def load_tokenizer():
+    tokenizer = Tokenizer.from_file(hf_hub_download(CHECKPOINT, "tokenizer.json"))
+    tokenizer.enable_truncation(256)
+    tokenizer.enable_padding(pad_to_multiple_of=8)  # each new shape compiles, so keep them few
+    return tokenizer
+
+
+def tokenize(tokenizer, sentences):
+    rows = tokenizer.encode_batch(sentences)
+    lengths = [sum(row.attention_mask) for row in rows]
+    return tracer.to_tensor([row.ids for row in rows]), tracer.to_tensor(lengths)
+
+
+@tracer.to_static(full_graph=True)
+def encode(model, tokens, lengths):
+    with tracer.no_grad():
+        return model(tokens, lengths)
+
+
+@tracer.to_static(full_graph=True)
+def train_step(model, optimizer, tokens, lengths):
+    """Rows are questions and their answers in turn. Each question should pick its own answer."""
+    vectors = model(tokens, lengths)
+    scores = 20 * vectors[0::2] @ vectors[1::2].T
+    loss = F.cross_entropy(scores, tracer.arange(len(scores)))
+    loss.backward()
+    optimizer.step()
+    optimizer.clear_grad()
+    return loss
+
+
+def main():
+    model = pretrained()
+    batch = tokenize(load_tokenizer(), [sentence for pair in PAIRS for sentence in pair])
+
+    def show_similarities():
+        vectors = encode(model.eval(), *batch).numpy()
+        for (question, _), row in zip(PAIRS, vectors[0::2] @ vectors[1::2].T):
+            print(f"{question:28}", *[f"{similarity:5.2f}" for similarity in row])
+
+    show_similarities()
+    optimizer = tracer.optimizer.AdamW(2e-5, parameters=model.train().parameters())
+    for step in range(5):
+        print(f"step {step}: loss {train_step(model, optimizer, *batch).item():.4f}")
+    show_similarities()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,28 @@
+"""Run twice at once by test_many_devices.py. The argument is a folder for the results."""
+
+import sys
+
+import numpy as np
+import pytest
+from parallel_models import Images, Text, assert_still_sharded, train
+
+import tracer
+import tracer.distributed as dist
+from tracer import nn
+
+dist.init_parallel_env()
+mesh = dist.ProcessMesh(list(range(dist.get_world_size())), dim_names=["x"])
+unseeded = nn.Linear(2, 2).weight.numpy()
+
+ids = dist.shard_tensor([0, 1, 2, 3], mesh, [dist.Shard(0)]) + 1
+assert ids.tolist() == [1, 2, 3, 4] and "[1, 2, 3, 4]" in repr(ids)
+with pytest.raises(IndexError, match="4 is out of range"):
+    nn.Embedding(4, 2)(ids)
+
+images, _, _ = train(Images, mesh=mesh, data=0)
+text, model, opt = train(Text, mesh=mesh, data=0, weights=0)
+assert_still_sharded(model, opt, parts=2)
+np.testing.assert_allclose(train(Text, False, mesh, data=0, weights=0)[0], text, rtol=1e-4)
+
+tracer.save({"model": model.state_dict(), "opt": opt.state_dict()}, f"{sys.argv[1]}/shared")
+tracer.save([images, text, unseeded], f"{sys.argv[1]}/rank{dist.get_rank()}")

@@ -1,0 +1,153 @@
+"""The traces of one function, and what a call does when the most recent one does not fit."""
+
+from __future__ import annotations
+
+import threading
+import warnings
+from typing import Any, NamedTuple
+
+from tracer.core.errors import user_source
+from tracer.core.modes import modes, settings
+from tracer.core.tensor import Tensor
+from tracer.jit.capture import Capture, capture
+from tracer.jit.errors import Unsupported, capture_error
+from tracer.jit.guards import DEFER, MISS, Fact
+from tracer.jit.history import History, difference
+from tracer.jit.trace import Lessons
+from tracer.runtime.deferred import run_deferred
+from tracer.runtime.program import Program
+
+MAX_ENTRIES = 64  # traces kept for each function; the least recently used goes first
+WARN_AFTER = 12  # traces
+PATIENCE = 16  # traces that gave nothing new, after which only one miss in RETRY_EVERY is traced
+RETRY_EVERY = 64
+
+
+class _Entry(NamedTuple):
+    call: Any
+    facts: dict[str, Fact]
+    program: Program | None
+
+
+def _missed(function: Any, args: Any, kwargs: Any) -> Any:
+    return MISS
+
+
+class Cache:
+    """The traces of one function. Bound methods share that of the function in their class."""
+
+    __slots__ = ("__dict__", "recent")
+
+    def __init__(self, name: str, full_graph: bool, donate: bool) -> None:
+        self.name, self.full_graph, self.donate = name, full_graph, donate
+        self.recent: Any = _missed
+        self.entries: list[_Entry] = []
+        self.lessons = Lessons()
+        self.history = History()
+        self.lock = threading.RLock()
+        self.traces = self.wasted = self.skipped = 0
+        self.last_traced: list[Any] | None = None  # the arguments' types, for `jit.save`
+
+    def call(self, function: Any, args: Any, kwargs: Any, result: Any) -> Any:
+        """The rest of a call for which the most recent trace gave MISS or DEFER."""
+        if modes.recorder is not None or not settings.to_static or settings.check_numerics:
+            return function(*args, **kwargs)
+        if result is MISS:
+            result = self._search(function, args, kwargs)
+        elif self.entries[0].program is not None:
+            self._note_rerun()
+        if result is not MISS and result is not DEFER:
+            return result
+        return run_deferred(function, args, kwargs, self._note_break)
+
+    def _note_break(self, source: Any) -> None:
+        self.history.add("break", "Python needed the value of a tensor", source)
+
+    def _note_rerun(self) -> None:
+        self.history.add("rerun", "a check on a tensor's value failed", user_source())
+
+    def _search(self, function: Any, args: Any, kwargs: Any) -> Any:
+        entries = self.entries
+        for whole in (True, False):  # guards that end in DEFER are partial, so they go last
+            for entry in entries:
+                if (entry.program is not None) is whole:
+                    if (result := entry.call(function, args, kwargs)) is not MISS:
+                        self._promote(entry)
+                        if whole and result is DEFER:
+                            self._note_rerun()
+                        return result
+        with self.lock:
+            if self.entries is not entries:  # another thread has traced meanwhile
+                found = None
+            else:
+                found = self._trace(function, args, kwargs)
+        if found is None:
+            return self._search(function, args, kwargs)
+        result = found(function, args, kwargs)
+        if result is MISS and found is not _missed:
+            self.history.add("defer", "what the function reads changed while it was traced", None)
+        elif result is DEFER and self.entries[0].call is found and self.entries[0].program:
+            self._note_rerun()
+        return result
+
+    def _promote(self, entry: _Entry) -> None:
+        entries = [entry, *[other for other in self.entries if other is not entry]]
+        if entry.program is not None or all(other.program is None for other in entries):
+            self.entries, self.recent = entries[:MAX_ENTRIES], entry.call
+        elif not any(other is entry for other in self.entries):
+            self.entries = [*self.entries[: MAX_ENTRIES - 1], entry]
+
+    def _trace(self, function: Any, args: Any, kwargs: Any) -> Any:
+        if self.wasted >= PATIENCE and not self.full_graph:
+            self.skipped += 1
+            if self.skipped % RETRY_EVERY:
+                self.history.add("defer", "what the function reads keeps changing", None)
+                return _missed
+        found = capture(function, args, kwargs, self.lessons, self.full_graph)
+        if found.error is not None:
+            return self._raising(found)
+        tensors = not kwargs and all(isinstance(x, Tensor) for x in args)
+        self.last_traced = [x._type for x in args] if tensors else None
+        program = found.plan and found.plan.program
+        self._note_trace(found, program)
+        if found.problem is not None and self.full_graph:
+            raise capture_error(self.name, found.problem, can_defer=True)
+        call = (
+            found.plan.compile(self.donate)
+            if found.plan
+            else found.guards.compile(["return DEFER"])
+        )
+        self._promote(_Entry(call, found.guards.facts, program))
+        found.trace.close()
+        return call
+
+    def _raising(self, found: Capture) -> Any:
+        """The function raises for these arguments. Let it do so itself, from the user's own line."""
+
+        def run(function: Any, args: Any, kwargs: Any) -> Any:
+            result = run_deferred(function, args, kwargs, self._note_break)
+            problem = Unsupported(f"tracing it raised {found.error!r}, though running it did not")
+            self.history.add("defer", problem.reason, problem.source)
+            if self.full_graph:
+                raise capture_error(self.name, problem, can_defer=True) from found.error
+            self._promote(_Entry(found.guards.compile(["return DEFER"]), found.guards.facts, None))
+            return result
+
+        return run
+
+    def _note_trace(self, found: Capture, program: Program | None) -> None:
+        facts = found.guards.facts
+        cause, source = "the first call", facts["gradient mode"].source
+        if self.entries:
+            cause, source = difference([entry.facts for entry in self.entries], facts)
+        self.history.add("recompile" if self.entries else "trace", cause, source)
+        if found.problem is not None:
+            self.history.add("defer", found.problem.reason, found.problem.source)
+        self.traces += 1
+        self.wasted += any(entry.program == program for entry in self.entries)
+        if self.traces == WARN_AFTER:
+            warnings.warn(
+                f"{self.name} has been traced {WARN_AFTER} times and keeps recompiling; this time "
+                f"{cause}{f' at {source}' if source else ''}. Its explain() lists every cause.",
+                stacklevel=6,
+            )

@@ -1,0 +1,60 @@
+"""Reads a tensor that holds sizes which are None, as in `x.reshape([shape(x)[0], -1])`."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tracer.ir.block import Op, Value
+from tracer.jit.errors import Unsupported
+
+_ARITHMETIC = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "floor_divide": operator.floordiv,
+}
+
+
+def sizes_from(ops: Sequence[Op], wanted: Value) -> np.ndarray[Any, Any]:
+    """An object array of ints and symbolic sizes, from integer ops that read no input."""
+    known: dict[Any, Any] = {}
+    for op in ops:
+        operands = [known[x] if type(x) is Value else x for x in op.inputs]
+        result = _result(op, operands) if op.outputs[0].dtype.kind == "i" else None
+        if result is None or np.shape(result) != op.outputs[0].shape:
+            raise unknown_size()
+        known[op.outputs[0]] = np.array(result, object)
+    sizes: np.ndarray[Any, Any] = known[wanted]
+    return sizes
+
+
+def _result(op: Op, operands: list[Any]) -> Any:
+    match op.type, operands, op.attrs.get("steps"):
+        case "dimension", _, _:
+            return op.attrs["size"]
+        case "constant", _, _:
+            return op.attrs["value"].array
+        case "full" | "cast" | "assign" | "detach", [x], _:
+            return x
+        case "stack", _, _:
+            return np.stack(operands, op.attrs["axis"])
+        case "concat", _, _:
+            return np.concatenate(operands, op.attrs["axis"])
+        case "getitem", [x, int(position)], ("at",):
+            return x[position]
+        case "getitem", [x, int(start)], (("window", size),):
+            return x[start : start + size]
+        case name, [a, b], _ if name in _ARITHMETIC:
+            return _ARITHMETIC[name](np.array(a, object), np.array(b, object))
+    return None
+
+
+def unknown_size() -> Unsupported:
+    return Unsupported(
+        "Python needs the value of a tensor that depends on a size that is None",
+        "Compute with x.shape, or give that size in the InputSpec.",
+    )
