@@ -28,19 +28,27 @@ class BuildWheel(bdist_wheel):
 
 jaxlib = find_spec("jaxlib")
 assert jaxlib is not None and jaxlib.origin is not None, "building needs jaxlib, for its headers"
+HEADERS = Path(jaxlib.origin).with_name("include")
+FLAGS = ["-std=c++17", "-O3", "-g0", "-w", "-fno-math-errno", "-fvisibility=hidden"]
 
-kernels = Extension(
-    "tracer_ops.libtracer_kernels",
-    sources=["ops/csrc/handlers.cc"],
-    depends=sorted(str(header) for header in Path("ops/csrc").glob("*.h")),
-    include_dirs=[str(Path(jaxlib.origin).with_name("include"))],
-    extra_compile_args=["-std=c++17", "-O3", "-g0", "-w", "-fno-math-errno", "-fvisibility=hidden"],
-    language="c++",
-    optional=True,  # without a compiler the install goes on, and pooling uses pure XLA
-)
+
+def library(name: str, source: str) -> Extension:
+    return Extension(
+        f"tracer_ops.{name}",
+        sources=[f"ops/csrc/{source}"],
+        depends=sorted(str(header) for header in Path("ops/csrc").glob("*.h")),
+        include_dirs=[str(HEADERS)],
+        extra_compile_args=FLAGS,
+        language="c++",
+        optional=True,  # without a compiler the install goes on, and the kernels use pure XLA
+    )
+
 
 setup(
     packages=[*find_packages(include=["tracer", "tracer.*"]), "tracer_ops"],
-    ext_modules=[kernels],
+    ext_modules=[
+        library("libtracer_kernels", "handlers.cc"),
+        library("libtracer_images", "images.cc"),
+    ],
     cmdclass={"build_ext": BuildLibrary, "bdist_wheel": BuildWheel},
 )
