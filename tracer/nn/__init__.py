@@ -23,7 +23,6 @@ from tracer.nn.clip import (
     ClipGradByGlobalNorm,
     ClipGradByNorm,
     ClipGradByValue,
-    clip_stacks,
 )
 from tracer.nn.common import Dropout, Dropout2D, Embedding, Flatten, Identity, Linear
 from tracer.nn.containers import LayerDict, LayerList, ParameterList, Sequential
@@ -129,7 +128,6 @@ __all__ = [
     "TransformerEncoder",
     "TransformerEncoderLayer",
     "Upsample",
-    "clip_stacks",
     "functional",
     "initializer",
 ]

@@ -171,6 +171,7 @@ class Layer:
                 yield name, layer
 
     def children(self) -> Iterator[Layer]:
+        """The layers directly below this one."""
         return (layer for _, layer in self.named_children())
 
     def named_sublayers(
@@ -191,6 +192,7 @@ class Layer:
                     stack.append((_join(name, key), child))
 
     def sublayers(self, include_self: bool = False) -> list[Layer]:
+        """`named_sublayers` without the names."""
         return [layer for _, layer in self.named_sublayers(include_self=include_self)]
 
     def _members(
@@ -210,14 +212,17 @@ class Layer:
         return self._members("_parameters", prefix, include_sublayers, remove_duplicate)
 
     def parameters(self, include_sublayers: bool = True) -> list[Parameter]:
+        """`named_parameters` without the names."""
         return [item for _, item in self.named_parameters("", include_sublayers)]
 
     def named_buffers(
         self, prefix: str = "", include_sublayers: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Tensor]]:
+        """The state that is not trained, such as running statistics, with dotted names."""
         return self._members("_buffers", prefix, include_sublayers, remove_duplicate)
 
     def buffers(self, include_sublayers: bool = True) -> list[Tensor]:
+        """`named_buffers` without the names."""
         return [item for _, item in self.named_buffers("", include_sublayers)]
 
     def apply(self, fn: Callable[[Any], object]) -> Self:
@@ -240,6 +245,7 @@ class Layer:
         return self
 
     def clear_gradients(self, set_to_zero: bool = True) -> None:
+        """Make the gradient of every parameter read as zeros, or as None."""
         for parameter in self.parameters():
             clear_gradient(parameter, set_to_zero)
 
@@ -298,9 +304,11 @@ class Layer:
         return self
 
     def astype(self, dtype: DTypeLike) -> Self:
+        """`to(dtype=dtype)`."""
         return self.to(dtype=dtype)
 
     def full_name(self) -> str:
+        """Its `name_scope`, by default the name of its class in lower case."""
         return self._name_scope
 
     def extra_repr(self) -> str:

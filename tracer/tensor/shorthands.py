@@ -14,7 +14,11 @@ from tracer.tensor.conversion import astype
 
 
 def as_type(dtype: str) -> Callable[..., Tensor]:
-    return lambda x: astype(x, dtype)
+    def convert(x: Tensor) -> Tensor:
+        return astype(x, dtype)
+
+    convert.__doc__ = f'`astype("{dtype}")`.'
+    return convert
 
 
 def type_as(x: Tensor, other: Tensor) -> Tensor:
@@ -35,6 +39,7 @@ def view(x: Tensor, shape: Ints, second: int | None = None, *rest: int) -> Tenso
 
 
 def requires_grad(x: Tensor) -> bool:
+    """The opposite of `stop_gradient`."""
     return not x.stop_gradient
 
 
@@ -59,4 +64,5 @@ def new_filled(value: int) -> Callable[..., Tensor]:
     def new(x: Tensor, shape: Ints, *sizes: Any, dtype: DTypeLike = None) -> Tensor:
         return new_full(x, (shape, *sizes) if sizes else shape, value, dtype)
 
+    new.__doc__ = f"`new_full` with the value {value}."
     return new
