@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import inspect
 import re
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple
 
 import tracer
 import tracer_ops
+from tracer import jit
 from tracer.core.tensor import Parameter
 from tracer.ir.block import Block, Op, Value
 from tracer.jit.history import Event, Explanation
@@ -21,6 +23,8 @@ REFERENCE, SNAPSHOT = ROOT / "docs" / "api.md", ROOT / "tests" / "public_api.txt
 
 # Users meet these as results, and never import them.
 RETURNED = (Cost, Event, Explanation, Op, Parameter, Value)
+# Only tracer makes these, so their constructors are not public.
+MADE = (*RETURNED, tracer.Ragged, jit.Program, jit.StaticFunction, jit.TranslatedLayer)
 INTERNAL = (Block.structure,)
 
 
@@ -52,7 +56,8 @@ def entries() -> list[Entry]:
 
 
 def is_ours(item: Any) -> bool:
-    return (getattr(item, "__module__", None) or "").startswith("tracer")
+    """Whether tracer defines this function or class. Anything else is listed as a constant."""
+    return callable(item) and (getattr(item, "__module__", None) or "").startswith("tracer")
 
 
 def members(kind: Any, public: set[int]) -> dict[str, Any]:
@@ -75,21 +80,30 @@ class _Shown(str):
         return str(self)
 
 
-def signature(item: Any) -> str:
+def signature(item: Any, is_method: bool = False) -> str:
     """Names, kinds and defaults, which callers depend on. Annotations are left to editors."""
-    if not callable(item) or not is_ours(item):
+    if not is_ours(item) or item in MADE:
         return ""
-    if inspect.isclass(item) and issubclass(item, BaseException) or item in RETURNED:
+    if inspect.isclass(item) and issubclass(item, BaseException):
         return ""
     parameters = []
-    for parameter in inspect.signature(item).parameters.values():
+    for parameter in list(inspect.signature(item).parameters.values())[is_method:]:
         default = parameter.default
         if default is not parameter.empty:
             text = re.sub(" at 0x[0-9a-f]+", "", repr(default))
             default = _Shown(getattr(default, "__name__", text))
-        if parameter.name != "self":
-            parameters.append(parameter.replace(annotation=parameter.empty, default=default))
+        parameters.append(parameter.replace(annotation=parameter.empty, default=default))
     return str(inspect.Signature(parameters))
+
+
+def member_signature(kind: type, name: str) -> str:
+    is_method = inspect.isfunction(inspect.getattr_static(kind, name))
+    return name + signature(getattr(kind, name), is_method)
+
+
+def fields(kind: Any) -> list[str]:
+    found = dataclasses.fields(kind) if kind in RETURNED and dataclasses.is_dataclass(kind) else ()
+    return [field.name for field in found]
 
 
 def docstring(item: Any) -> str:
@@ -103,7 +117,8 @@ def snapshot() -> str:
     for section, name, item in found:
         bases = [base.__name__ for base in getattr(item, "__mro__", ())[1:] if id(base) in public]
         lines.append(f"{section}.{name}{signature(item)}" + "".join(f" < {x}" for x in bases))
-        lines += [f"{section}.{name}.{k}{signature(x)}" for k, x in members(item, public).items()]
+        inside = [*fields(item), *[member_signature(item, key) for key in members(item, public)]]
+        lines += [f"{section}.{name}.{member}" for member in inside]
     return "\n".join(lines) + "\n"
 
 
@@ -111,7 +126,8 @@ def reference() -> str:
     found = entries()
     public = {id(entry.item) for entry in found}
     homes: dict[int, str] = {}
-    for section, name, item in sorted(found, key=lambda x: x.name != getattr(x.item, "__name__", 0)):
+    aliases_last = sorted(found, key=lambda x: x.name != getattr(x.item, "__name__", None))
+    for section, name, item in aliases_last:
         homes.setdefault(id(item), f"{section}.{name}")
     intros = {path: docstring_of_module(module) for path, module in sections().items()}
     intros["Results"] = "Classes of what the functions above return."
@@ -131,7 +147,7 @@ def reference() -> str:
                 parts += [f"### {name}", f"The same as `{homes[id(item)]}`."]
             elif is_ours(item):
                 parts += [f"### {name}", f"`{path}.{name}{signature(item)}`" * (path != "Results")]
-                parts += [docstring(item), *_member_lines(members(item, public), homes)]
+                parts += [docstring(item), *_member_lines(item, members(item, public), homes)]
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
@@ -139,16 +155,29 @@ def docstring_of_module(module: ModuleType) -> str:
     return inspect.cleandoc(module.__doc__ or "").partition("\n\n")[0]
 
 
-def _member_lines(found: dict[str, Any], homes: dict[int, str]) -> Iterator[str]:
-    functions = [name for name, x in found.items() if homes.get(id(x)) == f"tracer.{name}"]
-    lines = []
+def _member_lines(kind: Any, found: dict[str, Any], homes: dict[int, str]) -> Iterator[str]:
+    lines, functions, in_place = [], [], []
     for name, item in found.items():
-        if name not in functions:
-            text = f"The same as `{homes[id(item)]}`." if id(item) in homes else docstring(item)
-            lines.append(f"- `{name}{signature(item)}` {' '.join(text.split())}".rstrip())
+        text = f"The same as `{homes[id(item)]}`." if id(item) in homes else docstring(item)
+        if homes.get(id(item)) == f"tracer.{name}":
+            functions.append(name)
+        elif text == f"`{name[:-1]}`, in place.":
+            in_place.append(name)
+        elif text or name == "forward" or not is_override(kind, name):
+            lines.append(f"- `{member_signature(kind, name)}` {' '.join(text.split())}".rstrip())
     yield "\n".join(lines)
-    if functions:
-        yield f"These functions are methods too: {', '.join(f'`{x}`' for x in functions)}."
+    for title, names in [
+        ("Fields", fields(kind)),
+        ("These functions are methods too", functions),
+        ("These write their result to the tensor", in_place),
+    ]:
+        if names:
+            yield f"{title}: {', '.join(f'`{name}`' for name in names)}."
+
+
+def is_override(kind: Any, name: str) -> bool:
+    """Whether a base class has the member, and so says what it is for."""
+    return any(hasattr(base, name) for base in kind.__mro__[1:])
 
 
 if __name__ == "__main__":
