@@ -145,7 +145,10 @@ def paid_once(workload, time_of, contenders, target, runs=FRESH_RUNS):
 
 
 def run():
-    steps = {BASELINE: by_hand(), **{f"tracer {m}": with_tracer(m) for m in ("whole", "deferred", "eager")}}
+    steps = {
+        BASELINE: by_hand(),
+        **{f"tracer {m}": with_tracer(m) for m in ("whole", "deferred", "eager")},
+    }
     losses = [[float(step()) for _ in range(3)] for step in steps.values()]
     np.testing.assert_allclose(losses, [losses[0]] * len(losses), rtol=1e-3)
     seconds = measure({name: repeated(step) for name, step in steps.items()}, rounds=15)
@@ -160,7 +163,9 @@ def run():
     rows += paid_once("import", import_time, {"jax": "jax", "tracer": "tracer"}, 1.3, runs=7)
     rows += paid_once("tracing", trace_time, {"2,000 ops": 2000, "20,000 ops": 20000}, 12)
     lengths = {"100 steps": 100, "1,000 steps": 1000}
-    return rows + paid_once("RNN, first call", lambda n: fresh(recurrence_compile_time, n), lengths, 2)
+    return rows + paid_once(
+        "RNN, first call", lambda n: fresh(recurrence_compile_time, n), lengths, 2
+    )
 
 
 if __name__ == "__main__":

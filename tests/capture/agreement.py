@@ -1,11 +1,9 @@
 """Compares a scenario run eagerly with the same one under `to_static`."""
 
-import contextlib
 import dataclasses
-import sys
 
-import jax
 import numpy as np
+from counting import frames
 
 import tracer
 from tracer.core.errors import is_library_file
@@ -22,7 +20,10 @@ def snap(value):
     if isinstance(value, tracer.Ragged):
         return ["Ragged", value.lod, snap(value.values)]
     if dataclasses.is_dataclass(value):
-        return [type(value).__name__, *[snap(getattr(value, f.name)) for f in dataclasses.fields(value)]]
+        return [
+            type(value).__name__,
+            *[snap(getattr(value, f.name)) for f in dataclasses.fields(value)],
+        ]
     if isinstance(value, dict):
         return [type(value).__name__, *map(snap, value.items())]
     if isinstance(value, list | tuple):
@@ -76,33 +77,6 @@ def attempt(f, *args):
         return f(*args)
     except Exception as error:
         return type(error).__name__, str(error).split(" (at ")[0]
-
-
-@contextlib.contextmanager
-def compiles():
-    """Collects one item for each XLA compile."""
-    seen = []
-
-    def listen(event, seconds, **details):
-        if event.endswith("backend_compile_duration"):
-            seen.append(details.get("fun_name"))
-
-    jax.monitoring.register_event_duration_secs_listener(listen)
-    try:
-        yield seen
-    finally:
-        jax.monitoring.unregister_event_duration_listener(listen)
-
-
-def frames(f, *args):
-    """The code object of each Python frame that the call runs."""
-    seen = []
-    sys.setprofile(lambda frame, event, arg: event == "call" and seen.append(frame.f_code))
-    try:
-        f(*args)
-    finally:
-        sys.setprofile(None)
-    return seen
 
 
 def user_frames(f, *args):

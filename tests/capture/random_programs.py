@@ -1,7 +1,7 @@
 """Seeded random Python programs, each run eagerly and under `to_static` and compared.
 
-    python tests/capture/random_programs.py 0 20000 --no-xla    # seeds; much quicker without XLA
-    python tests/capture/random_programs.py 17 18 --show
+python tests/capture/random_programs.py 0 20000 --no-xla    # seeds; much quicker without XLA
+python tests/capture/random_programs.py 17 18 --show
 """
 
 import argparse
@@ -114,7 +114,9 @@ class Writer:
             lambda: self.pick(f"total.add_({name}.detach())", f"state.memory = {name}.detach()"),
             lambda: self.pick("state.count += 1", "TICKS += 1", "options['seen'] = k"),
             lambda: self.pick("log.append(k)", f"log.append({name}.detach())", "state.mode = word"),
-            lambda: self.pick(f"items.append({name})", f"items = [{name}]", f"box = {{'t': {name}}}"),
+            lambda: self.pick(
+                f"items.append({name})", f"items = [{name}]", f"box = {{'t': {name}}}"
+            ),
             lambda: self.pick(f"assert {name}.sum() < 1.4, 'large'", f"{name} = {other}"),
             lambda: f"({self.pick('left', 'right')}({name}.detach()) ** 2).sum().backward()",
             lambda: self.pick("optimizer.step(); optimizer.clear_grad()", f"{name} = {name} * 0.5"),
@@ -169,7 +171,9 @@ class Writer:
             over = "rows[:2]" if over == "rows" and (depth or self.random.random() < 0.5) else over
             lines = [f"for {index} in {over}:", f"    {name} = tracer.tanh({name} * 0.5 + {index})"]
         lines += self.block(inner, True)
-        return lines + (["else:", *self.block(inner, in_loop)] if self.random.random() < 0.15 else [])
+        return lines + (
+            ["else:", *self.block(inner, in_loop)] if self.random.random() < 0.15 else []
+        )
 
     def function(self, name, size):
         self.in_helper = name == "helper"

@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from agreement import attempt, compiles, eventually, sweep, user_frames, vec, whole
+from agreement import attempt, eventually, sweep, user_frames, vec, whole
+from counting import compiles
 
 import tracer
 from tracer import nn

@@ -208,7 +208,9 @@ class OpNode(Node):
         else:
             data, extra = self.data, [recorder.snapshot(seed) for seed in seeds]
         parents = [*self.parents, *map(parent_of, seeds)] if create_graph else None
-        gradients = execute(kernel.gradient(wrt, given), data + extra, parents, recorder, self.origin)
+        gradients = execute(
+            kernel.gradient(wrt, given), data + extra, parents, recorder, self.origin
+        )
         if kernel.op.reverse is not None:
             return self._sort_out(gradients, cotangents, wrt)
         if exists is None:
@@ -272,7 +274,9 @@ def _operand(definition: OpDef, x: Any, operands: Sequence[Any]) -> Any:
         return _dimension(size=x)
     if isinstance(x, np.ndarray | jax.Array | list | tuple):
         return from_host(x)
-    raise TypeError(located(f"{definition.name} takes tensors and numbers, not {type(x).__name__}."))
+    raise TypeError(
+        located(f"{definition.name} takes tensors and numbers, not {type(x).__name__}.")
+    )
 
 
 def _autocast(definition: OpDef, operands: Sequence[Any], amp: Amp) -> list[Any] | None:

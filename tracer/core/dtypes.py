@@ -25,7 +25,9 @@ class WideDType:
         return as_dtype(self.name)
 
     def __eq__(self, other: object) -> bool:
-        return other is self or (isinstance(other, str) and other == self.name) or self.dtype == other
+        return (
+            other is self or (isinstance(other, str) and other == self.name) or self.dtype == other
+        )
 
     def __hash__(self) -> int:
         return hash(self.dtype)

@@ -49,7 +49,9 @@ class Recorder:
     scope: tuple[str, ...] = ()  # the layers that are running
     whole = False
 
-    def record(self, kernel: Kernel, operands: list[Any], parents: list[Parent] | None) -> list[Any]:
+    def record(
+        self, kernel: Kernel, operands: list[Any], parents: list[Parent] | None
+    ) -> list[Any]:
         """Append one op and return the data of its outputs."""
         raise NotImplementedError
 

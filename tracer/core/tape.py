@@ -164,7 +164,7 @@ def _walk(
             if node.spent:
                 raise second_backward()
             wanted = itertools.compress(node.parents, wrt)
-            for parent, item in zip(wanted, node.backward(cotangents, wrt, create_graph)):  # noqa: B905
+            for parent, item in zip(wanted, node.backward(cotangents, wrt, create_graph)):
                 if item is not None:
                     send(parent, item)
             if not retain and recorder is None:

@@ -66,7 +66,12 @@ class StaticFunction:
         name = vars(self).get("__qualname__", "")
         if getattr(sys.modules.get(self.__module__), name, None) is self:
             return name
-        return StaticFunction, (self._function, self._input_spec, self._cache.full_graph, self._cache.donate)
+        return StaticFunction, (
+            self._function,
+            self._input_spec,
+            self._cache.full_graph,
+            self._cache.donate,
+        )
 
     def program(self, *args: Any, **kwargs: Any) -> Program:
         """The Program for these arguments. Nothing is run, and no weight or other state changes."""

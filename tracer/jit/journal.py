@@ -39,7 +39,9 @@ class Region:
 
     def compute(self, lazy: Lazy) -> Any:
         if modes.recorder is not self.trace:
-            raise RuntimeError("This tensor only stood in for a real one while a function was traced.")
+            raise RuntimeError(
+                "This tensor only stood in for a real one while a function was traced."
+            )
         return self.trace.constant_value(lazy)
 
     def undo(self) -> dict[Hashable, tuple[Location, Any]]:

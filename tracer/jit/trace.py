@@ -360,8 +360,14 @@ def _require_second_derivative(kernel: Kernel) -> None:
         rule = lookup(name.removesuffix("_grad")).reverse
         reaches = rule.dependence(attrs, len(kernel.attrs["wrt"])) if rule else ()
         wanted = sum(1 << i for i, on in enumerate(kernel.attrs["wrt"]) if on)
-        unsure = any((r.may ^ r.must) & wanted for r in itertools.compress(reaches, kernel.attrs["given"]))
-        if name == "while_grad" or unsure or any(x.type == "while" for b in blocks for x in b.walk()):
+        unsure = any(
+            (r.may ^ r.must) & wanted for r in itertools.compress(reaches, kernel.attrs["given"])
+        )
+        if (
+            name == "while_grad"
+            or unsure
+            or any(x.type == "while" for b in blocks for x in b.walk())
+        ):
             raise Unsupported(
                 "create_graph=True goes through a tensor loop, or a branch that may cut the gradient",
                 "Use a loop of fixed length and where().",

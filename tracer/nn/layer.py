@@ -284,7 +284,9 @@ class Layer:
         values = [placed_like(_like(own[name], state_dict[name]), own[name]) for name in names]
         if missing:
             extra = f"; it has no use for {_some(unexpected)}" if unexpected else ""
-            warnings.warn(f"set_state_dict found no value for {_some(missing)}{extra}.", stacklevel=2)
+            warnings.warn(
+                f"set_state_dict found no value for {_some(missing)}{extra}.", stacklevel=2
+            )
         assign_all([own[name] for name in names], values)
         return missing, unexpected
 
@@ -317,7 +319,8 @@ class Layer:
 
     def __repr__(self) -> str:
         children = [
-            f"\n({name}): {layer!r}".replace("\n", "\n  ") for name, layer in self._sub_layers.items()
+            f"\n({name}): {layer!r}".replace("\n", "\n  ")
+            for name, layer in self._sub_layers.items()
         ]
         body = self.extra_repr() + "".join(children) + ("\n" if children else "")
         return f"{type(self).__name__}({body})"

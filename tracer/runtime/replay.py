@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-
 from tracer.core.dispatch import copy_of, execute, parent_of
 from tracer.core.modes import modes
 from tracer.core.tensor import Tensor

@@ -123,7 +123,9 @@ def _with_backward(trace: Trace, inputs: Any, outputs: Any, function: Any) -> li
 def _context_of(function: Any) -> list[Any]:
     """The objects that exist only to serve a custom backward, which it is free to write to."""
     owner = getattr(function, "__self__", None)
-    return [item for item in vars(owner).values() if isinstance(item, PyLayerContext)] if owner else []
+    return (
+        [item for item in vars(owner).values() if isinstance(item, PyLayerContext)] if owner else []
+    )
 
 
 HANDLERS: dict[int, Callable[..., Any]] = {

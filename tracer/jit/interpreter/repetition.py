@@ -116,7 +116,7 @@ def _over(frame: Frame, node: ast.For, iterable: Any, began: int) -> Steps:
         else:
             statements.unless_exited(
                 frame, lambda: statements.finish(_iteration(frame, node, item))
-            )  # noqa: B023
+            )
         if _has_left(frame):
             break
         if frame.exit.value is not RUNNING and not private:

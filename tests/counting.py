@@ -1,0 +1,53 @@
+"""Counts what a call costs: compiles, XLA calls and Python frames."""
+
+import contextlib
+import sys
+import tempfile
+from pathlib import Path
+
+import jax
+
+
+@contextlib.contextmanager
+def compiles():
+    """Collects one item for each XLA compile."""
+    seen = []
+
+    def listen(event, seconds, **details):
+        if event.endswith("backend_compile_duration"):
+            seen.append(details.get("fun_name"))
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        yield seen
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)
+
+
+def xla_calls(f, *args):
+    """The name of each jitted function that the call runs, as JAX's profiler saw it."""
+    options = jax.profiler.ProfileOptions()
+    options.python_tracer_level = 0
+    with tempfile.TemporaryDirectory() as folder:
+        with jax.profiler.trace(folder, profiler_options=options):
+            f(*args)
+        (path,) = Path(folder).rglob("*.xplane.pb")
+        planes = jax.profiler.ProfileData.from_file(str(path)).planes
+        events = [event for plane in planes for line in plane.lines for event in line.events]
+    calls, end = [], 0
+    for event in sorted(events, key=lambda event: event.start_ns):
+        if event.name.startswith("PjitFunction(") and event.start_ns >= end:  # they come nested
+            calls.append(event.name.removeprefix("PjitFunction(").removesuffix(")"))
+            end = event.end_ns
+    return calls
+
+
+def frames(f, *args):
+    """The code object of each Python frame that the call runs."""
+    seen = []
+    sys.setprofile(lambda frame, event, arg: event == "call" and seen.append(frame.f_code))
+    try:
+        f(*args)
+    finally:
+        sys.setprofile(None)
+    return seen

@@ -1,0 +1,86 @@
+"""Ctrl-C at any moment leaves the state of one whole step."""
+
+import random
+import signal
+import sys
+
+import pytest
+from training_run import MODES, Run
+
+import tracer
+
+
+class Reference:
+    """The states of an identical run that nobody interrupts."""
+
+    def __init__(self, mode):
+        self.run = Run(mode)
+        self.steps = 0
+
+    def catch_up(self, state, at_most):
+        for _ in range(at_most + 1):
+            if self.run.state() == state:
+                return True
+            self.run.train()
+            self.steps += 1
+        return False
+
+
+def warm_pair(mode):
+    run, reference = Run(mode), Reference(mode)
+    for _ in range(3):
+        run.train()
+    assert reference.catch_up(run.state(), 3)
+    return run, reference
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_200_interrupts_leave_one_steps_state_and_training_goes_on(mode):
+    run, reference = warm_pair(mode)
+    moments = random.Random(0)
+    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        for _ in range(200):
+            begun = 0
+            try:
+                signal.setitimer(signal.ITIMER_REAL, moments.uniform(1e-5, 2e-3))
+                while begun < 500:  # Python drops an interrupt that lands in a finalizer
+                    begun += 1
+                    run.train()
+            except KeyboardInterrupt:
+                pass
+            assert reference.catch_up(run.state(), begun)
+            assert tracer.is_grad_enabled()
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, previous)
+    assert reference.steps > 10
+
+
+def interrupted_at(count, call):
+    """Raises KeyboardInterrupt as the `count`th function starts or returns. False if none does."""
+    events = iter(range(count, -1, -1))
+
+    def profile(frame, event, arg):
+        if event in ("call", "c_return") and next(events, None) == 0:
+            raise KeyboardInterrupt
+
+    try:
+        sys.setprofile(profile)
+        call()
+    except KeyboardInterrupt:
+        return True
+    finally:
+        sys.setprofile(None)
+    return False
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_an_interrupt_at_each_point_of_a_step_in_turn(mode):
+    run, reference = warm_pair(mode)
+    count = 0
+    while interrupted_at(count, run.train):
+        assert reference.catch_up(run.state(), 1), f"at event {count}"
+        assert tracer.is_grad_enabled()
+        count += 1 + count // 100
+    assert count > 10

@@ -1,0 +1,68 @@
+"""Modes and recording belong to a thread; a static model can be shared for inference."""
+
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import tracer
+from tracer import nn
+
+
+def in_another_thread(function):
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(function).result()
+
+
+def test_grad_mode_and_amp_are_per_thread():
+    layer, x = nn.Linear(2, 2), tracer.ones([2])
+    with tracer.no_grad(), tracer.amp.auto_cast(dtype="bfloat16"):
+        here, there = layer(x), in_another_thread(lambda: layer(x))
+    assert (here.stop_gradient, here.dtype) == (True, tracer.bfloat16)
+    assert (there.stop_gradient, there.dtype) == (False, tracer.float32)
+
+
+def test_another_thread_runs_eagerly_while_one_records():
+    @tracer.to_static
+    def f(x):
+        y = x + 1
+        return y * in_another_thread(lambda: y * 2), in_another_thread(lambda: (x * 3).item())
+
+    for i in range(3):
+        product, number = f(tracer.to_tensor(float(i)))
+        assert (product.item(), number) == (2 * (i + 1) ** 2, 3 * i)
+
+
+@pytest.mark.parametrize("defer", [False, True], ids=["whole", "deferred"])
+def test_threads_share_one_static_model_from_its_first_call(defer):
+    class Model(nn.Linear):
+        def forward(self, x):
+            if defer:
+                np.random.rand()
+            y = super().forward(x)
+            return y if x.sum() > 0 else -y
+
+    model, start = tracer.to_static(Model(3, 2)), threading.Barrier(6)
+    weight = model.weight.numpy()
+
+    def serve(worker):
+        generator = np.random.default_rng(worker)
+        start.wait()
+        with tracer.set_grad_enabled(worker % 3 == 0):
+            for i in range(60):
+                x = generator.normal(size=(1 + (worker + i) % 3, 3)).astype("float32")
+                y = model(tracer.to_tensor(x))
+                assert y.stop_gradient == (worker % 3 != 0)
+                np.testing.assert_allclose(y.numpy(), x @ weight * np.sign(x.sum()), atol=1e-5)
+
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(6) as pool:
+            list(pool.map(serve, range(6)))
+    finally:
+        sys.setswitchinterval(interval)
+    traces = [e.count for e in model.explain().events if e.kind in ("trace", "recompile")]
+    assert sum(traces) <= 6  # three shapes, two modes
