@@ -8,6 +8,7 @@ from typing import Any, Protocol, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from tracer.core import dispatch
 from tracer.core.dispatch import Composite
@@ -49,11 +50,12 @@ def is_channel_last(data_format: str, dims: int | None = None) -> bool:
 def per_axis(value: Any, dims: int, what: str, least: int = 1) -> tuple[int, ...]:
     """One integer for each of `dims` axes, from one for all or from a list."""
     several = isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
-    sizes = tuple(map(operator.index, value)) if several else (operator.index(value),) * dims
-    if len(sizes) != dims or min(sizes) < least:
+    given = value if several else [value] * dims
+    sizes: Any = tuple([n if jax.export.is_symbolic_dim(n) else operator.index(n) for n in given])
+    if len(sizes) != dims or any(type(n) is int and n < least for n in sizes):
         wanted = f"an integer of at least {least}, or a list of {dims}"
         raise ValueError(located(f"{what} must be {wanted}, not {value!r}."))
-    return sizes
+    return tuple(sizes)
 
 
 def padding_pairs(padding: Any, dims: int, channel_last: bool) -> Pairs | str:
