@@ -160,6 +160,8 @@ def _type_of(x: Any) -> TensorType | None:
         x = x.operand()
     if x is None or isinstance(x, Tensor | Composite):
         return getattr(x, "_type", None)
+    if jax.export.is_symbolic_dim(x):  # a size that is None in `jit.save`
+        return number_type(int)
     x = x.item() if isinstance(x, np.generic) else x
     if not isinstance(x, int | float):
         raise TypeError(located(f"A Ragged cannot be combined with a {type(x).__name__}."))
