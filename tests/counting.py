@@ -27,7 +27,7 @@ def compiles():
 def xla_calls(f, *args):
     """The name of each jitted function that the call runs, as JAX's profiler saw it."""
     options = jax.profiler.ProfileOptions()
-    options.python_tracer_level = 0
+    options.python_tracer_level, options.enable_hlo_proto = 0, False
     with tempfile.TemporaryDirectory() as folder:
         with jax.profiler.trace(folder, profiler_options=options):
             f(*args)

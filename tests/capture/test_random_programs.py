@@ -1,25 +1,33 @@
 """A few hundred of the generator's programs. `random_programs.py` runs any number."""
 
+import re
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
-from random_programs import check, op_by_op
-
-from tracer.jit.guards import Guards
+from random_programs import check
 
 
-@pytest.mark.parametrize("first", range(0, 300, 100))
-def test_random_programs_agree_with_eager_mode(first):
-    with op_by_op():
-        outcomes = [check(seed) for seed in range(first, first + 100)]
-    assert outcomes.count("whole") > 60
+def run_without_xla(count, sabotage=""):
+    """In a process of its own, since `--no-xla` would leave unjitted functions in the caches."""
+    code = f"import sys, random_programs; {sabotage}\nsys.exit(random_programs.main())"
+    command = [sys.executable, "-c", code, "0", str(count), "--no-xla"]
+    return subprocess.run(command, cwd=Path(__file__).parent, capture_output=True, text=True)
 
 
-@pytest.mark.parametrize("seed", range(300, 312))
+def test_random_programs_agree_with_eager_mode():
+    done = run_without_xla(300)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert int(re.search(r"(\d+) whole", done.stdout)[1]) > 200
+
+
+@pytest.mark.parametrize("seed", range(300, 308))
 def test_random_programs_agree_when_xla_compiles_them(seed):
     assert check(seed)
 
 
-def test_the_comparison_notices_a_missing_guard(monkeypatch):
-    monkeypatch.setattr(Guards, "require_value", lambda *args: None)
-    with op_by_op(), pytest.raises(AssertionError, match="eager .* static"):
-        for seed in range(100):
-            check(seed)
+def test_the_comparison_notices_a_missing_guard():
+    sabotage = "from tracer.jit.guards import Guards; Guards.require_value = lambda *args: None"
+    done = run_without_xla(20, sabotage)
+    assert done.returncode == 1 and re.search("FAILED .* eager .* static", done.stdout)

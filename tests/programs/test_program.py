@@ -107,9 +107,30 @@ def branching_program():
     return f.program(tracer.ones([2, 3]), tracer.ones([3, 4]))
 
 
+PRINTED = """\
+program(
+    %0: float32[2, 3],  # x
+    %1: float32[3, 4],  # w
+):
+  %2: float32[2, 4] = matmul(%0, %1, transpose_x=False, transpose_y=False)  # line 3
+  %3: float32[2, 4] = relu(%2)
+  %4: float32[] = sum(%3, keepdim=False)  # line 4
+  %5: bool[] = greater_than(%4, 1)
+  %6: float32[2, 4] = cond(%5, %3)
+    then(%7: float32[2, 4]):
+      %8: float32[2, 4] = multiply(%7, 0.5)  # line 5
+      %9: float32[2, 4] = detach(%8)  # line 4
+      return %9
+    otherwise(%10: float32[2, 4]):
+      %11: float32[2, 4] = detach(%10)
+      return %11
+  return %6"""
+
+
 def test_a_program_prints_its_ops_types_blocks_and_lines():
-    text = re.sub(r" +# .*test_program.py:\d+", "  # line", str(branching_program()))
-    assert text == "SNAPSHOT"
+    first = branching_program.__code__.co_firstlineno
+    text = str(branching_program())
+    assert re.sub(r"test_program.py:(\d+)", lambda x: f"line {int(x[1]) - first}", text) == PRINTED
 
 
 def with_op(program, position, **changes):

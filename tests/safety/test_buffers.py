@@ -16,7 +16,7 @@ WAYS_OUT = {
     "asarray": np.asarray,
     "jax": lambda p: p.__jax_array__(),
     "dlpack": np.from_dlpack,
-    "astype": lambda p: p.astype("float32"),
+    "astype": lambda p: p.detach().astype("float32"),
     "reshape": lambda p: p.reshape(p.shape),
     "to_tensor": tracer.to_tensor,
     "deepcopy": copy.deepcopy,

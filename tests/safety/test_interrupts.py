@@ -9,6 +9,9 @@ from training_run import MODES, Run
 
 import tracer
 
+# Python reports, and drops, an interrupt that lands in a finalizer or a collector's callback.
+pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+
 
 class Reference:
     """The states of an identical run that nobody interrupts."""
@@ -44,7 +47,7 @@ def test_200_interrupts_leave_one_steps_state_and_training_goes_on(mode):
             begun = 0
             try:
                 signal.setitimer(signal.ITIMER_REAL, moments.uniform(1e-5, 2e-3))
-                while begun < 500:  # Python drops an interrupt that lands in a finalizer
+                while begun < 500:
                     begun += 1
                     run.train()
             except KeyboardInterrupt:

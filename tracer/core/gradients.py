@@ -90,7 +90,8 @@ def accumulate(leaf: Tensor, gradient: Tensor, exists: Tensor | None) -> None:
     state = _state(leaf, False)
     present = None
     if type(state) is MaybeGradient:
-        state, present = state.value, None if exists is None else either(state.present, exists)
+        present = None if exists is None else either(state.present, exists)
+        state = state.value
     elif state is None:
         present = exists
     if isinstance(state, Tensor):
@@ -110,5 +111,6 @@ def gradient_for_update(tensor: Tensor) -> tuple[Tensor | None, Tensor | None]:
         state = recorder.gradient(tensor, True)
     present = None
     if type(state) is MaybeGradient:
-        state, present = ZERO if state.value is None else state.value, state.present
+        present = state.present
+        state = ZERO if state.value is None else state.value
     return filled(tensor._type, 0) if state is ZERO else state, present

@@ -26,7 +26,7 @@ class Node:
     parents: Sequence[Parent]
     hooks: dict[int, dict[int, Callable[[Tensor], Tensor | None]]] | None
     spent: bool
-    # Set on a node that stood for several ops once it has been replaced by them: each output's edge.
+    # Once a node that stood for several ops has been replaced by them: each output's edge.
     replaced: Sequence[Parent] | None = None
 
     def __init__(self, parents: Sequence[Parent]) -> None:

@@ -73,14 +73,14 @@ def next_seed() -> Tensor:
     state = _generators.device
     if modes.recorder is not None:
         state = modes.recorder.outside(state, "random_state")
-    drawn: Tensor
-    drawn, following = _advance(state)
+    states: tuple[Tensor, Tensor] = _advance(state)
+    drawn, following = states
     assign_all([state], [following])
     return drawn
 
 
 def as_key(seed: jax.Array) -> jax.Array:
-    # Offsetting the key by the draw count spares a second hash per op; threefry has no related keys.
+    # Adding the draw count to the key spares a second hash per op: near keys are independent.
     words = seed[:2] + jnp.array([0, 1], jnp.uint32) * seed[2]
     key: jax.Array = jax.random.wrap_key_data(words, impl="threefry2x32")
     return key

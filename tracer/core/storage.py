@@ -102,7 +102,7 @@ class Symbolic:
 
 
 class Opaque:
-    """Wraps a pure function to be an op's attribute. It is compared by identity and cannot be saved."""
+    """A pure function as an op's attribute. It is compared by identity and cannot be saved."""
 
     __slots__ = ("function",)
 

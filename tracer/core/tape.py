@@ -135,7 +135,8 @@ def _walk(
     def send(parent: Any, cotangent: Cotangent) -> None:
         table: dict[Any, Cotangent] = found
         if type(parent) is tuple:
-            node, parent = _current(parent) if parent[0].replaced else parent  # type: ignore[misc]
+            edge: Any = _current(parent) if parent[0].replaced else parent
+            node, parent = edge
             table = pending.setdefault(node, {})
         if (old := table.get(parent)) is not None:
             cotangent = gradients.add(old[0], cotangent[0]), any_exists([old[1], cotangent[1]])
@@ -243,7 +244,7 @@ class HookHandle:
 
 
 def register_hook(tensor: Tensor, hook: Hook) -> HookHandle:
-    """Call `hook(gradient)` in each backward pass; a Tensor that it returns replaces the gradient."""
+    """Call `hook(gradient)` in each backward pass; a Tensor that it returns replaces it."""
     require_python("a gradient hook is registered")
     place = _exposed(tensor)
     if place is None:

@@ -164,7 +164,7 @@ class Tensor(TensorMethods):
         )
 
     def __deepcopy__(self: T, memo: dict[int, Any]) -> T:
-        made = wrap(self._fetch(), self._type, type(self))
+        made: T = wrap(self._fetch(), self._type, type(self))
         made._stop = self._stop
         vars(made).update(_own_attributes(self))
         return made

@@ -115,7 +115,7 @@ class Block:
     def structure(self, literals: bool = True) -> Hashable:
         """All that defines the computation; with `literals` off, only the type of each number."""
         index: dict[Any, int] = {value: i for i, value in enumerate(self.inputs)}
-        rows: list[Hashable] = [tuple(value.type for value in self.inputs)]
+        rows: list[Any] = [tuple(value.type for value in self.inputs)]
         for op in self.ops:
             # repr tells 1 from 1.0 and 0.0 from -0.0, and makes NaN equal itself.
             operands = [

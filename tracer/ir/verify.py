@@ -26,7 +26,10 @@ def verify(block: Block, infer: Callable[[Op], Sequence[TensorType]]) -> None:
             raise ValueError(f"{where} marks {len(op.diff)} of {len(op.inputs)} operands.")
         for nested in op.blocks.values():
             verify(nested, infer)
-        declared, inferred = [value.type for value in op.outputs], list(infer(op))
+        try:
+            declared, inferred = [value.type for value in op.outputs], list(infer(op))
+        except KeyError as error:
+            raise ValueError(f"{where} needs {error}, which is not known.") from None
         if declared != inferred:
             raise ValueError(f"{where} declares the outputs {declared} but gives {inferred}.")
         for value in op.outputs:

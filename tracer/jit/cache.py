@@ -10,6 +10,7 @@ from tracer.core.errors import user_source
 from tracer.core.modes import modes, settings
 from tracer.core.tensor import Tensor
 from tracer.jit.capture import Capture, capture
+from tracer.jit.entry import compile_entry
 from tracer.jit.errors import Unsupported, capture_error
 from tracer.jit.guards import DEFER, MISS, Fact
 from tracer.jit.history import History, difference
@@ -108,21 +109,20 @@ class Cache:
             return self._raising(found)
         tensors = not kwargs and all(isinstance(x, Tensor) for x in args)
         self.last_traced = [x._type for x in args] if tensors else None
-        program = found.plan and found.plan.program
+        program = None if found.plan is None else found.plan.program
         self._note_trace(found, program)
         if found.problem is not None and self.full_graph:
             raise capture_error(self.name, found.problem, can_defer=True)
-        call = (
-            found.plan.compile(self.donate)
-            if found.plan
-            else found.guards.compile(["return DEFER"])
-        )
+        if found.plan is None:
+            call = found.guards.compile(["return DEFER"])
+        else:
+            call = compile_entry(found.plan, self.donate)
         self._promote(_Entry(call, found.guards.facts, program))
         found.trace.close()
         return call
 
     def _raising(self, found: Capture) -> Any:
-        """The function raises for these arguments. Let it do so itself, from the user's own line."""
+        """The function raises for these arguments. Let it do so itself, from its own line."""
 
         def run(function: Any, args: Any, kwargs: Any) -> Any:
             result = run_deferred(function, args, kwargs, self._note_break)

@@ -18,7 +18,7 @@ from tracer.jit.trace import Lessons, Trace
 
 @dataclass
 class Capture:
-    """Either a `plan`, or the `problem` that stopped it, or the `error` that the function raises."""
+    """A `plan`, or the `problem` that stopped it, or the `error` that the function raises."""
 
     trace: Trace
     guards: Guards

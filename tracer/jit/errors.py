@@ -30,7 +30,7 @@ class SideExit(BaseException):
 
 
 class CaptureError(RuntimeError):
-    """A function cannot run as one Program, though `full_graph`, `program()` or `save` needs it to."""
+    """A function is not one Program, though `full_graph`, `program()` or `save` needs it to be."""
 
 
 def capture_error(name: str, problem: Unsupported, can_defer: bool) -> CaptureError:

@@ -18,6 +18,7 @@ from tracer.jit.guards import DEFER, MISS
 from tracer.jit.history import Explanation
 from tracer.jit.interpreter import attributes, calls, library
 from tracer.jit.ipython import let_autoreload_update
+from tracer.jit.plan import Plan
 from tracer.nn.layer import Layer
 from tracer.runtime.program import Program
 
@@ -88,7 +89,7 @@ class StaticFunction:
         return f"<to_static {self._cache.name}>"
 
 
-def planned(name: str, found: Capture) -> Any:
+def planned(name: str, found: Capture) -> Plan:
     """The plan of a capture that has to be whole."""
     if isinstance(found.error, Exception):
         raise found.error
@@ -105,11 +106,8 @@ def _call_nested(trace: Any, static: StaticFunction, *args: Any, **kwargs: Any) 
 
 def _bind_nested(trace: Any, static: StaticFunction, instance: Any, owner: Any = None) -> Any:
     function = attributes.get_attribute(trace, static, "_function")
-    return (
-        function
-        if instance is None or type(function) is not FunctionType
-        else MethodType(function, instance)
-    )
+    binds = instance is not None and type(function) is FunctionType
+    return MethodType(function, instance) if binds else function
 
 
 library.HANDLERS[id(StaticFunction.__call__)] = _call_nested
@@ -133,7 +131,7 @@ class _Forward:
 
 
 @overload
-def to_static(
+def to_static(  # type: ignore[overload-overlap]  # a Layer is a callable too
     function: L,
     input_spec: Sequence[Any] | None = ...,
     full_graph: bool = ...,

@@ -121,7 +121,7 @@ class Guards:
             self.facts[path] = Fact(text, user_source())
 
     def compile(self, body: list[str]) -> Any:
-        """`entry(function, args, kwargs)`: MISS if a guard fails or raises, else what `body` gives."""
+        """`entry(function, args, kwargs)`: MISS if a guard fails or raises, else `body`."""
         lines = ["def entry(function, args, kwargs):", "  try:"]
         lines += [f"    {line}" for line in self.lines]
         lines += ["  except Exception:", "    return MISS"]

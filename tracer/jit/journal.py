@@ -78,7 +78,7 @@ class Variable(Location):
     def __init__(self, born: int, value: Any = UNBOUND, load: Callable[[], Any] | None = None):
         self.key = id(self)
         self.born = born
-        self.value = UNREAD if load else value
+        self.value: Any = UNREAD if load else value
         self.load = load
 
     def raw(self) -> Any:
@@ -130,7 +130,7 @@ class Contents(Location):
 class Shaped:
     """Items that merge one by one with those of another Shaped of the same layout."""
 
-    def __init__(self, layout: Hashable, items: tuple[Any, ...]) -> None:
+    def __init__(self, layout: Any, items: tuple[Any, ...]) -> None:
         self.layout = layout
         self.items = items
 
@@ -197,7 +197,8 @@ class Gradient(Location):
         state = self.trace.gradient(self.tensor, False)
         present: Any = state is not None
         if type(state) is MaybeGradient:
-            state, present = state.value, DeviceNumber(self.trace, state.present)
+            present = DeviceNumber(self.trace, state.present)
+            state = state.value
         return state if isinstance(state, Tensor) else Zeros(self.tensor._type), present
 
     def set(self, value: Any) -> None:

@@ -227,6 +227,7 @@ def arithmetic(trace: Trace, name: str, a: Any, b: Any) -> Any:
         return on_host(function, a, b)
     kinds = {kind_of(a), kind_of(b)}
     spans = _span(a), _span(b)
+    result: type
     if name in _COMPARISONS:
         known = _decided(function, name, a, b)
         if known is not None:
@@ -243,9 +244,7 @@ def arithmetic(trace: Trace, name: str, a: Any, b: Any) -> Any:
         return a.anchor[1] - b.anchor[1]
     else:
         result = float if float in kinds or name == "truediv" else int
-    work = (
-        float if float in kinds or result is float else bool if kinds == {result} == {bool} else int
-    )
+    work = next(kind for kind in (float, int, bool) if kind in kinds or kind is result)
     value, exact = _calculate(scalar(a, work), scalar(b, work), name=name)
     span = _result_span(function, name, *spans) if result is int else None
     if work is float or (result is int and span is None):
@@ -304,7 +303,7 @@ def _calculate(a: jax.Array, b: jax.Array, *, name: str) -> tuple[jax.Array, jax
     if name in ("floordiv", "mod"):
         return value, b != 0
     if name in ("add", "sub", "mul", "pow"):
-        fits = jnp.abs(function(a.astype(float), b.astype(float))) < 0.99 * jnp.iinfo(a.dtype).max
+        fits = jnp.abs(function(a.astype(float), b.astype(float))) < 0.99 * np.iinfo(a.dtype).max
         return value, fits & (b >= 0) if name == "pow" else fits
     return value, jnp.asarray(True)
 

@@ -9,18 +9,14 @@ from __future__ import annotations
 
 import keyword
 import reprlib
-import sys
-import zlib
-from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from types import BuiltinFunctionType, CellType, FunctionType, MethodType, ModuleType
+from types import BuiltinFunctionType, CellType, FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tracer.core.dispatch import Composite
-from tracer.core.errors import is_library_file
 from tracer.core.gradients import ZERO, MaybeGradient
 from tracer.core.recorder import Lazy
 from tracer.core.tensor import Tensor, from_host, wrap
@@ -29,6 +25,7 @@ from tracer.jit.errors import Unsupported
 from tracer.jit.flow.links import Boundary
 from tracer.jit.guards import UNBOUND, is_atom
 from tracer.jit.journal import UNREAD, Variable
+from tracer.jit.kinds import CONTAINERS, describe, is_builtin_class, is_permanent, member_of
 from tracer.jit.numbers import HostNumber, kind_of
 
 if TYPE_CHECKING:
@@ -36,31 +33,6 @@ if TYPE_CHECKING:
 
 _PARTS = ("rows", "offsets", "inner offsets")  # of a Ragged, as paths name them
 MAX_ITEMS = 10_000  # in a container whose contents are guarded
-MAX_ARRAY_BYTES = 1 << 20  # in a NumPy array whose contents are guarded
-CONTAINERS = (list, dict, OrderedDict, defaultdict, set, deque)
-_NATIVE_MODULES = tuple(
-    f"tracer.{name}." for name in ("core", "tensor", "nn.functional", "linalg", "geometric")
-)
-_IMMUTABLE_TYPE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE
-
-
-def member_of(owner: Any, name: str) -> Any:
-    """A `__slots__` entry or a cell's contents, or UNBOUND."""
-    try:
-        return object.__getattribute__(owner, name)
-    except (AttributeError, ValueError):
-        return UNBOUND
-
-
-def is_native(function: FunctionType) -> bool:
-    """Whether `function` is library code that a trace can call as it is."""
-    module = function.__globals__.get("__name__", "") + "."
-    mark: bool = vars(function).get("_tracer_native", module.startswith(_NATIVE_MODULES))
-    return mark and is_library_file(function.__code__.co_filename)
-
-
-def is_builtin_class(cls: type) -> bool:
-    return bool(cls.__flags__ & _IMMUTABLE_TYPE)
 
 
 @dataclass(eq=False)
@@ -136,7 +108,7 @@ class Outside:
         if (fixed := self._fixed(item)) is not None:
             if fixed != expression:
                 guards.require(f"{expression} is {fixed}")
-            guards.note(path, _describe(item))
+            guards.note(path, describe(item))
             self.known[id(item)] = Known(item, fixed, path, item)
             return item
         name = guards.read(expression)
@@ -144,7 +116,7 @@ class Outside:
         guards.require(f"type({name}) is {cls}")
         if isinstance(item, Tensor):
             return self._tensor(item, name, path)
-        guards.note(path, _describe(item))
+        guards.note(path, describe(item))
         stand_in = self._rebuilt(item, name, path)
         if kind is not MethodType and kind is not BuiltinFunctionType and kind is not tuple:
             self.known[id(item)] = Known(item, name, path, stand_in)
@@ -158,25 +130,9 @@ class Outside:
 
     def _fixed(self, item: Any) -> str | None:
         """For what is guarded by identity, an expression for it."""
-        kind = type(item)
-        if isinstance(item, type):
-            ours = is_builtin_class(item) or item.__module__.startswith("tracer.")
-            return self.guards.constant(item) if ours else self.guards.weak(item)
-        if kind is FunctionType:
-            lasting = item.__closure__ is None or item.__code__.co_freevars == ("__class__",)
-            fixed = is_native(item) or (lasting and is_library_file(item.__code__.co_filename))
-        elif kind is property:
-            fixed = type(item.fget) is FunctionType and is_native(item.fget)
-        elif kind is ModuleType:
-            fixed = sys.modules.get(item.__name__) is item
-        elif kind is BuiltinFunctionType:
-            fixed = item.__self__ is None or isinstance(item.__self__, ModuleType | type)
-        else:
-            fixed = kind is np.ufunc or kind.__name__.endswith(
-                ("_descriptor", "FunctionDispatcher")
-            )
-            fixed = fixed and is_builtin_class(kind) and kind.__name__ != "member_descriptor"
-        return self.guards.constant(item) if fixed else None
+        if is_permanent(item):
+            return self.guards.constant(item)
+        return self.guards.weak(item) if isinstance(item, type) else None
 
     def _atom(self, item: Any, expression: str, path: str, changing: bool) -> Any:
         guards = self.guards
@@ -206,11 +162,8 @@ class Outside:
         if kind is frozenset:
             return frozenset(self.items(item, name, path))
         if kind is MethodType:
-            owner = self.track(
-                item.__self__,
-                f"{name}.__self__",
-                "self" if not path else f"{path}.__self__",
-            )
+            shown = f"{path}.__self__" if path else "self"
+            owner = self.track(item.__self__, f"{name}.__self__", shown)
             return MethodType(self.track(item.__func__, f"{name}.__func__", path + "()"), owner)
         if kind is BuiltinFunctionType and type(item.__self__) in CONTAINERS:
             self.guards.require_value(f"{name}.__name__", item.__name__)
@@ -398,73 +351,6 @@ class Outside:
         self.distinct.add(type(owner))
         self.trace.assign(slot, value)
 
-    # Containers and arrays
-
-    def copy_of(self, container: Any) -> Any:
-        """The working copy of an outside container, with all that is in it guarded."""
-        if id(container) in self.copies:
-            return self.copies[id(container)][0]
-        name, path = self.name(container), self.path(container)
-        writes = {key: slot for (at, key), slot in self.written.items() if at == id(container)}
-        appended = self.appended.get(id(container))
-        if self.trace.speculating and (writes or appended is not None):
-            raise Unsupported(f"{path} is written and then read whole under a tensor condition")
-        copy: Any
-        if isinstance(container, dict):
-            keys = self._keys(container, name, path)
-            base = OrderedDict if isinstance(container, OrderedDict) else dict
-            names = self.guards.unpack(f"{self.guards.constant(base)}.values({name})", len(keys))
-            values = zip(keys, base.values(container), names)  # type: ignore[arg-type]
-            copy = base((k, self.track(v, n, f"{path}[{_key_text(k)}]")) for k, v, n in values)
-        elif isinstance(container, set):
-            copy = set(self._keys(container, name, path))
-        else:
-            copy = self.items(container, name, path)
-            if isinstance(container, deque):
-                self.guards.require(f"{name}.maxlen == {container.maxlen}")
-                copy = deque(copy, container.maxlen)
-        self.copies[id(container)] = copy, copy.copy()
-        for key, slot in writes.items():
-            del self.written[id(container), key]
-            if slot.value is UNBOUND:
-                copy.pop(key, None)
-            elif slot.value is not UNREAD:
-                copy[key] = slot.value
-        if appended is not None:
-            copy.extend(self.appended.pop(id(container)))
-        return copy
-
-    def _keys(self, container: Any, name: str, path: str) -> list[Any]:
-        if type(container) not in CONTAINERS and type(container).__iter__ is not dict.__iter__:
-            raise Unsupported(f"{path} is a {type(container).__name__}", "Use a plain dict.")
-        keys = list(container)
-        if all(type(key) is str for key in keys):
-            self.guards.require(f"[*{name}] == {self.guards.constant(keys)}")
-            self.guards.note(f"the keys of {path}", reprlib.repr(keys))
-            return list(keys)
-        found = self.items(keys, name, f"keys({path})")
-        if not all(map(_hashes_plainly, found)):
-            raise Unsupported(f"{path} has keys with a __hash__ of their own")
-        return [key.pin() if type(key) is HostNumber else key for key in found]
-
-    def array_value(self, array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
-        """A read-only copy of an outside NumPy array, whose contents are now guarded."""
-        if id(array) not in self.copies:
-            path, data = self.path(array), array.tobytes()
-            digest = f"contents {zlib.crc32(data):08x}"
-            changed = self.trace.lessons.has_changed(path, digest) and not self.trace.insist
-            if array.dtype.hasobject or len(data) > MAX_ARRAY_BYTES or changed:
-                raise Unsupported(
-                    f"Python needs the contents of the NumPy array {path}",
-                    "Turn it into a tensor first.",
-                )
-            self.guards.require(f"{self.name(array)}.tobytes() == {self.guards.constant(data)}")
-            self.guards.note(f"the contents of {path}", digest)
-            copy = np.frombuffer(data, array.dtype).reshape(array.shape)
-            self.copies[id(array)] = copy, copy
-        copy = self.copies[id(array)][0]
-        return copy
-
     def require_distinct(self) -> None:
         """Objects that were traced as separate, where it mattered, have to be separate."""
         entries = dict.fromkeys(self.known.values())
@@ -473,28 +359,3 @@ class Outside:
             if len(names) > 1:
                 listed = ", ".join(name if cls is Tensor else f"id({name})" for name in names)
                 self.guards.require(f"len({{{listed}}}) == {len(names)}")
-
-
-def _hashes_plainly(key: Any) -> bool:
-    if type(key) is tuple:
-        return all(map(_hashes_plainly, key))
-    return is_atom(key) or type(key) is HostNumber or type(key).__hash__ is object.__hash__
-
-
-def _key_text(key: Any) -> str:
-    return repr(key) if is_atom(key) else "..."
-
-
-def _describe(item: Any) -> str:
-    if isinstance(item, FunctionType):
-        code = item.__code__
-        return (
-            f"{item.__qualname__} ({code.co_filename}:{code.co_firstlineno}, {hash(code) % 9973})"
-        )
-    if isinstance(item, type):
-        return f"class {item.__qualname__} at {id(item):#x}"
-    if isinstance(item, ModuleType | BuiltinFunctionType):
-        return item.__name__
-    if isinstance(item, np.ndarray):
-        return f"a NumPy {item.dtype}{list(item.shape)}"
-    return f"a {type(item).__name__}"

@@ -1,11 +1,9 @@
-"""Turns a finished trace into a Program, and the code that calls it and replays the effects."""
+"""Turns a finished trace into a Program, and the code that builds its results and effects."""
 
 from __future__ import annotations
 
 import collections
-import itertools
 from collections import OrderedDict, defaultdict, deque
-from dataclasses import replace
 from types import MethodType, SimpleNamespace
 from typing import Any
 
@@ -13,11 +11,10 @@ import numpy as np
 
 from tracer.core.dispatch import Composite
 from tracer.core.gradients import ZERO, MaybeGradient
-from tracer.core.node import SPENT
-from tracer.core.storage import INDIRECT
 from tracer.core.tensor import Tensor
-from tracer.ir.block import Block, Op, Value
+from tracer.ir.block import Value
 from tracer.ir.passes import remove_dead_code
+from tracer.jit.copies import is_unchanged
 from tracer.jit.errors import Unsupported
 from tracer.jit.flow.links import Liveness, ancestors
 from tracer.jit.flow.templates import Choice
@@ -27,23 +24,8 @@ from tracer.jit.journal import LOST, UNREAD
 from tracer.jit.numbers import DeviceNumber, HostNumber
 from tracer.jit.outside import Input
 from tracer.jit.trace import Trace
-from tracer.runtime.executable import executables_for
-from tracer.runtime.numbers import lift_changing, pack_numbers, with_number_input
-from tracer.runtime.partial import PartialProgram, ProgramNode
+from tracer.runtime.numbers import with_number_input
 from tracer.runtime.program import Program
-from tracer.runtime.reverse import dependence
-from tracer.runtime.state import StatefulCall
-
-_HELPERS = {
-    "INDIRECT": INDIRECT,
-    "SPENT": (SPENT, 0),
-    "ZERO": ZERO,
-    "ProgramNode": ProgramNode,
-    "new": object.__new__,
-    "pack_numbers": pack_numbers,
-    "exhaust": collections.deque(maxlen=0).extend,
-    "DATA": itertools.repeat("_data"),
-}
 
 
 class Plan:
@@ -54,7 +36,6 @@ class Plan:
 
     def __init__(self, trace: Trace, result: Any) -> None:
         self.trace, self.guards, self.outer = trace, trace.guards, trace.outer
-        self.guards.namespace.update(_HELPERS)
         self.liveness = Liveness()
         self.outputs: dict[tuple[Value, bool], int] = {}
         self.uses: collections.Counter[int] = collections.Counter()
@@ -127,16 +108,11 @@ class Plan:
         return "".join(f"{self.expression(item)}, " for item in items)
 
     def _pairs(self, table: Any) -> str:
-        return (
-            "{"
-            + ", ".join(
-                f"{self.expression(k)}: {self.expression(v)}" for k, v in dict.items(table) if True
-            )
-            + "}"
-        )
+        pairs = [f"{self.expression(k)}: {self.expression(v)}" for k, v in dict.items(table)]
+        return "{" + ", ".join(pairs) + "}"
 
     def _object(self, item: Any, cls: str) -> str:
-        base = builtin_base(type(item))
+        base: Any = builtin_base(type(item))
         maker = self.guards.constant(base)
         if base is tuple:
             return self._variable(item, f"tuple.__new__({cls}, ({self._listed(item)}))")
@@ -152,7 +128,7 @@ class Plan:
             limit = f", {item.maxlen}" if base is deque else ""
             self.building.append(
                 f"{maker}.__init__({name}, ({self._listed(base.__iter__(item))}){limit})"
-            )  # type: ignore[attr-defined]
+            )
         if type(item).__dictoffset__ and (table := object.__getattribute__(item, "__dict__")):
             self.building.append(
                 f"object.__getattribute__({name}, '__dict__').update({self._pairs(table)})"
@@ -170,15 +146,12 @@ class Plan:
         data = self.output(tensor, state == "live")
         if state == "none":
             return data, "None", repr(tensor._stop)
-        edge = "SPENT" if state == "spent" else f"(node, {data[1:]})" if data else ""
+        edge = "SPENT" if state == "spent" else f"(node, {data[1:]})"
         flag = self.trace.tracked(tensor)
         if flag is None:
             return data, edge, "False"
-        return (
-            data,
-            f"({edge} if {self.output(flag)}.item() else None)",
-            f"not {self.output(flag)}.item()",
-        )
+        tracked = f"{self.output(flag)}.item()"
+        return data, f"({edge} if {tracked} else None)", f"not {tracked}"
 
     def _tensor(self, tensor: Tensor) -> str:
         if tensor._on_write is not None:
@@ -190,16 +163,14 @@ class Plan:
         bounds = tensor._bounds if type(tensor._bounds) is tuple else None
         self.building.append(
             f"{name}._data = {data}; {name}._type = {self.guards.constant(tensor._type)}; "
-            f"{name}._edge = {edge}; {name}._stop = {stop}; {name}._bounds = {bounds}; {name}._grad = None"
+            f"{name}._edge = {edge}; {name}._stop = {stop}; {name}._bounds = {bounds}; "
+            f"{name}._grad = None"
         )
         if tensor._grad is not None:
             self.building.append(f"{name}._grad = {self._gradient(tensor._grad)}")
         aliases = self.trace.aliases
         for other in (*[known.stand_in for known in self.outer.inputs], *self.fresh):
-            if aliases.may_be_same(tensor, other) and None not in (
-                aliases.identity(tensor).tag,
-                aliases.identity(other).tag,
-            ):
+            if aliases.may_be_same(tensor, other) and aliases.can_tell(tensor, other):
                 same = self.expression(aliases.same(tensor, other))
                 self.building.append(f"if {same}: {name} = {self.expression(other)}")
         self.fresh += [tensor] if aliases.find(tensor) else []
@@ -257,9 +228,8 @@ class Plan:
 
     def _refill(self, name: str, copy: Any, first: Any) -> str:
         if isinstance(copy, dict):
-            if all(a is b or (is_atom(a) and a == b) for a, b in zip(copy, first)) and len(
-                copy
-            ) >= len(first):
+            in_order = all(a is b or (is_atom(a) and a == b) for a, b in zip(copy, first))
+            if in_order and len(copy) >= len(first):
                 changed = {k: v for k, v in copy.items() if first.get(k, UNBOUND) is not v}
                 return f"{name}.update({self._pairs(changed)})"
             return f"{name}.clear(); {name}.update({self._pairs(dict(copy))})"
@@ -292,117 +262,6 @@ class Plan:
             if f"o{position}" in written and not value.name:
                 value.name = f"new {written[f'o{position}']}"
         self.program = Program(block.inputs, block.ops, block.outputs)
-
-    # The call
-
-    def compile(self, donate: bool) -> Any:
-        """`entry(function, args, kwargs)`: the guards, one XLA call, the effects and the result."""
-        block: Block = self.program
-        arguments = {known.lazy.value: f"d{i}" for i, known in enumerate(self.tensors)}
-        if self.numbers:
-            listed = "".join(f"{x.kind.__name__}({x.expression}), " for x in self.numbers)
-            arguments[block.inputs[-1]] = f"pack_numbers(({listed}))"
-        if self.trace.pinned:
-            block, packed = lift_changing(block)
-            if packed is not None:
-                arguments[block.inputs[-1]] = self.guards.constant(packed)
-        state = self._state(block) if donate and not self.live and self.failure is None else []
-        stored = {known for known, _ in state}
-        lines = []
-        for i, known in enumerate(self.tensors):
-            if known not in stored:
-                lines.append(f"d{i} = {known.name}._data")
-                lines.append(f"if type(d{i}) in INDIRECT: d{i} = {known.name}._fetch()")
-        if state:
-            lines += self._stateful_call(block, arguments, state)
-        elif self.live:
-            lines += self._differentiable_call(block, arguments)
-        elif block.outputs:
-            executables, given = (
-                executables_for(block),
-                ", ".join(map(arguments.__getitem__, block.inputs)),
-            )
-            single = len(block.outputs) == 1
-            executable = self.guards.constant(executables.single if single else executables.plain)
-            lines.append(f"{'o0' if single else self._names()} = {executable}({given})")
-        if self.failure is not None:
-            lines.append(f"if {self.failure}.item(): return DEFER")
-        lines += [*self.building, f"result = {self.result}"]
-        rest = [(known.name, data) for known, data in self.overwritten if known not in stored]
-        if rest:  # one chain of C calls, so that Ctrl-C finds all of them changed or none
-            names, arrays = (", ".join(column) for column in zip(*rest))
-            lines.append(f"exhaust(map(setattr, ({names},), DATA, ({arrays},)))")
-        return self.guards.compile([*lines, *self.effects, "return result"])
-
-    def _names(self) -> str:
-        return "".join(f"o{i}, " for i in range(len(self.outputs)))
-
-    def _state(self, block: Block) -> list[tuple[Input, int]]:
-        """The tensors to keep in a Store, with their outputs, in the order that they are computed."""
-        order = {value: i for i, value in enumerate(v for op in block.ops for v in op.outputs)}
-        state = [
-            (known, int(data[1:]))
-            for known, data in self.overwritten
-            if known.original.persistable and known.stand_in._type is known.lazy.value.type
-        ]
-        return sorted(state, key=lambda entry: order.get(block.outputs[entry[1]], -1))
-
-    def _stateful_call(
-        self, block: Block, arguments: dict[Value, str], state: list[tuple[Input, int]]
-    ) -> list[str]:
-        first = [known.lazy.value for known, _ in state]
-        in_store = set(first)
-        others = [value for value in block.inputs if value not in in_store]
-        kept_only = collections.Counter(i for _, i in state)
-        wanted = [i for i in range(len(block.outputs)) if self.uses[i] > kept_only[i]]
-        outputs = [block.outputs[i] for i in (*[i for _, i in state], *wanted)]
-        call = StatefulCall(
-            executables_for(Block([*first, *others], block.ops, outputs)), len(state)
-        )
-        tensors = "".join(f"{known.name}, " for known, _ in state)
-        data = "".join(f"{known.name}._data, " for known, _ in state)
-        inputs = "".join(f"{arguments[value]}, " for value in others)
-        targets = "".join(f"o{i}, " for i in wanted)
-        return [f"[{targets}] = {self.guards.constant(call)}(({tensors}), ({data}), ({inputs}))"]
-
-    def _differentiable_call(self, block: Block, arguments: dict[Value, str]) -> list[str]:
-        live = [value for value, is_live in self.outputs if is_live]
-        block = Block(block.inputs, _only_towards(block.ops, live), block.outputs)
-        reached = 0
-        for (_, is_live), reach in zip(self.outputs, dependence(block)):
-            reached |= reach.may if is_live else 0
-        links = self.trace.links.parents
-        wrt = [i for i, x in enumerate(self.tensors) if reached >> i & 1 and x.lazy.value in links]
-        parents = [
-            f"{x.name}{'._edge' if x.before[0] else ''}" for x in (self.tensors[i] for i in wrt)
-        ]
-        program = PartialProgram(block, wrt)
-        return [
-            f"inputs = ({''.join(arguments[value] + ', ' for value in block.inputs)})",
-            f"arrays = {self.guards.constant(program.forward)}(*inputs)",
-            f"{self._names()}= arrays[:{len(self.outputs)}]",
-            f"node = ProgramNode({self.guards.constant(program)}, inputs + arrays, [{', '.join(parents)}])",
-        ]
-
-
-def _only_towards(ops: tuple[Op, ...], outputs: list[Value]) -> list[Op]:
-    """`ops`, with gradients flowing only through those that lead to `outputs`."""
-    needed: set[Any] = set(outputs)
-    kept = []
-    for op in reversed(ops):
-        if op.diff and needed.isdisjoint(op.outputs):
-            op = replace(op, diff=())
-        needed.update(itertools.compress(op.inputs, op.diff))
-        kept.append(op)
-    return kept[::-1]
-
-
-def is_unchanged(copy: Any, first: Any) -> bool:
-    if isinstance(copy, set):
-        return bool(copy == first)
-    parts = (copy.values(), first.values()) if isinstance(copy, dict) else (copy, first)
-    same_keys = not isinstance(copy, dict) or all(a is b for a, b in zip(copy, first))
-    return len(copy) == len(first) and same_keys and all(a is b for a, b in zip(*parts))
 
 
 def _escapes(item: Any) -> Unsupported:

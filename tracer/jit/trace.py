@@ -369,7 +369,7 @@ def _require_second_derivative(kernel: Kernel) -> None:
             or any(x.type == "while" for b in blocks for x in b.walk())
         ):
             raise Unsupported(
-                "create_graph=True goes through a tensor loop, or a branch that may cut the gradient",
+                "create_graph=True meets a tensor loop, or a branch that may cut the gradient",
                 "Use a loop of fixed length and where().",
             )
 

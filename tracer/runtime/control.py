@@ -195,7 +195,7 @@ class _WhileRule(_LoopRule):
             return step - 1, top - 1, times, stack, flows
 
         stack = tuple(jnp.broadcast_to(x, (CHECKPOINTS, *jnp.shape(x))) for x in first)
-        start = (steps - 1, 0, jnp.zeros(CHECKPOINTS, steps.dtype), stack, reversal.start(seeds))
+        start = (steps - 1, 0, jnp.zeros(CHECKPOINTS, int), stack, reversal.start(seeds))
         flows = lax.while_loop(lambda loop: loop[0] >= 0, undo_step, start)[-1]
         return [flows[i] for i in wanted]
 

@@ -148,7 +148,7 @@ def run_deferred(
     kwargs: dict[str, Any],
     on_break: Callable[[Source | None], None],
 ) -> Any:
-    """`function(*args, **kwargs)`, with its ops recorded and run in as few XLA calls as it allows."""
+    """`function(*args, **kwargs)`, with its ops run in as few XLA calls as it allows."""
     recorder = Deferred(on_break)
     try:
         modes.recorder = recorder

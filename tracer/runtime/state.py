@@ -204,7 +204,7 @@ def _with_separate_readers(block: Block, layout: Layout) -> tuple[Block, list[in
 
 
 class StatefulCall:
-    """Calls a Block whose first `count` inputs are state, and its first outputs their successors."""
+    """Calls a Block whose first `count` inputs are state, and first outputs their successors."""
 
     def __init__(self, executables: Executables, count: int) -> None:
         self.executables = executables
@@ -223,7 +223,7 @@ class StatefulCall:
         executable, warm = self.compiled
         box = store.box
         buffers = box[0][0]
-        signature = tuple(map(type, inputs))
+        signature: tuple[Any, ...] = tuple(map(type, inputs))
         if self.several_devices:
             signature += tuple([getattr(x, "sharding", None) for x in (*buffers, *inputs)])
         if signature not in warm:

@@ -81,14 +81,16 @@ class Aliases:
             if other._data.owner in self.trace.regions
         ]
 
+    def can_tell(self, a: Tensor, b: Tensor) -> bool:
+        return all(self.identity(tensor).tag is not None for tensor in (a, b))
+
     def same(self, a: Tensor, b: Tensor) -> Any:
         """`a is b`, as a bool or a DeviceNumber."""
         if a is b or not self.may_be_same(a, b):
             return a is b
-        tags = [self.identity(x).tag for x in (a, b)]
-        if any(tag is None for tag in tags):
+        if not self.can_tell(a, b):
             raise Unsupported("a tensor that a long loop put in a list is changed in place")
-        return DeviceNumber(self.trace, _equal(*tags))
+        return DeviceNumber(self.trace, _equal(self.identity(a).tag, self.identity(b).tag))
 
     def write_through(self, tensor: Tensor, result: Tensor) -> None:
         for other in self.partners(tensor):
@@ -111,9 +113,8 @@ class Aliases:
         for tensor in merged if targets else ():
             if tensor is None or not self.is_merged(tensor) or tensor._edge not in set(targets):
                 continue
-            behind = {
-                p for node in nodes if (node, tensor._edge[1]) != tensor._edge for p in node.parents
-            }  # type: ignore[index]
+            own = tensor._edge and tensor._edge[0]
+            behind = {parent for node in nodes if node is not own for parent in node.parents}
             for other in self.partners(tensor):
                 if not other._stop and parent_of(other) in behind:
                     (self.same(tensor, other) ^ True).require(_ALIASED)

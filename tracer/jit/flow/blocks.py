@@ -30,7 +30,7 @@ def export(trace: Trace, tensors: Sequence[Tensor], leaves: Sequence[Leaf]) -> l
 def close(
     own: Sequence[Value], regions: Sequence[tuple[Region, Sequence[Value]]]
 ) -> tuple[list[Block], list[Value]]:
-    """A Block for each region and its outputs. All take `own`, then the values that any captures."""
+    """A Block for each region and its outputs. All take `own`, then what any of them captures."""
     bodies = [live_ops(region.ops, outputs)[0] for region, outputs in regions]
     captured: dict[Value, None] = {}
     for ops, (_, outputs) in zip(bodies, regions):

@@ -20,8 +20,8 @@ from tracer.jit.errors import Unsupported
 from tracer.jit.flow.links import Liveness
 from tracer.jit.guards import Marker, is_atom, same_atom
 from tracer.jit.journal import LOST, UNUSED, Contained, Region, Shaped, Zeros
+from tracer.jit.kinds import is_builtin_class
 from tracer.jit.numbers import DeviceNumber, HostNumber, kind_of, scalar, select
-from tracer.jit.outside import is_builtin_class
 
 if TYPE_CHECKING:
     from tracer.jit.trace import Trace
@@ -85,7 +85,7 @@ class Same(Template):
         return self.item is other.item or (is_atom(self.item) and same_atom(self.item, other.item))
 
     @property
-    def key(self) -> Hashable:
+    def key(self) -> Any:
         if self.wide is not None:
             return self.wide.key
         return (type(self.item), repr(self.item)) if is_atom(self.item) else id(self.item)
@@ -255,18 +255,15 @@ def _widened(template: Template) -> Template:
     return template.wide or template if isinstance(template, Same) else template
 
 
-def _taken_apart(trace: Trace, item: Any) -> tuple[Hashable, list[Any], Any]:
+def _taken_apart(trace: Trace, item: Any) -> tuple[Any, list[Any], Any]:
     """A structure's layout, its parts, and how to build another like it."""
     kind = type(item)
     if kind is Shaped:
         layout = item.layout
         return (kind, layout), list(item.items), lambda parts: Shaped(layout, tuple(parts))
     if isinstance(item, Composite):
-        return (
-            (kind, *[part._type for part in item._parts()]),
-            list(item._parts()),
-            kind._from_parts,
-        )
+        tensors = list(item._parts())
+        return (kind, *[tensor._type for tensor in tensors]), tensors, kind._from_parts
     if isinstance(item, tuple):
         return (kind, len(item)), list(item), lambda parts: tuple.__new__(kind, parts)
     if kind is list:
@@ -282,7 +279,7 @@ def _taken_apart(trace: Trace, item: Any) -> tuple[Hashable, list[Any], Any]:
     return (kind, keys), list((item if is_table else vars(item)).values()), build
 
 
-def _key_among(trace: Trace, item: Any, keys: list[Hashable]) -> Hashable:
+def _key_among(trace: Trace, item: Any, keys: list[Hashable]) -> Any:
     if isinstance(item, Tensor | Contained):
         return (item.tensor if isinstance(item, Contained) else item)._type
     if (alone := Same(item).key) in keys:

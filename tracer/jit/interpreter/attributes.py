@@ -18,14 +18,15 @@ from tracer.jit.guards import UNBOUND, is_atom
 from tracer.jit.interpreter import calls, containers, iterators
 from tracer.jit.interpreter.frames import Closure, bound
 from tracer.jit.journal import Variable
+from tracer.jit.kinds import is_builtin_class, member_of
 from tracer.jit.numbers import Number
-from tracer.jit.outside import is_builtin_class, member_of
 
 if TYPE_CHECKING:
     from tracer.jit.trace import Trace
 
 _C_METHODS = ("method_descriptor", "wrapper_descriptor")
 _C_CLASS_METHODS = ("classmethod_descriptor",)
+_STAND_IN_MODULES = tuple(f"tracer.jit.{x}" for x in ("interpreter", "flow", "numbers", "guards"))
 
 
 class Super:
@@ -138,9 +139,7 @@ def special(trace: Trace, item: Any, name: str) -> Any:
 
 
 def _require_known(item: Any, name: str) -> None:
-    if type(item).__module__.startswith(
-        ("tracer.jit.interpreter", "tracer.jit.flow", "tracer.jit.numbers", "tracer.jit.guards")
-    ):
+    if type(item).__module__.startswith(_STAND_IN_MODULES):
         raise Unsupported(f"{name} is asked of a {type(item).__name__} that the trace made")
 
 
@@ -275,18 +274,17 @@ def _own(trace: Trace, item: Any, name: str) -> Any:
     return outer.attribute_slot(item, table, name).get()
 
 
+def _is_final_class(item: Any) -> bool:
+    return type(item) is type and not item.__subclasses__()
+
+
 def set_attribute(trace: Trace, item: Any, name: str, value: Any) -> None:
     """`item.name = value`, or `del item.name` if `value` is UNBOUND."""
     if type(item) is Choice:
         distribute(trace, item, lambda option: set_attribute(trace, option, name, value))
     elif type(item) is ModuleType:
         containers.set_item(trace, trace.outer.namespace(item, "__dict__"), name, value)
-    elif (
-        type(item) is type
-        and not item.__subclasses__()
-        and name in vars(item)
-        and value is not UNBOUND
-    ):
+    elif value is not UNBOUND and _is_final_class(item) and name in vars(item):
         first, owner = class_attribute(trace, item, name), trace.outer.name(item)
         trace.guards.require(f"not {owner}.__subclasses__()")
         trace.outer.slot(item, name, lambda: first, f"{owner}.{name}")

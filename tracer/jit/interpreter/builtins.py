@@ -18,6 +18,7 @@ import numpy as np
 
 from tracer.core.tensor import Tensor
 from tracer.jit.errors import Unsupported
+from tracer.jit.free_sizes import extreme_size
 from tracer.jit.guards import UNBOUND, is_atom
 from tracer.jit.interpreter import attributes, calls, containers, iterators, operators, prelude
 from tracer.jit.interpreter.frames import Closure
@@ -29,8 +30,13 @@ if TYPE_CHECKING:
 Handler = Callable[..., Any]
 _NUMPY = """allclose amax amin any all arange argmax argmin argsort array array_equal asarray
     ascontiguousarray clip concatenate cumprod cumsum diag diff dot expand_dims eye finfo full iinfo
-    isscalar linspace max mean meshgrid min ndim ones ones_like outer prod repeat reshape round shape
-    size sort squeeze stack sum tile transpose tril triu where zeros zeros_like"""
+    isscalar linspace max mean meshgrid min ndim ones ones_like outer prod repeat reshape round
+    shape size sort squeeze stack sum tile transpose tril triu where zeros zeros_like"""
+_ITERTOOLS: dict[str, int | None] = {  # how many of the arguments are iterables; None for all
+    **dict.fromkeys(("product", "zip_longest")),
+    **dict.fromkeys(("islice", "pairwise", "cycle", "combinations", "permutations"), 1),
+    **dict.fromkeys(("repeat", "count"), 0),
+}
 
 
 def _pure(function: Callable[..., Any]) -> Handler:
@@ -46,16 +52,10 @@ def numeric(function: Callable[..., Any], method: str | None = None) -> Handler:
 
     def apply(trace: Trace, *args: Any, **kwargs: Any) -> Any:
         kinds = set(map(type, args))
-        if (
-            HostNumber in kinds
-            and DeviceNumber not in kinds
-            and all(map(kind_of, args))
-            and not kwargs
-        ):
+        only_numbers = not kwargs and all(map(kind_of, args))
+        if only_numbers and HostNumber in kinds and DeviceNumber not in kinds:
             return on_host(function, *args)
-        if len(args) == 1 and (
-            type(args[0]) is DeviceNumber or jax.export.is_symbolic_dim(args[0])
-        ):
+        if len(args) == 1 and (DeviceNumber in kinds or jax.export.is_symbolic_dim(args[0])):
             return _of_device_number(trace, function, args[0])
         if method and args and not (is_atom(args[0]) or isinstance(args[0], Number | np.ndarray)):
             if (own := attributes.special(trace, args[0], method)) is not UNBOUND:
@@ -81,6 +81,8 @@ def _extreme(function: Any) -> Handler:
     def apply(trace: Trace, *args: Any, **kwargs: Any) -> Any:
         if len(args) > 1 and not kwargs and all(type(x) in (int, float, HostNumber) for x in args):
             return numeric(function)(trace, *args)
+        if not kwargs and (size := extreme_size(function is max, args)) is not None:
+            return size
         return calls.prelude_call(trace, "extreme", function is max, args, **kwargs)
 
     return apply
@@ -88,11 +90,8 @@ def _extreme(function: Any) -> Handler:
 
 def _text(function: Any, *methods: str) -> Handler:
     def apply(trace: Trace, *args: Any) -> Any:
-        if (
-            args
-            and isinstance(args[0], BaseException)
-            and type(args[0]).__str__ is BaseException.__str__
-        ):
+        kind: Any = type(args[0] if args else "")
+        if issubclass(kind, BaseException) and kind.__str__ is BaseException.__str__:
             containers.plain(trace, args[0].args)
             return function(*args)
         if args and not is_atom(args[0]) and not isinstance(args[0], Number | Tensor | type):
@@ -111,21 +110,15 @@ def _bool(trace: Trace, item: Any = False) -> Any:
 
 
 def _classes(trace: Trace, spec: Any) -> Any:
-    if type(spec) is UnionType:
-        trace.guards.require(
-            f"{trace.outer.name(spec)} == {trace.guards.constant(spec)}"
-        ) if trace.outer.holds(spec) else None
-    for cls in spec if type(spec) is tuple else (spec,):
-        if type(cls) is tuple:
-            _classes(trace, cls)
-        elif (
-            type(cls).__instancecheck__.__module__
-            if type(type(cls).__instancecheck__) is FunctionType
-            else None
-        ):  # type: ignore[attr-defined]
-            module = type(cls).__instancecheck__.__module__  # type: ignore[attr-defined]
-            if module.partition(".")[0] not in ("abc", "typing", "jax", "jaxlib"):
-                raise Unsupported(f"{cls.__name__} has an isinstance test of its own")
+    """The second argument of `isinstance`, once it is known to run none of the user's code."""
+    if type(spec) is UnionType and trace.outer.holds(spec):
+        trace.guards.require(f"{trace.outer.name(spec)} == {trace.guards.constant(spec)}")
+    if type(spec) in (tuple, UnionType):
+        for part in getattr(spec, "__args__", spec):
+            _classes(trace, part)
+    elif type(test := getattr(type(spec), "__instancecheck__", None)) is FunctionType:
+        if test.__module__.partition(".")[0] not in ("abc", "typing", "jax", "jaxlib"):
+            raise Unsupported(f"{spec.__name__} has an isinstance test of its own")
     return spec
 
 
@@ -198,7 +191,7 @@ def _operator(node: Any) -> Handler:
     return lambda trace, *args: apply(trace, node, *args)
 
 
-def _reentrant(trace: Trace, wrapped: Any, *rest: Any, **options: Any) -> Any:
+def _wraps(trace: Trace, wrapped: Any, *rest: Any, **options: Any) -> Any:
     raise Unsupported("functools.wraps is used inside the function")
 
 
@@ -261,7 +254,7 @@ _HANDLERS: dict[Any, Handler] = {
     operator.getitem: lambda trace, holder, index: containers.get_item(trace, holder, index),
     functools.reduce: _traced("reduce"),
     functools.partial: _partial,
-    functools.wraps: _reentrant,
+    functools.wraps: _wraps,
     itertools.chain: lambda trace, *groups: calls.prelude_call(trace, "chain", groups),
     itertools.accumulate: _traced("accumulate"),
     GeneratorType.send: lambda trace, it, value: iterators.resume(trace, it, "send", value),
@@ -271,17 +264,7 @@ _HANDLERS: dict[Any, Handler] = {
     GeneratorType.close: lambda trace, it: iterators.close(trace, it),
     GeneratorType.__next__: lambda trace, it: iterators.advance(trace, it),
 }
-for _name, _count in {
-    "product": None,
-    "zip_longest": None,
-    "islice": 1,
-    "pairwise": 1,
-    "cycle": 1,
-    "combinations": 1,
-    "permutations": 1,
-    "repeat": 0,
-    "count": 0,
-}.items():
+for _name, _count in _ITERTOOLS.items():
     _HANDLERS[getattr(itertools, _name)] = iterators.combinator(getattr(itertools, _name), _count)
 
 # By id, since a callable need not be hashable. _HANDLERS keeps the functions alive.

@@ -24,8 +24,8 @@ from tracer.jit.interpreter import (
     prelude,
 )
 from tracer.jit.interpreter.frames import Closure
+from tracer.jit.kinds import is_builtin_class, is_native
 from tracer.jit.numbers import Number
-from tracer.jit.outside import is_builtin_class, is_native
 
 if TYPE_CHECKING:
     from tracer.jit.trace import Trace

@@ -12,20 +12,26 @@ import numpy as np
 from tracer.core.checks import check_index
 from tracer.core.dispatch import Composite
 from tracer.core.tensor import Tensor
+from tracer.jit.copies import array_value, working_copy
 from tracer.jit.errors import Unsupported
 from tracer.jit.flow.branches import distribute, resolved
 from tracer.jit.flow.templates import Choice
+from tracer.jit.free_sizes import require_fixed
 from tracer.jit.guards import UNBOUND, is_atom
 from tracer.jit.interpreter import attributes, calls, iterators
 from tracer.jit.interpreter.frames import bound
-from tracer.jit.numbers import DeviceNumber, HostNumber, Number, integer_of
+from tracer.jit.numbers import DeviceNumber, HostNumber, Number, integer_of, kind_of
 
 if TYPE_CHECKING:
     from tracer.jit.trace import Trace
 
 MUTABLE = (list, dict, set, deque)
 BUILTIN = (list, dict, OrderedDict, defaultdict, set, deque, tuple, frozenset)
-VIEWS = {type(getattr(d, m)()) for d in ({}, OrderedDict()) for m in ("keys", "values", "items")}
+VIEWS = {
+    type(getattr(cls(), name)())
+    for cls in (dict, OrderedDict)
+    for name in ("keys", "values", "items")
+}
 MAX_PICKED = 16  # items of a list that a tensor may choose among
 _READERS = {"copy", "keys", "values", "items", "index", "count", "union", "intersection"}
 _READERS |= {"difference", "issubset", "issuperset", "isdisjoint", "symmetric_difference"}
@@ -69,14 +75,10 @@ def view(trace: Trace, item: Any) -> Any:
         raise Unsupported("a long loop reads the list that it appends to")
     if outer.holds(item):
         if type(item) is np.ndarray:
-            return outer.array_value(item)
+            return array_value(outer, item)
         if isinstance(item, MUTABLE):
-            return view(trace, outer.copy_of(item))
-        if (
-            isinstance(item, tuple)
-            and not hasattr(type(item), "_fields")
-            and type(item) is not tuple
-        ):
+            return view(trace, working_copy(outer, item))
+        if isinstance(item, tuple) and not (type(item) is tuple or hasattr(type(item), "_fields")):
             raise Unsupported(f"{outer.path(item)} is a {type(item).__name__}", "Use a tuple.")
     return item
 
@@ -103,16 +105,18 @@ def by_identity(trace: Trace, item: Any) -> Any:
 
 def key(trace: Trace, item: Any) -> Any:
     """`item` as a key whose hashing runs no traced code."""
+    kind: Any = type(item)
     if isinstance(item, Number):
         return item.pin()
-    if is_atom(item) or type(item) in (Identity, frozenset):
+    if is_atom(item) or kind in (Identity, frozenset):
+        require_fixed(item)
         return item
-    if isinstance(item, tuple) and type(item).__hash__ is tuple.__hash__:
-        return tuple.__new__(type(item), [key(trace, part) for part in item])
-    if type(item).__hash__ is None:
-        raise TypeError(f"unhashable type: {type(item).__name__!r}")
-    if type(item).__hash__ is not object.__hash__:
-        raise Unsupported(f"a {type(item).__name__} is hashed")
+    if isinstance(item, tuple) and kind.__hash__ is tuple.__hash__:
+        return tuple.__new__(kind, [key(trace, part) for part in item])
+    if kind.__hash__ is None:
+        raise TypeError(f"unhashable type: {kind.__name__!r}")
+    if kind.__hash__ is not object.__hash__:
+        raise Unsupported(f"a {kind.__name__} is hashed")
     return by_identity(trace, item)
 
 
@@ -121,7 +125,7 @@ def plain(trace: Trace, item: Any, tensors: bool = False, objects: bool = False)
 
     `tensors` lets tensors and number stand-ins through, and `objects` those compared by identity.
     """
-    kind = type(item)
+    kind: Any = type(item)
     if isinstance(item, Number):
         return item if tensors else item.pin()
     if is_atom(item) or (isinstance(item, type) and kind is type):
@@ -234,23 +238,18 @@ def builtin_item(trace: Trace, holder: Any, index: Any) -> Any:
             if (factory := attributes.get_attribute(trace, holder, "default_factory")) is not None:
                 value = calls.call(trace, factory, [], {})
                 set_builtin_item(trace, holder, index, value)
-        elif (
-            value is UNBOUND
-            and (hook := attributes.special(trace, holder, "__missing__")) is not UNBOUND
-        ):
-            return calls.call(trace, hook, [index], {})
+        elif value is UNBOUND:
+            if (hook := attributes.special(trace, holder, "__missing__")) is not UNBOUND:
+                return calls.call(trace, hook, [index], {})
         return bound(trace, value, lambda: KeyError(key(trace, index)))
     if isinstance(index, Tensor | DeviceNumber):
         return _picked(trace, view(trace, holder), index, lambda item: item)
-    direct = (
-        type(holder) is list and _is_unopened(trace, holder) and id(holder) not in outer.appended
-    )
-    if direct and type(index) in (int, HostNumber) and isinstance(index, int):
-        position, text = (
-            (index.value, index.expression) if type(index) is HostNumber else (index, index)
-        )
-        if -len(holder) <= position < len(holder):
-            shown = index.path if type(index) is HostNumber else index
+    untouched = _is_unopened(trace, holder) and id(holder) not in outer.appended
+    if type(holder) is list and untouched and kind_of(index) is int:
+        position = text = shown = index
+        if type(index) is HostNumber:
+            position, text, shown = index.value, index.expression, index.path
+        if type(position) is int and -len(holder) <= position < len(holder):
             path = f"{outer.path(holder)}[{shown}]"
             return outer.track(holder[position], f"{outer.name(holder)}[{text}]", path)
     found = view(trace, holder)[plain(trace, index)]
@@ -263,7 +262,7 @@ def _picked(trace: Trace, items: Sequence[Any], index: Any, use: Any) -> Any:
         raise Unsupported(
             f"a tensor chooses among {count} Python items", "Stack them and index that."
         )
-    position = integer_of(trace, index) if isinstance(index, Tensor) else index
+    position: Any = integer_of(trace, index) if isinstance(index, Tensor) else index
     check_index(position, -count, count, "list index")
     return distribute(trace, Choice(position % count, list(items)), use)
 
@@ -297,17 +296,13 @@ def set_builtin_item(trace: Trace, holder: Any, index: Any, value: Any = UNBOUND
         return
     else:
         index = plain(trace, index)
-        value = (
-            iterators.listed(trace, value)
-            if type(index) is slice and value is not UNBOUND
-            else value
-        )
+        if type(index) is slice and value is not UNBOUND:
+            value = iterators.listed(trace, value)
     target = mutable(trace, holder)
-    base = next(cls for cls in type(target).__mro__ if cls in BUILTIN)
     if value is UNBOUND:
-        base.__delitem__(target, index)  # type: ignore[attr-defined]
+        _base(target).__delitem__(target, index)
     else:
-        base.__setitem__(target, index, value)  # type: ignore[attr-defined]
+        _base(target).__setitem__(target, index, value)
 
 
 def contains(trace: Trace, holder: Any, item: Any) -> Any:
@@ -327,7 +322,7 @@ def append(trace: Trace, items: Any, item: Any) -> None:
         items = outer.appended.setdefault(id(items), [])
     elif outer.holds(items):
         outer.distinct.add(type(items))
-        items = outer.copy_of(items)
+        items = working_copy(outer, items)
     trace.will_mutate(items)
     list.append(items, item) if isinstance(items, list) else deque.append(items, item)
 
@@ -341,10 +336,8 @@ def method(
     if simple is not None:
         return simple(trace, holder, *args, **kwargs)
     if name in ("index", "count", "remove") and not isinstance(holder, set):
-        items, wanted = (
-            plain(trace, list(view(trace, holder)), True, True),
-            plain(trace, args, True, True),
-        )
+        items, wanted = plain(trace, (list(view(trace, holder)), args), tensors=True, objects=True)
+        require_fixed((items, wanted))
         if name != "remove":
             return getattr(items, name)(*wanted)
         return set_builtin_item(trace, holder, items.index(*wanted))
@@ -361,7 +354,7 @@ def method(
     raise Unsupported(f"{type(holder).__name__}.{name}() is not traced")
 
 
-def _base(container: Any) -> type:
+def _base(container: Any) -> Any:
     return next(cls for cls in type(container).__mro__ if cls in BUILTIN)
 
 
@@ -388,6 +381,11 @@ def update(trace: Trace, holder: Any, *sources: Any, **named: Any) -> None:
         set_builtin_item(trace, holder, name, value)
 
 
+def _iterate(trace: Trace, holder: Any) -> iterators.Cursor:
+    contents = view(trace, holder)
+    return iterators.Cursor(trace, _base(contents).__iter__(contents))
+
+
 def _sort(trace: Trace, items: Any, **kwargs: Any) -> None:
     set_builtin_item(trace, items, slice(None), calls.call(trace, sorted, [items], kwargs))
 
@@ -398,9 +396,7 @@ _METHODS = {
     "__delitem__": set_builtin_item,
     "__contains__": contains,
     "__len__": lambda trace, holder: len(view(trace, holder)),
-    "__iter__": lambda trace, holder: iterators.Cursor(
-        trace, _base(view(trace, holder)).__iter__(view(trace, holder))
-    ),  # type: ignore[attr-defined]
+    "__iter__": _iterate,
     "get": _get,
     "append": append,
     "extend": extend,

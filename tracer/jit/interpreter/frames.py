@@ -97,12 +97,8 @@ class Frame:
         origin, outer = self.function.origin, self.trace.outer
         builtins = origin.__builtins__  # type: ignore[attr-defined]
         is_global = outer.slots.get((id(origin.__globals__), name)) is variable
-        if (
-            is_global
-            and name not in origin.__globals__
-            and is_library_file(origin.__code__.co_filename)
-        ):
-            if name in builtins:
+        if is_global and name in builtins and name not in origin.__globals__:
+            if is_library_file(origin.__code__.co_filename):  # nobody shadows a built-in there
                 return outer.track(builtins[name], self.trace.guards.constant(builtins[name]), name)
         value = variable.get()
         if value is UNBOUND and is_global:

@@ -17,7 +17,7 @@ from tracer.core.tensor import Tensor
 from tracer.jit.errors import Unsupported
 from tracer.jit.guards import UNBOUND
 from tracer.jit.interpreter import attributes, calls, containers, functions, iterators
-from tracer.jit.outside import is_builtin_class
+from tracer.jit.kinds import is_builtin_class
 
 if TYPE_CHECKING:
     from tracer.jit.trace import Trace
@@ -29,7 +29,7 @@ def builtin_base(cls: type) -> type:
     return next(base for base in cls.__mro__ if is_builtin_class(base))
 
 
-def construct(trace: Trace, cls: type, args: list[Any], kwargs: dict[str, Any]) -> Any:
+def construct(trace: Trace, cls: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
     """`cls(*args, **kwargs)`."""
     if issubclass(cls, np.generic | np.dtype | enum.Enum):
         return calls.pure(trace, cls, args, kwargs)
@@ -42,7 +42,7 @@ def construct(trace: Trace, cls: type, args: list[Any], kwargs: dict[str, Any]) 
     if type(new) is FunctionType and "_tuple_new" in new.__globals__:  # a namedtuple
         defaults = functools.partial(functions.default_of, trace, new)
         values = functions.bind(trace, _signature(new), defaults, [cls, *args], kwargs)
-        return tuple.__new__(cls, [values[name] for name in cls._fields])  # type: ignore[attr-defined]
+        return tuple.__new__(cls, [values[name] for name in cls._fields])
     if type(new) is FunctionType:
         made = calls.call(trace, new, [cls, *args], kwargs)
     else:
@@ -79,7 +79,7 @@ def initialise_builtin(trace: Trace, owner: type, args: list[Any], kwargs: dict[
         raise Unsupported(f"a {type(made).__name__} is initialised again")
     if owner is object or owner is tuple or issubclass(owner, Exception):
         if not isinstance(made, tuple):
-            owner.__init__(made, *rest, **kwargs)  # type: ignore[misc]
+            owner.__init__(made, *rest, **kwargs)
     elif owner is SimpleNamespace:
         containers.update(trace, vars(made), *rest, **kwargs)
     elif owner is deque:

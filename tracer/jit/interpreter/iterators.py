@@ -57,8 +57,8 @@ class Cursor:
     ) -> None:
         self.trace = trace
         self.items = iter(items)
-        self.born = min([trace.clock, *[source.born for source in sources]])
-        self.pure = all(source.pure for source in sources)
+        self.born: int = min([trace.clock, *[source.born for source in sources]])
+        self.pure: bool = all(source.pure for source in sources)
         self.rows = rows
         trace.born(self)
 
@@ -129,7 +129,7 @@ class DynamicRange:
     """A `range` whose bounds a tensor decides."""
 
     def __init__(self, trace: Trace, *bounds: Any) -> None:
-        numbers = [integer_of(trace, x) if isinstance(x, Tensor) else x for x in bounds]
+        numbers: list[Any] = [integer_of(trace, x) if isinstance(x, Tensor) else x for x in bounds]
         self.start, stop, step = (0, *numbers, 1) if len(numbers) == 1 else (*numbers, 1)[:3]
         self.step = step.__index__()
         if self.step == 0:
@@ -238,18 +238,16 @@ def zipped(trace: Trace, *iterables: Any, strict: bool = False) -> Cursor:
     cursors = [iterate(trace, iterable) for iterable in iterables]
     parts = [cursor.rows for cursor in cursors if cursor.rows is not None]
     rows = None
-    if (
-        parts
-        and len(parts) == len(cursors)
-        and all(x.length is parts[0].length or _equal(x, parts[0]) for x in parts)
-    ):
+    if 0 < len(parts) == len(cursors) and all(_same_length(x, parts[0]) for x in parts):
         tensors = [tensor for part in parts for tensor in part.tensors]
         rows = Rows(parts[0].length, tensors, lambda i, it: tuple([x.item(i, it) for x in parts]))
     return Cursor(trace, zip(*cursors, strict=strict), cursors, rows)
 
 
-def _equal(a: Rows, b: Rows) -> bool:
-    return DeviceNumber not in (type(a.length), type(b.length)) and bool(a.length == b.length)
+def _same_length(a: Rows, b: Rows) -> bool:
+    if DeviceNumber in (type(a.length), type(b.length)):
+        return a.length is b.length
+    return bool(a.length == b.length)
 
 
 def enumerated(trace: Trace, iterable: Any, start: Any = 0) -> Cursor:

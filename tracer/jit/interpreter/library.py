@@ -57,32 +57,27 @@ def _runs(trace: Trace, items: Sequence[Any]) -> list[Tensor] | None:
     """Tensors that concatenate to `stack(items)`, if a whole scan output is among the items."""
     if not all(isinstance(x, Tensor) and x._type is items[0]._type for x in items):
         return None
-    sources = [trace.rows.get(x._data.value, (None, None)) for x in items]
     pieces: list[Any] = []
     position = 0
     while position < len(items):
-        column = sources[position][0]
-        run = (
-            list(zip(sources[position:], items[position:]))[: len(column)]
-            if column is not None and sources[position][1] == 0
-            else []
-        )
-        if (
-            run
-            and len(run) == len(column)
-            and all(  # type: ignore[arg-type]
-                at[0] is column and at[1] == i and x._stop == column._stop  # type: ignore[union-attr]
-                for i, (at, x) in enumerate(run)
-            )
-        ):
-            pieces.append(column)
-        else:
-            pieces.append([items[position]])
-            run = run[:0]
-        position += len(run) or 1
+        column = _column_from(trace, items, position)
+        pieces.append([items[position]] if column is None else column)
+        position += len(pieces[-1])
     if all(type(piece) is list for piece in pieces):
         return None
     return [stack(piece) if type(piece) is list else piece for piece in pieces]
+
+
+def _column_from(trace: Trace, items: Sequence[Tensor], start: int) -> Tensor | None:
+    """The scan output whose rows, all of them and in order, come next in `items`."""
+    column, first = trace.rows.get(items[start]._data.value, (None, 0))
+    if column is None or first != 0 or start + len(column) > len(items):
+        return None
+    for row, item in enumerate(items[start : start + len(column)]):
+        source, position = trace.rows.get(item._data.value, (None, 0))
+        if source is not column or position != row or item._stop != column._stop:
+            return None
+    return column
 
 
 def _with_backward(trace: Trace, inputs: Any, outputs: Any, function: Any) -> list[Tensor]:

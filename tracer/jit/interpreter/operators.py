@@ -209,10 +209,8 @@ def in_place(trace: Trace, op: ast.AST, left: Any, right: Any) -> Any:
             raise Unsupported(f"a {type(left).__name__} is changed by an augmented assignment")
         (containers.extend if name == "add" else containers.update)(trace, left, right)
         return left
-    if (
-        not _is_value(left)
-        and (method := attributes.special(trace, left, f"__i{name}__")) is not UNBOUND
-    ):
+    method = UNBOUND if _is_value(left) else attributes.special(trace, left, f"__i{name}__")
+    if method is not UNBOUND:
         result = calls.call(trace, method, [right], {})
         if result is not NotImplemented:
             return result

@@ -100,7 +100,8 @@ def reduce(function: Any, items: Any, *initial: Any) -> Any:
 
 
 def not_equal(a: Any, b: Any) -> Any:
-    equal = type(a).__eq__(a, b)
+    cls: Any = type(a)
+    equal = cls.__eq__(a, b)
     return equal if equal is NotImplemented else not equal
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 from collections.abc import Callable, Generator
 from typing import Any
 
@@ -24,7 +25,7 @@ Steps = Generator[Any, Any, Any]
 def _absorb(frame: Frame, code: int) -> None:
     """The statement that `code` leaves has ended: carry on as usual."""
     state = frame.exit.value
-    if type(state) is not DeviceNumber:
+    if type(state) is int:
         frame.trace.assign(frame.exit, RUNNING if state == code else state)
     elif state.options and code in state.options:
         changed = DeviceNumber(frame.trace, select(state == code, RUNNING, state))
@@ -39,6 +40,10 @@ def _iteration(frame: Frame, node: ast.For | ast.While, item: Any = None) -> Ste
     yield from statements.block(frame, node.body)
     _absorb(frame, CONTINUE)
     frame.at(node)
+
+
+def _whole_iteration(frame: Frame, node: ast.For, item: Any) -> None:
+    statements.finish(_iteration(frame, node, item))
 
 
 def _after(frame: Frame, node: ast.For | ast.While) -> Steps:
@@ -114,9 +119,7 @@ def _over(frame: Frame, node: ast.For, iterable: Any, began: int) -> Steps:
         if frame.exit.value is RUNNING:
             yield from _iteration(frame, node, item)
         else:
-            statements.unless_exited(
-                frame, lambda: statements.finish(_iteration(frame, node, item))
-            )
+            statements.unless_exited(frame, functools.partial(_whole_iteration, frame, node, item))
         if _has_left(frame):
             break
         if frame.exit.value is not RUNNING and not private:
@@ -134,7 +137,7 @@ def _counted(frame: Frame, node: ast.For, rows: iterators.Rows) -> None:
             trace,
             rows.length,
             rows.tensors,
-            lambda i, items: statements.finish(_iteration(frame, node, rows.item(i, iter(items)))),
+            lambda i, items: _whole_iteration(frame, node, rows.item(i, iter(items))),
         )
         return
     counter = Variable(trace.clock, 0)

@@ -247,7 +247,7 @@ def _import(frame: Frame, node: ast.Import | ast.ImportFrom) -> None:
     trace = frame.trace
 
     def module(name: str) -> Any:
-        if name not in sys.modules or getattr(node, "level", 0):
+        if name not in sys.modules or (isinstance(node, ast.ImportFrom) and node.level):
             raise Unsupported(f"{name} is imported", "Import it at the top of the file.")
         return trace.outer.track(
             sys.modules[name], f"{trace.guards.constant(sys.modules)}[{name!r}]", name

@@ -15,12 +15,12 @@ from tracer.core.tensor import Tensor
 from tracer.ir.block import Op, Source, Value
 from tracer.ir.passes import remove_dead_code
 from tracer.jit.capture import Capture, capture
+from tracer.jit.copies import is_unchanged
 from tracer.jit.errors import Unsupported, capture_error
 from tracer.jit.function import planned
 from tracer.jit.journal import UNREAD
 from tracer.jit.numbers import DeviceNumber
 from tracer.jit.outside import Input, Slot
-from tracer.jit.plan import is_unchanged
 from tracer.jit.saving.results import describe
 from tracer.jit.trace import Lessons
 from tracer.nn.layer import Layer
@@ -98,7 +98,11 @@ class Closed:
                     f"it uses {known.path}.grad", "Leave backward() and the optimizer out of it."
                 )
         for (_, key), slot in outer.written.items():
-            if slot.first is not UNREAD and slot.value is not UNREAD and slot.value is not slot.first:
+            if (
+                slot.first is not UNREAD
+                and slot.value is not UNREAD
+                and slot.value is not slot.first
+            ):
                 written[self._rebound(key, slot)] = slot.value
         for key, (copy, first) in outer.copies.items():
             if copy is not first and not is_unchanged(copy, first):
@@ -120,7 +124,9 @@ class Closed:
         known = outer.known.get(id(slot.first))
         if not isinstance(known, Input) or not isinstance(slot.value, Tensor):
             raise self._python_state(path)
-        aliases = [p for p, fact in facts.items() if fact.text == f"the same object as {known.path}"]
+        aliases = [
+            p for p, fact in facts.items() if fact.text == f"the same object as {known.path}"
+        ]
         if not all(p.endswith(endings) or p == key for p in (known.path, *aliases)):
             raise self._python_state(path)
         return known

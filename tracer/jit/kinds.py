@@ -1,0 +1,72 @@
+"""Tells library code, built-ins and other things that never change from the user's own."""
+
+from __future__ import annotations
+
+import sys
+from collections import OrderedDict, defaultdict, deque
+from types import BuiltinFunctionType, FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from tracer.core.errors import is_library_file
+from tracer.jit.guards import UNBOUND
+
+CONTAINERS = (list, dict, OrderedDict, defaultdict, set, deque)
+_NATIVE_MODULES = tuple(
+    f"tracer.{name}." for name in ("core", "tensor", "nn.functional", "linalg", "geometric")
+)
+_IMMUTABLE_TYPE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE
+
+
+def member_of(owner: Any, name: str) -> Any:
+    """A `__slots__` entry or a cell's contents, or UNBOUND."""
+    try:
+        return object.__getattribute__(owner, name)
+    except (AttributeError, ValueError):
+        return UNBOUND
+
+
+def is_native(function: FunctionType) -> bool:
+    """Whether `function` is library code that a trace can call as it is."""
+    module = function.__globals__.get("__name__", "") + "."
+    mark: bool = vars(function).get("_tracer_native", module.startswith(_NATIVE_MODULES))
+    return mark and is_library_file(function.__code__.co_filename)
+
+
+def is_builtin_class(cls: type) -> bool:
+    return bool(cls.__flags__ & _IMMUTABLE_TYPE)
+
+
+def is_permanent(item: Any) -> bool:
+    """Whether `item` lives as long as the process, so that guards may hold it."""
+    kind = type(item)
+    if isinstance(item, type):
+        return is_builtin_class(item) or item.__module__.startswith("tracer.")
+    if kind is FunctionType:
+        lasting = item.__closure__ is None or item.__code__.co_freevars == ("__class__",)
+        return is_native(item) or (lasting and is_library_file(item.__code__.co_filename))
+    if kind is property:
+        return type(item.fget) is FunctionType and is_native(item.fget)
+    if kind is ModuleType:
+        return sys.modules.get(item.__name__) is item
+    if kind is BuiltinFunctionType:
+        return item.__self__ is None or isinstance(item.__self__, ModuleType | type)
+    is_c_method = kind is np.ufunc or kind.__name__.endswith(("_descriptor", "FunctionDispatcher"))
+    return is_c_method and is_builtin_class(kind) and kind.__name__ != "member_descriptor"
+
+
+def describe(item: Any) -> str:
+    """What `explain()` calls an object."""
+    if isinstance(item, FunctionType):
+        code = item.__code__
+        return (
+            f"{item.__qualname__} ({code.co_filename}:{code.co_firstlineno}, {hash(code) % 9973})"
+        )
+    if isinstance(item, type):
+        return f"class {item.__qualname__} at {id(item):#x}"
+    if isinstance(item, ModuleType | BuiltinFunctionType):
+        return item.__name__
+    if isinstance(item, np.ndarray):
+        return f"a NumPy {item.dtype}{list(item.shape)}"
+    return f"a {type(item).__name__}"
