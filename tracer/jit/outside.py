@@ -144,7 +144,7 @@ class Outside:
             if plain and (self.trace.lessons.has_changed(path, repr(item)) or changing):
                 name = guards.read(expression)
                 guards.require(f"type({name}) is {guards.constant(type(item))}")
-                guards.note(path, f"{item!r} (a variable {type(item).__name__})")
+                guards.note(path, f"a variable {type(item).__name__}")
                 return HostNumber(self.trace, name, item, path)
         guards.require_value(expression, item)
         guards.note(path, reprlib.repr(item))
