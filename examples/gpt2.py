@@ -1,7 +1,7 @@
 """Continue a text with the pretrained distilgpt2. The whole decoding loop is one Program.
 
-    pip install huggingface_hub tokenizers
-    python examples/gpt2.py "The best way to learn a language is"
+pip install huggingface_hub tokenizers
+python examples/gpt2.py "The best way to learn a language is"
 """
 
 import sys

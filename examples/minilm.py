@@ -1,7 +1,7 @@
 """Embed sentences with the pretrained all-MiniLM-L6-v2, then fine-tune it for a few steps.
 
-    pip install huggingface_hub tokenizers
-    python examples/minilm.py
+pip install huggingface_hub tokenizers
+python examples/minilm.py
 """
 
 import re

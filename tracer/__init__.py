@@ -14,6 +14,7 @@ from tracer import (
     regularizer,
     static,
 )
+from tracer import framework as framework
 from tracer import tensor as tensor
 from tracer.core.dtypes import (
     bfloat16,

@@ -82,6 +82,15 @@ def test_dropout_keeps_the_mean_and_its_gradient_follows_its_mask():
     np.testing.assert_array_equal(x.grad.numpy(), y.numpy())
 
 
+def test_dropout_masks_are_unrelated_between_cells_and_between_calls():
+    tracer.seed(0)
+    masks = np.stack([F.dropout(ones([200, 100])).numpy().ravel() - 1 for _ in range(40)])
+    assert np.abs(np.corrcoef(masks) - np.eye(40)).max() < 4.5 / 20_000**0.5
+    for gap in (1, 2, 64, 100, 4096):
+        assert abs((masks[:, gap:] * masks[:, :-gap]).mean()) < 4.5 / masks.size**0.5
+    assert masks.mean(0).var() == pytest.approx(1 / 40, rel=0.05)
+
+
 def test_dropout2d_drops_whole_channels():
     tracer.seed(0)
     y = nn.Dropout2D()(ones([8, 8, 3, 3])).numpy()
@@ -148,6 +157,12 @@ def test_param_attr_reaches_the_parameter():
     assert (made.optimize_attr, made.need_clip) == ({"learning_rate": 0.5}, False)
     initializer.Constant(3)(made)
     assert made.tolist() == [3, 3]
+
+
+@pytest.mark.parametrize("shape", [[3, 2, 4], [7, 3]])
+def test_orthogonal_weights_have_equal_singular_values(shape):
+    weight = tracer.create_parameter(shape, "float32", attr=initializer.Orthogonal(2.0)).numpy()
+    np.testing.assert_allclose(np.linalg.svdvals(weight.reshape(shape[0], -1)), 2, rtol=1e-5)
 
 
 @pytest.mark.parametrize(("a", "b"), [(-2, 2), (-0.5, 1), (0.5, 4), (6, 9), (-7.1, -7)])

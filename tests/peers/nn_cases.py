@@ -112,6 +112,8 @@ for options in ["3", "4, 2, 1", "3, 2, 1, 1", "3, 2, [0, 1, 2, 0]", "3, dilation
 layer("nn.Conv2DTranspose(4, 6, 3, 2, 'SAME')", odd)
 layer("nn.Conv2DTranspose(10, 2, 3, data_format='NHWC')", odd)
 layer("nn.Conv2DTranspose(4, 2, 3, 2)", odd, call="m(a, [16, 21])")
+layer("nn.Conv3D(4, 6, (2, 3, 1), (1, 2, 1), 1, groups=2)", real(2, 4, 3, 5, 2))
+function("F.conv3d(a, b, None, 1, 'SAME', 1, 1, 'NDHWC')", real(1, 3, 4, 2, 5), real(3, 5, 2, 3, 1))
 function("F.conv1d(a, b, c, 2, 1)", signal, real(3, 4, 2), real(3))
 function("F.conv2d(a, b, None, 1, 1)", odd, real(3, 4, 3, 3))
 function("F.conv2d_transpose(a, b, c, 2)", odd, real(4, 3, 2, 2), real(3))

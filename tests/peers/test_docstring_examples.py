@@ -24,7 +24,9 @@ MODULES = (
     "nn.initializer optimizer optimizer.lr"
 ).split()
 LEFT_OUT = re.compile(
-    r"complex|\d\.?j\b|cuda|gpu|enable_static|static\.(data|Program|Executor|program_guard)", re.I
+    r"complex|\d\.?j\b|cuda|gpu|enable_static|static\.(data|Program|Executor|program_guard)"
+    r"|bfloat16[\s\S]*scaled_dot_product_attention",  # Paddle itself needs CUDA for that one
+    re.I,
 )
 DOWNLOADS = re.compile(r"\.datasets\b|pretrained=True")  # not run, and counted as disagreeing
 
@@ -104,7 +106,7 @@ def run(framework, title, code, folder, seed=1):
             share_random_numbers(patch, framework, title, path)
         try:
             with paddle.utils.unique_name.guard():  # examples reuse parameter names
-                variables = runpy.run_path(str(path), {"paddle": framework}, "__main__")
+                variables = runpy.run_path(str(path), {"paddle": framework, "np": np}, "__main__")
         finally:
             framework.set_default_dtype("float32")
             framework.set_grad_enabled(True)
@@ -142,6 +144,7 @@ def is_random(title, code, folder, first):
     )
 
 
+@pytest.mark.usefixtures("quick_compiles")
 def test_95_percent_of_the_examples_agree(tmp_path):
     cases, failures = list(examples()), []
     for title, code in cases:

@@ -10,7 +10,10 @@ from nn_cases import CASES, Fixed
 
 import tracer
 
-pytestmark = pytest.mark.filterwarnings("ignore:When training, we now always track")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:When training, we now always track"),
+    pytest.mark.usefixtures("quick_compiles"),
+]
 SOURCE = """
 def run(m, xs, weights):
     a, b, c, d, e = [*xs, None, None, None, None][:5]
@@ -126,6 +129,8 @@ def test_arguments_and_defaults_are_paddles(ours, theirs):
                 "KaimingNormal(None, 0.5, 'leaky_relu', 'fan_out')",
             ]
         ),
+        "Linear(300, 100, nn.initializer.Orthogonal(2.0))",
+        "Conv3D(16, 48, 3)",
         "Linear(50, 400, nn.initializer.KaimingUniform())",
     ],
 )

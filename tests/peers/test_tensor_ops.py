@@ -10,6 +10,7 @@ from tensor_cases import CASES, DATA_DEPENDENT, INPUTS, RANDOM, WITHOUT_GRADIENT
 
 import tracer
 
+pytestmark = pytest.mark.usefixtures("quick_compiles")
 FUNCTIONS = [
     name
     for name in tracer.__all__

@@ -6,6 +6,7 @@ import pytest
 
 import tracer
 
+pytestmark = pytest.mark.usefixtures("quick_compiles")
 OPTIMIZERS = {
     "SGD": {},
     "Momentum": {"use_nesterov": True},

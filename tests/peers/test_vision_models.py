@@ -15,6 +15,7 @@ import pytest
 
 import tracer
 
+pytestmark = pytest.mark.usefixtures("quick_compiles")
 VISION = Path(paddle.vision.__file__).parent
 # What the files import besides the public API. The test never asks for pretrained weights.
 STAND_INS = {

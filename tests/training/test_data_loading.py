@@ -47,6 +47,22 @@ def test_batches_arrive_whole_and_in_order(count, size, drop_last, workers, buff
     assert len(loader) == len(expected)
 
 
+def test_samplers_set_the_order():
+    def order(sampler):
+        batches = BatchSampler(sampler=sampler, batch_size=4)
+        return [i for batch in DataLoader(range(9), batch_sampler=batches) for i in batch.tolist()]
+
+    tracer.seed(0)
+    assert order(tracer.io.SequenceSampler(range(9))) == list(range(9))
+    shuffled = order(tracer.io.RandomSampler(range(9)))
+    assert shuffled != sorted(shuffled) == list(range(9))
+    assert len(set(order(tracer.io.RandomSampler(range(9), num_samples=7)))) == 7
+    repeated = order(tracer.io.RandomSampler(range(9), True, 200))
+    assert len(repeated) == 200 and set(repeated) == set(range(9))
+    with pytest.raises(ValueError, match="replacement=True"):
+        tracer.io.RandomSampler(range(9), num_samples=10)
+
+
 def test_shuffles_differ_by_epoch_and_repeat_from_a_seed():
     def epochs(workers):
         tracer.seed(3)

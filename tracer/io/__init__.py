@@ -1,14 +1,19 @@
 """Datasets, and the loader that turns them into batches."""
 
 from tracer.io._datasets import Dataset, IterableDataset, Subset, TensorDataset, random_split
-from tracer.io._loader import BatchSampler, DataLoader
+from tracer.io._loader import DataLoader, get_worker_info
+from tracer.io._samplers import BatchSampler, RandomSampler, Sampler, SequenceSampler
 
 __all__ = [
     "BatchSampler",
     "DataLoader",
     "Dataset",
     "IterableDataset",
+    "RandomSampler",
+    "Sampler",
+    "SequenceSampler",
     "Subset",
     "TensorDataset",
+    "get_worker_info",
     "random_split",
 ]

@@ -1,4 +1,4 @@
-"""Shuffling, batching and prefetching."""
+"""Loading batches, ahead of their use."""
 
 from __future__ import annotations
 
@@ -13,61 +13,17 @@ from typing import Any
 import numpy as np
 
 from tracer.core.modes import require_python
-from tracer.core.random import get_rng_state, host_generator
+from tracer.core.random import get_rng_state
 from tracer.io._collate import Collator, as_tensors
 from tracer.io._datasets import IterableDataset, whole_batch
+from tracer.io._samplers import BatchSampler, checked_count, chunks
 
 _END = object()
 
 
-class BatchSampler:
-    """Lists of indices, `batch_size` at a time: those of `dataset`, or those `sampler` yields.
-
-    With `shuffle`, each pass has a new order, which `tracer.seed` fixes.
-    """
-
-    def __init__(
-        self,
-        dataset: Any = None,
-        sampler: Any = None,
-        shuffle: bool = False,
-        batch_size: int = 1,
-        drop_last: bool = False,
-    ) -> None:
-        if (dataset is None) == (sampler is None):
-            raise ValueError("BatchSampler takes either a dataset or a sampler.")
-        if isinstance(dataset, IterableDataset):
-            raise ValueError("BatchSampler needs indices, and an IterableDataset has none.")
-        if shuffle and sampler is not None:
-            raise ValueError("BatchSampler: a sampler sets the order, so shuffle must be False.")
-        self._dataset = dataset
-        self.sampler = sampler
-        self.shuffle = shuffle
-        self.batch_size = _checked_size(batch_size)
-        self.drop_last = drop_last
-
-    def __iter__(self) -> Iterator[list[int]]:
-        order = self.sampler
-        if order is None:
-            count = len(self._dataset)
-            order = host_generator().permutation(count).tolist() if self.shuffle else range(count)
-        return _chunks(order, self.batch_size, self.drop_last)
-
-    def __len__(self) -> int:
-        count = len(self._dataset if self.sampler is None else self.sampler)
-        return (count + (0 if self.drop_last else self.batch_size - 1)) // self.batch_size
-
-
-def _checked_size(batch_size: Any) -> int:
-    if not isinstance(batch_size, int | np.integer) or batch_size < 1:
-        raise ValueError(f"batch_size must be a positive integer, not {batch_size!r}.")
-    return int(batch_size)
-
-
-def _chunks(items: Iterable[Any], size: int, drop_last: bool) -> Iterator[list[Any]]:
-    rest = iter(items)
-    while (chunk := list(itertools.islice(rest, size))) and not (drop_last and len(chunk) < size):
-        yield chunk
+def get_worker_info() -> None:
+    """None, as in Paddle's main process: one thread reads a stream, so it needs no splitting."""
+    return None
 
 
 class DataLoader:
@@ -123,7 +79,7 @@ class DataLoader:
             raise ValueError("DataLoader: give batch_size, shuffle and drop_last to batch_sampler.")
         if ragged and (collate_fn is not None or batch_size is None):
             raise ValueError("DataLoader: ragged needs a batch_size and the default collate_fn.")
-        self._size = 1 if batch_size is None else _checked_size(batch_size)
+        self._size = 1 if batch_size is None else checked_count(batch_size, "batch_size")
         self._single, self._plain = batch_size is None, collate_fn is None and not ragged
         if batch_sampler is None and not stream:
             batch_sampler = BatchSampler(dataset, None, shuffle, self._size, drop_last)
@@ -146,7 +102,7 @@ class DataLoader:
     def __iter__(self) -> Iterator[Any]:
         require_python("a DataLoader is read")
         if self.batch_sampler is None:
-            batches = (self._batch(x) for x in _chunks(self.dataset, self._size, self.drop_last))
+            batches = (self._batch(x) for x in chunks(self.dataset, self._size, self.drop_last))
             return self._run(itertools.repeat(functools.partial(next, batches, _END)), 1)
         # Indices are drawn on the caller's thread, so that the random stream is used in one order.
         tasks = (functools.partial(self._load, indices) for indices in self.batch_sampler)

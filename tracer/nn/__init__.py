@@ -1,6 +1,7 @@
 """Layers, the functions behind them, and initializers."""
 
 from tracer.nn import functional, initializer
+from tracer.nn import loss as loss  # Paddle has its loss layers at `nn.loss` too
 from tracer.nn.activations import (
     ELU,
     GELU,
@@ -26,9 +27,9 @@ from tracer.nn.clip import (
 )
 from tracer.nn.common import Dropout, Dropout2D, Embedding, Flatten, Identity, Linear
 from tracer.nn.containers import LayerDict, LayerList, ParameterList, Sequential
-from tracer.nn.conv import Conv1D, Conv2D, Conv2DTranspose
+from tracer.nn.conv import Conv1D, Conv2D, Conv2DTranspose, Conv3D
 from tracer.nn.layer import Layer
-from tracer.nn.losses import (
+from tracer.nn.loss import (
     BCELoss,
     BCEWithLogitsLoss,
     CrossEntropyLoss,
@@ -77,6 +78,7 @@ __all__ = [
     "Conv1D",
     "Conv2D",
     "Conv2DTranspose",
+    "Conv3D",
     "CrossEntropyLoss",
     "Dropout",
     "Dropout2D",

@@ -147,6 +147,39 @@ class Conv2D(_Conv):
         return self._convolve(F.conv2d, x)
 
 
+class Conv3D(_Conv):
+    """A 3-D convolution with learned filters. See `functional.conv3d`."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Sizes,
+        stride: Sizes = 1,
+        padding: Padding = 0,
+        dilation: Sizes = 1,
+        groups: int = 1,
+        *,
+        bias: bool = True,
+        padding_mode: str = "zeros",
+        device: None = None,
+        dtype: DTypeLike = None,
+        weight_attr: Attr = None,
+        bias_attr: Attr = None,
+        data_format: str = "NCDHW",
+    ) -> None:
+        super().__init__()
+        refuse_device(device)
+        channels = (in_channels, out_channels)
+        self._configure(
+            3, channels, kernel_size, stride, padding, dilation, groups, data_format, padding_mode
+        )
+        self._create_weights(dtype, weight_attr, bias_attr if bias else False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self._convolve(F.conv3d, x)
+
+
 class Conv2DTranspose(_Conv):
     """A transposed 2-D convolution with learned filters. See `functional.conv2d_transpose`."""
 

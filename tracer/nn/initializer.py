@@ -18,6 +18,7 @@ __all__ = [
     "KaimingNormal",
     "KaimingUniform",
     "Normal",
+    "Orthogonal",
     "TruncatedNormal",
     "Uniform",
     "XavierNormal",
@@ -120,6 +121,21 @@ class Uniform(Initializer):
 
     def _draw(self, shape: _Shape, dtype: DType) -> _Array:
         return _uniform(shape, dtype, self._low, self._high)
+
+
+class Orthogonal(Initializer):
+    """`gain` times a random matrix [first axis, the rest] with orthonormal rows or columns."""
+
+    def __init__(self, gain: float = 1.0, name: str | None = None) -> None:
+        self._gain = gain
+
+    def _draw(self, shape: _Shape, dtype: DType) -> _Array:
+        if len(shape) < 2:
+            raise ValueError(f"Orthogonal needs at least two axes, not the shape {list(shape)}.")
+        rows, columns = shape[0], math.prod(shape[1:])
+        q, r = np.linalg.qr(_normal((max(rows, columns), min(rows, columns)), dtype, 0.0, 1.0))
+        q = q * np.where(np.diag(r) < 0, -self._gain, self._gain)  # QR's signs are not random
+        return np.reshape(q.T if rows < columns else q, shape)
 
 
 class _Xavier(Initializer):

@@ -12,6 +12,9 @@ from tracer.tensor.arguments import keywords, op
 
 @op("matmul", amp="low")
 def _matmul(x: jax.Array, y: jax.Array, *, transpose_x: bool, transpose_y: bool) -> jax.Array:
+    if transpose_y and not transpose_x and x.ndim and y.ndim == 2:
+        # XLA does not fold a transpose into a product with a vector: it would copy the matrix.
+        return jnp.tensordot(x, y, ((x.ndim - 1,), (1,)))
     return jnp.matmul(
         x.mT if transpose_x and x.ndim > 1 else x, y.mT if transpose_y and y.ndim > 1 else y
     )

@@ -31,7 +31,7 @@ from tracer.nn.functional.common import (
     normalize,
     one_hot,
 )
-from tracer.nn.functional.conv import conv1d, conv2d, conv2d_transpose
+from tracer.nn.functional.conv import conv1d, conv2d, conv2d_transpose, conv3d
 from tracer.nn.functional.losses import (
     binary_cross_entropy,
     binary_cross_entropy_with_logits,
@@ -80,6 +80,7 @@ __all__ = [
     "conv1d",
     "conv2d",
     "conv2d_transpose",
+    "conv3d",
     "cosine_similarity",
     "cross_entropy",
     "dropout",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -103,9 +104,24 @@ def one_hot(x: Rows, num_classes: int = -1, name: str | None = None) -> Rows:
     return _one_hot(x, classes=classes, dtype=as_dtype("float32").name)
 
 
+def _mix(x: Array) -> Array:
+    """MurmurHash3's finaliser: each bit of `x` flips each bit of the result half of the time."""
+    x = (x ^ (x >> 16)) * jnp.uint32(0x85EBCA6B)
+    x = (x ^ (x >> 13)) * jnp.uint32(0xC2B2AE35)
+    return x ^ (x >> 16)
+
+
+def _uniform(seed: Array, shape: Sequence[int]) -> Array:
+    """Draws from [0, 1) that XLA fuses into their use. On the CPU, JAX's own take a loop each."""
+    place = lax.iota(jnp.uint32, math.prod(shape)).reshape(shape)
+    key = jax.random.key_data(as_key(seed))
+    bits = _mix(_mix(place ^ key[0]) + _mix(key[1]))
+    return (bits >> 8).astype(jnp.float32) * 2.0**-24
+
+
 def drop(x: Array, p: Array, seed: Array, shape: Sequence[int], upscale: bool = True) -> Array:
     """The kernel of dropout, with one draw for each cell of `shape`."""
-    keep = jax.random.uniform(as_key(seed), shape, jnp.float32) >= p
+    keep = _uniform(seed, shape) >= p
     if upscale:
         x = x * jnp.where(p < 1, 1 / (1 - p), 0).astype(x.dtype)
     return jnp.where(keep, x, 0)

@@ -57,13 +57,17 @@ def _convolve(
     if dims == 1:
         x, weight = x[:, None], weight[:, :, None]
         stride, pairs, dilation = (1, *stride), ((0, 0), *pairs), (1, *dilation)
-    y = convolve(x, weight, Steps(stride, pairs, dilation), groups)
+    if dims == 3:
+        layout = ("NDHWC", "OIDHW", "NDHWC")
+        y = lax.conv_general_dilated(x, weight, stride, pairs, None, dilation, layout, groups)
+    else:
+        y = convolve(x, weight, Steps(stride, pairs, dilation), groups)
     y = y[:, 0] if dims == 1 else y
     y = y if bias is None else y + bias
     return y if channel_last else jnp.moveaxis(y, -1, 1)
 
 
-_OPS = {1: op("conv1d", amp="low")(_convolve), 2: op("conv2d", amp="low")(_convolve)}
+_OPS = {dims: op(f"conv{dims}d", amp="low")(_convolve) for dims in (1, 2, 3)}
 
 
 def _conv(
@@ -118,6 +122,21 @@ def conv2d(
     for each of the four axes.
     """
     return _conv(2, (x, weight, bias), stride, padding, dilation, groups, data_format)
+
+
+def conv3d(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Padding = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+    data_format: str = "NCDHW",
+    name: str | None = None,
+) -> Tensor:
+    """Cross-correlate `x` with `weight`, of shape [out, in / groups, depth, height, width]."""
+    return _conv(3, (x, weight, bias), stride, padding, dilation, groups, data_format)
 
 
 @op("conv2d_transpose")

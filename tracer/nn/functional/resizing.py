@@ -151,7 +151,9 @@ def _scaled(size: int, scale: float) -> int:
         return int(np.float32(size) * np.float32(scale))
     numerator, denominator = scale.as_integer_ratio()
     if denominator > 16:
-        raise ValueError(located(f"interpolate: scale_factor {scale} needs sizes that are not None."))
+        raise ValueError(
+            located(f"interpolate: scale_factor {scale} needs sizes that are not None.")
+        )
     return size * numerator // denominator
 
 
@@ -214,9 +216,7 @@ def interpolate(
         x,
         sizes=after,
         # As in Paddle, an axis that shrinks to one pixel is sampled at its start.
-        ratios=tuple(
-            [0.0 if m == 1 and not antialias else r for r, m in zip(ratios, after)]
-        ),
+        ratios=tuple([0.0 if m == 1 and not antialias else r for r, m in zip(ratios, after)]),
         mode=mode,
         centred=not align_corners and (align_mode == 0 or mode == "bicubic"),
         antialias=bool(antialias),

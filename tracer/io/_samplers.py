@@ -1,0 +1,114 @@
+"""The order in which samples are read, and their division into batches."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from tracer.core.random import host_generator
+from tracer.io._datasets import IterableDataset
+
+
+class Sampler:
+    """An order of indices into `data_source`. Define `__iter__` and `__len__`."""
+
+    def __init__(self, data_source: Any = None) -> None:
+        self.data_source = data_source
+
+    def __iter__(self) -> Iterator[int]:
+        raise NotImplementedError(f"{type(self).__name__} must define __iter__.")
+
+
+class SequenceSampler(Sampler):
+    """Every index, in order."""
+
+    def __init__(self, data_source: Any) -> None:
+        super().__init__(data_source)
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(range(len(self)))
+
+    def __len__(self) -> int:
+        return len(self.data_source)
+
+
+class RandomSampler(Sampler):
+    """`num_samples` random indices, by default as many as there are. `tracer.seed` fixes them."""
+
+    def __init__(
+        self,
+        data_source: Any,
+        replacement: bool = False,
+        num_samples: int | None = None,
+        generator: None = None,
+    ) -> None:
+        if generator is not None:
+            raise NotImplementedError("RandomSampler: generator is not supported. Use tracer.seed.")
+        super().__init__(data_source)
+        self.replacement = replacement
+        self._count = None if num_samples is None else checked_count(num_samples, "num_samples")
+        if not replacement and len(self) > len(data_source):
+            raise ValueError(
+                f"RandomSampler cannot draw {num_samples} of {len(data_source)} samples without "
+                "repeats. Pass replacement=True."
+            )
+
+    def __iter__(self) -> Iterator[int]:
+        drawn = host_generator().choice(len(self.data_source), len(self), self.replacement)
+        return iter(drawn.tolist())
+
+    def __len__(self) -> int:
+        return len(self.data_source) if self._count is None else self._count
+
+
+class BatchSampler:
+    """Lists of indices, `batch_size` at a time: those of `dataset`, or those `sampler` yields.
+
+    With `shuffle`, each pass has a new order, which `tracer.seed` fixes.
+    """
+
+    def __init__(
+        self,
+        dataset: Any = None,
+        sampler: Any = None,
+        shuffle: bool = False,
+        batch_size: int = 1,
+        drop_last: bool = False,
+    ) -> None:
+        if (dataset is None) == (sampler is None):
+            raise ValueError("BatchSampler takes either a dataset or a sampler.")
+        if isinstance(dataset, IterableDataset):
+            raise ValueError("BatchSampler needs indices, and an IterableDataset has none.")
+        if shuffle and sampler is not None:
+            raise ValueError("BatchSampler: a sampler sets the order, so shuffle must be False.")
+        self._dataset = dataset
+        self.sampler = sampler
+        self.shuffle = shuffle
+        self.batch_size = checked_count(batch_size, "batch_size")
+        self.drop_last = drop_last
+
+    def __iter__(self) -> Iterator[list[int]]:
+        order = self.sampler
+        if order is None:
+            count = len(self._dataset)
+            order = host_generator().permutation(count).tolist() if self.shuffle else range(count)
+        return chunks(order, self.batch_size, self.drop_last)
+
+    def __len__(self) -> int:
+        count = len(self._dataset if self.sampler is None else self.sampler)
+        return (count + (0 if self.drop_last else self.batch_size - 1)) // self.batch_size
+
+
+def checked_count(count: Any, name: str) -> int:
+    if not isinstance(count, int | np.integer) or count < 1:
+        raise ValueError(f"{name} must be a positive integer, not {count!r}.")
+    return int(count)
+
+
+def chunks(items: Iterable[Any], size: int, drop_last: bool) -> Iterator[list[Any]]:
+    rest = iter(items)
+    while (chunk := list(itertools.islice(rest, size))) and not (drop_last and len(chunk) < size):
+        yield chunk
