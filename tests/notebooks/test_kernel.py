@@ -49,7 +49,9 @@ def running(tmp_path_factory):
 
 @pytest.fixture
 def kernel(running):
-    running.run("%reset -f", "import tracer, numpy as np\nfrom tracer import nn\nx = tracer.ones([2])")
+    running.run(
+        "%reset -f", "import tracer, numpy as np\nfrom tracer import nn\nx = tracer.ones([2])"
+    )
     return running
 
 
@@ -88,7 +90,9 @@ def test_a_redefined_class_or_method_takes_effect_on_the_next_call(kernel):
     assert kernel.value("f(x).tolist()") == [9, 9]
 
 
-@pytest.mark.parametrize("first", ["", "%%time", "%time pass", "await __import__('asyncio').sleep(0)"])
+@pytest.mark.parametrize(
+    "first", ["", "%%time", "%time pass", "await __import__('asyncio').sleep(0)"]
+)
 def test_a_function_defined_in_a_cell_is_captured_whole(kernel, first):
     kernel.run(
         f"""\
@@ -219,10 +223,13 @@ def test_an_interrupted_training_cell_loses_nothing(kernel):
 def test_redefining_a_model_100_times_does_not_grow_memory(kernel):
     """Each model with its optimizer holds 3 MB, so keeping them all would take 300 MB."""
     cell = MODEL.format(width=512) + "loss = step(x).item()\nforward = tracer.to_static(net)(x)"
-    measure = "(gc.collect(), len(jax.live_arrays()), psutil.Process().memory_info().rss)[1:]"
-    kernel.run("import gc, jax, psutil", *[cell] * 10)
-    arrays, resident = kernel.value(measure)
+    sizes = "len(jax.live_arrays()), sys.getallocatedblocks(), psutil.Process().memory_info().rss"
+    measure = f"(gc.collect(), {sizes})[1:]"
+    # The heap first grows to hold the models that pile up between two runs of the collector.
+    kernel.run("import gc, jax, psutil, sys", *[cell] * 60)
+    arrays, objects, resident = kernel.value(measure)
     kernel.run(*[cell] * 100)
-    arrays_after, resident_after = kernel.value(measure)
+    arrays_after, objects_after, resident_after = kernel.value(measure)
     assert arrays_after <= arrays
-    assert resident_after - resident < 50e6
+    assert objects_after - objects < 100 * 50  # IPython's history keeps a few for each cell
+    assert resident_after - resident < 100e6

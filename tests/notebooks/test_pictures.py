@@ -2,6 +2,8 @@
 
 import itertools
 import xml.etree.ElementTree as ET
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from viz_models import ResNet50, intent_program, train_program
@@ -57,6 +59,14 @@ def test_a_train_step_has_three_phases_with_shapes_and_source_lines(tmp_path):
     assert svg.count("http") == 1  # the XML namespace
 
 
+def test_the_picture_in_the_manual_is_current(tmp_path):
+    """Only the words are compared, since places depend on the release of Graphviz."""
+    kept, fresh = Path(__file__).parents[2] / "docs/images/program.svg", tmp_path / "program.svg"
+    intent_program().save_svg(fresh)
+    old, new = ([x.text for x in ET.parse(path).iter(f"{SVG}text")] for path in (kept, fresh))
+    assert old == new, f"If the change is meant: cp {fresh} {kept}"
+
+
 def test_resnet_50_folds_to_a_page_and_opens_on_request():
     program = train_program(ResNet50(base=4), tracer.zeros([2, 3, 32, 32]))
     for nodes in panels(program.to_svg())[:2]:
@@ -92,6 +102,34 @@ def test_branches_and_loops_are_nested_boxes():
     for outer, inner in [("while", "if"), ("if", "then"), ("then", "exp"), ("else", "cosh")]:
         assert shapes[outer].holds(shapes[inner])
     assert "if x.max() > 3:" in shapes["if"].hover
+    assert "detach" not in shapes  # capture adds them, and the user wrote none
+
+
+def test_an_attribute_of_an_argument_is_data_and_one_of_a_layer_is_a_weight():
+    layer = nn.Linear(2, 2)
+
+    @tracer.from_jax
+    def double(x):
+        return 2 * x
+
+    program = tracer.to_static(lambda batch: double(layer(batch.image))).program
+    (nodes,) = panels(program(SimpleNamespace(image=tracer.ones([1, 2]))).to_svg())
+    assert titles(nodes) == ["batch.image", "linear", "from_jax double"]
+
+
+def test_panels_too_wide_to_share_a_page_go_one_below_the_other():
+    class Wide(nn.Layer):
+        def __init__(self):
+            super().__init__()
+            self.heads = nn.LayerList([nn.Linear(2, width) for width in range(1, 7)])
+
+        def forward(self, x):
+            return tracer.concat([head(x) for head in self.heads], axis=1)
+
+    svg = ET.fromstring(train_program(Wide(), tracer.zeros([1, 2])).to_svg())
+    frames = svg.findall(f"{SVG}rect")
+    assert len(frames) == 3 and len({frame.get("x") for frame in frames}) == 1
+    assert [text.text for text in svg.findall(f"{SVG}text")][:2] == ["forward ↓", "backward ↓"]
 
 
 def test_a_long_program_with_no_layers_or_repeats_is_cut_into_stretches():

@@ -60,7 +60,7 @@ def test_a_ragged_shows_its_boundaries_and_no_spare_row():
 def test_a_layer_shows_equal_sublayers_once_and_counts_them_all():
     shown = words(nn.Sequential(*[nn.Linear(3, 3) for _ in range(20)]))
     assert shown.count("Linear") == 1
-    assert "0–19: 20 ×" in shown and "240 parameters" in shown
+    assert "0–19 Linear" in shown and "20 × 12" in shown and "240 parameters" in shown
 
 
 def test_explain_is_a_table_with_the_users_line():
@@ -75,6 +75,14 @@ def test_explain_is_a_table_with_the_users_line():
     assert re.search(r"2 recompile 1 x changed .*\[3\].* test_displays.py:\d+", words(f.explain()))
 
 
+def test_a_number_that_is_already_an_input_is_not_blamed_for_a_recompile():
+    f = tracer.to_static(lambda x, scale: x * scale)
+    for size, scale in [(2, 1.0), (2, 2.0), (3, 3.0)]:
+        f(tracer.zeros([size]), scale)
+    _, by_number, by_shape = f.explain().events
+    assert "scale changed" in by_number.cause and "scale" not in by_shape.cause
+
+
 def test_names_from_user_code_stay_text():
     model = type(MARKUP, (nn.Sequential,), {})((MARKUP, nn.Linear(2, 2)))
     static = tracer.to_static(model)
@@ -87,7 +95,7 @@ def test_without_pygraphviz_a_program_shows_its_text(monkeypatch):
     monkeypatch.setitem(sys.modules, "pygraphviz", None)
     program = intent_program()
     assert html.escape(str(program)) in program._repr_html_()
-    with pytest.raises(ImportError, match=r"jax-tracer\[notebook\]"):
+    with pytest.raises(ImportError, match="pip install pygraphviz"):
         program.to_svg()
 
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from tracer.core.storage import Opaque
 from tracer.ir.block import Block, Value
 from tracer.viz.markup import code_at, counted, place, shortened
 from tracer.viz.outline import Group, Item, steps_in
@@ -64,8 +65,15 @@ def box_hover(group: Group) -> str:
 
 
 def _title(step: Step) -> str:
-    mode = step.op and dict(step.op.attrs.get("forward", step.op.attrs)).get("mode")
-    return f"{step.title} {mode}" if isinstance(mode, str) else step.title
+    """With the pooling mode, or the name of a `from_jax` function."""
+    settings = _settings(step)
+    kind = settings.get("mode", settings.get("function"))
+    return f"{step.title} {kind}" if isinstance(kind, str | Opaque) else step.title
+
+
+def _settings(step: Step) -> dict[str, Any]:
+    """The attributes of an op, or for a gradient those of its forward op."""
+    return dict(step.op.attrs.get("forward", step.op.attrs)) if step.op else {}
 
 
 def _details(step: Step, level: int) -> list[str]:
@@ -100,7 +108,7 @@ def _step_hover(step: Step) -> str:
         return f"{step.title}: {step.results[0].type}"
     settings = [
         f"{name} = {shortened(repr(item), 60)}"
-        for name, item in dict(op.attrs.get("forward", op.attrs)).items()
+        for name, item in _settings(step).items()
         if item is not None and not isinstance(item, Block) and step.phase != "update"
     ]
     return "\n".join(

@@ -36,21 +36,22 @@ def layer_html(layer: Layer) -> str:
     )
 
 
-def _branch(name: str, layer: Layer, depth: int, above: tuple[Layer, ...]) -> str:
-    total = _count(layer.parameters())[0]
+def _branch(name: str, layer: Layer, depth: int, above: tuple[Layer, ...], copies: int = 1) -> str:
+    count = _count(layer.parameters())[0]
+    total = f"{copies} × " * (copies > 1) + f"{count:,}" if count else ""
     row = _row(name, f"<b>{escape(type(layer).__name__)}</b>", layer.extra_repr(), total)
     if any(layer is other for other in above):
         return f'<div class="row">{row}</div>'
     members = []
     for key, tensor in (*layer.named_parameters("", False), *layer.named_buffers("", False)):
         note = "not trained" * tensor.stop_gradient
-        members.append(f'<div class="row">{_row(key, escape(tensor._type), note, 0)}</div>')
+        members.append(f'<div class="row">{_row(key, escape(tensor._type), note)}</div>')
     children = list(layer.named_children())
     for _, equal in itertools.groupby(children, lambda child: _structure(child[1])):
-        run = list(equal)
+        run, times = list(equal), 1
         if len(run) > 2 and run[0][0].isdigit():
-            run = [(f"{run[0][0]}–{run[-1][0]}: {len(run)} ×", run[0][1])]
-        members += [_branch(key, child, depth - 1, (*above, layer)) for key, child in run]
+            run, times = [(f"{run[0][0]}–{run[-1][0]}", run[0][1])], len(run)
+        members += [_branch(key, child, depth - 1, (*above, layer), times) for key, child in run]
     if not members:
         return f'<div class="row">{row}</div>'
     opened = " open" if depth > 0 and (children or not above) else ""
@@ -65,11 +66,11 @@ def _structure(layer: Layer) -> list[Any]:
     return [*layers, *[(x._type, x.stop_gradient) for x in layer.parameters()]]
 
 
-def _row(name: str, kind: str, note: str, count: int) -> str:
+def _row(name: str, kind: str, note: str, count: str = "") -> str:
     return (
         f"<span>{escape(name)} {kind} "
         f'<span class="dim" title="{escape(note)}">{escape(shortened(note, 72))}</span></span>'
-        f'<span class="count">{f"{count:,}" if count else ""}</span>'
+        f'<span class="count">{count}</span>'
     )
 
 
@@ -166,5 +167,6 @@ def _left_as_it_was(net: Layer) -> Iterator[contextlib.ExitStack]:
 
 
 def _shapes(tree: Any) -> str:
-    found = [x for x in jax.tree.leaves(tree) if isinstance(x, Tensor | Ragged)]
+    leaves = jax.tree.leaves(tree, is_leaf=lambda x: isinstance(x, Ragged))
+    found = [x for x in leaves if isinstance(x, Tensor | Ragged)]
     return ", ".join(f"{'Ragged' * isinstance(x, Ragged)}{x.shape}" for x in found)

@@ -37,6 +37,7 @@ class Panel:
 
     width: float = 0
     height: float = 0
+    upwards: bool = False
     nodes: list[tuple[Rectangle, Label, Item]] = field(default_factory=list)
     boxes: list[tuple[Rectangle, Label, Group]] = field(default_factory=list)
     edges: list[list[Point]] = field(default_factory=list)
@@ -48,7 +49,7 @@ def graphviz() -> Any:
         return importlib.import_module("pygraphviz")
     except ImportError as error:
         raise ImportError(
-            "Drawing a Program needs pygraphviz: pip install 'jax-tracer[notebook]'. "
+            "Drawing a Program needs pygraphviz 2 or later: pip install pygraphviz. "
             "print(program) gives the text form."
         ) from error
 
@@ -126,7 +127,7 @@ class _Layout:
 
     def _read(self) -> Panel:
         left, bottom, right, top = _numbers(self.graph.graph_attr["bb"])
-        panel = Panel(right - left, top - bottom)
+        panel = Panel(right - left, top - bottom, self.upwards)
 
         def point(text: str) -> Point:
             x, y = _numbers(text)
@@ -136,7 +137,9 @@ class _Layout:
             found = self.graph.get_node(node).attr
             width, height = (float(found[side]) * _POINTS_PER_INCH for side in ("width", "height"))
             x, y = point(found["pos"])
-            panel.nodes.append((Rectangle(x - width / 2, y - height / 2, width, height), label, item))
+            panel.nodes.append(
+                (Rectangle(x - width / 2, y - height / 2, width, height), label, item)
+            )
         for cluster, label, group in self.boxes:
             x0, y0, x1, y1 = _numbers(cluster.graph_attr["bb"])
             panel.boxes.append((Rectangle(x0 - left, top - y1, x1 - x0, y1 - y0), label, group))

@@ -117,8 +117,9 @@ def readable_depth(panels: Sequence[Sequence[Item]]) -> int:
     """The most levels that can be opened while every panel stays small."""
     deepest = max((len(step.path) for items in panels for step in steps_in(items)), default=0)
     sizes = [max(_nodes(items, depth) for items in panels) for depth in range(deepest + 2)]
-    depth = 0
-    # A handful of nodes says too little, even if the next level is long.
-    while depth <= deepest and sizes[depth + 1] <= MOST_NODES * (3 if sizes[depth] < 6 else 1):
-        depth += 1
-    return depth
+    for depth in range(deepest + 1):
+        # A handful of nodes, or a model that stays shut, says too little even if the next is long.
+        allowance = 3 if sizes[depth] < 6 else 2 if depth == 0 else 1
+        if sizes[depth + 1] > MOST_NODES * allowance:
+            return depth
+    return deepest + 1

@@ -1,4 +1,7 @@
-"""A Program as SVG: the forward pass runs down, the backward pass up beside it, to the update."""
+"""A Program as SVG: the forward pass runs down, the backward pass up beside it, to the update.
+
+Panels that are too wide for that go one below the other, and all run down.
+"""
 
 from __future__ import annotations
 
@@ -17,6 +20,7 @@ from tracer.viz.steps import Phase, Step, steps_of
 _COLOURS = {"forward": BLUE, "backward": ORANGE, "update": GREEN}
 _CONTROL_COLOUR = "#a06be0"
 _PADDING, _HEADER, _GAP = 12, 30, 30
+_WIDEST = 1200  # that a notebook shows whole and still readable
 
 # `:root` matches only when the picture is a file of its own. In a page it takes the page's colours.
 _STYLE = (
@@ -51,7 +55,10 @@ def picture_of(program: Block, depth: int | None) -> Picture:
     if depth is None:
         depth = readable_depth(list(outlines.values()))
     panels = {phase: lay_out(x, depth, phase != "forward") for phase, x in outlines.items()}
-    frames = _arranged(panels)
+    frames = _side_by_side(panels)
+    if len(panels) > 1 and max(frame.x + frame.width for frame in frames.values()) > _WIDEST:
+        panels = {phase: lay_out(x, depth, False) for phase, x in outlines.items()}
+        frames = _stacked(panels)
     parts = [part for phase in panels for part in _panel(phase, panels[phase], frames[phase])]
     parts += _links(frames)
     width = math.ceil(max(frame.x + frame.width for frame in frames.values())) + 2
@@ -66,7 +73,7 @@ def picture_of(program: Block, depth: int | None) -> Picture:
     )
 
 
-def _arranged(panels: dict[Phase, Panel]) -> dict[Phase, Rectangle]:
+def _side_by_side(panels: dict[Phase, Panel]) -> dict[Phase, Rectangle]:
     """Forward on the left, and on the right the update above the backward pass."""
     widths = {phase: max(panel.width, 90) + 2 * _PADDING for phase, panel in panels.items()}
     heights = {phase: panel.height + _HEADER + _PADDING for phase, panel in panels.items()}
@@ -85,15 +92,27 @@ def _arranged(panels: dict[Phase, Panel]) -> dict[Phase, Rectangle]:
     return frames
 
 
+def _stacked(panels: dict[Phase, Panel]) -> dict[Phase, Rectangle]:
+    width = max(panel.width for panel in panels.values()) + 2 * _PADDING
+    frames: dict[Phase, Rectangle] = {}
+    y = 2.0
+    for phase, panel in panels.items():
+        frames[phase] = Rectangle(2, y, width, panel.height + _HEADER + _PADDING)
+        y += frames[phase].height + _GAP
+    return frames
+
+
 def _links(frames: dict[Phase, Rectangle]) -> Iterator[str]:
     phases = [phase for phase in get_args(Phase) if phase in frames]
     for earlier, later in zip(phases, phases[1:]):
         start, end = frames[earlier], frames[later]
-        if earlier == "forward":
+        x = start.x + start.width / 2
+        if end.x > start.x:
             y = start.y + start.height - 36
             tail, tip = (start.x + start.width, y), (end.x, y)
+        elif end.y > start.y:
+            tail, tip = (x, start.y + start.height), (x, end.y)
         else:
-            x = start.x + start.width / 2
             tail, tip = (x, start.y), (x, end.y + end.height)
         neck = (tip[0] + (tail[0] - tip[0]) * 0.35, tip[1] + (tail[1] - tip[1]) * 0.35)
         yield _arrow([tail, tail, neck, neck, tip], _COLOURS[later], 2.5)
@@ -102,7 +121,7 @@ def _links(frames: dict[Phase, Rectangle]) -> Iterator[str]:
 def _panel(phase: Phase, panel: Panel, frame: Rectangle) -> Iterator[str]:
     colour = _COLOURS[phase]
     yield _rectangle(frame, colour, 0.05, 'rx="10" stroke-opacity=".45"')
-    title = {"forward": "forward ↓", "backward": "backward ↑"}.get(phase, phase)
+    title = phase if phase == "update" else f"{phase} {'↑' if panel.upwards else '↓'}"
     yield _text(frame.x + _PADDING, frame.y + 19, title, f'font-weight="700" fill="{colour}"')
     x = frame.x + (frame.width - panel.width) / 2
     y = frame.y + (frame.height + _HEADER - _PADDING - panel.height) / 2

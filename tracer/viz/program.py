@@ -1,4 +1,4 @@
-"""Program's methods for looking at it. They are declared on a class so editors and mypy see them."""
+"""Program's methods for looking at it, declared on a class so that editors and mypy see them."""
 
 from __future__ import annotations
 

@@ -49,8 +49,9 @@ def steps_of(program: Block) -> list[Step]:
     """In an order in which each step follows those that it comes `after`."""
     steps: list[Step] = []
     origins: Origins = {}
+    stored = _stored(program)
     for position, value in enumerate(program.inputs):
-        if "." in value.name or value.name in ("random_state", "Python numbers"):
+        if value in stored:
             origins[value] = [value]
         else:
             steps.append(Step(value.name or f"input {position}", [value]))
@@ -65,8 +66,25 @@ def steps_of(program: Block) -> list[Step]:
 
 def tidy(name: str) -> str:
     """An access path as `state_dict` would spell it."""
-    name = re.sub(r"\._(?:sub_layers|parameters|buffers)\['([^']*)'\]", r".\1", name)
-    return re.sub(r"^function\.(?:layer|__self__)\.", "", name)
+    return re.sub(r"\._(?:sub_layers|parameters|buffers)\['([^']*)'\]", r".\1", name)
+
+
+def _stored(program: Block) -> set[Value]:
+    """The inputs that layers, optimizers and tracer hold, as against data such as `batch.image`."""
+    owners = {name.rpartition(" (")[0] for op in program.walk() for name in op.scope} | {"self"}
+    updated = {x for op in program.ops if _is_optimizer(op) for x in op.inputs}
+
+    def is_stored(value: Value) -> bool:
+        *path, _ = tidy(value.name).split(".")
+        if not path:
+            return value.name in ("random_state", "Python numbers")
+        return value in updated or "._" in value.name or not owners.isdisjoint(path)
+
+    return set(filter(is_stored, program.inputs))
+
+
+def _is_optimizer(op: Op) -> bool:
+    return "parts" in op.attrs or op.type == "optax"
 
 
 def _is_new_state(value: Value) -> bool:
@@ -90,7 +108,7 @@ def _add_block(
             sources = list(origins[operands[-1]])
         if name in _BOOKKEEPING or (not sources and not any(x.shape for x in op.outputs)):
             origins.update(dict.fromkeys(op.outputs, ()))
-        elif op.type in _TRANSPARENT:
+        elif op.type in _TRANSPARENT or (op.type == "detach" and op.outputs[0] in block.outputs):
             origins.update(dict.fromkeys(op.outputs, origins[operands[0]]))
         elif name in _TRANSPARENT or name == "accumulate" or on_checks:  # their edges just meet
             origins.update(dict.fromkeys(op.outputs, list(dict.fromkeys(sources))))
@@ -109,7 +127,7 @@ def _step(op: Op, sources: Sequence[Step | Value], path: tuple[Box, ...]) -> Ste
     from_gradients = any(earlier.phase == "backward" for earlier in step.after)
     if op.type.endswith("_grad"):
         step.phase = "backward"
-    elif "parts" in op.attrs or op.type == "optax":
+    elif _is_optimizer(op):
         step.phase = "update"
     elif from_gradients:
         step.phase = "update" if any(map(_is_new_state, op.outputs)) else "backward"
