@@ -93,9 +93,11 @@ def from_dlpack(dlpack: Any, *, device: Any = None, copy: bool | None = None) ->
     if isinstance(dlpack, Tensor | jax.Array):
         return to_tensor(dlpack)
     if dlpack.__dlpack_device__()[0] == 1:
-        with jax.enable_x64(True):  # or JAX would wrap wide integers before they are checked
-            shared = dlpack if isinstance(dlpack, np.ndarray) else jnp.from_dlpack(dlpack)
-        return from_host(np.asarray(shared))
+        try:
+            shared = dlpack if isinstance(dlpack, np.ndarray) else np.from_dlpack(dlpack)
+        except (RuntimeError, BufferError):  # NumPy reads any strides, but only JAX has bfloat16
+            shared = np.asarray(jnp.from_dlpack(dlpack))
+        return from_host(shared)
     return from_jax_array(jnp.array(jnp.from_dlpack(dlpack), copy=True).block_until_ready())
 
 
