@@ -72,6 +72,7 @@ function("shape_tensor", lambda x: x.reshape([tracer.shape(x)[0], -1]) * tracer.
 function("added", lambda x, y, z: x + y * z[:, 0], ROWS, ROWS, STEPS)
 function("joined", lambda x, y: tracer.concat([x, y]).cumsum(0), ROWS, ("t", 4))
 function("slices", lambda x: (x[:, -1], x[:, 1:], x[:, :-1], x[::2], x[:, :2], x[0]), STEPS)
+function("capped", lambda x: (x[:, : min(x.shape[1], 4)], x.chunk(2, 3)[1]), ("b", "t", 2, "w"))
 function("half", lambda x: (x[: x.shape[0] // 2], x[x.shape[0] - 1]), ROWS)
 function("creation", lambda x: tracer.zeros([x.shape[0], 2]) + tracer.ones_like(x)[:, :2], ROWS)
 function("arange", lambda x: x * tracer.arange(x.shape[0], dtype="float32").unsqueeze(1), ROWS)
@@ -88,7 +89,9 @@ function("from_padded", lambda x: F.sequence_pool(
     Ragged.from_padded(x, tracer.full([x.shape[0]], 1, "int64")), "sum"), STEPS)  # fmt: skip
 function("ragged_out", lambda x, y: F.sequence_softmax(x * y + 1), ragged(1), ragged(1))
 function("ragged_by_sequence", lambda x, y: (x + y) / len(x), ragged(4), ROWS)
-function("two_levels", lambda x: F.sequence_pool(F.sequence_pool(x, "max"), "sum"), ragged(4, levels=2))
+function(
+    "two_levels", lambda x: F.sequence_pool(F.sequence_pool(x, "max"), "sum"), ragged(4, levels=2)
+)
 
 layer("lstm", lambda: nn.LSTM(4, 3, num_layers=2, direction="bidirect"), STEPS)
 layer("gru_ragged", lambda: nn.GRU(4, 3), ragged(4))

@@ -56,7 +56,9 @@ class Writer:
             ]
             outputs = [self.type(value.type) for value in op.outputs]
             diff = [i for i, on in enumerate(op.diff) if on]
-            ops.append({"op": op.type, "in": operands, "out": outputs, "attrs": attrs, "diff": diff})
+            ops.append(
+                {"op": op.type, "in": operands, "out": outputs, "attrs": attrs, "diff": diff}
+            )
             for value in op.outputs:
                 index[value] = len(index)
         inputs = [self.type(value.type) for value in block.inputs]
@@ -137,7 +139,9 @@ class Reader:
         return Op(name, operands, outputs, attrs, diff)
 
     def _operand(self, node: Any, values: list[Value]) -> Operand:
-        operand: Operand = self.attribute(node["literal"]) if type(node) is dict else at(values, node)
+        operand: Operand = (
+            self.attribute(node["literal"]) if type(node) is dict else at(values, node)
+        )
         if type(operand) is int and abs(operand) >= 2**31:
             raise ValueError("an integer operand does not fit in 32 bits")
         return operand

@@ -1,4 +1,4 @@
-"""Reads a tensor that holds sizes which are None, as in `x.reshape([shape(x)[0], -1])`."""
+"""What traced Python may do with a size that is None in `jit.save`, and so has no value yet."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import numpy as np
 
 from tracer.ir.block import Op, Value
@@ -20,7 +21,10 @@ _ARITHMETIC = {
 
 
 def sizes_from(ops: Sequence[Op], wanted: Value) -> np.ndarray[Any, Any]:
-    """An object array of ints and symbolic sizes, from integer ops that read no input."""
+    """An object array of ints and symbolic sizes, from integer ops that read no input.
+
+    This is how `x.reshape([shape(x)[0], -1])` gets its shape.
+    """
     known: dict[Any, Any] = {}
     for op in ops:
         operands = [known[x] if type(x) is Value else x for x in op.inputs]
@@ -51,6 +55,32 @@ def _result(op: Op, operands: list[Any]) -> Any:
         case name, [a, b], _ if name in _ARITHMETIC:
             return _ARITHMETIC[name](np.array(a, object), np.array(b, object))
     return None
+
+
+def extreme_size(largest: bool, items: Sequence[Any]) -> Any:
+    """`max` or `min` of a free size and another size, itself a size. None for anything else."""
+    free = list(map(jax.export.is_symbolic_dim, items))
+    if (
+        len(items) != 2
+        or not any(free)
+        or not all(on or type(x) is int for x, on in zip(items, free))
+    ):
+        return None
+    size = (jax.core.max_dim if largest else jax.core.min_dim)(*items)
+    # JAX takes every size to be at least 1, so what it simplifies would be wrong for an empty axis.
+    return None if any(size == item for item in items) else size
+
+
+def require_fixed(item: Any) -> None:
+    """A free size equals no number, so Python's own look-ups would miss it without a word."""
+    if type(item) in (list, tuple):
+        for part in item:
+            require_fixed(part)
+    elif jax.export.is_symbolic_dim(item):
+        raise Unsupported(
+            "a size that is None is looked up in a container",
+            "Compare it with ==, or give that size in the InputSpec.",
+        )
 
 
 def unknown_size() -> Unsupported:

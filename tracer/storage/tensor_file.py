@@ -31,6 +31,7 @@ DTYPES = frozenset(
     {"bool", "float16", "bfloat16", "float32", "float64"}
     | {f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)}
 )
+_LOADERS = {"checkpoint": " Read it with tracer.load.", "Program": " Read it with tracer.jit.load."}
 _KIND, _VERSION, _DOCUMENT, _CHECKSUM = _KEYS = tuple(
     f"tracer.{name}" for name in ("kind", "version", "document", "sha256")
 )
@@ -154,7 +155,8 @@ def _version(path: FilePath, metadata: Mapping[str, str], kind: str, newest: int
         raise unreadable(path, "its header is damaged: it has no version.")
     version = int(metadata[_VERSION])
     if metadata.get(_KIND, kind) != kind:
-        raise unreadable(path, f"it holds a {metadata[_KIND][:40]}, not a {kind}.")
+        found = metadata[_KIND][:40]
+        raise unreadable(path, f"it holds a {found}, not a {kind}.{_LOADERS.get(found, '')}")
     if version > newest:
         cause = f"it has format version {version}, and this tracer reads up to {newest}."
         raise unreadable(path, f"{cause} Upgrade jax-tracer.")

@@ -15,6 +15,8 @@ from tracer.storage.atomic import replacing
 from tracer.storage.tensor_file import FilePath, host_array
 from tracer_ops import portable
 
+_PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
+
 
 def export(
     layer: Any,
@@ -28,6 +30,8 @@ def export(
     its rows and each level's offsets. Where the layer would raise, its float outputs are NaN.
     """
     require_python("a file is saved")
+    if not platforms or not set(platforms) <= set(_PLATFORMS):
+        raise ValueError(f"platforms is a list of some of {_PLATFORMS}, not {platforms!r}.")
     traced = Target(layer, input_spec).trace(training=False)
     closed = traced.closed
     for known, _ in closed.writes:

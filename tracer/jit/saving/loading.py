@@ -35,6 +35,17 @@ def file_name(path: Any) -> str:
     return name if name.endswith(SUFFIX) else name + SUFFIX
 
 
+def _existing(path: Any) -> str:
+    """The prefix's file, or else one of just that name, which may have been renamed."""
+    name, given = file_name(path), os.fsdecode(path)
+    if os.path.exists(name):
+        return name
+    if os.path.exists(f"{given}.pdiparams"):
+        cause = "it is a Program of Paddle's. Build the layer, and tracer.load its .pdparams file."
+        raise unreadable(given, cause)
+    return given if os.path.isfile(given) else name
+
+
 class _Saved:
     """What a file says, apart from the weights. It never changes."""
 
@@ -64,7 +75,9 @@ def _run(saved: Opaque, training: bool, state: list[Any], args: Any, kwargs: Any
             raise ValueError(f"{name} was saved as {type}, and the Program takes nothing else.")
     variant = model.train if training else model.eval
     if isinstance(variant, str):
-        raise CaptureError(f"Only evaluation mode was saved, so call eval(). In training, {variant}")
+        raise CaptureError(
+            f"Only evaluation mode was saved, so call eval(). In training, {variant}"
+        )
     return variant(state, args, kwargs)
 
 
@@ -104,7 +117,9 @@ class TranslatedLayer(Layer):
         if isinstance(tensor, Parameter):
             owner.add_parameter(_vacant(owner, last), tensor)
         else:
-            owner.register_buffer(_vacant(owner, last), tensor, {"buffer": True, "other": False}[kind])
+            owner.register_buffer(
+                _vacant(owner, last), tensor, {"buffer": True, "other": False}[kind]
+            )
         if position == len(self._saved_places):
             registry = owner._parameters if isinstance(tensor, Parameter) else owner._buffers
             self._saved_places.append((registry, last))
@@ -134,7 +149,7 @@ def load(path: FilePath) -> TranslatedLayer:
     A file that is cut, altered, malformed or too new raises ValueError.
     """
     require_python("a file is loaded")
-    name = file_name(path)
+    name = _existing(path)
     version, document, arrays = tensor_file.read(name, KIND, VERSION)
     if not version:
         raise unreadable(name, "it holds only tensors. Read it with tracer.load.")

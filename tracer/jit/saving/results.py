@@ -1,12 +1,12 @@
 """What a function returns, as nested tuples that refer to a Program's outputs.
 
-    ("tensor", output, live)          `live` if gradients flow through it
-    ("number", output)                a Python number that the Program computes
-    ("value", constant)
-    ("list" | "tuple" | "ragged", *parts)
-    ("dict" | "object", (key, part), ...)
-    ("fields", name, (field, part), ...)      a named tuple
-    ("choice", output, *options)      a tensor branch decides which
+("tensor", output, live)          `live` if gradients flow through it
+("number", output)                a Python number that the Program computes
+("value", constant)
+("list" | "tuple" | "ragged", *parts)
+("dict" | "object", (key, part), ...)
+("fields", name, (field, part), ...)      a named tuple
+("choice", output, *options)      a tensor branch decides which
 """
 
 from __future__ import annotations
@@ -50,12 +50,16 @@ def describe(trace: Trace, item: Any, output: Callable[[Tensor], tuple[int, bool
     if isinstance(item, tuple) and hasattr(kind, "_fields"):
         return "fields", kind.__name__, *zip(kind._fields, map(part, item))
     if isinstance(item, list | tuple):
-        return "list" if isinstance(item, list) else "tuple", *map(part, containers.view(trace, item))
+        return "list" if isinstance(item, list) else "tuple", *map(
+            part, containers.view(trace, item)
+        )
     if isinstance(item, dict):
         pairs = containers.view(trace, item).items()
         return "dict", *[(_constant(key), part(x)) for key, x in pairs]
     if kind is SimpleNamespace or dataclasses.is_dataclass(kind):
-        names = vars(item) if kind is SimpleNamespace else [f.name for f in dataclasses.fields(kind)]
+        names = (
+            vars(item) if kind is SimpleNamespace else [f.name for f in dataclasses.fields(kind)]
+        )
         return "object", *[(x, part(attributes.get_attribute(trace, item, x))) for x in names]
     return "value", _constant(item)
 
@@ -70,6 +74,12 @@ def _constant(item: Any) -> Any:
     raise Unsupported(
         f"it returns a {type(item).__name__}", "Return tensors, numbers and plain containers."
     )
+
+
+def texts_in(result: Any) -> list[str]:
+    if type(result) is tuple:
+        return [text for part in result for text in texts_in(part)]
+    return [result] if type(result) is str else []
 
 
 @functools.cache

@@ -39,10 +39,22 @@ class Signature:
             raise TypeError(
                 f"input_spec must be a list with an item for each argument, not {input_spec!r}."
             )
-        parameters = inspect.signature(function).parameters.values()
-        names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+        takes = inspect.signature(function)
+        try:
+            takes.bind(*input_spec)
+        except TypeError as error:
+            raise TypeError(
+                f"input_spec has {len(input_spec)} items, for a function that takes "
+                f"({', '.join(takes.parameters)}): {error}."
+            ) from None
+        names = [p.name for p in takes.parameters.values() if p.kind <= p.POSITIONAL_OR_KEYWORD]
         names += [f"input{i}" for i in range(len(names), len(input_spec))]
-        return cls(names[: len(input_spec)], input_spec)
+        signature = cls(names[: len(input_spec)], input_spec)
+        if not signature.specs and any(type(x) in (list, tuple) for x in input_spec):
+            raise TypeError(
+                f"input_spec {input_spec!r:.80} has no tensor. Put each shape in an InputSpec."
+            )
+        return signature
 
     def _read(self, item: Any, name: str) -> Any:
         if isinstance(item, Tensor | Ragged):
@@ -128,7 +140,9 @@ class Signature:
         if len(args) > len(self.names):
             raise TypeError(located(f"{takes}, not {len(args)} arguments."))
         given = dict(zip(self.names, args))
-        aliases = {x.name: n for n, x in zip(self.names, self.arguments) if isinstance(x, InputSpec)}
+        aliases = {
+            x.name: n for n, x in zip(self.names, self.arguments) if isinstance(x, InputSpec)
+        }
         for key, value in kwargs.items():
             name = key if key in self.names else aliases.get(key)
             if name is None or name in given:
@@ -168,7 +182,9 @@ def _check(spec: InputSpec, value: Any) -> None:
     if not isinstance(value, Tensor | Ragged):
         raise TypeError(located(f"{wanted}, not a {type(value).__name__}."))
     levels = value.lod_level if isinstance(value, Ragged) else 0
-    fits = value.ndim == len(spec.shape) and all(n in (-1, m) for n, m in zip(spec.shape, value.shape))
+    fits = value.ndim == len(spec.shape) and all(
+        n in (-1, m) for n, m in zip(spec.shape, value.shape)
+    )
     if not fits or levels != spec.lod_level or value.dtype != spec.dtype:
         raise ValueError(located(f"{wanted}, not {_described(value.shape, value.dtype, levels)}."))
 

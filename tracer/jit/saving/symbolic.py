@@ -27,6 +27,7 @@ from tracer.jit.capture import Capture
 from tracer.jit.errors import Unsupported, capture_error
 from tracer.jit.function import planned
 from tracer.jit.saving.closed import Closed, trace_alone
+from tracer.jit.saving.results import texts_in
 from tracer.jit.saving.signature import Signature
 
 MAX_TRACES = 40
@@ -40,7 +41,7 @@ Assumption = tuple[str, str, Any]
 
 @dataclass
 class Traced:
-    """`inputs` has the tensors of each spec. In each of `bounds`, the first is at least the second."""
+    """`inputs` has the tensors of each spec. Each of `bounds` is a pair: high >= low."""
 
     closed: Closed
     inputs: list[list[Tensor]]
@@ -54,6 +55,11 @@ class _Attempt:
     found: Capture
     fault: BaseException | None
 
+    @property
+    def place(self) -> Any:
+        """Tells one fault from another that comes later, perhaps on the same line."""
+        return self.found.source, str(self.fault).partition(" ")[0]
+
 
 def trace_for(name: str, function: Any, signature: Signature, frozen: Sequence[Tensor]) -> Traced:
     """Trace so that gradients can reach the inputs, and the `frozen` parameters once they thaw."""
@@ -62,13 +68,18 @@ def trace_for(name: str, function: Any, signature: Signature, frozen: Sequence[T
     if attempt.fault is None:
         attempt = search.minimal(attempt)
         bounds = [(a, b) for kind, a, b in attempt.assumptions if kind == "at least"]
-        return Traced(Closed(name, attempt.found), attempt.inputs, bounds)
+        closed = Closed(name, attempt.found)
+        if any(search.names_in(text) for text in texts_in(closed.result)):
+            raise closed.refusal(
+                "it returns text made from a size that is None", "Return the size itself."
+            )
+        return Traced(closed, attempt.inputs, bounds)
     if not search.names_in(attempt.fault) and not _SYMBOLIC.search(str(attempt.fault)):
         planned(name, attempt.found)  # raises
     cause = str(attempt.fault).strip().partition("\n")[0].rstrip(".")
     problem = Unsupported(
-        f"it does not work for every size that is None ({cause})",
-        "Give that size in the InputSpec, or compute with it in a way that holds for any size.",
+        f"it does not work on these InputSpecs for every size that is None ({cause})",
+        "Check their shapes. Then give that size, or compute with it in a way that holds for any.",
     )
     problem.source = attempt.found.source
     raise capture_error(name, problem, can_defer=False) from attempt.fault
@@ -88,11 +99,13 @@ class _Search:
         for guess in self.guesses(attempt.fault) if attempt.fault else ():
             extended = (*assumptions, guess)
             if frozenset(extended) not in self.tried and len(self.tried) < MAX_TRACES:
-                with contextlib.suppress(ValueError, InconclusiveDimensionOperation):  # contradictory
+                with contextlib.suppress(
+                    ValueError, InconclusiveDimensionOperation
+                ):  # contradictory
                     deeper = self.solve(extended)
                     if deeper.fault is None:
                         return deeper
-                    if furthest is attempt and deeper.found.source != attempt.found.source:
+                    if furthest is attempt and deeper.place != attempt.place:
                         furthest = deeper
         return furthest
 
@@ -149,12 +162,14 @@ class _Search:
             raise ValueError("a bound is on a size that no input has any more")
         return sizes
 
-    def names_in(self, fault: BaseException) -> list[str]:
+    def names_in(self, fault: BaseException | str) -> list[str]:
         words = set(names_in(str(fault)))
         return [name for name in self.names if name in words]
 
     def is_about_sizes(self, error: BaseException) -> bool:
-        refused = isinstance(error, InconclusiveDimensionOperation) or " cannot take (" in str(error)
+        refused = isinstance(error, InconclusiveDimensionOperation) or " cannot take (" in str(
+            error
+        )
         return bool(_SYMBOLIC.search(str(error))) or (refused and bool(self.names_in(error)))
 
     def guesses(self, fault: BaseException) -> Iterator[Assumption]:
@@ -175,11 +190,13 @@ class _Search:
             if name in names and limit.isdigit():
                 yield "at least", limit, name
                 yield "at least", name, limit
+        quotients = re.findall(r"(?:floordiv|mod)\(([^(),]+), (\d+)\)", text)
+        quotients += re.findall(r"size of (.+?) does not divide into (\d+)", text)
+        for expression, factor in quotients:
+            yield from (("multiple", x, int(factor)) for x in names_in(expression) if x in names)
         pairs = itertools.combinations(names, 2)
         for earlier, later in sorted(pairs, key=lambda pair: _axis(pair[0]) != _axis(pair[1])):
             yield "equal", later, earlier
-        for expression, factor in re.findall(r"(?:floordiv|mod)\(([^(),]+), (\d+)\)", text):
-            yield from (("multiple", x, int(factor)) for x in names_in(expression) if x in names)
         if operands := re.search(r" cannot take \((.*?)\): ", text):
             sizes = dict.fromkeys(re.findall(r"\b[1-9][0-9]*\b", operands[1]))
             features = [name for name in names if _axis(name) != "axis0"]

@@ -63,6 +63,9 @@ class Variant:
         self.node, self.arrays, self.signature, self.state = node, arrays, signature, state
         self.instances: BoundedCache[Any, Instance] = BoundedCache(64)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Variant, (self.node, self.arrays, self.signature, self.state)
+
     def verify(self) -> None:
         """Check it for the sizes that it names as an example."""
         example = {name: expect(n, int) for name, n in self.node["example"].items()}
@@ -75,7 +78,9 @@ class Variant:
         """The value of each free size, or an error that names the input that does not fit."""
         sizes: dict[str, Any] = {}
         origins: dict[str, str] = {}
-        for spec, value, types in zip(self.signature.specs, values, self.node["inputs"], strict=True):
+        for spec, value, types in zip(
+            self.signature.specs, values, self.node["inputs"], strict=True
+        ):
             for part, (tensor, type) in enumerate(zip(_parts(value), types, strict=True)):
                 for axis, (size, text) in enumerate(zip(tensor.shape, type[1], strict=True)):
                     what = f"{size - 1} sequences" if part else f"size {size} on axis {axis}"
@@ -132,6 +137,11 @@ class Variant:
         except (ValueError, IndexError) as error:
             shapes = [f"{spec.name!r} {x.shape}" for spec, x in zip(self.signature.specs, values)]
             cause = f"The saved Program cannot take {', '.join(shapes)}: {error}"
+            if "declares the outputs" in cause:
+                cause += (
+                    " That op treats this size in a way of its own, as squeeze() does a 1. Name "
+                    "its axis, or save with this size in the InputSpec."
+                )
             raise ValueError(located(cause)) from None
         inputs = [tensor for value in values for tensor in _parts(value)]
         tensors = [*inputs, *state, state_tensor()]

@@ -103,7 +103,7 @@ def _variant(traced: Traced, target: Target, state: _State, writer: Writer) -> d
         raise closed.refusal(
             f"it calls the JAX function {error}, which a file cannot hold",
             "Write that part with tracer's ops, or use jit.export.",
-            error.op and error.op.source,
+            error.op.source if error.op else None,
         ) from None
     _unshard(block)
     node = {
@@ -154,7 +154,8 @@ def _examples(node: Any) -> Iterator[dict[str, int]]:
 
 
 def _described(error: BaseException) -> list[str]:
-    """An error's nearest built-in class, and its message."""
+    """An error's nearest built-in class, and its message, less the folders of the saver's file."""
     kinds = [kind.__name__ for kind in type(error).__mro__ if ERRORS.get(kind.__name__) is kind]
     message = error.args[0] if isinstance(error, KeyError) and error.args else error
-    return [kinds[0] if kinds else "RuntimeError", str(message)]
+    text = re.sub(r"\(at .*[/\\](?=[^/\\]+:\d+\)$)", "(at ", str(message))
+    return [kinds[0] if kinds else "RuntimeError", text]
