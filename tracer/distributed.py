@@ -138,8 +138,9 @@ def shard_tensor(
     """Lay a tensor out over `mesh`, with one placement for each of the mesh's axes.
 
     `data` is the whole tensor, and the same in every process. A parameter or buffer is moved in
-    place and returned, so that layers and optimizers keep hold of it. A Ragged takes `Shard(0)`.
-    An axis that the devices do not divide is replicated instead, with a warning.
+    place and returned, so that layers and optimizers keep hold of it. An axis that the devices do
+    not divide is replicated instead, with a warning. A Ragged takes `Shard(0)`: each device gets an
+    equal share of its rows, whatever the lengths.
     """
     if place is not None:
         raise NotImplementedError("shard_tensor: the mesh decides the devices, so place is None.")
@@ -196,7 +197,9 @@ def _spec(tensor: Tensor, grid: _Grid, dims: list[Any]) -> tuple[tuple[str, ...]
         along = [i for i, dim in enumerate(dims) if dim == axis]
         count = math.prod(counts[i] for i in along)
         if type(size) is int and size % count:
-            message = f"{count} devices cannot share {size} equally, so each gets all of axis {axis}."
+            message = (
+                f"{count} devices cannot share {size} equally, so each gets all of axis {axis}."
+            )
             warnings.warn(f"shard_tensor: {message}", stacklevel=5)
             along = []
         spec.append(tuple(names[i] for i in along))
@@ -263,7 +266,7 @@ def _is_loopback(address: str) -> bool:
 def get_rank() -> int:
     """This process's position in the job, from 0."""
     require_python("the rank is read")
-    return jax.process_index()
+    return int(jax.process_index())
 
 
 def get_world_size() -> int:

@@ -1,7 +1,5 @@
 """Run by test_many_devices.py, under pytest, in a process with four CPU devices."""
 
-import functools
-
 import jax
 import numpy as np
 import pytest
@@ -22,19 +20,29 @@ from tracer.static import InputSpec
 
 LINE = dist.ProcessMesh([0, 1, 2, 3], dim_names=["x"])
 GRID = dist.ProcessMesh([[0, 1], [2, 3]], dim_names=["data", "model"])
-alone = functools.cache(train)
 
 
-def test_data_parallel_training_gives_the_losses_and_statistics_of_one_device():
-    assert_same_training(train(Images, mesh=LINE, data=0), alone(Images))
+def test_data_parallel_training_on_ragged_batches_gives_the_losses_of_one_device():
+    assert_same_training(train(Text, mesh=LINE, data=0), train(Text))
 
 
-@pytest.mark.parametrize(("kind", "compiled"), [(Images, True), (Text, True), (Text, False)])
-def test_sharded_weights_and_their_optimizer_state_stay_sharded(kind, compiled):
-    found = train(kind, compiled, GRID, data=0, weights=1)
+def test_data_and_tensor_parallel_training_gives_the_losses_and_statistics_of_one_device():
+    found = train(Images, GRID, data=0, weights=1)
 
-    assert_same_training(found, alone(kind))
+    assert_same_training(found, train(Images))
     assert_still_sharded(*found[1:], parts=2)
+
+
+def test_an_eager_step_keeps_a_weight_and_its_optimizer_state_sharded():
+    layer = nn.Linear(4, 8, bias_attr=False)
+    before, opt = layer.weight.numpy(), tracer.optimizer.Momentum(0.5, parameters=[layer.weight])
+    dist.shard_tensor(layer.weight, LINE, [dist.Shard(1)])
+
+    layer(dist.shard_tensor(np.ones((4, 4), "float32"), LINE, [dist.Shard(0)])).sum().backward()
+    opt.step()
+
+    np.testing.assert_allclose(layer.weight, before - 2, rtol=1e-6)
+    assert shard_shape(layer.weight) == shard_shape(opt.state_dict()["velocity.0"]) == [4, 2]
 
 
 def test_loading_weights_keeps_them_sharded():

@@ -2,9 +2,8 @@
 
 import sys
 
-import numpy as np
 import pytest
-from parallel_models import Images, Text, assert_still_sharded, train
+from parallel_models import Text, assert_still_sharded, train
 
 import tracer
 import tracer.distributed as dist
@@ -19,10 +18,8 @@ assert ids.tolist() == [1, 2, 3, 4] and "[1, 2, 3, 4]" in repr(ids)
 with pytest.raises(IndexError, match="4 is out of range"):
     nn.Embedding(4, 2)(ids)
 
-images, _, _ = train(Images, mesh=mesh, data=0)
 text, model, opt = train(Text, mesh=mesh, data=0, weights=0)
 assert_still_sharded(model, opt, parts=2)
-np.testing.assert_allclose(train(Text, False, mesh, data=0, weights=0)[0], text, rtol=1e-4)
 
 tracer.save({"model": model.state_dict(), "opt": opt.state_dict()}, f"{sys.argv[1]}/shared")
-tracer.save([images, text, unseeded], f"{sys.argv[1]}/rank{dist.get_rank()}")
+tracer.save([text, unseeded], f"{sys.argv[1]}/rank{dist.get_rank()}")

@@ -51,7 +51,7 @@ def make_step(model, opt):
     return step
 
 
-def train(kind, compiled=True, mesh=None, data=None, weights=None):
+def train(kind, mesh=None, data=None, weights=None):
     """`data` and `weights` are the positions of the mesh's axes that divide them."""
 
     def along(axis, dim):
@@ -64,8 +64,7 @@ def train(kind, compiled=True, mesh=None, data=None, weights=None):
     if weights is not None:
         model.up.weight = dist.shard_tensor(model.up.weight, mesh, along(weights, 1))
         dist.shard_tensor(model.down.weight, mesh, along(weights, 0))
-    step = make_step(model, opt)
-    step = tracer.to_static(step, full_graph=True) if compiled else step
+    step = tracer.to_static(make_step(model, opt), full_graph=True)
     losses = []
     for _ in range(STEPS):
         batch = [kind.batch(rng), tracer.to_tensor(rng.integers(0, 3, 8))]
@@ -87,7 +86,10 @@ def assert_same_training(found, expected):
 
 def assert_still_sharded(model, opt, parts):
     state = opt.state_dict()
-    for weight, shape in ((model.up.weight, [16, 8 // parts]), (model.down.weight, [8 // parts, 3])):
+    for weight, shape in (
+        (model.up.weight, [16, 8 // parts]),
+        (model.down.weight, [8 // parts, 3]),
+    ):
         position = [p is weight for p in model.parameters()].index(True)
         for tensor in (weight, state[f"moment1.{position}"], state[f"moment2.{position}"]):
             assert shard_shape(tensor) == shape

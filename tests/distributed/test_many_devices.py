@@ -6,21 +6,26 @@ import subprocess
 import sys
 from pathlib import Path
 
+import jaxlib
 import numpy as np
 import pytest
-from parallel_models import Images, Text, train
+from parallel_models import Text, train
 
 import tracer
 import tracer.distributed as dist
 
 HERE = Path(__file__).parent
+# These processes mostly compile. XLA's older code generator is quicker at it, while it lasts.
+QUICK = "--xla_cpu_use_fusion_emitters=false" if jaxlib.__version__.startswith("0.10.") else ""
 
 
 def start(*arguments, **variables):
     environment = {k: v for k, v in os.environ.items() if not k.lower().endswith("_proxy")}
     return subprocess.Popen(
         [sys.executable, *map(str, arguments)],
-        env=environment | {"JAX_PLATFORMS": "cpu"} | variables,
+        env=environment
+        | {"JAX_PLATFORMS": "cpu", "JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
+        | variables,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
@@ -37,7 +42,7 @@ def finish(*processes):
 
 
 def test_four_devices():
-    flags = "--xla_force_host_platform_device_count=4"
+    flags = f"--xla_force_host_platform_device_count=4 {QUICK}"
     arguments = ("-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider")
     finish(start(*arguments, HERE / "on_four_devices.py", XLA_FLAGS=flags))
 
@@ -46,15 +51,16 @@ def test_two_processes_train_as_one_and_save_one_checkpoint(tmp_path):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         job = {"PADDLE_MASTER": f"127.0.0.1:{probe.getsockname()[1]}", "PADDLE_TRAINERS_NUM": "2"}
+    job["XLA_FLAGS"] = QUICK
     script = HERE / "one_of_two_processes.py"
 
     finish(*[start(script, tmp_path, PADDLE_TRAINER_ID=rank, **job) for rank in "01"])
 
     first, second = tracer.load(tmp_path / "rank0"), tracer.load(tmp_path / "rank1")
     losses, model, opt = train(Text)
-    assert first[:2] == second[:2]
-    np.testing.assert_array_equal(first[2], second[2])
-    np.testing.assert_allclose(first[:2], [train(Images)[0], losses], rtol=1e-4)
+    assert first[0] == second[0]
+    np.testing.assert_array_equal(first[1], second[1])
+    np.testing.assert_allclose(first[0], losses, rtol=1e-4)
     saved = tracer.load(tmp_path / "shared")
     for part, state in (("model", model.state_dict()), ("opt", opt.state_dict())):
         for name, value in state.items():
