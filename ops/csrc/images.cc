@@ -1,10 +1,11 @@
-// The XLA entry points of the kernels for images: convolution, max pooling, and the sums that batch
-// norm needs. Shapes are checked here, so no operand makes a kernel leave its buffers.
+// The XLA entry points of the kernels for layers: convolution, max pooling, the sums that batch norm
+// needs, and thin products. Shapes are checked here, so no operand makes a kernel leave its buffers.
 
 #include <optional>
 
 #include "convolution.h"
 #include "parallel.h"
+#include "thin_product.h"
 
 namespace tracer {
 namespace {
@@ -39,11 +40,15 @@ void RunWidest(const Kernel& kernel, Range range) {
   Lanes() == 8 ? RunWithFma(kernel, range) : RunWithAvx512(kernel, range);
 }
 #else
-int Lanes() { return 4; }
+#ifndef TRACER_LANES  // a test sets it, to run the code for vectors that its CPU lacks
+#define TRACER_LANES 4
+#endif
+
+int Lanes() { return TRACER_LANES; }
 
 template <class Kernel>
 void RunWidest(const Kernel& kernel, Range range) {
-  kernel.template Run<4>(range);
+  kernel.template Run<TRACER_LANES>(range);
 }
 #endif
 
@@ -240,6 +245,36 @@ ffi::Error ColumnSums(ffi::ThreadPool pool, Matrix a, Matrix b, Matrix shifts,
   return ffi::Error::Success();
 }
 
+// Each thread reads one stretch of the matrix, and untransposed that needs a sum of its own.
+ffi::Error Product(ffi::ThreadPool pool, int32_t transposed, Matrix x, Matrix matrix,
+                   ffi::Result<Matrix> result) {
+  const int64_t rows = x.dimensions()[0], depth = x.dimensions()[1];
+  const int64_t columns = result->dimensions()[1], work = (32 + rows) * depth * columns;
+  const auto w = matrix.dimensions();
+  if (result->dimensions()[0] != rows || w[transposed ? 1 : 0] != depth ||
+      w[transposed ? 0 : 1] != columns) {
+    return Mismatch();
+  }
+  float* const y = result->typed_data();
+  if (transposed) {
+    const ThinProductTransposed kernel{rows, depth, columns, x.typed_data(), matrix.typed_data(), y};
+    Spread(pool, kernel, columns, work, 16, 4);
+    return ffi::Error::Success();
+  }
+  const int64_t size = rows * columns, parts = PartsFor(pool, work, depth / 64);
+  const Scratch sums((parts - 1) * Spaced(size));
+  ForEachPart(pool, parts, [&](int64_t part) {
+    float* const sum = part ? sums + (part - 1) * Spaced(size) : y;
+    std::fill_n(sum, size, 0.0f);
+    const ThinProduct kernel{rows, depth, columns, x.typed_data(), matrix.typed_data(), sum};
+    RunWidest(kernel, Share(depth, part, parts, 4));
+  });
+  for (int64_t part = 1; part < parts; ++part) {
+    for (int64_t i = 0; i < size; ++i) y[i] += sums[(part - 1) * Spaced(size) + i];
+  }
+  return ffi::Error::Success();
+}
+
 auto BindWindows() { return ffi::Ffi::Bind().Ctx<ffi::ThreadPool>().Attr<Steps>("steps"); }
 auto BindConvolution() { return BindWindows().Arg<Images>().Arg<Images>().Ret<Images>(); }
 
@@ -262,6 +297,13 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(tracer_column_sums, ColumnSums,
                               ffi::Ffi::Bind()
                                   .Ctx<ffi::ThreadPool>()
                                   .Arg<Matrix>()
+                                  .Arg<Matrix>()
+                                  .Arg<Matrix>()
+                                  .Ret<Matrix>());
+XLA_FFI_DEFINE_HANDLER_SYMBOL(tracer_thin_product, Product,
+                              ffi::Ffi::Bind()
+                                  .Ctx<ffi::ThreadPool>()
+                                  .Attr<int32_t>("transposed")
                                   .Arg<Matrix>()
                                   .Arg<Matrix>()
                                   .Ret<Matrix>());

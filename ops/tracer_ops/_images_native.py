@@ -18,6 +18,7 @@ _KERNELS = (
     "convolution_filters",
     "max_pool_images",
     "column_sums",
+    "thin_product",
 )
 
 
@@ -40,11 +41,15 @@ def is_loaded() -> bool:
     return True
 
 
+def fits(*arrays: jax.Array) -> bool:
+    """Whether the arrays are float32, with sizes that are known and not zero."""
+    known = all(type(size) is int and size > 0 for x in arrays for size in x.shape)
+    return known and all(x.dtype == np.float32 for x in arrays)
+
+
 def suits(*arrays: jax.Array) -> bool:
     """Whether what is being traced on these arrays should have a native lowering."""
-    known = all(type(size) is int and size > 0 for x in arrays for size in x.shape)
-    single = all(x.dtype == np.float32 for x in arrays)
-    return known and single and _native.is_wanted() and is_loaded()
+    return fits(*arrays) and _native.is_wanted() and is_loaded()
 
 
 def call(name: str, shape: Sequence[int], *operands: jax.Array, **attributes: object) -> jax.Array:

@@ -1,6 +1,7 @@
-"""Convolution, max pooling and batch norm against NumPy, in the native and the pure lowering."""
+"""The kernels of layers against NumPy, in the native and the pure lowering."""
 
 import contextlib
+import re
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +16,7 @@ import tracer_ops
 from tracer_ops._batch_norm import normalise_batch
 from tracer_ops._convolution import Steps, convolve
 from tracer_ops._max_pool import max_pool
+from tracer_ops._product import multiply
 
 LOWERINGS = pytest.mark.parametrize("lowering", [contextlib.nullcontext, tracer_ops.portable])
 
@@ -148,9 +150,34 @@ def test_native_kernels_have_second_derivatives_and_vmap():
     with tracer_ops.portable():
         assert "tracer_" not in function.lower(*operands).as_text()
         expected = function(*operands)
+    assert "tracer_convolution" in function.lower(*operands).as_text()
 
     for found, wanted in zip(function(*operands), expected):
         np.testing.assert_allclose(found, wanted, atol=1e-4 * np.abs(wanted).max())
+
+
+def test_a_compiled_network_changes_layout_only_at_its_ends():
+    unit = [tracer.nn.Conv2D(5, 5, 3, padding=1), tracer.nn.BatchNorm2D(5), tracer.nn.ReLU()]
+    network = tracer.to_static(tracer.nn.Sequential(*unit * 3))
+    program = network.program(tracer.zeros([2, 5, 7, 7]))
+    inputs = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in program.inputs]
+    text = jax.jit(program.to_jax()).lower(*inputs).compile().as_text()
+    assert len(re.findall(r"= f32\[2,\d,7,\d\]\S* copy\(", text)) == 2
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize(("shape", "columns"), [((389,), 343), ((2, 3, 1027), 131)])
+def test_a_few_rows_times_a_large_matrix(shape, columns, transposed):
+    x, w = normal(*shape), normal(shape[-1], columns)
+    stored = w.T.copy() if transposed else w
+    y, g, (d_x, d_w) = run(lambda x, w: tracer.matmul(x, w, transpose_y=transposed), x, stored)
+
+    text = jax.jit(multiply, static_argnums=2).lower(x, stored, transposed).as_text()
+    assert "tracer_thin_product" in text
+    rows, seeds = x.reshape(-1, shape[-1]), g.reshape(-1, columns)
+    np.testing.assert_allclose(y, x.astype(float) @ w, atol=2e-4)
+    np.testing.assert_allclose(d_x, g.astype(float) @ w.T, atol=2e-4)
+    np.testing.assert_allclose(d_w.T if transposed else d_w, rows.T @ seeds, atol=2e-4)
 
 
 def test_mixed_precision_keeps_images_low_and_statistics_full():

@@ -1,5 +1,6 @@
 """Recurrent layers against a NumPy loop, and on a Ragged against the same batch padded."""
 
+import jax
 import numpy as np
 import pytest
 
@@ -74,3 +75,11 @@ def test_one_whole_program_serves_raggeds_of_any_lengths():
         assert not difference.numpy().any()
         runs.append(str(static.program(tokens)))
     assert len(set(runs)) == 1
+
+
+@pytest.mark.parametrize("kind", [nn.SimpleRNN, nn.LSTM, nn.GRU])
+def test_the_steps_lower_to_one_scan(kind):
+    program = tracer.to_static(kind(3, 4)).program(tracer.zeros([2, 50, 3]))
+    inputs = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in program.inputs]
+    text = str(jax.make_jaxpr(program.to_jax())(*inputs))
+    assert text.count(" scan[") == 1 and "length=50" in text

@@ -96,3 +96,12 @@ def test_gradients_are_unscaled_once_and_a_forgotten_update_is_an_error():
     with pytest.raises(RuntimeError, match="update"):
         scaler.step(optimizer)
     assert w.item() == pytest.approx(start - 3)
+
+
+def test_switching_mixed_precision_retraces():
+    layer, x = tracer.to_static(nn.Linear(4, 3), full_graph=True), tracer.ones([2, 4])
+    found = []
+    for dtype in (None, "bfloat16", "float16", None, "bfloat16"):
+        with tracer.no_grad(), auto_cast(dtype is not None, dtype=dtype or "float16"):
+            found.append(layer(x).dtype)
+    assert found == ["float32", "bfloat16", "float16", "float32", "bfloat16"]

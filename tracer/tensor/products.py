@@ -8,13 +8,13 @@ import jax.numpy as jnp
 from tracer.core.errors import located
 from tracer.core.tensor import Tensor
 from tracer.tensor.arguments import keywords, op
+from tracer_ops._product import multiply
 
 
 @op("matmul", amp="low")
 def _matmul(x: jax.Array, y: jax.Array, *, transpose_x: bool, transpose_y: bool) -> jax.Array:
-    if transpose_y and not transpose_x and x.ndim and y.ndim == 2:
-        # XLA does not fold a transpose into a product with a vector: it would copy the matrix.
-        return jnp.tensordot(x, y, ((x.ndim - 1,), (1,)))
+    if not transpose_x and x.ndim and y.ndim == 2 and x.dtype == y.dtype:
+        return multiply(x, y, transpose_y)
     return jnp.matmul(
         x.mT if transpose_x and x.ndim > 1 else x, y.mT if transpose_y and y.ndim > 1 else y
     )

@@ -20,13 +20,14 @@ from tracer.core.random import as_key, next_seed
 from tracer.core.tensor import Tensor, assign_all
 from tracer.nn.functional.arguments import Rows, feature_axis, one_of, op, widened
 from tracer.tensor.arguments import deliver, keywords
+from tracer_ops._product import multiply
 
 
 @op("linear", rowwise=True, amp="low")
 def _linear(x: Array, weight: Array, bias: Array | None) -> Array:
     if x.ndim == 0 or weight.ndim != 2 or x.shape[-1] != weight.shape[0]:
         raise ValueError("the input's last size must be the first size of a 2-D weight.")
-    y = lax.dot_general(x, weight, (((x.ndim - 1,), (0,)), ((), ())))
+    y = multiply(x, weight)
     return y if bias is None else y + bias
 
 
