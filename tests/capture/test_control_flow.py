@@ -1,5 +1,7 @@
 """Branches and loops on tensors, in one Program. Eager mode is the oracle."""
 
+import itertools
+
 import numpy as np
 import pytest
 from agreement import attempt, eventually, sweep, user_frames, vec, whole
@@ -361,3 +363,28 @@ def test_jax_differentiates_a_program_with_a_loop():
     function = f.program(vec(1.5, 1.2, grad=True)).to_jax()
     gradient = jax.grad(lambda x: function(x)[0])(np.array([1.5, 1.2], "float32"))
     np.testing.assert_allclose(gradient, 8 * np.array([1.5, 1.2]) ** 7, rtol=1e-5)
+
+
+@whole
+def test_an_endless_count_that_a_tensor_ends(static):
+    @static
+    def f(x):
+        for i in itertools.count(1):
+            x = x * 2
+            if x.sum() > 9:
+                break
+        return x * i
+
+    return sweep(f, (1, 2), (0.1, 0.2))
+
+
+def test_an_unrolled_loop_with_too_many_ways_out_is_refused():
+    @tracer.to_static(full_graph=True)
+    def f(x):
+        for factor in itertools.repeat(2):
+            x = x * factor
+            if x.sum() > 9:
+                return x
+
+    with pytest.raises(tracer.jit.CaptureError, match="more than 256 places"):
+        f(vec(1))

@@ -474,3 +474,57 @@ def test_a_file_edited_after_import_gives_the_running_codes_result(tmp_path, mon
     f = tracer.to_static(module.f)
     assert [f(vec(1)).item() for _ in range(2)] == [2, 2]
     assert "not the code that is running" in f.explain()
+
+
+@whole
+def test_a_dict_that_is_an_objects_namespace(static):
+    owner = types.SimpleNamespace(k=1)
+
+    @static
+    def through_dict(table):
+        table["k"] = table["k"] + 1
+        return owner.k
+
+    @static
+    def through_attribute(table):
+        owner.k = owner.k + 1
+        return table["k"]
+
+    for f in (through_dict, through_attribute):
+        for table in ({"k": 1}, vars(owner), vars(owner), {"k": 1}):
+            yield f(table)
+
+
+@whole
+def test_classes_that_gain_a_base_a_call_or_a_cached_value(static):
+    class Abstract(abc.ABC):
+        pass
+
+    class Thing:
+        k = 2
+
+        @functools.cached_property
+        def double(self):
+            return self.k * 2
+
+    thing = Thing()
+    f = static(lambda: (isinstance(thing, Abstract), callable(thing), thing.double))
+    yield f(), f()
+    Abstract.register(Thing)
+    yield f()
+    Thing.__call__, thing.k = print, 5
+    yield f()
+    del thing.double
+    yield f(), vars(thing)
+
+
+@eventually
+def test_a_handler_cannot_hide_what_only_tracing_fails_at(static):
+    @static
+    def f(x):
+        try:
+            return x * pow(2, 3, 5)
+        except TypeError:
+            return x
+
+    yield f(vec(1)), f(vec(2))

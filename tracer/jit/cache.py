@@ -51,6 +51,7 @@ class Cache:
 
     def call(self, function: Any, args: Any, kwargs: Any, result: Any) -> Any:
         """The rest of a call for which the most recent trace gave MISS or DEFER."""
+        __tracebackhide__ = True
         if modes.recorder is not None or not settings.to_static or settings.check_numerics:
             return function(*args, **kwargs)
         if result is MISS:
@@ -68,6 +69,7 @@ class Cache:
         self.history.add("rerun", "a check on a tensor's value failed", user_source())
 
     def _search(self, function: Any, args: Any, kwargs: Any) -> Any:
+        __tracebackhide__ = True
         entries = self.entries
         for whole in (True, False):  # guards that end in DEFER are partial, so they go last
             for entry in entries:
@@ -125,6 +127,7 @@ class Cache:
         """The function raises for these arguments. Let it do so itself, from its own line."""
 
         def run(function: Any, args: Any, kwargs: Any) -> Any:
+            __tracebackhide__ = True
             result = run_deferred(function, args, kwargs, self._note_break)
             problem = Unsupported(f"tracing it raised {found.error!r}, though running it did not")
             self.history.add("defer", problem.reason, problem.source)

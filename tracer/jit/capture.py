@@ -6,6 +6,7 @@ import inspect
 from dataclasses import dataclass
 from typing import Any
 
+from tracer.core.errors import is_library_file, user_source
 from tracer.core.modes import modes, settings
 from tracer.core.registry import x64
 from tracer.ir.block import Source
@@ -72,7 +73,10 @@ def capture(
 def _run(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     guards, outer = trace.guards, trace.outer
     code = getattr(inspect.unwrap(getattr(function, "__func__", function)), "__code__", None)
-    trace.source = code and Source(code.co_filename, code.co_firstlineno)
+    if code is not None and not is_library_file(code.co_filename):
+        trace.source = Source(code.co_filename, code.co_firstlineno)
+    else:
+        trace.source = user_source()
     guards.namespace.update(modes=modes, settings=settings, x64=x64)
     guards.require("modes.recorder is None")
     guards.require(f"{'' if modes.grad else 'not '}modes.grad")

@@ -25,10 +25,18 @@ from tracer.runtime.program import Program
 L = TypeVar("L", bound=Layer)
 
 
+class _Signature:
+    """That of the function, bound or not. A property would hide the class's own."""
+
+    def __get__(self, static: StaticFunction | None, owner: type) -> inspect.Signature | None:
+        return None if static is None else inspect.signature(static._function)
+
+
 class StaticFunction:
     """A function that runs as compiled Programs. It behaves as the original does, on every call."""
 
     __slots__ = ("__dict__", "__weakref__", "_cache", "_function")
+    __signature__ = _Signature()
 
     def __init__(self, function: Any, input_spec: Any, full_graph: bool, donate: bool) -> None:
         functools.update_wrapper(self, function, updated=())
@@ -50,10 +58,6 @@ class StaticFunction:
         bound._function, bound._cache = MethodType(self._function, instance), self._cache
         bound.__dict__ = self.__dict__
         return bound
-
-    @property
-    def __signature__(self) -> Any:
-        return inspect.signature(self._function)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> StaticFunction:
         made = memo[id(self)] = object.__new__(StaticFunction)

@@ -8,6 +8,7 @@ not identity, so a fresh batch or a second instance needs no new trace.
 from __future__ import annotations
 
 import keyword
+import re
 import reprlib
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
     from tracer.jit.trace import Trace
 
 _PARTS = ("rows", "offsets", "inner offsets")  # of a Ragged, as paths name them
+_TABLE_ITEM = re.compile(r"\._(?:sub_layers|parameters|buffers)\['([^']*)'\]")  # of a Layer
 MAX_ITEMS = 10_000  # in a container whose contents are guarded
 
 
@@ -79,6 +81,7 @@ class Outside:
         self.written: dict[tuple[int, Hashable], Slot] = {}
         self.copies: dict[int, tuple[Any, Any]] = {}  # a container's working copy, and first state
         self.appended: dict[int, list[Any]] = {}
+        self.owners: dict[tuple[int, int], Any] = {}  # by the ids of a `__dict__` and its object
         self.distinct: set[type] = set()  # classes whose instances must not turn out to be one
 
     def holds(self, item: Any) -> bool:
@@ -92,7 +95,7 @@ class Outside:
 
     def track(self, item: Any, expression: str, path: str, changing: bool = False) -> Any:
         """Guard `item`, which `expression` gave, and return what traced code should hold."""
-        guards, kind = self.guards, type(item)
+        guards, kind, path = self.guards, type(item), _TABLE_ITEM.sub(r".\1", path).lstrip(".")
         if is_atom(item):
             return self._atom(item, expression, path, changing)
         if item is UNBOUND:
@@ -181,8 +184,9 @@ class Outside:
             raise Unsupported(f"{path} has more than {MAX_ITEMS} items to guard", "Use a tensor.")
         names = self.guards.unpack(expression, len(sequence))
         self.guards.note(f"len({path})", str(len(sequence)))
-        pairs = zip(keys or range(len(names)), zip(sequence, names))
-        return [self.track(item, name, f"{path}[{i}]") for i, (item, name) in pairs]
+        fields = [f".{field}" for field in getattr(type(sequence), "_fields", ())]
+        steps = fields or [f"[{key}]" for key in keys or range(len(names))]
+        return [self.track(x, name, path + step) for x, name, step in zip(sequence, names, steps)]
 
     # Tensors
 
@@ -191,7 +195,7 @@ class Outside:
         guards.require(f"{name}._type is {guards.constant(tensor._type)}")
         guards.require(f"not {name}._stop" if not tensor._stop else f"{name}._stop")
         role = "" if tensor._stop else " leaf" if tensor._edge is None else " result"
-        guards.note(path, f"{tensor._type}{role}, stop_gradient={tensor._stop}")
+        guards.note(path, f"{tensor._type}{role}{role and ' with stop_gradient=False'}")
         lazy = self.trace.root.define(Value(tensor._type, path))
         stand_in: Tensor = wrap(lazy, tensor._type, type(tensor))
         stand_in._stop, stand_in._grad = tensor._stop, UNREAD
@@ -278,6 +282,8 @@ class Outside:
 
     def attribute_slot(self, owner: Any, holder: Any, key: str) -> Slot:
         """`holder` is the owner's `__dict__`, or the owner itself for a `__slots__` entry."""
+        if holder is not owner:
+            self.owners[id(holder), id(owner)] = owner
         found = self.slots.get((id(holder), key))
         if found is not None:
             return found
@@ -353,6 +359,13 @@ class Outside:
 
     def require_distinct(self) -> None:
         """Objects that were traced as separate, where it mattered, have to be separate."""
+        # A dict may also turn out to be an object's `__dict__`.
+        written = {holder for holder, _ in self.written}
+        every = dict in self.distinct
+        exposed = [owner for (at, _), owner in self.owners.items() if every or at in written]
+        for owner in exposed:
+            self.namespace(owner, "__dict__")
+            self.distinct.add(dict)
         entries = dict.fromkeys(self.known.values())
         for cls in self.distinct:
             names = {e.name: None for e in entries if isinstance(e.original, cls)}

@@ -99,6 +99,7 @@ class Trace(Recorder):
         self.class_attributes: dict[tuple[int, str, int], Any] = {}
         self.members: dict[int, tuple[Any, dict[str, Variable]]] = {}  # `__slots__` of new objects
         self.handling: list[BaseException] = []
+        self._genuine: list[Exception] = []
         self.raised: tuple[int, Any] = (0, None)  # the id of the latest exception, and its line
 
     def close(self) -> None:
@@ -321,6 +322,19 @@ class Trace(Recorder):
                 raise Retry
             raise Unsupported("a tensor branch decides whether this .grad is None")
         return state
+
+    # Exceptions
+
+    def genuine(self, error: Exception) -> Exception:
+        """Note that the real call would raise `error` too."""
+        self._genuine.append(error)
+        return error
+
+    def will_catch(self, error: Exception) -> None:
+        """A handler must not hide an error that only tracing causes."""
+        modelled = (AttributeError, LookupError, NameError, ArithmeticError, StopIteration)
+        if not isinstance(error, modelled) and not any(error is x for x in self._genuine):
+            raise Unsupported(f"{error!r} is caught", "Test for the case instead.")
 
     # Errors that depend on values
 

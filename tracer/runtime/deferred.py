@@ -149,6 +149,7 @@ def run_deferred(
     on_break: Callable[[Source | None], None],
 ) -> Any:
     """`function(*args, **kwargs)`, with its ops run in as few XLA calls as it allows."""
+    __tracebackhide__ = True
     recorder = Deferred(on_break)
     try:
         modes.recorder = recorder

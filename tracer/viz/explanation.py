@@ -5,7 +5,6 @@ from __future__ import annotations
 from tracer.jit.history import Event, Explanation
 from tracer.viz import markup
 from tracer.viz.markup import escape
-from tracer.viz.steps import tidy
 
 _COLOURS = {"trace": markup.GREEN, "recompile": markup.ORANGE}
 
@@ -30,5 +29,5 @@ def _row(number: int, event: Event) -> str:
     kind = markup.tag(event.kind, _COLOURS.get(event.kind, markup.RED))
     return (
         f"<tr><th>{number}</th><td>{kind}</td><td>{event.count:,}</td>"
-        f'<td class="wraps">{escape(tidy(event.cause))}</td>{where}</tr>'
+        f'<td class="wraps">{escape(event.cause)}</td>{where}</tr>'
     )

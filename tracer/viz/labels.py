@@ -10,7 +10,7 @@ from tracer.core.storage import Opaque
 from tracer.ir.block import Block, Value
 from tracer.viz.markup import code_at, counted, place, shortened
 from tracer.viz.outline import Group, Item, steps_in
-from tracer.viz.steps import Step, tidy
+from tracer.viz.steps import Step
 
 _WIDEST = 36
 _MOST_LISTED = 8
@@ -82,7 +82,7 @@ def _details(step: Step, level: int) -> list[str]:
     lines = [box.title for box in step.path[level:][-1:]]
     if step.phase == "forward":
         for value in _weights(step)[:2]:
-            name = tidy(value.name)
+            name = value.name
             lines.append(f"{name.rpartition('.')[2] if lines else name} {list(value.shape)}")
     return [*lines, _result(step)]
 
@@ -94,7 +94,7 @@ def _result(step: Step) -> str:
 
 def _weights(step: Step) -> list[Value]:
     """Without private state, such as running statistics."""
-    return [x for x in step.weights if "." in x.name and "._" not in tidy(x.name)]
+    return [x for x in step.weights if "." in x.name and "._" not in x.name]
 
 
 def _size(steps: Sequence[Step]) -> int:
@@ -128,7 +128,7 @@ def _source(step: Step) -> list[str]:
 
 
 def _operand(x: object) -> str:
-    return f"{tidy(x.name)} {x.type}".strip() if isinstance(x, Value) else repr(x)
+    return f"{x.name} {x.type}".strip() if isinstance(x, Value) else repr(x)
 
 
 def _listed(lines: list[str]) -> list[str]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -64,18 +63,13 @@ def steps_of(program: Block) -> list[Step]:
     return steps
 
 
-def tidy(name: str) -> str:
-    """An access path as `state_dict` would spell it."""
-    return re.sub(r"\._(?:sub_layers|parameters|buffers)\['([^']*)'\]", r".\1", name)
-
-
 def _stored(program: Block) -> set[Value]:
     """The inputs that layers, optimizers and tracer hold, as against data such as `batch.image`."""
     owners = {name.rpartition(" (")[0] for op in program.walk() for name in op.scope} | {"self"}
     updated = {x for op in program.ops if _is_optimizer(op) for x in op.inputs}
 
     def is_stored(value: Value) -> bool:
-        *path, _ = tidy(value.name).split(".")
+        *path, _ = value.name.split(".")
         if not path:
             return value.name in ("random_state", "Python numbers")
         return value in updated or "._" in value.name or not owners.isdisjoint(path)

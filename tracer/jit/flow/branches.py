@@ -32,6 +32,8 @@ class _Side:
         with trace.inside(self.region):
             try:
                 self.value = run()
+            except RecursionError:
+                raise
             except (Exception, SideExit) as error:
                 self.error = error
         self.after = self.region.undo()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import functools
 from types import FunctionType, GeneratorType, MemberDescriptorType, MethodType, ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -94,6 +95,10 @@ def _bind(trace: Trace, raw: Any, instance: Any, cls: type) -> Any:
         return raw
     if kind is property:
         return calls.call(trace, trace.outer.field(raw, "fget"), [instance], {})
+    if kind is functools.cached_property and instance is not UNBOUND:
+        value = calls.call(trace, trace.outer.field(raw, "func"), [instance], {})
+        set_plain_attribute(trace, instance, trace.outer.field(raw, "attrname"), value)
+        return value
     if kind is MemberDescriptorType:
         variable = _member(trace, instance, raw.__name__)
         return bound(trace, variable.get(), lambda: AttributeError(raw.__name__))

@@ -35,7 +35,7 @@ _NUMPY = """allclose amax amin any all arange argmax argmin argsort array array_
 _ITERTOOLS: dict[str, int | None] = {  # how many of the arguments are iterables; None for all
     **dict.fromkeys(("product", "zip_longest")),
     **dict.fromkeys(("islice", "pairwise", "cycle", "combinations", "permutations"), 1),
-    **dict.fromkeys(("repeat", "count"), 0),
+    "repeat": 0,
 }
 
 
@@ -109,23 +109,36 @@ def _bool(trace: Trace, item: Any = False) -> Any:
     return bool(item) if isinstance(item, Tensor) else operators.truth(trace, item)
 
 
-def _classes(trace: Trace, spec: Any) -> Any:
-    """The second argument of `isinstance`, once it is known to run none of the user's code."""
-    if type(spec) is UnionType and trace.outer.holds(spec):
-        trace.guards.require(f"{trace.outer.name(spec)} == {trace.guards.constant(spec)}")
+def _is_subclass(trace: Trace, cls: type, spec: Any) -> bool:
+    outer, guards = trace.outer, trace.guards
+    if type(spec) is UnionType and outer.holds(spec):
+        guards.require(f"{outer.name(spec)} == {guards.constant(spec)}")
     if type(spec) in (tuple, UnionType):
-        for part in getattr(spec, "__args__", spec):
-            _classes(trace, part)
-    elif type(test := getattr(type(spec), "__instancecheck__", None)) is FunctionType:
-        if test.__module__.partition(".")[0] not in ("abc", "typing", "jax", "jaxlib"):
-            raise Unsupported(f"{spec.__name__} has an isinstance test of its own")
-    return spec
+        return any(_is_subclass(trace, cls, part) for part in getattr(spec, "__args__", spec))
+    test = getattr(type(spec), "__instancecheck__", None)
+    if type(test) is not FunctionType:
+        return issubclass(cls, spec)
+    known = test.__module__.partition(".")[0] in ("abc", "typing", "jax", "jaxlib")
+    if not known or getattr(spec, "_is_protocol", False):
+        raise Unsupported(f"{spec.__name__} has an isinstance test of its own")
+    found = issubclass(cls, spec)
+    if isinstance(spec, type):  # an abstract class can adopt others at any time
+        names = f"{outer.track_class(cls)}, {outer.track_class(spec)}"
+        guards.require(f"{'' if found else 'not '}issubclass({names})")
+    return found
 
 
 def is_instance(trace: Trace, item: Any, spec: Any) -> bool:
     if type(item) is iterators.Cursor or type(item) is iterators.DynamicRange:
         raise Unsupported("the class of an iterator is tested")
-    return issubclass(attributes.class_of(trace, item), _classes(trace, spec))
+    return _is_subclass(trace, attributes.class_of(trace, item), spec)
+
+
+def _callable(trace: Trace, item: Any) -> bool:
+    if type(item) in (Closure, MethodType):
+        return True
+    cls = attributes.class_of(trace, item)
+    return attributes.class_attribute(trace, cls, "__call__") is not UNBOUND
 
 
 def _type(trace: Trace, *args: Any) -> type:
@@ -239,8 +252,8 @@ _HANDLERS: dict[Any, Handler] = {
         trace, "filter_", f, iterators.iterate(trace, xs)
     ),
     isinstance: is_instance,
-    issubclass: lambda trace, cls, spec: issubclass(cls, _classes(trace, spec)),
-    callable: lambda trace, item: type(item) in (Closure, MethodType) or callable(item),
+    issubclass: _is_subclass,
+    callable: _callable,
     type: _type,
     id: lambda trace, item: containers.Identity(containers.by_identity(trace, item)),
     super: lambda trace, cls, instance: attributes.Super(cls, instance),
@@ -256,6 +269,7 @@ _HANDLERS: dict[Any, Handler] = {
     functools.partial: _partial,
     functools.wraps: _wraps,
     itertools.chain: lambda trace, *groups: calls.prelude_call(trace, "chain", groups),
+    itertools.count: lambda trace, start=0, step=1: iterators.count(trace, start, step),
     itertools.accumulate: _traced("accumulate"),
     GeneratorType.send: lambda trace, it, value: iterators.resume(trace, it, "send", value),
     GeneratorType.throw: lambda trace, it, *error: iterators.resume(

@@ -114,7 +114,11 @@ def pure(
     if "out" in kwargs or (type(function) is np.ufunc and len(args) > function.nin):
         raise Unsupported("NumPy writes to an `out` array")
     given, named = containers.plain(trace, (args, kwargs))
-    result = function(*given, **named)
+    try:
+        result = function(*given, **named)
+    except Exception as error:
+        trace.genuine(error)
+        raise
     return trace.born(result) if type(result) in (list, dict, np.ndarray) else result
 
 
@@ -156,11 +160,9 @@ def _call_c(trace: Trace, function: Any, args: list[Any], kwargs: dict[str, Any]
         return trace.born(dict.fromkeys(keys, *args[1:]))
     if not callable(function):
         raise TypeError(f"{type(function).__name__!r} object is not callable")
-    module = (
-        getattr(function, "__module__", None)
-        or type(getattr(function, "__self__", None)).__module__
-    )
-    shown = f"{module}.{name}".removeprefix("builtins.") if name else type(function).__name__
+    owner = owner or type(getattr(function, "__self__", None))
+    place = getattr(function, "__module__", None) or f"{owner.__module__}.{owner.__name__}"
+    shown = f"{place}.{name}".removeprefix("builtins.") if name else type(function).__name__
     raise Unsupported(f"{shown}() is not known to be free of effects")
 
 

@@ -23,6 +23,8 @@ from tracer.tensor.indexing import row
 if TYPE_CHECKING:
     from tracer.jit.trace import Trace
 
+ENDLESS = 2**31 - 1  # the length of `itertools.count()`
+
 
 class Stopped(Exception):
     """Carries the traced code's StopIteration, which Python would not let out of a generator."""
@@ -148,6 +150,11 @@ def _counting(start: Any, step: int, length: Any) -> Rows:
     return Rows(length, [], item)
 
 
+def count(trace: Trace, start: Any, step: Any) -> Cursor:
+    rows = _counting(start, step, ENDLESS) if type(start) is type(step) is int else None
+    return Cursor(trace, itertools.count(*containers.plain(trace, (start, step))), rows=rows)
+
+
 def _only_by_position() -> Iterator[Any]:
     raise Unsupported(
         "Python needs the items of a sequence whose length is not fixed",
@@ -254,8 +261,8 @@ def enumerated(trace: Trace, iterable: Any, start: Any = 0) -> Cursor:
     cursor = iterate(trace, iterable)
     inner, rows = cursor.rows, None
     if inner is not None:
-        count = _counting(start, 1, inner.length).item
-        rows = Rows(inner.length, inner.tensors, lambda i, it: (count(i, it), inner.item(i, it)))
+        index = _counting(start, 1, inner.length).item
+        rows = Rows(inner.length, inner.tensors, lambda i, it: (index(i, it), inner.item(i, it)))
     return Cursor(trace, ((start + i, x) for i, x in enumerate(cursor)), [cursor], rows)
 
 
@@ -264,8 +271,8 @@ def reversed_(trace: Trace, item: Any) -> Any:
         return iterate(trace, item[::-1])
     if isinstance(item, Tensor):
         backwards = iterate(trace, range(len(item))[::-1])
-        count, last = len(item), len(item) - 1
-        rows = Rows(count, [], lambda position, _: row(item, last - position))
+        last = len(item) - 1
+        rows = Rows(len(item), [], lambda position, _: row(item, last - position))
         return Cursor(trace, (row(item, position) for position in backwards), rows=rows)
     if type(item) in containers.VIEWS or isinstance(item, list | tuple | dict | deque | str):
         return Cursor(trace, reversed(containers.view(trace, item)))
@@ -275,11 +282,11 @@ def reversed_(trace: Trace, item: Any) -> Any:
     return Generator(trace, (containers.get_item(trace, item, i) for i in positions))
 
 
-def combinator(function: Callable[..., Any], count: int | None) -> Callable[..., Any]:
-    """An `itertools` function whose first `count` arguments are iterables, and the rest plain."""
+def combinator(function: Callable[..., Any], leading: int | None) -> Callable[..., Any]:
+    """An `itertools` function whose `leading` arguments are iterables, and the rest plain."""
 
     def apply(trace: Trace, *args: Any, **kwargs: Any) -> Cursor:
-        cursors = [iterate(trace, arg) for arg in args[:count]]
+        cursors = [iterate(trace, arg) for arg in args[:leading]]
         return Cursor(trace, function(*cursors, *args[len(cursors) :], **kwargs), cursors)
 
     return apply

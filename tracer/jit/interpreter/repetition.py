@@ -19,6 +19,7 @@ from tracer.tensor.indexing import row
 
 MAX_UNROLLED = 32  # a longer loop over a range or a tensor's rows is tried as one op first
 MAX_ITERATIONS = 100_000  # of a loop that Python decides
+MAX_UNCERTAIN = 256  # unrolled iterations that a tensor may skip; each is a branch
 Steps = Generator[Any, Any, Any]
 
 
@@ -107,17 +108,24 @@ def _over(frame: Frame, node: ast.For, iterable: Any, began: int) -> Steps:
     rows = cursor.rows if private else None
     site = (frame.function.origin.__code__, node.lineno, node.col_offset)
     if rows is not None and type(rows.length) is int:
-        if rows.length <= MAX_UNROLLED or site in trace.lessons.unrolled:
+        endless = rows.length == iterators.ENDLESS and not _leaves_early(node)
+        if rows.length <= MAX_UNROLLED or site in trace.lessons.unrolled or endless:
             rows = None
         else:
             trace.rolled.append(site)
     if rows is not None:
         _counted(frame, node, rows)
+    uncertain = 0
     for count, item in enumerate(cursor if rows is None else ()):
         if count == MAX_ITERATIONS:
             raise Unsupported(f"a loop runs more than {MAX_ITERATIONS} times")
         if frame.exit.value is RUNNING:
             yield from _iteration(frame, node, item)
+        elif (uncertain := uncertain + 1) > MAX_UNCERTAIN:
+            raise Unsupported(
+                f"a tensor may end an unrolled loop at more than {MAX_UNCERTAIN} places",
+                "Write it as a `while` loop on the tensor.",
+            )
         else:
             statements.unless_exited(frame, functools.partial(_whole_iteration, frame, node, item))
         if _has_left(frame):
@@ -129,10 +137,13 @@ def _over(frame: Frame, node: ast.For, iterable: Any, began: int) -> Steps:
     yield from _after(frame, node)
 
 
+def _leaves_early(node: ast.For) -> bool:
+    return any(isinstance(x, ast.Break | ast.Return) for x in own_nodes(node.body))
+
+
 def _counted(frame: Frame, node: ast.For, rows: iterators.Rows) -> None:
     trace = frame.trace
-    leaves_early = any(isinstance(x, ast.Break | ast.Return) for x in own_nodes(node.body))
-    if not leaves_early and type(rows.length) is not DeviceNumber:
+    if not _leaves_early(node) and type(rows.length) is not DeviceNumber:
         loops.scan(
             trace,
             rows.length,

@@ -142,7 +142,7 @@ def _assert(frame: Frame, node: ast.Assert) -> None:
             message = [] if node.msg is None else [expressions.evaluate(frame, node.msg)]
         except Unsupported:
             raise SideExit(f"An assertion fails at {frame.trace.source}.") from None
-        raise AssertionError(*message)
+        raise frame.trace.genuine(AssertionError(*message))
 
     if __debug__:
         branch(frame.trace, expressions.condition(frame, node.test), lambda: None, fail)
@@ -159,7 +159,7 @@ def _raise(frame: Frame, node: ast.Raise) -> None:
         expressions.evaluate(frame, node.cause)
     if not isinstance(error, Exception) or trace.outer.holds(error):
         raise Unsupported(f"a {type(error).__name__} is raised")
-    raise iterators.carried(error)
+    raise iterators.carried(trace.genuine(error))
 
 
 def _return(frame: Frame, node: ast.Return) -> None:
@@ -288,10 +288,11 @@ def _try(frame: Frame, node: ast.Try) -> Steps:
             yield from _handle(frame, node, raised)
         else:
             yield from block(frame, node.orelse)
-    except Exception:
+    except Exception as raised:
         yield from _finally(frame, node)
         if frame.exit.value is RUNNING:
             raise
+        frame.trace.will_catch(iterators.uncarried(raised))
     else:
         yield from _finally(frame, node)
 
@@ -300,6 +301,7 @@ def _handle(frame: Frame, node: ast.Try, raised: Exception) -> Steps:
     trace, error = frame.trace, iterators.uncarried(raised)
     for handler in node.handlers:
         if handler.type is None or isinstance(error, expressions.evaluate(frame, handler.type)):
+            trace.will_catch(error)
             if handler.name:
                 frame.store(handler.name, error)
             trace.handling.append(error)
@@ -342,6 +344,7 @@ def _with(frame: Frame, node: ast.With, position: int = 0) -> Steps:
         error = iterators.uncarried(raised)
         if not operators.decided(trace, calls.call(trace, leave, [type(error), error, None], {})):
             raise
+        trace.will_catch(error)
     else:
         calls.call(trace, leave, [None, None, None], {})
 
