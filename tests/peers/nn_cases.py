@@ -130,6 +130,7 @@ function("F.max_pool2d(a, 3, 1, return_mask=True)", np.ones((1, 1, 4, 4), "float
 function("F.avg_pool2d(a, 3, 2, 1, exclusive=False)", odd)
 function("F.avg_pool2d(a, 3, 2, 1, True, False)", odd)
 function("F.avg_pool2d(a, 3, 2, 1, divisor_override=2)", odd)
+function("F.sequence_mask(a, 5, 'float32')", np.array([[2, 0], [5, 7]]))
 function("F.max_pool1d(a, 3, 2, 1, True)", signal)
 function("F.avg_pool1d(a, 3, 2, 1, False)", signal)
 function("F.adaptive_avg_pool2d(a, [None, 3])", odd)

@@ -2,6 +2,7 @@
 
 import importlib.util
 import inspect
+import re
 
 import numpy as np
 import paddle
@@ -91,6 +92,21 @@ def test_values_gradients_and_state_are_paddles(make, inputs, call, tmp_path):
         for name, value in expected.items():
             assert (found[name].shape, found[name].dtype.kind) == (value.shape, value.dtype.kind)
             np.testing.assert_allclose(found[name], value, rtol=2e-4, atol=2e-5, err_msg=name)
+
+
+def test_the_table_covers_every_layer_and_function_that_paddle_has():
+    used = set(re.findall(r"\b(?:nn|F)\.\w+", " ".join(f"{c[1]} {c[3]}" for c in CASES)))
+    ours, theirs = names(tracer), names(paddle)
+    shared = {
+        f"{prefix}.{name}"
+        for prefix in ("nn", "F")
+        for name in ours[prefix].__all__
+        if callable(getattr(theirs[prefix], name, None))
+    }
+    # These compute nothing by themselves. tests/nn and the optimizers' tests cover them.
+    containers = {"nn.Layer", "nn.LayerDict", "nn.LayerList", "nn.ParameterList"}
+    clips = {"nn.ClipGradByGlobalNorm", "nn.ClipGradByNorm", "nn.ClipGradByValue"}
+    assert shared - used == containers | clips
 
 
 def parameters(function):

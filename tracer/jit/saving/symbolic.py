@@ -32,7 +32,9 @@ from tracer.jit.saving.signature import Signature
 
 MAX_TRACES = 40
 # What JAX says when code wants a number and has a symbolic size.
-_SYMBOLIC = re.compile("_DimExpr|dim_as_value|conversion method|requires a constant")
+_SYMBOLIC = re.compile(
+    "_DimExpr|dim_as_value|process_primitive|conversion method|requires a constant"
+)
 
 # ("equal", size, earlier size), ("multiple", size, factor), ("fixed", size, number) or
 # ("at least", expression, expression)
