@@ -151,7 +151,7 @@ def run():
     }
     losses = [[float(step()) for _ in range(3)] for step in steps.values()]
     np.testing.assert_allclose(losses, [losses[0]] * len(losses), rtol=1e-3)
-    seconds = measure({name: repeated(step) for name, step in steps.items()}, rounds=15)
+    seconds = measure({name: repeated(step) for name, step in steps.items()}, rounds=41)
     against = {"tracer deferred": ("tracer eager", 0.8), "tracer whole": (BASELINE, 0.7)}
     rows = []
     for name, taken in seconds.items():

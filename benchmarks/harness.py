@@ -55,7 +55,13 @@ def measure(
         for name, call in contenders.items():
             time.sleep(pause_seconds)
             turns[name].append(_take_turn(call, turn_seconds, turn_calls))
-    return {name: statistics.median(seconds) for name, seconds in turns.items()}
+    # A shared machine changes pace between rounds, so each is scaled to the usual pace first.
+    paces = [statistics.geometric_mean(round) for round in zip(*turns.values())]
+    usual = statistics.median(paces)
+    return {
+        name: usual * statistics.median(taken / pace for taken, pace in zip(seconds, paces))
+        for name, seconds in turns.items()
+    }
 
 
 def compare(

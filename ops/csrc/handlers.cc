@@ -1,15 +1,11 @@
 // The XLA entry points: check shapes, split the work over XLA's threads, and run a kernel.
 // Nothing here uses Python's API, so one build loads into any interpreter.
 
-#include <sys/mman.h>
-
-#include <atomic>
-#include <memory>
 #include <optional>
-#include <thread>
 
 #include "backward.h"
 #include "forward.h"
+#include "parallel.h"
 #include "xla/ffi/api/ffi.h"
 
 namespace tracer {
@@ -24,35 +20,13 @@ using Indices = ffi::BufferR1<ffi::S32>;
 constexpr int64_t kFloatsPerPart = 1 << 17;
 constexpr int64_t kPartsPerThread = 4;
 
-// Calls `work(part, parts)` for every part. The caller works too, and waits only for parts that
-// another thread has begun, so a busy pool cannot make it hang.
+// Calls `work(part, parts)` for every part, with as many parts as `floats` is worth.
 template <class Work>
 void InParallel(ffi::ThreadPool& pool, int64_t floats, int64_t parts_per_thread, const Work& work) {
   const int64_t threads = floats < 2 * kFloatsPerPart ? 1 : pool.num_threads();
   if (threads <= 1) return work(0, 1);
   const int64_t parts = std::min(floats / kFloatsPerPart, threads * parts_per_thread);
-  struct Progress {
-    std::atomic<int64_t> begun{0}, done{0};
-  };
-  const auto progress = std::make_shared<Progress>();
-  const auto drain = [progress, parts, &work] {
-    for (int64_t part; (part = progress->begun++) < parts; ++progress->done) work(part, parts);
-  };
-  for (int64_t i = 1; i < std::min(threads, parts); ++i) pool.Schedule([drain] { drain(); });
-  drain();
-  while (progress->done < parts) std::this_thread::yield();
-}
-
-// A large result is freshly mapped, and faulting it in by small pages takes most of the time.
-void PreferHugePages([[maybe_unused]] ffi::Result<Matrix>& result) {
-#ifdef MADV_HUGEPAGE
-  constexpr uintptr_t kPage = 4 << 10, kLarge = 4 << 20;
-  if (result->size_bytes() < kLarge) return;
-  const auto begin = reinterpret_cast<uintptr_t>(result->untyped_data());
-  const uintptr_t first = (begin + kPage - 1) / kPage * kPage;
-  const uintptr_t last = (begin + result->size_bytes()) / kPage * kPage;
-  madvise(reinterpret_cast<void*>(first), last - first, MADV_HUGEPAGE);
-#endif
+  ForEachPart(pool, parts, [&](int64_t part) { work(part, parts); });
 }
 
 template <class Buffer>
@@ -155,7 +129,7 @@ ffi::Error Pool(ffi::ThreadPool pool, int32_t mode, float pad, Matrix values, In
   const Offsets offsets(raw_offsets.typed_data(), Size(*pooled), rows);
   const Forward kernel{values.typed_data(), ids, offsets.data(), Size(values), offsets.live_rows(),
                        width, static_cast<Mode>(mode), pad, pooled->typed_data(), winners};
-  PreferHugePages(pooled);
+  PreferHugePages(pooled->untyped_data(), pooled->size_bytes());
   (IsLopsided(kernel, offsets) ? PoolInPieces : PoolWhole)(pool, kernel, offsets);
   return ffi::Error::Success();
 }
@@ -169,7 +143,7 @@ ffi::Error Unpool(ffi::ThreadPool pool, int32_t mode, Indices raw_offsets,
   const Offsets offsets(raw_offsets.typed_data(), Size(raw_offsets) - 1, rows);
   const RowGradient kernel{*cotangent, offsets.data(), offsets.sequences(), width,
                            gradient->typed_data()};
-  PreferHugePages(gradient);
+  PreferHugePages(gradient->untyped_data(), gradient->size_bytes());
   InParallel(pool, rows * width, kPartsPerThread, [&](int64_t part, int64_t parts) {
     RunVectorised(kernel, {rows * part / parts, rows * (part + 1) / parts});
   });
@@ -192,7 +166,7 @@ ffi::Error LookupGrad(ffi::ThreadPool pool, ffi::Span<const int32_t> modes, Indi
   const TableGradient kernel{cotangents.data(), static_cast<int64_t>(cotangents.size()),
                              ids.typed_data(), offsets.data(), offsets.sequences(), words, width,
                              gradient->typed_data()};
-  PreferHugePages(gradient);
+  PreferHugePages(gradient->untyped_data(), gradient->size_bytes());
   // Every part reads all the ids, so there is only one for each thread. Zeroing a row is cheap.
   InParallel(pool, (words / 4 + offsets.live_rows()) * width, 1, [&](int64_t part, int64_t parts) {
     RunVectorised(kernel, {words * part / parts, words * (part + 1) / parts});

@@ -388,3 +388,18 @@ def test_an_unrolled_loop_with_too_many_ways_out_is_refused():
 
     with pytest.raises(tracer.jit.CaptureError, match="more than 256 places"):
         f(vec(1))
+
+
+@whole
+def test_gradients_add_up_across_calls_whatever_was_stored(static):
+    a, b, other = vec(1, 2, grad=True), vec(3, 4, grad=True), vec(1, 1, grad=True)
+    f = static(lambda x: ((x * a).sum() if x.sum() > 0 else (x * b * a).sum(), (b * x).sum()))
+    for row, output in [((1, 2), 0), ((-1, -3), 0), ((2, 2), 0), ((5, 1), 1), ((-2, 1), 0)]:
+        held = a.grad
+        f(vec(*row))[output].backward()
+        yield held, a.grad, b.grad
+    other.register_hook(lambda gradient: gradient * a.grad)  # sees a.grad from before the pass
+    (f(vec(1, 1))[0] + other.sum()).backward()
+    b.register_hook(lambda gradient: gradient * 2)
+    f(vec(1, 1))[1].backward()
+    yield a.grad, b.grad, other.grad

@@ -88,14 +88,16 @@ def test_an_eager_optimizer_step_is_one_xla_call():
     assert len(xla_calls(warmed(opt.step))) == 1
 
 
-def test_a_static_layer_is_one_tape_node_with_one_call_each_way():
+@pytest.mark.parametrize("accumulate", [False, True])
+def test_a_static_layer_is_one_tape_node_with_one_call_each_way(accumulate):
     model, x = (
         tracer.to_static(nn.Sequential(*[nn.Linear(4, 4) for _ in range(5)])),
         tracer.ones([4]),
     )
 
     def forward_and_back():
-        model.clear_gradients()
+        if not accumulate:
+            model.clear_gradients()
         model(x).backward(x)
 
     assert len(xla_calls(warmed(forward_and_back))) == 2

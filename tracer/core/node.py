@@ -40,6 +40,10 @@ class Node:
         """A Cotangent or None for each parent marked in `wrt`, in order."""
         raise NotImplementedError
 
+    def add_to_leaves(self, cotangents: dict[int, Cotangent]) -> bool:
+        """If it saves XLA calls, run backward and add to each parent's `.grad` at once."""
+        return False
+
     def release(self, outputs: Sequence[int]) -> None:
         """Let go of what was saved, after a backward pass from `outputs`."""
         self.spent = True

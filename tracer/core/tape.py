@@ -129,6 +129,7 @@ def _walk(
         parents = itertools.chain(roots, *[node.parents for node in order])
         recorder.will_walk(order, list(parents), targets)
     useful = None if targets is None else _leading_to(targets, blocked, order)
+    last = order[0] if order and targets is None and recorder is None else None
     pending: dict[Node, dict[int, Cotangent]] = {}
     found: dict[Any, Cotangent] = {}
 
@@ -164,10 +165,12 @@ def _walk(
                     continue
             if node.spent:
                 raise second_backward()
-            wanted = itertools.compress(node.parents, wrt)
-            for parent, item in zip(wanted, node.backward(cotangents, wrt, create_graph)):
-                if item is not None:
-                    send(parent, item)
+            # Only when nothing else is left to run, since a hook may read or change a `.grad`.
+            if not (node is last and not found and node.add_to_leaves(cotangents)):
+                wanted = itertools.compress(node.parents, wrt)
+                for parent, item in zip(wanted, node.backward(cotangents, wrt, create_graph)):
+                    if item is not None:
+                        send(parent, item)
             if not retain and recorder is None:
                 node.release(list(cotangents))
             elif not retain and recorder is not None:

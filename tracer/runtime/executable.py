@@ -69,6 +69,7 @@ class Executables:
         """A forward pass, and a backward one whose key is the outputs given and inputs wanted.
 
         That returns the gradients, and a flag for each whose existence depends on a branch.
+        The cotangents may be followed by an array for each gradient to be added to.
         """
         block = self.lowered
         reaches = dependence(block)
@@ -86,6 +87,8 @@ class Executables:
                 [(seeds[i], True) if i in seeds else None for i in range(len(reaches))],
             )
             found = [flows[i] or (None, True) for i in wanted]
+            if onto := cotangents[len(given) :]:
+                return [None if x is None else old + x for (x, _), old in zip(found, onto)], {}
             flags = {i: exists for i, (_, exists) in enumerate(found) if exists is not True}
             return [gradient for gradient, _ in found], flags
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from tracer.core.modes import modes
 from tracer.core.node import Cotangent, Node, Parent, second_backward
-from tracer.core.tensor import wrap
+from tracer.core.tensor import Tensor, wrap
 from tracer.ir.block import Block, Operand
 from tracer.runtime.executable import executables_for
 from tracer.runtime.replay import replay
@@ -56,20 +56,38 @@ class ProgramNode(Node):
     def backward(
         self, cotangents: dict[int, Cotangent], wrt: tuple[bool, ...], create_graph: bool
     ) -> Sequence[Any]:
-        program = self.program
-        given = tuple(cotangents)
-        if self.freed and any(program.behind[i] & self.freed for i in given):
-            raise second_backward()
-        wanted, types = program.wrt, program.types
+        wanted, types = self.program.wrt, self.program.types
         if False in wrt:
             wanted = tuple([i for i, on in zip(wanted, wrt) if on])
             types = [type for type, on in zip(types, wrt) if on]
-        seeds = [seed._fetch() for seed, _ in cotangents.values()]
-        gradients, flags = program.residuals.backward(self.arrays, seeds, (given, wanted))
+        gradients, flags = self._run_backward(cotangents, wanted, [])
         for position, exists in flags.items():
             if not exists:
                 gradients[position] = None
         return [None if x is None else (wrap(x, type), None) for x, type in zip(gradients, types)]
+
+    def add_to_leaves(self, cotangents: dict[int, Cotangent]) -> bool:
+        leaves: Sequence[Any] = self.parents
+        stored = []
+        for leaf in leaves:
+            old = None if type(leaf) is tuple or leaf._hooks else leaf._grad
+            if type(old) is not Tensor or not old._stop:
+                return False
+            stored.append(old._fetch())
+        totals, _ = self._run_backward(cotangents, self.program.wrt, stored)
+        for leaf, total, kind in zip(leaves, totals, self.program.types):
+            if total is not None:
+                leaf._grad = wrap(total, kind)
+        return True
+
+    def _run_backward(
+        self, cotangents: dict[int, Cotangent], wanted: tuple[int, ...], onto: list[Any]
+    ) -> Any:
+        given = tuple(cotangents)
+        if self.freed and any(self.program.behind[i] & self.freed for i in given):
+            raise second_backward()
+        seeds = [seed._fetch() for seed, _ in cotangents.values()]
+        return self.program.residuals.backward(self.arrays, seeds + onto, (given, wanted))
 
     def release(self, outputs: Sequence[int]) -> None:
         behind = self.program.behind

@@ -61,7 +61,8 @@ def _attention(
         scores = jnp.where(jnp.tri(*shape[2:], dtype=bool), scores, -jnp.inf)
     weights = jax.nn.softmax(scores).astype(v.dtype)
     weights = weights if p is None else drop(weights, p, seed, shape)
-    y = jnp.einsum("bhqk,bkhd->bqhd", weights, v)
+    # Not an einsum into "bqhd", for which XLA transposes the weights: five times slower on the CPU.
+    y = (weights @ v.swapaxes(1, 2)).swapaxes(1, 2)
     return (y[0] if unbatched else y, weights)[: 1 + need_weights]
 
 
