@@ -403,3 +403,54 @@ def test_gradients_add_up_across_calls_whatever_was_stored(static):
     b.register_hook(lambda gradient: gradient * 2)
     f(vec(1, 1))[1].backward()
     yield a.grad, b.grad, other.grad
+
+
+@whole
+def test_a_slice_of_constant_length_may_start_anywhere(static):
+    @static
+    def f(x):
+        at = (x[:3] > 0).sum(keepdim=True)
+        y = x * 1
+        y[at : at + 2] = x[2 * at - at + 1 : 3 + at] * 3
+        for i in reversed(range(at)):
+            y = y + y[i * 2 : (i + 1) * 2].prod() * (i + 1)
+        return y
+
+    return sweep(f, (1, 2, -1, 3, 4, 5), (-1, -2, -3, 1, 2, 3), (1, 1, 2, 0.5, 1, 2))
+
+
+@eventually
+def test_a_slice_that_a_tensor_moves_past_the_end_is_cut_as_in_python(static):
+    window, head = static(lambda x, i: x[i : i + 2]), static(lambda x, i: x[i : 2 * i])
+    for at in (0, 2, 3, 5, -1, -3, 1):
+        yield [f(vec(1, 2, 3, 4), tracer.to_tensor(at)) for f in (window, head)]
+
+
+def test_a_long_loop_over_chunks_is_one_scan_with_no_check():
+    @tracer.to_static
+    def f(x):
+        total = x[:3]
+        for i in range(len(x) // 3):
+            total = total * 0.5 + x[3 * i : 3 * (i + 1)]
+        return total
+
+    short, long = (f.program(tracer.ones([n])) for n in (300, 3000))
+    assert len(short.ops) == len(long.ops) < 10 and len(long.outputs) == 1
+
+
+@whole
+def test_a_write_keeps_the_stop_gradient_that_a_branch_decided(static):
+    weight = vec(2, 3, grad=True)
+
+    @static
+    def f(x):
+        plain = x * 1
+        direct = x * weight if x[0] > 0 else x * 2
+        aliased = x * weight if x[1] > 0 else plain
+        with tracer.no_grad():
+            direct[0] = 5.0
+        plain[1] = 7.0
+        return direct, aliased, direct * 2
+
+    for row in ((1, 1), (-1, 1), (1, -1), (-1, -1)):
+        yield f(vec(*row))

@@ -109,7 +109,7 @@ CASES = [
     P.linalg.norm(x), P.norm(x, 1, 0), P.norm(x, 3, -1, True), P.norm(cube, 'fro', [1, 2]), x.norm(P.inf)
     P.norm(ties, axis=1), P.norm(ties, 1, 1); P.norm(x, 1, [0, 1]), P.norm(x, -P.inf, [0, 1]); P.norm(x, 'nuc'), P.norm(x, 2, [0, 1])
     (x * 1).add_(y).scale_(2.0).clip_(-1, 1); (x * 1).reshape_([2, 6]).unsqueeze_(0); (x * 1).fill_(2.0) + x; (x * 1).zero_() + x
-    (x * 1).masked_fill_(m, 0.0); x.to('cpu').contiguous(), x.to('float64'), y.cpu(), i.float(), x.new_ones([2])
+    (x * 1).masked_fill_(m, 0.0); x.to('cpu').contiguous(), x.to('float64'), (y * 1).cpu(), i.float(), x.new_ones([2])
     """),
 ]
 

@@ -24,11 +24,9 @@ def losses(fw, name, setting):
     kind, rng = name.split()[0], np.random.default_rng(0)
     own = {}
     if setting in ("attributes", "groups"):
-        own = {
-            "learning_rate": 0.3,
-            "regularizer": fw.regularizer.L1Decay(0.02),
-            "need_clip": False,
-        }
+        # Under the groups' tight clip, L1 holds weights at zero, where rounding flips its sign.
+        decay = fw.regularizer.L2Decay if setting == "groups" else fw.regularizer.L1Decay
+        own = {"learning_rate": 0.3, "regularizer": decay(0.02), "need_clip": False}
     first = fw.nn.Linear(70, 60)
     middle = fw.nn.Linear(60, 6, weight_attr=fw.ParamAttr(**own))
     last = fw.nn.Linear(6, 6)

@@ -69,6 +69,10 @@ class Recorder:
         """The tensor's numbers as an array, which may hold sizes that are None in `jit.save`."""
         return tensor.numpy()
 
+    def distance(self, start: Any, stop: Any) -> int | None:
+        """`stop - start` for two tensors or number stand-ins, if it is known without them."""
+        return None
+
     def outside(self, tensor: Tensor, name: str) -> Tensor:
         """The tensor to use for a library global, such as the random state."""
         return tensor

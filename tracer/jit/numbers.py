@@ -152,8 +152,8 @@ def on_host(function: Callable[..., Any], *args: Any) -> Any:
 class DeviceNumber(Number):
     """A scalar tensor that plays a Python number.
 
-    What is known in advance spares checks: `options` are its possible values, `span` its least
-    and greatest, and `anchor` another number with the constant that this one exceeds it by.
+    What is known in advance spares checks: `options` are its possible values, and `span` its
+    least and greatest.
     """
 
     on_device = True
@@ -168,7 +168,6 @@ class DeviceNumber(Number):
         self.trace, self.tensor, self.options = trace, tensor, options
         self.kind = {"b": bool, "i": int}.get(tensor.dtype.kind, float)
         self.span = (min(options), max(options)) if options else span
-        self.anchor: tuple[object, int] = (object(), 0)
 
     def operand(self) -> Tensor:
         result: Tensor = _weak(self.tensor)
@@ -240,8 +239,6 @@ def arithmetic(trace: Trace, name: str, a: Any, b: Any) -> Any:
             constant, other = (a, b) if type(a) is bool else (b, a)
             return other if constant is (name == "and_") else constant
         result = bool if kinds == {bool} else int
-    elif name == "sub" and type(a) is type(b) is DeviceNumber and a.anchor[0] is b.anchor[0]:
-        return a.anchor[1] - b.anchor[1]
     else:
         result = float if float in kinds or name == "truediv" else int
     work = next(kind for kind in (float, int, bool) if kind in kinds or kind is result)
@@ -249,10 +246,7 @@ def arithmetic(trace: Trace, name: str, a: Any, b: Any) -> Any:
     span = _result_span(function, name, *spans) if result is int else None
     if work is float or (result is int and span is None):
         trace.check(exact, ArithmeticError("A Python number went past what 32 bits can hold."))
-    number = DeviceNumber(trace, value, span=span)
-    if result is int and name in ("add", "sub") and type(a) is DeviceNumber and type(b) is int:
-        number.anchor = a.anchor[0], function(a.anchor[1], b)
-    return number
+    return DeviceNumber(trace, value, span=span)
 
 
 def _span(item: Any) -> Span | None:
@@ -267,8 +261,6 @@ def _decided(function: Any, name: str, a: Any, b: Any) -> bool | None:
     """The result of a comparison, if it is the same for every value the operands can have."""
     if type(a) is DeviceNumber and a.options and type(b) is int:
         results = {function(option, b) for option in a.options}
-    elif type(a) is type(b) is DeviceNumber and a.anchor[0] is b.anchor[0] and a.kind is int:
-        results = {function(a.anchor[1], b.anchor[1])}
     elif (x := _span(a)) and (y := _span(b)):
         if name in ("eq", "ne") and x[0] <= y[1] and y[0] <= x[1]:
             return None

@@ -27,6 +27,7 @@ from tracer.core.tensor import Tensor, wrap
 from tracer.ir.block import Block, Constant, Op, Value
 from tracer.ir.passes import live_ops
 from tracer.ir.types import number_type
+from tracer.jit.distances import constant_distance
 from tracer.jit.errors import Retry, Unsupported
 from tracer.jit.flow.aliases import Aliases
 from tracer.jit.flow.links import Boundary, Links
@@ -240,6 +241,15 @@ class Trace(Recorder):
         with jax.ensure_compile_time_eval():  # `to_jax` traces inside the user's `jax.jit`
             return np.asarray(evaluate(Block((), ops, [lazy.value]), ())[0])
 
+    def distance(self, start: Any, stop: Any) -> int | None:
+        ends = [x.tensor if type(x) is DeviceNumber else x for x in (start, stop)]
+        if not all(isinstance(x, Tensor) and x._type.size == 1 for x in ends):
+            return None
+        values = [self.snapshot(x).value for x in ends]
+        ops, needed = live_ops([item for r in self.regions for item in r.ops], values)
+        varies = needed.difference(*[item.outputs for item in ops])
+        return constant_distance(ops, *values) if varies or type(start) is DeviceNumber else None
+
     def number_input(self, number: HostNumber) -> Tensor:
         if number.expression not in self.numbers:
             if number.kind is int:
@@ -269,9 +279,11 @@ class Trace(Recorder):
 
     def will_assign(self, tensor: Tensor, result: Tensor) -> None:
         self.aliases.write_through(tensor, result)
-        self.will_overwrite(tensor)
+        self.will_overwrite(tensor, result)
 
-    def will_overwrite(self, tensor: Tensor) -> None:
+    def will_overwrite(self, tensor: Tensor, result: Tensor) -> None:
+        if result._stop and (flag := self.tracked(tensor)) is not None:
+            self.links.flags[result._data.value] = flag  # the tensor keeps its place on the tape
         self.outer.will_write_tensor(tensor)
         self.links.settle(tensor)
         if self.speculating and self.is_old(tensor, self.regions[-1]):

@@ -16,6 +16,7 @@ import numpy as np
 from tracer.core.checks import check, check_index
 from tracer.core.dispatch import op
 from tracer.core.errors import located
+from tracer.core.modes import modes
 from tracer.core.storage import Symbolic
 from tracer.core.tensor import Tensor, from_host
 from tracer.tensor.arguments import integer
@@ -52,7 +53,7 @@ def _split(
         else:
             within.append(slice(*step[1:]))
         axis += 1
-    return [jnp.asarray(start).astype(jnp.int32) for start in starts], sizes, tuple(within)
+    return [jnp.reshape(at, ()).astype(jnp.int32) for at in starts], sizes, tuple(within)
 
 
 @op("getitem", keeps_bounds=True)
@@ -159,12 +160,15 @@ def _window(entry: slice, size: int) -> tuple[Any, Step]:
     start, stop, step = entry.start, entry.stop, entry.step
     if start is None and stop is None and step is None:
         return None, _ALL
-    if isinstance(start, Symbolic) and isinstance(stop, Symbolic) and step is None:
-        first: Any = start
-        inside = (first >= 0) & (stop <= size) & (first <= stop)  # type: ignore[operator]
-        if getattr(inside, "on_device", False) or inside:
+    if step is None and modes.recorder is not None and modes.recorder.whole:
+        length = modes.recorder.distance(start, stop)
+        inside = length is not None and length >= 0 and (start >= 0) & (start <= size - length)
+        if inside is not False:
             check(inside, IndexError(located(f"A slice reaches outside an axis of size {size}.")))
-            return start, ("window", operator.index(stop - first))
+            return start, ("window", length)
+        varying = all(isinstance(x, Symbolic) for x in (start, stop))
+        if varying and (start >= 0) & (stop <= size) & (start <= stop):
+            return start, ("window", operator.index(stop - start))
     parts = [x if x is None else integer(x) for x in (start, stop, step)]
     if parts[2] not in (None, 1) or any(map(_is_size, (*parts, size))):
         return None, ("slice", *parts)

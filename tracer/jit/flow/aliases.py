@@ -98,8 +98,9 @@ class Aliases:
             if not result._stop or result._type is not tensor._type:
                 (same ^ True).require(_ALIASED)
                 continue
-            self.trace.will_overwrite(other)
-            other._data, other._bounds = where(same.tensor, result, other)._data, None
+            merged = where(same.tensor, result, other)
+            self.trace.will_overwrite(other, merged)
+            other._data, other._bounds = merged._data, None
 
     def require_separate(self, tensor: Tensor) -> None:
         """For what cannot be passed on to an alias: reading or setting `.grad` and the like."""

@@ -269,6 +269,9 @@ def enumerated(trace: Trace, iterable: Any, start: Any = 0) -> Cursor:
 def reversed_(trace: Trace, item: Any) -> Any:
     if type(item) is range:
         return iterate(trace, item[::-1])
+    if type(item) is DynamicRange:
+        final = item.start + (item.length - 1) * item.step
+        return Cursor(trace, _only_by_position(), rows=_counting(final, -item.step, item.length))
     if isinstance(item, Tensor):
         backwards = iterate(trace, range(len(item))[::-1])
         last = len(item) - 1
