@@ -49,8 +49,8 @@ accelerators: $(GPU)/ready $(TPU)/ready ## compile for an H100 and a TPU v5e, wi
 	$(OFFLINE) $(TPU)/bin/python -m pytest tests/accelerators $(ARGS)
 
 sanitize: $(MAIN)/ready ## run the native kernels under AddressSanitizer (Linux, g++)
-	$(MAIN)/bin/python tests/kernels/sanitized_pooling.py
-	$(MAIN)/bin/python tests/nn/sanitized_layers.py
+	PYTHONPATH=tests $(MAIN)/bin/python tests/kernels/sanitized_pooling.py
+	PYTHONPATH=tests $(MAIN)/bin/python tests/nn/sanitized_layers.py
 
 lint: $(LINT)/ready ## check style, types and layering
 	$(LINT)/bin/ruff check

@@ -272,4 +272,4 @@ def get_rank() -> int:
 def get_world_size() -> int:
     """The number of processes in the job. Each may have several devices."""
     require_python("the number of processes is read")
-    return jax.process_count()
+    return int(jax.process_count())

@@ -4,37 +4,17 @@
 and runs itself again on each with the sanitizer's runtime loaded.
 """
 
-import os
-import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 import jax
 import numpy as np
 from pooling_oracle import MODES, lookup_by_loop, offsets_of, pool_by_loop
+from sanitizer import build_and_rerun
 
 import tracer_ops
 
-SOURCE = Path(__file__).parents[2] / "ops" / "csrc" / "handlers.cc"
-COMPILER = os.environ.get("CXX", "g++")
 SHAPES = [(1, 1, 1), (50, 7, 127), (40_000, 3_000, 8), (9_000, 300, 72), (20_000, 2, 64)]
-
-
-def build_and_rerun():
-    runtimes = [
-        subprocess.check_output([COMPILER, f"-print-file-name={name}"], text=True).strip()
-        for name in ("libasan.so", "libstdc++.so")
-    ]
-    settings = {"ASAN_OPTIONS": "detect_leaks=0", "JAX_PLATFORMS": "cpu"}
-    environment = {**os.environ, **settings, "LD_PRELOAD": " ".join(runtimes)}
-    flags = "-std=c++17 -O1 -w -fPIC -shared -fsanitize=address,undefined -fno-sanitize-recover=all"
-    with tempfile.TemporaryDirectory() as folder:
-        for variant in ("WIDEST", "BASELINE_ONLY"):
-            library = Path(folder) / f"{variant}.so"
-            options = [*flags.split(), f"-DTRACER_{variant}", "-I", jax.ffi.include_dir()]
-            subprocess.run([COMPILER, *options, SOURCE, "-o", library], check=True)
-            subprocess.run([sys.executable, __file__, library], env=environment, check=True)
 
 
 def nonsense(rng, size, limit):
@@ -75,7 +55,8 @@ def exercise(rng, rows, sequences, width, mode, lookup):
 
 def main():
     if len(sys.argv) == 1:
-        return build_and_rerun()
+        variants = {"widest": "-O1", "baseline": "-O1 -DTRACER_BASELINE_ONLY"}
+        return build_and_rerun(__file__, "handlers.cc", variants)
     tracer_ops._native._LIBRARY = Path(sys.argv[1])
     assert tracer_ops.has_native_kernels()
     rng = np.random.default_rng(0)

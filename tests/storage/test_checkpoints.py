@@ -1,4 +1,5 @@
 import hashlib
+import io
 import json
 import os
 import pickle
@@ -296,3 +297,14 @@ def test_a_full_disk_or_a_kill_at_any_moment_leaves_a_whole_save(path):
         os.utime(leftover, (0, 0))
     tracer.save("new", path)
     assert leftovers and os.listdir(path.parent) == [path.name]
+
+
+def test_a_buffer_holds_one_save():
+    buffer = io.BytesIO()
+    tracer.save({"x": tracer.arange(3), "epoch": 2}, buffer)
+    buffer.seek(0)
+    loaded = tracer.load(buffer)
+    assert (loaded["x"].tolist(), loaded["epoch"]) == ([0, 1, 2], 2)
+    tracer.save(1, buffer)
+    with pytest.raises(ValueError, match="bytes added"):
+        tracer.load(io.BytesIO(buffer.getvalue()))

@@ -146,3 +146,12 @@ def test_summary_takes_raggeds_dtypes_and_layers_whose_sublayers_are_not_called(
     assert f"[1, 2, 4] {totals['total_params']}" in printed
     with pytest.raises(ValueError, match="input_size"):
         tracer.summary(nn.ReLU())
+
+
+def test_summary_passes_a_dict_as_one_argument_if_forward_takes_it_so(capsys):
+    class Keyed(nn.Linear):
+        def forward(self, inputs):
+            return super().forward(inputs["a"] + inputs["b"])
+
+    tracer.summary(Keyed(3, 2), input={"a": tracer.ones([1, 3]), "b": tracer.ones([1, 3])})
+    assert "[1, 3], [1, 3] [1, 2] 8" in " ".join(capsys.readouterr().out.split())

@@ -58,7 +58,7 @@ class RandomSampler(Sampler):
 
     def __iter__(self) -> Iterator[int]:
         drawn = host_generator().choice(len(self.data_source), len(self), self.replacement)
-        return iter(drawn.tolist())
+        return map(int, drawn)
 
     def __len__(self) -> int:
         return len(self.data_source) if self._count is None else self._count

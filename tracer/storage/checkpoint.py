@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import base64
+import contextlib
+import io
 import math
 import os
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -30,7 +34,7 @@ class _WrongType(_Fault):
     kind = TypeError
 
 
-def save(obj: Any, path: FilePath, protocol: int = 4) -> None:
+def save(obj: Any, path: FilePath | io.BytesIO, protocol: int = 4) -> None:
     """Write tensors, arrays, Raggeds and plain values, nested in dicts, lists and tuples.
 
     The file is safetensors, whatever its name. It replaces `path` in one step, so a save that
@@ -40,6 +44,11 @@ def save(obj: Any, path: FilePath, protocol: int = 4) -> None:
     require_python("a file is saved")
     if protocol != 4:
         raise NotImplementedError("save writes no pickle, so it takes no protocol.")
+    if isinstance(path, io.BytesIO):
+        with _scratch_file() as scratch:
+            save(obj, scratch)
+            path.write(scratch.read_bytes())
+        return
     name, encoder = _checked_path(path), _Encoder()
     try:
         document = encoder.encode(obj, ())
@@ -48,13 +57,17 @@ def save(obj: Any, path: FilePath, protocol: int = 4) -> None:
     tensor_file.write(name, KIND, VERSION, document, encoder.arrays)
 
 
-def load(path: FilePath, *, return_numpy: bool = False) -> Any:
+def load(path: FilePath | io.BytesIO, *, return_numpy: bool = False) -> Any:
     """Read a file from `save`, from `paddle.save`, or in plain safetensors. It runs no code.
 
     With `return_numpy`, tensors come back as NumPy arrays in the file's own dtypes. A file that
     is cut, altered or too new raises ValueError.
     """
     require_python("a file is loaded")
+    if isinstance(path, io.BytesIO):
+        with _scratch_file() as scratch:
+            scratch.write_bytes(path.read())
+            return load(scratch, return_numpy=return_numpy)
     name = _checked_path(path)
     start = tensor_file.first_bytes(name)
     pickled = start[:1] == b"\x80" and start[1:2] in (b"\x02", b"\x03", b"\x04", b"\x05")
@@ -70,9 +83,15 @@ def load(path: FilePath, *, return_numpy: bool = False) -> Any:
         raise unreadable(name, str(fault)) from None
 
 
+@contextlib.contextmanager
+def _scratch_file() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory() as folder:
+        yield Path(folder, "buffer")
+
+
 def _checked_path(path: Any) -> str:
     if not isinstance(path, str | os.PathLike):
-        raise TypeError(f"The path must be a string or a Path, not {type(path).__name__}.")
+        raise TypeError(f"Give a string, a Path or a BytesIO, not {type(path).__name__}.")
     return os.fsdecode(path)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import inspect
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -145,15 +146,21 @@ def _calls(net: Layer, input: Any) -> list[tuple[str, str, str, str]]:
     with _left_as_it_was(net) as cleanup, no_grad():
         for name, layer in net.named_sublayers(include_self=True):
             cleanup.callback(layer.register_forward_post_hook(functools.partial(note, name)).remove)
-        if isinstance(input, Mapping):
-            _eagerly(net, (), input)
-        else:
-            _eagerly(net, input if isinstance(input, list | tuple) else [input], {})
+        args, kwargs = _arguments(net, input)
+        not_to_static(lambda: net(*args, **kwargs))()
     return rows
 
 
-def _eagerly(net: Layer, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
-    not_to_static(lambda: net(*args, **kwargs))()
+def _arguments(net: Layer, input: Any) -> tuple[Sequence[Any], Mapping[str, Any]]:
+    """A list or dict is several arguments if `forward` takes them so, and otherwise one."""
+    if not isinstance(input, list | tuple | Mapping):
+        return [input], {}
+    args, kwargs = ((), input) if isinstance(input, Mapping) else (input, {})
+    try:
+        inspect.signature(net.forward).bind(*args, **kwargs)
+    except TypeError:
+        return [input], {}
+    return args, kwargs
 
 
 @contextlib.contextmanager

@@ -109,7 +109,7 @@ def _mix(x: Array) -> Array:
     """MurmurHash3's finaliser: each bit of `x` flips each bit of the result half of the time."""
     x = (x ^ (x >> 16)) * jnp.uint32(0x85EBCA6B)
     x = (x ^ (x >> 13)) * jnp.uint32(0xC2B2AE35)
-    return x ^ (x >> 16)
+    return jnp.bitwise_xor(x, x >> 16)
 
 
 def _uniform(seed: Array, shape: Sequence[int]) -> Array:
