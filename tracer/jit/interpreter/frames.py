@@ -94,8 +94,8 @@ class Frame:
 
     def load(self, name: str) -> Any:
         variable = self._find(name)[0]
-        origin, outer = self.function.origin, self.trace.outer
-        builtins = origin.__builtins__
+        origin: Any = self.function.origin  # the stubs may lack `__builtins__`
+        outer, builtins = self.trace.outer, origin.__builtins__
         is_global = outer.slots.get((id(origin.__globals__), name)) is variable
         if is_global and name in builtins and name not in origin.__globals__:
             if is_library_file(origin.__code__.co_filename):  # nobody shadows a built-in there
