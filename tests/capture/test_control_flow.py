@@ -454,3 +454,23 @@ def test_a_write_keeps_the_stop_gradient_that_a_branch_decided(static):
 
     for row in ((1, 1), (-1, 1), (1, -1), (-1, -1)):
         yield f(vec(*row))
+
+
+@whole
+def test_containers_that_nested_branches_make_keep_their_own_contents(static):
+    @static
+    def f(x):
+        table, pair = {"t": x}, None
+        if x[0] > 0:
+            table, pair = {"t": x * 2}, [x + 1, 1]
+            if x[1] > 0:
+                table, pair = {"t": x.detach() * 3}, [x * x, 2]
+        if x[0] > 1:
+            both = [x * 5]
+            if x[1] > 1:
+                both = [x * 7]
+        else:
+            both = [x * 11]
+        return table["t"] + both[0] + (0 if pair is None else pair[0] * pair[1])
+
+    return sweep(f, (-1, 1), (1, -1), (1, 1), (2, -1), (2, 2))

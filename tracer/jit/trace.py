@@ -30,6 +30,7 @@ from tracer.ir.types import number_type
 from tracer.jit.distances import constant_distance
 from tracer.jit.errors import Retry, Unsupported
 from tracer.jit.flow.aliases import Aliases
+from tracer.jit.flow.branches import distribute
 from tracer.jit.flow.links import Boundary, Links
 from tracer.jit.free_sizes import sizes_from, unknown_size
 from tracer.jit.guards import Guards
@@ -145,6 +146,8 @@ class Trace(Recorder):
             yield
         finally:
             modes.recorder = self
+
+    distribute = distribute  # for templates, which branches are built on
 
     def born(self, container: Any) -> Any:
         """Note a mutable object as new, so that the current region need not undo writes to it."""

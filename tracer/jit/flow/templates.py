@@ -58,6 +58,11 @@ class Template:
     def merge(self, other: Any) -> Template:
         return self
 
+    def keeps_apart(self, trace: Trace, choice: Choice) -> bool:
+        """Whether each option has leaves of its own. Two dicts that were told apart by identity
+        share theirs once the region that made them ends."""
+        return False
+
     def pack(self, trace: Trace, value: Any) -> list[Tensor]:
         return []
 
@@ -69,6 +74,8 @@ class Template:
 def pack(trace: Trace, template: Template, value: Any) -> list[Tensor]:
     if value is UNUSED or type(value) is Zeros:
         return [filled(leaf.type, 0) for leaf in template.leaves()]
+    if type(value) is Choice and not template.keeps_apart(trace, value):
+        return list(trace.distribute(value, lambda item: tuple(pack(trace, template, item))))
     return template.pack(trace, value)
 
 
@@ -213,10 +220,16 @@ class OneOf(Template):
     def leaves(self) -> list[Leaf]:
         return [Leaf(_scalar_type(int)), *[x for option in self.options for x in option.leaves()]]
 
-    def pack(self, trace: Trace, value: Any) -> list[Tensor]:
+    def _places(self, trace: Trace, items: list[Any]) -> list[int]:
         keys = [option.key for option in self.options]
+        return [keys.index(_key_among(trace, item, keys)) for item in items]
+
+    def keeps_apart(self, trace: Trace, choice: Choice) -> bool:
+        return len(set(self._places(trace, choice.options))) == len(choice.options)
+
+    def pack(self, trace: Trace, value: Any) -> list[Tensor]:
         items = value.options if type(value) is Choice else [value]
-        places = [keys.index(_key_among(trace, item, keys)) for item in items]
+        places = self._places(trace, items)
         index = scalar(places[0], int)
         for position, place in enumerate(places[1:], 1):
             index = select(value.index == position, place, DeviceNumber(trace, index))
