@@ -18,6 +18,7 @@ from unittest import mock
 
 import jax
 import numpy as np
+import random_objects
 
 import tracer
 from tracer.core.registry import OPS
@@ -56,8 +57,9 @@ TENSORS = "abc"
 class Writer:
     """Writes one program. Values pass through tanh often enough to stay small."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, objects=False):
         self.random = random.Random(seed)
+        self.objects = objects
         self.names = 0
         self.has_helper = False
         self.defers = self.random.random() < 0.15
@@ -103,6 +105,8 @@ class Writer:
         return self.pick(f"not {simple}", f"{simple} {self.pick('and', 'or')} {self.test(1)}")
 
     def simple(self, in_loop):
+        if self.objects and self.random.random() < 0.8:
+            return self.pick(*random_objects.statements(self))
         name, other = self.pick(*TENSORS), self.pick(*TENSORS)
         choices = [
             *[lambda: f"{name} = {self.tensor()}"] * 6,
@@ -133,7 +137,8 @@ class Writer:
         return self.pick(*exits, *["break", "continue"] * 2 * in_loop)
 
     def result(self):
-        return self.tensor(1) if self.in_helper else f"{self.tensor(1)}, k, word, maybe"
+        more = f", {random_objects.RESULT}" if self.objects else ""
+        return self.tensor(1) if self.in_helper else f"{self.tensor(1)}, k, word, maybe{more}"
 
     def block(self, depth, in_loop, size=None, may_leave=False):
         lines = []
@@ -182,6 +187,7 @@ class Writer:
             "    global TICKS",
             "    a, b, c = x, y * 1, tracer.tanh(x + y)",
             "    k, word, maybe, items, box = 0, 'up', None, [b], {'t': c}",
+            *[f"    {line}" for line in random_objects.LOCALS if self.objects],
             *self.block(int(self.in_helper), False, size),
             f"    return {self.result()}",
         ]
@@ -219,21 +225,22 @@ class Writer:
         ]
 
 
-def frozen(value, tensors):
-    """Plain data that also shows which tensors are one object."""
+def frozen(value, seen):
+    """Plain data that also shows which tensors, lists and dicts are one object."""
+    position = None
+    if isinstance(value, tracer.Tensor | list | dict):
+        position = seen.setdefault(id(value), (len(seen), value))[0]
     if isinstance(value, tracer.Tensor):
-        if not any(value is other for other in tensors):
-            tensors.append(value)
-        position = [value is other for other in tensors].index(True)
         return ["tensor", position, value.stop_gradient, value.numpy()]
-    if isinstance(value, list | tuple):
-        return [type(value).__name__, *[frozen(item, tensors) for item in value]]
+    if isinstance(value, list | tuple | dict):
+        items = value.items() if isinstance(value, dict) else value
+        return [type(value).__name__, position, *[frozen(item, seen) for item in items]]
     return [type(value).__name__, value]
 
 
 def observe(source, script, static):
     path = f"<random program {hash(source)}>"
-    text = PRELUDE + source
+    text = PRELUDE + random_objects.PRELUDE + source
     linecache.cache[path] = (len(text), None, text.splitlines(True), path)
     world = types.ModuleType("world")
     vars(world).update(tracer=tracer, np=np, random=random.Random(0))
@@ -255,8 +262,8 @@ def observe(source, script, static):
         state = world.state
         outside = [world.total, state.memory, state.count, state.mode, world.TICKS, world.log]
         gradients = [t.grad for t in (x, *world.parameters)]
-        everything = [x, y, result, outside, list(world.options.items()), world.parameters]
-        seen.append([frozen(everything, []), frozen(gradients, [])])
+        everything = [x, y, result, outside, world.options, world.parameters]
+        seen.append([frozen(everything, {}), frozen(gradients, {})])
     del linecache.cache[path]
     return seen, function
 
@@ -272,9 +279,9 @@ def mismatch(want, got, path="call"):
     return None if same else f"{path}: eager {want!r}, static {got!r}"
 
 
-def check(seed):
+def check(seed, objects=False):
     """Returns how the program was captured. Raises AssertionError if the two runs differ."""
-    writer = Writer(seed)
+    writer = Writer(seed, objects)
     source, script = writer.program(), writer.script()
     want, _ = observe(source, script, static=False)
     with warnings.catch_warnings():
@@ -324,16 +331,17 @@ def main():
     parser.add_argument("first", type=int)
     parser.add_argument("stop", type=int)
     parser.add_argument("--no-xla", action="store_true", help="run Programs op by op")
+    parser.add_argument("--objects", action="store_true", help="use many containers and objects")
     parser.add_argument("--show", action="store_true", help="print each program and its calls")
     options = parser.parse_args()
     outcomes = collections.Counter()
     for seed in range(options.first, options.stop):
         if options.show:
-            writer = Writer(seed)
+            writer = Writer(seed, options.objects)
             print(writer.program(), *writer.script(), sep="\n")
         try:
             with op_by_op() if options.no_xla else contextlib.nullcontext():
-                outcomes[check(seed)[:100]] += 1
+                outcomes[check(seed, options.objects)[:100]] += 1
         except Exception as error:
             outcomes["FAILED"] += 1
             report = str(error) if isinstance(error, AssertionError) else traceback.format_exc()

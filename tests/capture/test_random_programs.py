@@ -9,17 +9,18 @@ import pytest
 from random_programs import check
 
 
-def run_without_xla(count, sabotage=""):
+def run_without_xla(count, *flags, sabotage=""):
     """In a process of its own, since `--no-xla` would leave unjitted functions in the caches."""
     code = f"import sys, random_programs; {sabotage}\nsys.exit(random_programs.main())"
-    command = [sys.executable, "-c", code, "0", str(count), "--no-xla"]
+    command = [sys.executable, "-c", code, "0", str(count), "--no-xla", *flags]
     return subprocess.run(command, cwd=Path(__file__).parent, capture_output=True, text=True)
 
 
-def test_random_programs_agree_with_eager_mode():
-    done = run_without_xla(300)
+@pytest.mark.parametrize(("count", "flags"), [(300, ()), (100, ("--objects",))])
+def test_random_programs_agree_with_eager_mode(count, flags):
+    done = run_without_xla(count, *flags)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert int(re.search(r"(\d+) whole", done.stdout)[1]) > 200
+    assert int(re.search(r"(\d+) whole", done.stdout)[1]) > count * 2 / 3
 
 
 @pytest.mark.parametrize("seed", range(300, 308))
@@ -29,5 +30,5 @@ def test_random_programs_agree_when_xla_compiles_them(seed):
 
 def test_the_comparison_notices_a_missing_guard():
     sabotage = "from tracer.jit.guards import Guards; Guards.require_value = lambda *args: None"
-    done = run_without_xla(20, sabotage)
+    done = run_without_xla(20, sabotage=sabotage)
     assert done.returncode == 1 and re.search("FAILED .* eager .* static", done.stdout)
