@@ -25,17 +25,35 @@ def statements(writer):
         f"{name} = {name} if maybe is None else maybe[0] + {name}",
         f"layer = {pick('left', 'right', 'tracer.sin')}",
         f"{name} = layer({name})",
+        f"items = {pick('items + [c]', 'items.copy()', '[*items]', '[t * 0.5 for t in items]')}",
+        f"items = {pick('list(box.values())', 'list(reversed(items))', 'list(deque(items))')}",
+        f"items[:] = {pick('pair[1]', f'[{name}] * len(items)')}",
+        f"{table} |= {pick('box', 'twin')}",
+        f"{table} = {pick('{**box}', 'twin.copy()', 'dict(zip(box, items))', 'box | twin')}",
+        f"{table}.update({pick('twin', f't={name}', '**box')})",
+        f"{name} = {pick('sum(items)', 'tracer.stack(items).mean(0)', 'tracer.add_n(pair[1])')}",
+        f"{name} = {pick('first(*items)', 'first(**box)', 'next(iter(twin.values()))', 'get()')}",
+        f"{name}, *_ = {pick('items', 'tuple(pair[1])', 'box.values()')}",
+        f"get = {pick('partial(first, c)', 'lambda t=items: t[0]', 'partial(box.get, *box)')}",
+        f"items = [{name}]; get = partial(items.__getitem__, 0)",
+        f"k += {pick('len(items)', 'isinstance(maybe, list)', 'bool(maybe)', 'len(str(word))')}",
         f"k += {pick('box is twin', 'pair[1] is items', 'node.table is box')}",
     ]
 
 
 PRELUDE = """
+from collections import deque
+from functools import partial
+
+def first(t, *rest):
+    return t
+
 class Node:
     def __init__(self, value, table):
         self.value, self.table = value, table
 """
 LOCALS = [
     "twin, pair, node, layer = box, (0, [c]), Node(b, {'t': b}), left",
-    "state.table = {'t': c}",
+    "state.table, get = {'t': c}, lambda: a",
 ]
 RESULT = "box, twin, items, pair, node.value, node.table, state.table"

@@ -1,5 +1,6 @@
 """Branches and loops on tensors, in one Program. Eager mode is the oracle."""
 
+import collections
 import itertools
 
 import numpy as np
@@ -474,3 +475,32 @@ def test_containers_that_nested_branches_make_keep_their_own_contents(static):
         return table["t"] + both[0] + (0 if pair is None else pair[0] * pair[1])
 
     return sweep(f, (-1, 1), (1, -1), (1, 1), (2, -1), (2, 2))
+
+
+@whole
+def test_a_container_that_a_branch_chose_is_copied_and_merged(static):
+    @static
+    def f(x):
+        items, table = [x * 2], {"ab": x}
+        if x[0] > 0:
+            items, table = [x * 3], {"ab": x * x}
+        merged = {"c": 1}
+        merged |= table
+        return list(items), dict(table), collections.deque(items)[0], merged
+
+    return (f(vec(sign, 2)) for sign in (1, -1))
+
+
+@eventually
+def test_a_list_made_in_a_branch_is_still_reached_through_its_method(static):
+    @static
+    def f(x):
+        items = [1]
+        add = items.append
+        if x[0] > 0:
+            items = [2]
+            add = items.append
+        add(3)
+        return items
+
+    return (f(vec(sign)) for sign in (1, -1))

@@ -1,5 +1,6 @@
 """Ctrl-C at any moment leaves the state of one whole step."""
 
+import contextlib
 import random
 import signal
 import sys
@@ -37,6 +38,12 @@ def warm_pair(mode):
     return run, reference
 
 
+def keep_training(run, begun):
+    for step in range(500):
+        begun.append(step)
+        run.train()
+
+
 @pytest.mark.parametrize("mode", MODES)
 def test_200_interrupts_leave_one_steps_state_and_training_goes_on(mode):
     run, reference = warm_pair(mode)
@@ -44,15 +51,11 @@ def test_200_interrupts_leave_one_steps_state_and_training_goes_on(mode):
     previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
     try:
         for _ in range(200):
-            begun = 0
-            try:
+            begun = []
+            with contextlib.suppress(KeyboardInterrupt):
                 signal.setitimer(signal.ITIMER_REAL, moments.uniform(1e-5, 2e-3))
-                while begun < 500:
-                    begun += 1
-                    run.train()
-            except KeyboardInterrupt:
-                pass
-            assert reference.catch_up(run.state(), begun)
+                keep_training(run, begun)
+            assert reference.catch_up(run.state(), len(begun))
             assert tracer.is_grad_enabled()
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)

@@ -143,9 +143,7 @@ def _walk(
             cotangent = gradients.add(old[0], cotangent[0]), any_exists([old[1], cotangent[1]])
         table[parent] = cotangent
 
-    outer = modes.grad, modes.amp
-    modes.grad, modes.amp = create_graph, None
-    try:
+    def sweep() -> None:
         for root, output, seed in zip(roots, outputs, seeds, strict=True):
             if root is not None:
                 exists = None if recorder is None else recorder.tracked(output)
@@ -178,6 +176,11 @@ def _walk(
         for leaf in found:
             if type(leaf) is not tuple and leaf._hooks:
                 found[leaf] = _hooked(found[leaf], leaf._hooks)
+
+    outer = modes.grad, modes.amp
+    try:
+        modes.grad, modes.amp = create_graph, None
+        sweep()  # not inline: in Python 3.13, Ctrl-C at the end of a loop can skip a `finally`
     finally:
         modes.grad, modes.amp = outer
     return found

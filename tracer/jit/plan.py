@@ -112,6 +112,7 @@ class Plan:
         return "{" + ", ".join(pairs) + "}"
 
     def _object(self, item: Any, cls: str) -> str:
+        self.trace.require_current(item)
         base: Any = builtin_base(type(item))
         maker = self.guards.constant(base)
         if base is tuple:

@@ -94,6 +94,7 @@ class Trace(Recorder):
         self.births: dict[int, tuple[int, Any]] = {}
         self.rolled: list[Any] = []  # loops that became one op though they could be unrolled
         self.append_only: set[int] = set()
+        self.rebuilt: dict[int, Any] = {}  # made under a tensor condition, and copied out of it
         self.rows: dict[Value, tuple[Tensor, int]] = {}  # what a scan's list items are rows of
         # The interpreter's own state.
         self.generators: set[Any] = set()  # paused where they have cleanup to do
@@ -159,6 +160,13 @@ class Trace(Recorder):
         if isinstance(item, Tensor):
             return item._data.owner is not region or (id(item), "data") in region.before
         return self.births.get(id(item), (0,))[0] < region.started
+
+    def require_current(self, item: Any) -> None:
+        """A bound method, a view or the like may still lead to the original of a rebuilt object."""
+        if id(item) in self.rebuilt:
+            raise Unsupported(
+                f"a {type(item).__name__} made under a tensor condition has two names"
+            )
 
     def touch(self, place: Location) -> None:
         before = self.regions[-1].before

@@ -61,21 +61,24 @@ class Stretch:
     def run(self) -> None:
         """Compute what is still referred to. If interrupted, it can simply be run again."""
         with self.lock:
-            live = [x for x in (ref() for ref in self.results) if x is not None and x.array is None]
-            if live:
-                wanted = tuple([lazy.value for lazy in live])
-                plan = _plans.get((tuple(self.steps), wanted), _Plan)
-                numbers = repr(self.numbers)
-                found = plan.by_numbers.get(numbers)
-                if found is None:
-                    if len(plan.by_numbers) >= 8:
-                        plan.by_numbers.clear()
-                    found = plan.by_numbers[numbers] = self._compile(wanted)
-                executable, kept, packed = found
-                inputs = map(self.inputs.__getitem__, kept)
-                arrays = executable(*[x.fetch() if type(x) is Host else x for x in inputs], *packed)
-                collections.deque(map(setattr, live, itertools.repeat("array"), arrays), 0)
-            self.steps, self.inputs, self.results = [], [], []
+            self._run()  # not inline: in Python 3.13, Ctrl-C in a loop can skip the release
+
+    def _run(self) -> None:
+        live = [x for x in (ref() for ref in self.results) if x is not None and x.array is None]
+        if live:
+            wanted = tuple([lazy.value for lazy in live])
+            plan = _plans.get((tuple(self.steps), wanted), _Plan)
+            numbers = repr(self.numbers)
+            found = plan.by_numbers.get(numbers)
+            if found is None:
+                if len(plan.by_numbers) >= 8:
+                    plan.by_numbers.clear()
+                found = plan.by_numbers[numbers] = self._compile(wanted)
+            executable, kept, packed = found
+            inputs = map(self.inputs.__getitem__, kept)
+            arrays = executable(*[x.fetch() if type(x) is Host else x for x in inputs], *packed)
+            collections.deque(map(setattr, live, itertools.repeat("array"), arrays), 0)
+        self.steps, self.inputs, self.results = [], [], []
 
     def _compile(self, wanted: tuple[Any, ...]) -> tuple[Any, list[int], tuple[Any, ...]]:
         inputs: dict[int, Value] = {}

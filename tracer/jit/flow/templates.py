@@ -16,7 +16,6 @@ from tracer.core.dispatch import Composite, filled
 from tracer.core.node import SPENT
 from tracer.core.tensor import Tensor
 from tracer.ir.types import TensorType, number_type, tensor_type
-from tracer.jit.errors import Unsupported
 from tracer.jit.flow.links import Liveness
 from tracer.jit.guards import Marker, is_atom, same_atom
 from tracer.jit.journal import LOST, UNUSED, Contained, Region, Shaped, Zeros
@@ -318,7 +317,6 @@ class Describer:
         self.region = region
         self.loop = loop
         self.liveness = Liveness()
-        self.seen: set[int] = set()
         self.names: dict[Hashable, Hashable] = {}
         self.count = 0
 
@@ -352,9 +350,9 @@ class Describer:
                 return Same(item)
             if kind not in (list, dict, OrderedDict) and not _is_plain_object(item):
                 return Same(item if self.loop is None and kind is not set else LOST)
-            if id(item) in self.seen:
-                raise Unsupported(f"a {kind.__name__} made under a tensor condition has two names")
-            self.seen.add(id(item))
+            trace.require_current(item)
+            for part in (item,) if kind in (list, dict, OrderedDict) else (item, vars(item)):
+                trace.rebuilt[id(part)] = part
         layout, parts, build = _taken_apart(trace, item)
         return Structure(layout, [self(part) for part in parts], build)
 

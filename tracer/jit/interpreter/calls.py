@@ -49,8 +49,9 @@ def call(trace: Trace, function: Any, args: list[Any], kwargs: dict[str, Any]) -
             return instances.initialise_dataclass(trace, function, args, kwargs)
         return functions.run(trace, functions.closure_of(trace, function), args, kwargs)
     if handler is None and isinstance(function, type):
-        return instances.construct(trace, function, args, kwargs)
-    if handler is None and not is_builtin_class(kind) and not is_atom(function):
+        if not is_builtin_class(function):
+            return instances.construct(trace, function, args, kwargs)
+    elif handler is None and not is_builtin_class(kind) and not is_atom(function):
         if (method := attributes.special(trace, function, "__call__")) is not UNBOUND:
             return call(trace, method, args, kwargs)
     names = list(kwargs)
@@ -61,6 +62,8 @@ def call(trace: Trace, function: Any, args: list[Any], kwargs: dict[str, Any]) -
             return handler(trace, *given, **named)
         if kind is FunctionType:
             return native(trace, function, given, named)
+        if isinstance(function, type):
+            return instances.construct(trace, function, given, named)
         return _call_c(trace, function, given, named)
 
     return resolved(trace, apply, *args, *kwargs.values())

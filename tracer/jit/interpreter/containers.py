@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import operator
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Sequence
@@ -73,6 +74,7 @@ def view(trace: Trace, item: Any) -> Any:
     outer = trace.outer
     if id(item) in trace.append_only:
         raise Unsupported("a long loop reads the list that it appends to")
+    trace.require_current(gc.get_referents(item)[0] if type(item) in VIEWS else item)
     if outer.holds(item):
         if type(item) is np.ndarray:
             return array_value(outer, item)
@@ -323,6 +325,7 @@ def append(trace: Trace, items: Any, item: Any) -> None:
     elif outer.holds(items):
         outer.distinct.add(type(items))
         items = working_copy(outer, items)
+    trace.require_current(items)
     trace.will_mutate(items)
     list.append(items, item) if isinstance(items, list) else deque.append(items, item)
 

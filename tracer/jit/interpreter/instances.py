@@ -77,6 +77,11 @@ def initialise_builtin(trace: Trace, owner: type, args: list[Any], kwargs: dict[
     made, *rest = args
     if trace.outer.holds(made):
         raise Unsupported(f"a {type(made).__name__} is initialised again")
+    if owner not in (object, tuple) and trace.speculating and trace.is_old(made, trace.regions[-1]):
+        if owner not in (list, dict, OrderedDict, set, SimpleNamespace):
+            raise Unsupported(f"a {type(made).__name__} is initialised under a tensor condition")
+        if owner is list:
+            trace.will_mutate(made)
     if owner is object or owner is tuple or issubclass(owner, Exception):
         if not isinstance(made, tuple):
             owner.__init__(made, *rest, **kwargs)

@@ -199,8 +199,8 @@ def _compare_shapes(trace: Trace, name: str, left: Any, right: Any) -> Any:
 
 def in_place(trace: Trace, op: ast.AST, left: Any, right: Any) -> Any:
     name = NAMES[type(op)]
-    if type(left) is Choice:
-        return resolved(trace, lambda option: in_place(trace, op, option, right), left)
+    if type(left) is Choice or type(right) is Choice:
+        return resolved(trace, lambda a, b: in_place(trace, op, a, b), left, right)
     if type(left) is np.ndarray:
         calls.write_array(trace, left, getattr(operator, f"i{name}"), [right])
         return left
