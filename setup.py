@@ -9,11 +9,22 @@ from setuptools.command.bdist_wheel import bdist_wheel
 from setuptools.command.build_ext import build_ext
 
 
+def is_built_in_place(extension: Extension) -> bool:
+    built = Path("ops", *extension.name.split(".")).with_suffix(".so")
+    inputs = [__file__, *extension.sources, *extension.depends]
+    return built.exists() and built.stat().st_mtime > max(map(os.path.getmtime, inputs))
+
+
 class BuildLibrary(build_ext):
     """Builds a plain shared library, which ctypes loads into any version of Python."""
 
     def get_ext_filename(self, fullname: str) -> str:
         return os.path.join(*fullname.split(".")) + ".so"
+
+    def run(self) -> None:
+        # Several environments can share one checkout, and with it the libraries built in place.
+        if not (self.editable_mode and all(map(is_built_in_place, self.extensions))):
+            super().run()
 
     def get_export_symbols(self, ext: Extension) -> list[str]:
         return []

@@ -75,10 +75,11 @@ class Compiled:
         assert not self.host_calls, f"the {TARGET} executable calls the host: {self.host_calls}"
 
 
-def compile_for_target(function, *arguments, specs=None):
+def compile_for_target(function, *arguments, specs=None, quick=False):
     """Compile `function`. Each argument is anything with `.shape` and `.dtype`, or a tree of such.
 
     With `specs`, a `PartitionSpec` for each argument, it is compiled for all of `target_mesh()`.
+    `quick` cuts short the compiler's search for the fastest code.
     """
     mesh = target_mesh() if specs else Mesh(target_devices()[:1], ("data",))
 
@@ -92,7 +93,9 @@ def compile_for_target(function, *arguments, specs=None):
 
     specs = specs or [PartitionSpec()] * len(arguments)
     described = [describe(*pair) for pair in zip(arguments, specs, strict=True)]
-    return Compiled(jax.jit(function).lower(*described).compile().as_text())
+    options = {"exec_time_optimization_effort": -1.0, "memory_fitting_effort": -1.0}
+    lowered = jax.jit(function).lower(*described)
+    return Compiled(lowered.compile(options if quick else None).as_text())
 
 
 def target_mesh():

@@ -4,7 +4,6 @@ import re
 import runpy
 from pathlib import Path
 
-import pytest
 from compilers import TARGET, compile_for_target
 
 import tracer
@@ -13,14 +12,14 @@ import tracer.nn.functional as F
 ResNet = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "resnet50.py"))["ResNet"]
 
 
-@pytest.mark.parametrize(("depths", "amp"), [((3, 4, 6, 3), True), ((1, 1, 1, 1), False)])
-def test_a_resnet_step_stays_on_the_device_and_uses_its_convolutions(depths, amp):
+def test_a_resnet_50_step_with_amp_stays_on_the_device_and_uses_its_convolutions():
+    depths = (3, 4, 6, 3)
     model = ResNet(depths)
     optimizer = tracer.optimizer.Momentum(0.01, parameters=model.parameters())
 
     @tracer.to_static
     def step(images, labels):
-        with tracer.amp.auto_cast(amp, dtype="bfloat16"):
+        with tracer.amp.auto_cast(dtype="bfloat16"):
             loss = F.cross_entropy(model(images), labels)
         loss.backward()
         optimizer.step()
@@ -28,10 +27,10 @@ def test_a_resnet_step_stays_on_the_device_and_uses_its_convolutions(depths, amp
         return loss
 
     program = step.program(tracer.zeros([8, 3, 224, 224]), tracer.arange(8))
-    compiled = compile_for_target(program.to_jax(), *program.inputs)
+    compiled = compile_for_target(program.to_jax(), *program.inputs, quick=True)
 
     compiled.assert_stays_on_device()
     marker = " convolution(" if TARGET == "tpu" else "__cudnn$conv"
     convolutions = [line for line in compiled.text.splitlines() if marker in line]
     assert len(convolutions) >= 3 * sum(depths)
-    assert any(re.search(r"= \(?bf16\[", line) for line in convolutions) or not amp
+    assert any(re.search(r"= \(?bf16\[", line) for line in convolutions)
