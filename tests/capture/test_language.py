@@ -528,3 +528,33 @@ def test_a_handler_cannot_hide_what_only_tracing_fails_at(static):
             return x
 
     yield f(vec(1)), f(vec(2))
+
+
+@whole
+def test_a_copy_of_an_outside_defaultdict_has_its_factory(static):
+    table = collections.defaultdict(int, a=1)
+
+    @static
+    def f(x):
+        own = table.copy()
+        return x * own["a"], own["missing"], own
+
+    yield f(vec(1, 2))
+    table.default_factory = float
+    yield f(vec(1, 2)), table
+
+
+@eventually
+def test_a_float_that_a_branch_decides_is_no_index(static):
+    @static
+    def f(x):
+        position = 0.0 if x[0] > 0 else 1.0
+        return [x, x * 2][position]
+
+    yield attempt(f, vec(1, 2))
+
+
+@whole
+def test_a_deque_shows_its_limit_and_a_numpy_scalar_compares_with_each_item(static):
+    f = static(lambda x, recent, scale: (x * 2, repr(recent), (scale == [1, 2]).tolist()))
+    return (f(vec(1), collections.deque([1], 3), np.float32(scale)) for scale in (1, 2, 3))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import reprlib
 import zlib
-from collections import OrderedDict, deque
+from collections import OrderedDict, defaultdict, deque
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,8 @@ def working_copy(outer: Outside, container: Any) -> Any:
     appended = outer.appended.get(id(container))
     if outer.trace.speculating and (writes or appended is not None):
         raise Unsupported(f"{path} is written and then read whole under a tensor condition")
+    if isinstance(container, defaultdict | deque) and type(container) not in CONTAINERS:
+        raise Unsupported(f"{path} is a {type(container).__name__}", "Use the base class.")
     copy: Any
     if isinstance(container, dict):
         keys = _keys(outer, container, name, path)
@@ -35,6 +37,9 @@ def working_copy(outer: Outside, container: Any) -> Any:
         names = outer.guards.unpack(f"{outer.guards.constant(base)}.values({name})", len(keys))
         values = zip(keys, base.values(container), names)
         copy = base((k, outer.track(v, n, f"{path}[{_key_text(k)}]")) for k, v, n in values)
+        if type(container) is defaultdict:
+            factory = outer.track(container.default_factory, f"{name}.default_factory", path)
+            copy = defaultdict(factory, copy)
     elif isinstance(container, set):
         copy = set(_keys(outer, container, name, path))
     else:

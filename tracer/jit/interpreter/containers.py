@@ -147,6 +147,8 @@ def plain(trace: Trace, item: Any, tensors: bool = False, objects: bool = False)
                 {k: plain(trace, v, tensors, objects) for k, v in contents.items()}
             )
         parts = [plain(trace, part, tensors, objects) for part in contents]
+        if kind is deque:
+            return deque(parts, contents.maxlen)
         return contents if kind in VIEWS or isinstance(item, set | frozenset) else kind(parts)
     if objects and (kind is Identity or kind.__eq__ is object.__eq__):
         return by_identity(trace, item)
@@ -265,6 +267,8 @@ def _picked(trace: Trace, items: Sequence[Any], index: Any, use: Any) -> Any:
             f"a tensor chooses among {count} Python items", "Stack them and index that."
         )
     position: Any = integer_of(trace, index) if isinstance(index, Tensor) else index
+    if position.kind is float:
+        raise TypeError("indices must be integers, not float")
     check_index(position, -count, count, "list index")
     return distribute(trace, Choice(position % count, list(items)), use)
 

@@ -163,7 +163,7 @@ def _numeric(trace: Trace, name: str, function: Any, left: Any, right: Any) -> A
 
 
 def _built_in(trace: Trace, name: str, function: Any, left: Any, right: Any) -> Any:
-    if name in _MIRRORED and np.ndarray not in (type(left), type(right)):
+    if name in _MIRRORED and not any(isinstance(x, np.ndarray | np.generic) for x in (left, right)):
         left, right = containers.plain(trace, (left, right), tensors=True, objects=True)
         if _has_free_size((left, right)) and left != right:
             return _compare_shapes(trace, name, left, right)
