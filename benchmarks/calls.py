@@ -83,7 +83,8 @@ def with_backward(layer, x):
 
 def costs(workload, contenders, baseline, targets):
     """Each contender's time a call, as a multiple of the baseline's."""
-    seconds = measure(contenders, rounds=25, turn_seconds=0.01)
+    # torch's threads spin after its turn, and would take a core from whoever comes next.
+    seconds = measure(contenders, rounds=31, turn_seconds=0.03, pause_seconds=0.02)
     return [
         Row(workload, name, t / REPEATS, t / seconds[baseline], targets.get(name), baseline, True)
         for name, t in seconds.items()
