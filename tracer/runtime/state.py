@@ -181,7 +181,13 @@ def _own(arrays: Sequence[Any]) -> tuple[Any, ...]:
     """Copies that nothing else can see."""
     if jax.process_count() > 1:  # device_put cannot copy an array that spans processes
         return tuple([jnp.array(x, copy=True) for x in arrays])
-    return tuple(jax.device_put(list(arrays), may_alias=False))
+    try:
+        return tuple(jax.device_put(list(arrays), may_alias=False))
+    except ValueError as error:
+        # JAX 0.12 reports Ctrl-C during a lookup in its caches as keys that cannot be compared.
+        if str(error).rstrip(": \n").endswith("KeyboardInterrupt"):
+            raise KeyboardInterrupt from None
+        raise
 
 
 def _with_separate_readers(block: Block, layout: Layout) -> tuple[Block, list[int]]:
