@@ -14,11 +14,12 @@ from tracer.runtime.cache import BoundedCache
 from tracer.runtime.fusion import fuse_lookups
 from tracer.runtime.lowering import evaluate
 from tracer.runtime.reverse import dependence, sweep
+from tracer.runtime.shortcuts import keep_shortcuts
 
 MAX_EXECUTABLES = 256
 
 # Rewrites applied, in order, before lowering. They keep a Block's inputs and outputs.
-PASSES: list[Callable[[Block], Block]] = [fuse_lookups]
+PASSES: list[Callable[[Block], Block]] = [fuse_lookups, keep_shortcuts]
 
 _executables: BoundedCache[Block, Executables] = BoundedCache(MAX_EXECUTABLES)
 
