@@ -235,10 +235,15 @@ class Trace(Recorder):
     def sizes(self, tensor: Tensor) -> Any:
         return self.constant_value(self.snapshot(tensor), as_sizes=True)
 
+    def _history(self, values: list[Value]) -> tuple[list[Op], bool]:
+        """The ops that compute `values`, and whether they depend on an input."""
+        ops, needed = live_ops([item for r in self.regions for item in r.ops], values)
+        return ops, bool(needed.difference(*[item.outputs for item in ops]))
+
     def constant_value(self, lazy: Lazy, as_sizes: bool = False) -> Any:
         """The numbers of a tensor that depends on no input."""
-        ops, needed = live_ops([item for r in self.regions for item in r.ops], [lazy.value])
-        if needed.difference(*[item.outputs for item in ops]):
+        ops, varies = self._history([lazy.value])
+        if varies:
             raise Unsupported(
                 "Python needs the value of a tensor",
                 "Keep it a tensor, and return it if the caller needs the number.",
@@ -257,8 +262,7 @@ class Trace(Recorder):
         if not all(isinstance(x, Tensor) and x._type.size == 1 for x in ends):
             return None
         values = [self.snapshot(x).value for x in ends]
-        ops, needed = live_ops([item for r in self.regions for item in r.ops], values)
-        varies = needed.difference(*[item.outputs for item in ops])
+        ops, varies = self._history(values)
         return constant_distance(ops, *values) if varies or type(start) is DeviceNumber else None
 
     def number_input(self, number: HostNumber) -> Tensor:
