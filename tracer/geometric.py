@@ -22,6 +22,8 @@ from tracer.core.ragged_rows import capacity_for, known, per_row
 from tracer.core.tensor import Tensor, adopt_host
 from tracer_ops import lookup_pool, segment_pool
 
+__native__ = True  # `to_static` calls these functions as they are; see `core.modes.native`
+
 __all__ = ["segment_max", "segment_mean", "segment_min", "segment_sum", "send_u_recv"]
 
 _REDUCTIONS = ("sum", "mean", "max", "min")

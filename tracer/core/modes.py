@@ -56,8 +56,8 @@ settings = _Settings()
 def native(function: F) -> F:
     """Let `to_static` call this library function without looking inside.
 
-    It must depend on its arguments alone and change nothing but tensors. All of `tracer.core`,
-    `tracer.tensor` and `tracer.nn.functional` is native without the mark.
+    It must depend on its arguments alone and change nothing but tensors. `__native__ = True` in a
+    module, or in the `__init__.py` of a package around it, marks all of its functions.
     """
     function._tracer_native = True  # type: ignore[attr-defined]
     return function

@@ -17,7 +17,20 @@ from tracer.core.storage import Opaque
 from tracer.ir.block import Source
 
 
-class Marker:
+class TraceOnly:
+    """Marks a class whose instances mean something only inside a trace.
+
+    Traced code may hold one, but may not look at its attributes, and it cannot outlive the call.
+    """
+
+    __slots__ = ()
+
+
+def is_trace_only(item: object) -> bool:
+    return issubclass(type(item), TraceOnly)  # `isinstance` would run a user's `__class__`
+
+
+class Marker(TraceOnly):
     def __init__(self, name: str) -> None:
         self.name = name
 

@@ -14,7 +14,7 @@ from tracer.core.tensor import Tensor, wrap
 from tracer.ir.block import Op, Value
 from tracer.ir.types import TensorType
 from tracer.jit.errors import Unsupported
-from tracer.jit.guards import UNBOUND, Marker
+from tracer.jit.guards import UNBOUND, Marker, TraceOnly
 from tracer.jit.numbers import DeviceNumber
 
 if TYPE_CHECKING:
@@ -127,7 +127,7 @@ class Contents(Location):
             self.restore(value.layout if isinstance(self.container, set) else value.items)
 
 
-class Shaped:
+class Shaped(TraceOnly):
     """Items that merge one by one with those of another Shaped of the same layout."""
 
     def __init__(self, layout: Any, items: tuple[Any, ...]) -> None:
@@ -135,7 +135,7 @@ class Shaped:
         self.items = items
 
 
-class Contained:
+class Contained(TraceOnly):
     """A tensor's numbers and place on the tape, without its identity."""
 
     def __init__(self, tensor: Tensor) -> None:
@@ -172,7 +172,7 @@ class Numbers(Location):
             tensor._edge, tensor._stop = new._edge, False
 
 
-class Zeros:
+class Zeros(TraceOnly):
     """A gradient that is not stored. It becomes a tensor only if it has to merge with one."""
 
     def __init__(self, type: TensorType) -> None:

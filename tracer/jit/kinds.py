@@ -13,9 +13,6 @@ from tracer.core.errors import is_library_file
 from tracer.jit.guards import UNBOUND
 
 CONTAINERS = (list, dict, OrderedDict, defaultdict, set, deque)
-_NATIVE_MODULES = tuple(
-    f"tracer.{name}." for name in ("core", "tensor", "nn.functional", "linalg", "geometric")
-)
 _IMMUTABLE_TYPE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE
 
 
@@ -29,9 +26,22 @@ def member_of(owner: Any, name: str) -> Any:
 
 def is_native(function: FunctionType) -> bool:
     """Whether `function` is library code that a trace can call as it is."""
-    module = function.__globals__.get("__name__", "") + "."
-    mark: bool = vars(function).get("_tracer_native", module.startswith(_NATIVE_MODULES))
-    return mark and is_library_file(function.__code__.co_filename)
+    if not is_library_file(function.__code__.co_filename):
+        return False
+    mark: bool | None = vars(function).get("_tracer_native")
+    return _is_marked_native(function.__globals__) if mark is None else mark
+
+
+def _is_marked_native(module: dict[str, Any]) -> bool:
+    """The `__native__` of a module, or else of the nearest package around it that has one."""
+    package = module.get("__package__")
+    while "__native__" not in module and package:
+        module, package = vars(sys.modules[package]), package.rpartition(".")[0]
+    return bool(module.get("__native__"))
+
+
+def _is_library_class(cls: type) -> bool:
+    return is_library_file(getattr(sys.modules.get(cls.__module__), "__file__", None) or "")
 
 
 def is_builtin_class(cls: type) -> bool:
@@ -42,7 +52,7 @@ def is_permanent(item: Any) -> bool:
     """Whether `item` lives as long as the process, so that guards may hold it."""
     kind = type(item)
     if isinstance(item, type):
-        return is_builtin_class(item) or item.__module__.startswith("tracer.")
+        return is_builtin_class(item) or _is_library_class(item)
     if kind is FunctionType:
         lasting = item.__closure__ is None or item.__code__.co_freevars == ("__class__",)
         return is_native(item) or (lasting and is_library_file(item.__code__.co_filename))

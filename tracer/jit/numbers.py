@@ -21,6 +21,7 @@ from tracer.core.storage import Symbolic
 from tracer.core.tensor import Tensor
 from tracer.ir.types import number_type
 from tracer.jit.errors import Unsupported
+from tracer.jit.guards import TraceOnly
 
 if TYPE_CHECKING:
     from tracer.jit.trace import Trace
@@ -42,7 +43,7 @@ def kind_of(item: Any) -> type | None:
     return float if isinstance(item, float | np.floating) else None
 
 
-class Number(Symbolic):
+class Number(Symbolic, TraceOnly):
     kind: type
     trace: Trace
     on_device = False

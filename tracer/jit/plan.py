@@ -18,7 +18,7 @@ from tracer.jit.copies import is_unchanged
 from tracer.jit.errors import Unsupported
 from tracer.jit.flow.links import Liveness, ancestors
 from tracer.jit.flow.templates import Choice
-from tracer.jit.guards import UNBOUND, is_atom
+from tracer.jit.guards import UNBOUND, is_atom, is_trace_only
 from tracer.jit.interpreter.instances import builtin_base
 from tracer.jit.journal import LOST, UNREAD
 from tracer.jit.numbers import DeviceNumber, HostNumber
@@ -97,7 +97,7 @@ class Plan:
             return f"{guards.constant(MethodType)}({self._listed((item.__func__, item.__self__))})"
         if kind is np.ndarray and item.base is None:
             return self._variable(item, f"{guards.constant(item)}.copy()")
-        if item is LOST or kind.__module__.startswith("tracer.jit."):
+        if is_trace_only(item):
             raise _escapes(item)
         cls = self.outer.track_class(kind)
         if isinstance(item, Composite):

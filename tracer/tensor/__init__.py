@@ -6,6 +6,8 @@ from typing import Any
 from tracer.tensor import methods as methods
 from tracer.tensor import ragged_methods as ragged_methods
 
+__native__ = True  # `to_static` calls these functions as they are; see `core.modes.native`
+
 
 def __getattr__(name: str) -> Any:
     """Paddle has each top-level tensor function at `paddle.tensor` too."""

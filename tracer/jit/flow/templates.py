@@ -17,7 +17,7 @@ from tracer.core.node import SPENT
 from tracer.core.tensor import Tensor
 from tracer.ir.types import TensorType, number_type, tensor_type
 from tracer.jit.flow.links import Liveness
-from tracer.jit.guards import Marker, is_atom, same_atom
+from tracer.jit.guards import Marker, TraceOnly, is_atom, is_trace_only, same_atom
 from tracer.jit.journal import LOST, UNUSED, Contained, Region, Shaped, Zeros
 from tracer.jit.kinds import is_builtin_class
 from tracer.jit.numbers import DeviceNumber, HostNumber, kind_of, scalar, select
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 MAX_OPTIONS = 4  # possible values of an int that are kept track of
 
 
-class Choice:
+class Choice(TraceOnly):
     """One of several values that no one template covers, such as None or a tensor."""
 
     def __init__(self, index: DeviceNumber, options: list[Any]) -> None:
@@ -301,8 +301,8 @@ def _key_among(trace: Trace, item: Any, keys: list[Hashable]) -> Any:
 
 def _is_plain_object(item: Any) -> bool:
     bases = type(item).__mro__[:-1]
-    ours = type(item).__module__.startswith("tracer.jit")
-    return not ours and not any(is_builtin_class(c) or vars(c).get("__slots__") for c in bases)
+    has_hidden_state = any(is_builtin_class(c) or vars(c).get("__slots__") for c in bases)
+    return not has_hidden_state and not is_trace_only(item)
 
 
 class Describer:

@@ -15,7 +15,7 @@ from tracer.core.tensor import Tensor
 from tracer.jit.errors import Unsupported
 from tracer.jit.flow.branches import distribute
 from tracer.jit.flow.templates import Choice
-from tracer.jit.guards import UNBOUND, is_atom
+from tracer.jit.guards import UNBOUND, TraceOnly, is_atom, is_trace_only
 from tracer.jit.interpreter import calls, containers, iterators
 from tracer.jit.interpreter.frames import Closure, bound
 from tracer.jit.journal import Variable
@@ -27,10 +27,9 @@ if TYPE_CHECKING:
 
 _C_METHODS = ("method_descriptor", "wrapper_descriptor")
 _C_CLASS_METHODS = ("classmethod_descriptor",)
-_STAND_IN_MODULES = tuple(f"tracer.jit.{x}" for x in ("interpreter", "flow", "numbers", "guards"))
 
 
-class Super:
+class Super(TraceOnly):
     def __init__(self, cls: type, instance: Any) -> None:
         self.cls = cls
         self.instance = instance
@@ -144,7 +143,7 @@ def special(trace: Trace, item: Any, name: str) -> Any:
 
 
 def _require_known(item: Any, name: str) -> None:
-    if type(item).__module__.startswith(_STAND_IN_MODULES):
+    if is_trace_only(item):
         raise Unsupported(f"{name} is asked of a {type(item).__name__} that the trace made")
 
 

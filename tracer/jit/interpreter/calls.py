@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import re
 from collections.abc import Callable
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
@@ -150,7 +151,7 @@ def _call_c(trace: Trace, function: Any, args: list[Any], kwargs: dict[str, Any]
             args = [args[0], iterators.listed(trace, args[1])]
         if owner is np.ndarray and name in _ARRAY_METHODS:
             return pure(trace, function, args, kwargs)
-        if is_atom(args[0]) and not isinstance(args[0], enum.Enum) and owner.__module__ != "re":
+        if is_atom(args[0]) and not isinstance(args[0], enum.Enum | re.Pattern):
             return pure(trace, function, args, kwargs)
     if name == "__new__" and args and isinstance(getattr(function, "__self__", None), type):
         return instances.allocate(trace, args[0], args[1:], kwargs)

@@ -18,7 +18,7 @@ from tracer.jit.errors import Unsupported
 from tracer.jit.flow.branches import distribute, resolved
 from tracer.jit.flow.templates import Choice
 from tracer.jit.free_sizes import require_fixed
-from tracer.jit.guards import UNBOUND, is_atom
+from tracer.jit.guards import UNBOUND, TraceOnly, is_atom
 from tracer.jit.interpreter import attributes, calls, iterators
 from tracer.jit.interpreter.frames import bound
 from tracer.jit.numbers import DeviceNumber, HostNumber, Number, integer_of, kind_of
@@ -41,7 +41,7 @@ _WRITERS |= {"rotate", "setdefault", "move_to_end", "add", "discard", "remove"}
 _KEYED = {"setdefault", "move_to_end", "add", "discard"}
 
 
-class Identity:
+class Identity(TraceOnly):
     """What `id()` gives. It can be compared and hashed, but is no number."""
 
     def __init__(self, item: Any) -> None:

@@ -15,7 +15,7 @@ from tracer.ir.block import Source
 from tracer.jit.errors import Unsupported
 from tracer.jit.flow.branches import distribute
 from tracer.jit.flow.templates import Choice
-from tracer.jit.guards import UNBOUND
+from tracer.jit.guards import UNBOUND, TraceOnly
 from tracer.jit.journal import LOST, Variable
 from tracer.jit.source import FunctionNode
 
@@ -41,7 +41,7 @@ class Scope:
 
 
 @dataclass(eq=False)
-class Closure:
+class Closure(TraceOnly):
     """A function that traced code defined, inside the real function `origin`."""
 
     node: FunctionNode

@@ -15,7 +15,7 @@ from tracer.core.tensor import Tensor
 from tracer.jit.errors import Unsupported
 from tracer.jit.flow.branches import distribute
 from tracer.jit.flow.templates import Choice
-from tracer.jit.guards import UNBOUND, is_atom
+from tracer.jit.guards import UNBOUND, TraceOnly, is_atom
 from tracer.jit.interpreter import attributes, calls, containers
 from tracer.jit.numbers import DeviceNumber, integer_of, select
 from tracer.tensor.indexing import row
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 ENDLESS = 2**31 - 1  # the length of `itertools.count()`
 
 
-class Stopped(Exception):
+class Stopped(Exception, TraceOnly):
     """Carries the traced code's StopIteration, which Python would not let out of a generator."""
 
 
@@ -47,7 +47,7 @@ class Rows(NamedTuple):
     item: Callable[[Any, Iterator[Tensor]], Any]
 
 
-class Cursor:
+class Cursor(TraceOnly):
     """`pure` if advancing it runs no traced code. `rows` is there until it is first advanced."""
 
     def __init__(
@@ -127,7 +127,7 @@ def close(trace: Trace, generator: Generator) -> None:
     generator.steps.close()
 
 
-class DynamicRange:
+class DynamicRange(TraceOnly):
     """A `range` whose bounds a tensor decides."""
 
     def __init__(self, trace: Trace, *bounds: Any) -> None:

@@ -68,6 +68,8 @@ from tracer.nn.functional.sequence import (
     sequence_unpad,
 )
 
+__native__ = True  # `to_static` calls these functions as they are; see `core.modes.native`
+
 __all__ = [
     "adaptive_avg_pool1d",
     "adaptive_avg_pool2d",
