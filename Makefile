@@ -72,7 +72,7 @@ environments: $(addsuffix /ready,$(MAIN) $(PEERS) $(NOTEBOOK) $(LINT) $(GPU) $(T
 clean: ## remove the environments and what was built
 	rm -rf .venv-* build dist *.egg-info ops/tracer_ops/*.so
 
-.venv-%/ready: pyproject.toml setup.py $(wildcard ops/csrc/*)
+.venv-%/ready: pyproject.toml setup.py $(wildcard ops/csrc/*.* ops/csrc/*/*)
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \
 		echo "tracer needs Python 3.11 or later. Name one: make PYTHON=python3.11 ..." >&2; exit 1; }
 	test -x $(@D)/bin/pip || $(PYTHON) -m venv $(@D)

@@ -47,8 +47,8 @@ def library(name: str, source: str) -> Extension:
     return Extension(
         f"tracer_ops.{name}",
         sources=[f"ops/csrc/{source}"],
-        depends=sorted(str(header) for header in Path("ops/csrc").glob("*.h")),
-        include_dirs=[str(HEADERS)],
+        depends=sorted(str(header) for header in Path("ops/csrc").rglob("*.h")),
+        include_dirs=[str(HEADERS), "ops/csrc"],
         extra_compile_args=FLAGS,
         language="c++",
         optional=True,  # without a compiler the install goes on, and the kernels use pure XLA
@@ -56,10 +56,10 @@ def library(name: str, source: str) -> Extension:
 
 
 setup(
-    packages=[*find_packages(include=["tracer", "tracer.*"]), "tracer_ops"],
+    packages=[*find_packages(include=["tracer", "tracer.*"]), *find_packages("ops")],
     ext_modules=[
-        library("libtracer_kernels", "handlers.cc"),
-        library("libtracer_images", "images.cc"),
+        library("libtracer_kernels", "segment/handlers.cc"),
+        library("libtracer_images", "layers.cc"),
     ],
     cmdclass={"build_ext": BuildLibrary, "bdist_wheel": BuildWheel},
 )

@@ -34,7 +34,7 @@ def save_chart(rows: list[Row], path: Path) -> None:
 
 
 def main() -> None:
-    modules = [module.name for module in pkgutil.iter_modules([str(HERE)])]
+    modules = [module.name for module in pkgutil.iter_modules([str(HERE)]) if not module.ispkg]
     known = [name for name in modules if "\ndef run(" in (HERE / f"{name}.py").read_text()]
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("names", nargs="*", help=f"any of: {', '.join(known)}")

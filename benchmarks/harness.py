@@ -35,15 +35,15 @@ class Row:
         return self.ratio <= self.target if self.at_most else self.ratio >= self.target
 
 
-def measure(
+def interleave(
     contenders: Mapping[str, Callable[[], object]],
     *,
     rounds: int = 7,
     turn_seconds: float = 0.02,
     turn_calls: int = 1,
     pause_seconds: float = 0.0,
-) -> dict[str, float]:
-    """The median seconds a call of each contender takes. A call must wait for its own result.
+) -> dict[str, list[float]]:
+    """The median seconds a call takes in each turn. A call must wait for its own result.
 
     Each is called once untimed. Then in every round each has a turn of about `turn_seconds`, and at
     least `turn_calls` calls. `pause_seconds` before a turn lets earlier threads stop spinning.
@@ -55,6 +55,12 @@ def measure(
         for name, call in contenders.items():
             time.sleep(pause_seconds)
             turns[name].append(_take_turn(call, turn_seconds, turn_calls))
+    return turns
+
+
+def measure(contenders: Mapping[str, Callable[[], object]], **turn_taking) -> dict[str, float]:
+    """The median seconds a call of each contender takes, over the turns of `interleave`."""
+    turns = interleave(contenders, **turn_taking)
     # A shared machine changes pace between rounds, so each is scaled to the usual pace first.
     paces = [statistics.geometric_mean(round) for round in zip(*turns.values())]
     usual = statistics.median(paces)
@@ -99,11 +105,15 @@ def run_module(name: str) -> list[Row]:
 
 def report(rows: Iterable[Row]) -> None:
     """Print the rows as a Markdown table."""
+    print(table(rows))
+
+
+def table(rows: Iterable[Row]) -> str:
+    """The rows as a Markdown table."""
     lines = [("workload", "contender", "time", "ratio", "against", "target"), *map(_cells, rows)]
     widths = [max(map(len, column)) for column in zip(*lines)]
     lines.insert(1, tuple("-" * width for width in widths))
-    for line in lines:
-        print("|", " | ".join(cell.ljust(width) for cell, width in zip(line, widths)), "|")
+    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
 
 
 def _take_turn(call: Callable[[], object], seconds: float, calls: int) -> float:

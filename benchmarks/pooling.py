@@ -8,7 +8,6 @@ import contextlib
 import itertools
 import statistics
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import partial
 
 import jax
@@ -19,10 +18,9 @@ import torch
 
 import tracer
 import tracer_ops
+from benchmarks.batches import WORKLOADS, Batch, draw_lengths, make_batch
 from benchmarks.harness import Row, measure, report, rows_against
 
-WORKLOADS = ("text", "recsys", "long", "skewed")
-VOCABULARY = 30_000
 OURS, PURE = "tracer_ops", "tracer_ops, pure XLA"
 FLOOR, FLOOR_IN_PLACE = "memory floor, new result", "memory floor, reused result"
 JAX_OPS, FROM_OFFSETS = "jax.ops", "jax.ops from offsets"
@@ -36,43 +34,6 @@ Timings = dict[tuple[str, str, bool], dict[str, float]]  # by workload, mode, an
 # torch's threads spin for a while after each call, which would slow whoever comes next. The first
 # call of a turn finds the caches and the heap as another contender left them, so take three.
 take_turns = partial(measure, rounds=5, turn_calls=3, pause_seconds=0.01)
-
-
-@dataclass
-class Batch:
-    values: np.ndarray  # the rows, or the table if there are ids
-    ids: np.ndarray | None
-    offsets: np.ndarray
-    cotangent: np.ndarray
-
-    @property
-    def sequences(self) -> int:
-        return len(self.offsets) - 1
-
-    @property
-    def segment_ids(self) -> np.ndarray:
-        return np.repeat(np.arange(self.sequences, dtype="int32"), np.diff(self.offsets))
-
-
-def draw_lengths(workload: str, scale: int = 1) -> tuple[np.ndarray, int]:
-    """The lengths and the width of a workload with `scale` times its sequences."""
-    rng = np.random.default_rng(0)
-    if workload == "text":
-        return rng.integers(1, 129, 256 * scale), 128
-    if workload == "recsys":
-        return rng.poisson(5, 16_384 * scale), 16
-    if workload == "long":
-        return rng.integers(1_000, 8_001, 32 * scale), 256
-    lengths = np.minimum(rng.zipf(1.7, 200_000 * scale), 20_000)
-    return lengths[: np.searchsorted(np.cumsum(lengths), 200_000 * scale) + 1], 64
-
-
-def make_batch(lengths: np.ndarray, width: int, lookup: bool = False) -> Batch:
-    rng = np.random.default_rng(1)
-    offsets = np.concatenate([[0], np.cumsum(lengths)]).astype("int32")
-    ids = rng.integers(0, VOCABULARY, offsets[-1], dtype="int32") if lookup else None
-    values = rng.standard_normal((VOCABULARY if lookup else offsets[-1], width), dtype="float32")
-    return Batch(values, ids, offsets, rng.standard_normal((len(lengths), width), dtype="float32"))
 
 
 def jax_call(pool: Callable, batch: Batch, indices: tuple, backward: bool) -> Call:

@@ -24,6 +24,6 @@ def build_and_rerun(script, source, variants):
     with tempfile.TemporaryDirectory() as folder:
         for name, flags in variants.items():
             library = Path(folder) / f"{name}.so"
-            options = [*FLAGS.split(), *flags.split(), "-I", jax.ffi.include_dir()]
+            options = [*FLAGS.split(), *flags.split(), "-I", jax.ffi.include_dir(), "-I", SOURCES]
             subprocess.run([COMPILER, *options, SOURCES / source, "-o", library], check=True)
             subprocess.run([sys.executable, script, library], env=environment, check=True)

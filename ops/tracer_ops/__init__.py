@@ -1,12 +1,11 @@
 """Kernels for batches of sequences, on plain JAX arrays.
 
 A batch is one array of rows and `offsets`: sequence `i` is rows `offsets[i]:offsets[i + 1]`.
-Each kernel has a native lowering for the CPU and a pure-XLA one for everything else.
+Each kernel has a pure-XLA lowering for every platform, and faster ones for some.
 """
 
-from tracer_ops._arguments import POOL_MODES
-from tracer_ops._native import has_native_kernels, portable
-from tracer_ops._pooling import lookup_pool, segment_ids, segment_pool
+from tracer_ops.backend import has_native_kernels, portable
+from tracer_ops.segment import POOL_MODES, lookup_pool, segment_ids, segment_pool
 
 __all__ = [
     "POOL_MODES",

@@ -49,6 +49,7 @@ class Compiled:
     """What the compiler made, as optimised HLO."""
 
     text: str
+    temporary_bytes: int = 0
 
     def shapes_of(self, opcode):
         """The result shape of each such instruction anywhere, such as `f32[256,128]`."""
@@ -95,7 +96,8 @@ def compile_for_target(function, *arguments, specs=None, quick=False):
     described = [describe(*pair) for pair in zip(arguments, specs, strict=True)]
     options = {"exec_time_optimization_effort": -1.0, "memory_fitting_effort": -1.0}
     lowered = jax.jit(function).lower(*described)
-    return Compiled(lowered.compile(options if quick else None).as_text())
+    compiled = lowered.compile(options if quick else None)
+    return Compiled(compiled.as_text(), compiled.memory_analysis().temp_size_in_bytes)
 
 
 def target_mesh():

@@ -1,5 +1,6 @@
 """Every pooling mode, with its gradient, compiles to a few kernels that stay on the device."""
 
+import re
 from functools import partial
 
 import jax
@@ -9,6 +10,7 @@ from jax import ShapeDtypeStruct as Shape
 from jax.sharding import PartitionSpec
 
 from tracer_ops import POOL_MODES, lookup_pool, portable, segment_pool
+from tracer_ops.backend import Lowering, using
 
 ROWS, SEQUENCES, WIDTH = 16_384, 256, 128
 
@@ -21,12 +23,12 @@ def with_gradient(pool):
     return function
 
 
-def compile_pooling(mode, sequences=SEQUENCES, dtype="float32", specs=None):
+def compile_pooling(mode, sequences=SEQUENCES, dtype="float32", specs=None, width=WIDTH):
     return compile_for_target(
         with_gradient(partial(segment_pool, mode=mode)),
-        Shape((ROWS, WIDTH), dtype),
+        Shape((ROWS, width), dtype),
         Shape((sequences + 1,), "int32"),
-        Shape((sequences, WIDTH), dtype),
+        Shape((sequences, width), dtype),
         specs=specs,
     )
 
@@ -70,6 +72,29 @@ def test_max_and_min_need_no_more_kernels_than_jax_ops_with_ready_made_ids(mode)
     )
 
     assert 0 < compile_pooling(mode).kernels <= min(baseline.kernels, {"gpu": 5, "tpu": 9}[TARGET])
+
+
+@pytest.mark.parametrize(
+    ("mode", "sequences", "dtype", "width"),
+    [
+        ("sum", 100_000, "float32", 16),
+        ("average", SEQUENCES, "bfloat16", 100),
+        ("sqrt", 1, "float32", 1),
+        ("max", 100_000, "bfloat16", 64),
+        ("min", SEQUENCES, "float32", 1_030),
+        ("first", SEQUENCES, "bfloat16", 3),
+        ("last", SEQUENCES, "float32", 256),
+    ],
+)
+def test_pallas_pooling_compiles_to_its_own_kernels(mode, sequences, dtype, width):
+    with using(Lowering[f"MOSAIC_{TARGET.upper()}"]):
+        compiled = compile_pooling(mode, sequences, dtype, width=width)
+
+    compiled.assert_stays_on_device()
+    launches = len(re.findall(r'custom_call_target="(?:mosaic_gpu|tpu_custom_call)', compiled.text))
+    # A GPU reduces the tiles of long sequences in a launch of their own.
+    assert launches == (3 if TARGET == "gpu" and mode not in ("first", "last") else 2)
+    assert compiled.count("scatter") == compiled.count("while") == 0
 
 
 def test_the_fused_lookup_stays_on_the_device():

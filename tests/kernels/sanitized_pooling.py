@@ -56,8 +56,8 @@ def exercise(rng, rows, sequences, width, mode, lookup):
 def main():
     if len(sys.argv) == 1:
         variants = {"widest": "-O1", "baseline": "-O1 -DTRACER_BASELINE_ONLY"}
-        return build_and_rerun(__file__, "handlers.cc", variants)
-    tracer_ops._native._LIBRARY = Path(sys.argv[1])
+        return build_and_rerun(__file__, "segment/handlers.cc", variants)
+    tracer_ops.backend.SEGMENTS.path = Path(sys.argv[1])
     assert tracer_ops.has_native_kernels()
     rng = np.random.default_rng(0)
     number_rows = jax.jit(tracer_ops.segment_ids, static_argnums=1)

@@ -60,12 +60,13 @@ def test_lookup_pool_refuses_an_empty_tuple_of_modes():
         lookup_pool(VALUES, [0], [0, 1], ())
 
 
+@pytest.mark.native
 def test_a_broken_library_warns_once_and_pooling_still_works(tmp_path):
     broken = tmp_path / "kernels.so"
     broken.write_text("not a library")
     script = f"""
 import pathlib, sys, tracer_ops
-tracer_ops._native._LIBRARY = pathlib.Path({str(broken)!r})
+tracer_ops.backend.SEGMENTS.path = pathlib.Path({str(broken)!r})
 print([tracer_ops.segment_pool([1.0, 2.0], [0, 2], mode).item() for mode in ("sum", "last")])
 print("tracer" in sys.modules)
 """

@@ -1,6 +1,7 @@
 """The kernels under JAX's transformations, and which lowering each one gets."""
 
 import contextlib
+import itertools
 import os
 import subprocess
 import sys
@@ -14,13 +15,15 @@ import numpy as np
 import pytest
 from pooling_oracle import MODES, lookup_by_loop, offsets_of, pool_by_loop
 
-from tracer_ops import _xla, has_native_kernels, lookup_pool, portable, segment_ids, segment_pool
+from tracer_ops import has_native_kernels, lookup_pool, portable, segment_ids, segment_pool
+from tracer_ops.backend import Lowering, using
+from tracer_ops.segment import xla
 
 VALUES = np.random.default_rng(0).permutation(24).reshape(8, 3).astype("float32") / 8
 IDS = np.int32([3, 1, 1, 7, 0, 3, 2, 5])
 OFFSETS = np.int32([0, 3, 3, 7])
 
-both_lowerings = pytest.mark.parametrize("lowering", [contextlib.nullcontext, portable])
+PALLAS = [partial(using, Lowering.MOSAIC_GPU), partial(using, Lowering.MOSAIC_TPU)]
 assert_close = partial(np.testing.assert_allclose, rtol=1e-5, atol=1e-5)
 
 
@@ -41,8 +44,13 @@ def test_gradients_agree_with_finite_differences(mode):
     assert_close(np.ravel(loss(VALUES)[1]), differences, atol=2e-3)
 
 
-@both_lowerings
-@pytest.mark.parametrize("mode", ["average", "max", "last"])
+@pytest.mark.parametrize(
+    ("lowering", "mode"),
+    [
+        *itertools.product([contextlib.nullcontext, portable], ["average", "max", "last"]),
+        *itertools.product(PALLAS, ["max"]),
+    ],
+)
 def test_second_derivatives_work_in_both_orders(lowering, mode):
     def loss(table):
         fused = lookup_pool(table, IDS, OFFSETS, mode, 2.0)
@@ -60,7 +68,7 @@ def test_second_derivatives_work_in_both_orders(lowering, mode):
         assert_close(np.reshape(hessian, (24, 24)), jacobian.T @ jacobian)
 
 
-@both_lowerings
+@pytest.mark.parametrize("lowering", [contextlib.nullcontext, portable, *PALLAS])
 @pytest.mark.parametrize("axes", [(0, None), (None, 0), (0, 0)])
 def test_vmap_maps_values_offsets_or_both(lowering, axes):
     stacks = np.stack([VALUES, -VALUES]), np.stack([OFFSETS, offsets_of([0, 6, 2])])
@@ -87,11 +95,13 @@ def test_pooling_is_differentiated_inside_scan_cond_and_checkpoint():
     assert_close(gradient, sum(pool_by_loop(VALUES, OFFSETS, mode)[1] for mode in ("max", "sum")))
 
 
+@pytest.mark.native
 def test_the_native_kernels_are_built_and_used():
     assert has_native_kernels(), "install a C++17 compiler, then run `make clean test`"
     assert native_calls(jax.jit(max_gradient), VALUES, OFFSETS) == 2
 
 
+@pytest.mark.native
 def test_portable_is_not_confused_by_a_cached_trace():
     function = jax.jit(max_gradient)
     before = native_calls(function, VALUES, OFFSETS)
@@ -109,6 +119,7 @@ def test_a_gradient_taken_after_portable_has_ended_is_still_portable():
     assert native_calls(jax.jit(jax.grad(jax.jit(pool))), VALUES) == 0
 
 
+@pytest.mark.native
 def test_portable_leaves_other_threads_alone():
     counts = []
     other = threading.Thread(
@@ -142,11 +153,12 @@ def test_the_accelerators_way_to_number_rows_is_right_too(sequences, monkeypatch
     lengths = np.random.default_rng(0).integers(0, 3, sequences)
     rows = int(lengths.sum()) + 2
 
-    ids = jax.jit(lambda offsets: _xla.segment_ids.__wrapped__(offsets, rows))(offsets_of(lengths))
+    ids = jax.jit(lambda offsets: xla.segment_ids.__wrapped__(offsets, rows))(offsets_of(lengths))
 
     np.testing.assert_array_equal(ids, np.repeat(np.arange(sequences + 1), [*lengths, 2]))
 
 
+@pytest.mark.native
 def test_the_fused_lookup_never_holds_the_looked_up_rows():
     def gradient(table, ids, offsets):
         return jax.grad(lambda x: (sum(lookup_pool(x, ids, offsets, MODES)) ** 2).sum())(table)
@@ -165,7 +177,8 @@ def test_sharded_inputs_give_the_same_results():
     assert done.returncode == 0, done.stderr
 
 
-def test_nonsense_that_is_traced_gives_finite_numbers():
+@pytest.mark.parametrize("lowering", [contextlib.nullcontext, *PALLAS])
+def test_nonsense_that_is_traced_gives_finite_numbers(lowering):
     offsets, ids = jnp.int32([5, -(2**31), 2**31 - 1, 2]), jnp.int32([-1, 2**31 - 1] * 4)
 
     @jax.jit
@@ -173,4 +186,5 @@ def test_nonsense_that_is_traced_gives_finite_numbers():
         fused = jax.grad(lambda x: sum(lookup_pool(x, ids, offsets, ("sum", "max"))).sum())(VALUES)
         return fused, max_gradient(VALUES, offsets)
 
-    assert np.isfinite(gradients(ids, offsets)).all()
+    with lowering():
+        assert np.isfinite(gradients(ids, offsets)).all()

@@ -1,4 +1,4 @@
-"""Results and gradients of both lowerings, against a NumPy loop."""
+"""Results and gradients of every lowering, against a NumPy loop."""
 
 import contextlib
 from functools import partial
@@ -12,11 +12,14 @@ from hypothesis import strategies as st
 from pooling_oracle import MODES, lookup_by_loop, offsets_of, pool_by_loop
 
 from tracer_ops import lookup_pool, portable, segment_ids, segment_pool
+from tracer_ops.backend import Lowering, using
 
 SEQUENCES, CAPACITY, WORDS, PAD = 6, 128, 11, -7.0
-LOWERINGS = {"default": contextlib.nullcontext, "portable": portable}
+# The Pallas kernels are interpreted on a CPU, and run for real on their own platform.
+PALLAS = {"gpu": partial(using, Lowering.MOSAIC_GPU), "tpu": partial(using, Lowering.MOSAIC_TPU)}
+LOWERINGS = {"default": contextlib.nullcontext, "portable": portable, **PALLAS}
 
-both_lowerings = pytest.mark.parametrize("lowering", LOWERINGS)
+every_lowering = pytest.mark.parametrize("lowering", LOWERINGS)
 quick = settings(max_examples=40, deadline=None, derandomize=True, database=None)
 some_lengths = st.lists(st.just(0) | st.integers(0, 21), min_size=SEQUENCES, max_size=SEQUENCES)
 seeds = st.integers(0, 2**32 - 1)
@@ -60,7 +63,7 @@ def awkward_values(rng, shape):
     return np.where(odd, rng.choice(np.float32([np.nan, np.inf, -np.inf]), shape), values)
 
 
-@both_lowerings
+@every_lowering
 def test_a_small_batch_gives_the_figures_worked_out_by_hand(lowering):
     values, offsets = np.float32([1, 3, 2, 4, 6, 5, 1]), [0, 2, 5, 7, 7]
     expected = {
@@ -79,7 +82,14 @@ def test_a_small_batch_gives_the_figures_worked_out_by_hand(lowering):
 
 # 127 columns take one tile of every size, and 16 take exactly one.
 @pytest.mark.parametrize(
-    ("lowering", "row_shape"), [("default", (127,)), ("default", (2, 8)), ("portable", (3, 1))]
+    ("lowering", "row_shape"),
+    [
+        ("default", (127,)),
+        ("default", (2, 8)),
+        ("portable", (3, 1)),
+        ("gpu", (3, 2)),
+        ("tpu", (131,)),
+    ],
 )
 @quick
 @given(some_lengths, seeds)
@@ -90,7 +100,9 @@ def test_segment_pool_matches_a_loop_and_ignores_spare_rows(lowering, row_shape,
     check_against_loop(lowering, values, None, offsets_of(lengths), rng)
 
 
-@pytest.mark.parametrize(("lowering", "width"), [("default", 127), ("portable", 3)])
+@pytest.mark.parametrize(
+    ("lowering", "width"), [("default", 127), ("portable", 3), ("gpu", 1), ("tpu", 1)]
+)
 @quick
 @given(some_lengths, seeds)
 def test_lookup_pool_matches_a_loop_and_ignores_spare_ids(lowering, width, lengths, seed):
@@ -113,7 +125,32 @@ def test_batches_large_enough_for_threads_match_a_loop(longest, width, lookup):
     check_against_loop("default", values, ids, offsets_of(lengths), rng, atol=1e-4)
 
 
-@both_lowerings
+@pytest.mark.parametrize("lowering", PALLAS)
+@settings(quick, max_examples=8)
+@given(seeds)
+def test_pallas_splits_long_sequences_and_walks_past_runs_of_empty_ones(lowering, seed):
+    rng = np.random.default_rng(seed)
+    lengths = rng.integers(0, 4, 300) * (rng.random(300) < rng.choice([0, 0.1, 1]))
+    lengths[rng.integers(0, 300, 2)] = rng.choice([32, 128, 129, 500], 2)
+    values = awkward_values(rng, (2_000, 2))
+    values[lengths.sum() :] = np.nan
+    modes = ("average", "min", "last")
+    check_against_loop(lowering, values, None, offsets_of(lengths), rng, modes)
+
+
+@pytest.mark.skipif(jax.default_backend() == "cpu", reason="too large for Pallas's interpreter")
+@pytest.mark.parametrize("width", [1, 6, 16, 48, 64, 100, 128, 384, 1030])
+def test_pallas_on_the_device_takes_any_width_and_many_sequences(width):
+    rng = np.random.default_rng(width)
+    lengths = rng.poisson(1, 100_000 if width == 16 else 3_000)
+    lengths[77] = 20_000
+    values = rng.integers(-99, 99, (lengths.sum() + 999, width)).astype("float32")
+    values[rng.integers(0, len(values), 9), 0] = np.nan
+    modes = ("average", "max")
+    check_against_loop(jax.default_backend(), values, None, offsets_of(lengths), rng, modes)
+
+
+@every_lowering
 def test_a_tuple_of_modes_gives_each_result_and_the_sum_of_their_gradients(lowering):
     rng = np.random.default_rng(0)
     table, ids = rng.normal(size=(WORDS, 5)).astype("float32"), rng.integers(0, WORDS, 12)
@@ -137,7 +174,7 @@ def test_no_rows_no_sequences_and_no_columns_work(rows, offsets, width):
     check_against_loop("default", np.ones((4, width), "float32"), np.ones(rows, int), offsets, rng)
 
 
-@both_lowerings
+@every_lowering
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 def test_half_precision_accumulates_in_float32(lowering, dtype):
     def pool(values):
@@ -181,7 +218,7 @@ def test_64_bit_types_keep_their_precision_when_jax_allows_them():
     assert wide.tolist() == [2**60 + 1, -(2**60) - 1]
 
 
-@both_lowerings
+@every_lowering
 @pytest.mark.parametrize("pad", [0.0, -0.0, np.nan, -np.inf])
 def test_the_pad_value_comes_back_bit_for_bit(lowering, pad):
     with LOWERINGS[lowering]():
@@ -189,7 +226,7 @@ def test_the_pad_value_comes_back_bit_for_bit(lowering, pad):
     assert np.asarray(pooled).tobytes() == np.float32([pad, 1]).tobytes()
 
 
-@both_lowerings
+@pytest.mark.parametrize("lowering", ["default", "portable"])
 @quick
 @given(some_lengths)
 def test_segment_ids_number_the_rows_and_mark_spare_ones(lowering, lengths):

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from sanitizer import build_and_rerun
 
-from tracer_ops import _images_native
+from tracer_ops import backend
 
 HERE = Path(__file__).parent
 TESTS = "any_convolution or large or (nullcontext and (max_pool or batch_norm))"
@@ -19,9 +19,9 @@ TESTS = "any_convolution or large or (nullcontext and (max_pool or batch_norm))"
 def main():
     if len(sys.argv) == 1:
         variants = {f"{n}-lanes": f"-O0 -DTRACER_BASELINE_ONLY -DTRACER_LANES={n}" for n in (4, 16)}
-        return build_and_rerun(__file__, "images.cc", variants)
-    _images_native._LIBRARY = Path(sys.argv[1])
-    assert _images_native.is_loaded()
+        return build_and_rerun(__file__, "layers.cc", variants)
+    backend.LAYERS.path = Path(sys.argv[1])
+    assert backend.LAYERS.is_loaded
     sys.exit(pytest.main([str(HERE / "test_image_kernels.py"), "-qs", "-k", TESTS]))
 
 

@@ -13,10 +13,8 @@ from hypothesis import strategies as st
 import tracer
 import tracer.nn.functional as F
 import tracer_ops
-from tracer_ops._batch_norm import normalise_batch
-from tracer_ops._convolution import Steps, convolve
-from tracer_ops._max_pool import max_pool
-from tracer_ops._product import multiply
+from tracer_ops.image import Steps, convolve, max_pool, normalise_batch
+from tracer_ops.matrix import multiply
 
 LOWERINGS = pytest.mark.parametrize("lowering", [contextlib.nullcontext, tracer_ops.portable])
 

@@ -17,6 +17,7 @@ from tracer.core.errors import located
 from tracer.core.residuals import Residuals
 from tracer.ir.types import TensorType, number_type, tensor_type
 from tracer_ops import portable
+from tracer_ops.matrix import Precision, default_precision
 
 MAX_KERNELS_PER_OP = 2048
 OPS: dict[str, OpDef] = {}
@@ -32,6 +33,7 @@ class OpDef:
 
     rowwise: row i of the result depends only on row i of a Ragged operand.
     amp: under `auto_cast`, float operands are cast down ("low") or up to float32 ("full").
+    precision: of its float32 products on an accelerator. Only convolutions settle for "high".
     differentiable: False if no gradient flows through, whatever the dtypes.
     saves: the forward pass is dear and the gradient needs it, so eager mode keeps residuals.
     keeps_bounds: every element of the result is an element of the first operand.
@@ -44,6 +46,7 @@ class OpDef:
     function: Callable[..., Any]
     rowwise: bool = False
     amp: Literal["low", "full"] | None = None
+    precision: Precision = "highest"
     differentiable: bool = True
     saves: bool = False
     keeps_bounds: bool = False
@@ -157,7 +160,8 @@ def _normalised(
     def run(*operands: Any) -> tuple[Any, ...]:
         # XLA cannot partition a native kernel: it would gather the operands on every device.
         with portable() if jax.device_count() > 1 else nullcontext():
-            result = op.function(*operands, **attrs)
+            with default_precision(op.precision):
+                result = op.function(*operands, **attrs)
         several = isinstance(result, tuple | list)
         if kernel is not None:
             kernel.single = not several

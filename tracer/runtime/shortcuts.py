@@ -13,7 +13,7 @@ import jax.numpy as jnp
 
 from tracer.core.dispatch import op
 from tracer.ir.block import Block, Op, Operand
-from tracer_ops import _images_native
+from tracer_ops.image import convolves_natively
 
 MIN_ELEMENTS = 2**16
 
@@ -21,7 +21,7 @@ MIN_ELEMENTS = 2**16
 @op("kept_relu")
 def _kept_relu(x: jax.Array) -> jax.Array:
     """ReLU of NCHW images, written to memory with channels last, as convolutions read them."""
-    if jax.default_backend() != "cpu" or not _images_native.suits(x):
+    if not convolves_natively(x):
         return jax.nn.relu(x)
     kept = jax.lax.optimization_barrier(jax.nn.relu(jnp.moveaxis(x, 1, -1)))
     return jnp.moveaxis(kept, -1, 1)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from tracer.core.errors import located
 from tracer.core.tensor import Tensor
 from tracer.tensor.arguments import keywords, op
-from tracer_ops._product import multiply
+from tracer_ops.matrix import multiply
 
 
 @op("matmul", amp="low")

@@ -12,9 +12,10 @@ from tracer.core.dispatch import op
 from tracer.core.errors import located
 from tracer.core.random import next_seed
 from tracer.core.tensor import Tensor
-from tracer.nn.functional.arguments import require_rank, widened
-from tracer.nn.functional.common import check_probability, drop, never_drops
+from tracer.nn.functional.arguments import require_rank
+from tracer.nn.functional.common import check_probability, never_drops, seeded_dropout
 from tracer.tensor.manipulation import reshape
+from tracer_ops.attention import dense_attention, dense_attention_with_weights
 
 
 @op("attention", amp="low")
@@ -43,27 +44,19 @@ def _attention(
         bias = (
             mask if jnp.issubdtype(mask.dtype, jnp.floating) else jnp.where(mask, 0, hidden_score)
         )
-        bias = jnp.broadcast_to(bias, shape)
+        jax.eval_shape(lambda bias: jnp.broadcast_to(bias, shape), bias)  # raises unless it fits
+        bias = jnp.expand_dims(bias, range(4 - bias.ndim))
     size_scale = q.shape[-1] ** -0.5
     if scale is not None:
         q, size_scale = q * scale, 1.0
-    # JAX's function has no dropout, keeps its weights to itself, and has no float16 on the CPU.
-    fits = (
-        k.shape == v.shape and q.dtype == k.dtype == v.dtype and q.dtype in ("float32", "bfloat16")
-    )
-    if p is None and not need_weights and fits:
-        y = jax.nn.dot_product_attention(q, k, v, bias, scale=size_scale, is_causal=causal)
-        return (y[0] if unbatched else y,)
-    k, v = (jnp.repeat(x, q.shape[2] // x.shape[2], axis=2) for x in (k, v))
-    scores = widened(jnp.einsum("bqhd,bkhd->bhqk", q * size_scale, k))
-    scores = scores if bias is None else scores + bias
-    if causal:
-        scores = jnp.where(jnp.tri(*shape[2:], dtype=bool), scores, -jnp.inf)
-    weights = jax.nn.softmax(scores).astype(v.dtype)
-    weights = weights if p is None else drop(weights, p, seed, shape)
-    # Not an einsum into "bqhd", for which XLA transposes the weights: five times slower on the CPU.
-    y = (weights @ v.swapaxes(1, 2)).swapaxes(1, 2)
-    return (y[0] if unbatched else y, weights)[: 1 + need_weights]
+    dropout = None if p is None else seeded_dropout(p, seed)
+    if need_weights:
+        y, weights = dense_attention_with_weights(
+            q, k, v, bias, scale=size_scale, causal=causal, dropout=dropout
+        )
+        return y[0] if unbatched else y, weights
+    y = dense_attention(q, k, v, bias, scale=size_scale, causal=causal, dropout=dropout)
+    return (y[0] if unbatched else y,)
 
 
 def _dropout_operands(p: Any) -> tuple[Any, Tensor | None]:

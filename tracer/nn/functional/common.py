@@ -20,7 +20,8 @@ from tracer.core.random import as_key, next_seed
 from tracer.core.tensor import Tensor, assign_all
 from tracer.nn.functional.arguments import Rows, feature_axis, one_of, op, widened
 from tracer.tensor.arguments import deliver, keywords
-from tracer_ops._product import multiply
+from tracer_ops.dropout import Dropout
+from tracer_ops.matrix import multiply
 
 
 @op("linear", rowwise=True, amp="low")
@@ -105,27 +106,9 @@ def one_hot(x: Rows, num_classes: int = -1, name: str | None = None) -> Rows:
     return _one_hot(x, classes=classes, dtype=as_dtype("float32").name)
 
 
-def _mix(x: Array) -> Array:
-    """MurmurHash3's finaliser: each bit of `x` flips each bit of the result half of the time."""
-    x = (x ^ (x >> 16)) * jnp.uint32(0x85EBCA6B)
-    x = (x ^ (x >> 13)) * jnp.uint32(0xC2B2AE35)
-    return jnp.bitwise_xor(x, x >> 16)
-
-
-def _uniform(seed: Array, shape: Sequence[int]) -> Array:
-    """Draws from [0, 1) that XLA fuses into their use. On the CPU, JAX's own take a loop each."""
-    place = lax.iota(jnp.uint32, math.prod(shape)).reshape(shape)
-    key = jax.random.key_data(as_key(seed))
-    bits = _mix(_mix(place ^ key[0]) + _mix(key[1]))
-    return (bits >> 8).astype(jnp.float32) * 2.0**-24
-
-
-def drop(x: Array, p: Array, seed: Array, shape: Sequence[int], upscale: bool = True) -> Array:
-    """The kernel of dropout, with one draw for each cell of `shape`."""
-    keep = _uniform(seed, shape) >= p
-    if upscale:
-        x = x * jnp.where(p < 1, 1 / (1 - p), 0).astype(x.dtype)
-    return jnp.where(keep, x, 0)
+def seeded_dropout(p: Array, seed: Array) -> Dropout:
+    """The kernel of dropout, from an op's operands."""
+    return Dropout(p.reshape(()), jax.random.key_data(as_key(seed)))
 
 
 @op("dropout", rowwise=True)
@@ -133,7 +116,8 @@ def _dropout(
     x: Array, p: Array, seed: Array, *, axes: tuple[int, ...] | None, upscale: bool
 ) -> Array:
     shape = [size if axes is None or i in axes else 1 for i, size in enumerate(x.shape)]
-    return drop(x, p.reshape(()), seed, shape, upscale)
+    place = lax.iota(jnp.uint32, math.prod(shape)).reshape(shape)
+    return seeded_dropout(p, seed).apply(x, place, upscale=upscale)
 
 
 @op("dropout_downscale", rowwise=True)

@@ -20,7 +20,7 @@ from tracer.nn.functional.arguments import (
     per_axis,
     require_rank,
 )
-from tracer_ops._convolution import Steps, convolve
+from tracer_ops.image import Steps, convolve
 
 _Ints = tuple[int, ...]
 
@@ -67,7 +67,7 @@ def _convolve(
     return y if channel_last else jnp.moveaxis(y, -1, 1)
 
 
-_OPS = {dims: op(f"conv{dims}d", amp="low")(_convolve) for dims in (1, 2, 3)}
+_OPS = {dims: op(f"conv{dims}d", amp="low", precision="high")(_convolve) for dims in (1, 2, 3)}
 
 
 def _conv(
@@ -139,7 +139,7 @@ def conv3d(
     return _conv(3, (x, weight, bias), stride, padding, dilation, groups, data_format)
 
 
-@op("conv2d_transpose")
+@op("conv2d_transpose", precision="high")
 def _conv2d_transpose(
     x: Array,
     weight: Array,

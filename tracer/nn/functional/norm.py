@@ -13,7 +13,7 @@ from tracer.core import dispatch
 from tracer.core.ragged_rows import live
 from tracer.core.tensor import Tensor, assign_all
 from tracer.nn.functional.arguments import Rows, feature_axis, is_channel_last, op, widened
-from tracer_ops._batch_norm import normalise_batch
+from tracer_ops.image import normalise_batch
 
 
 def _standardize(x: Array, axes: tuple[int, ...], epsilon: float) -> Array:

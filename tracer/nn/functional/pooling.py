@@ -26,8 +26,7 @@ from tracer.nn.functional.arguments import (
     require_rank,
     widened,
 )
-from tracer_ops._convolution import Steps
-from tracer_ops._max_pool import lowest, max_pool
+from tracer_ops.image import Steps, lowest, max_pool
 
 _Ints = tuple[int, ...]
 

@@ -17,7 +17,7 @@ from tracer.core.ragged import Ragged
 from tracer.core.ragged_rows import live
 from tracer.core.tensor import Tensor, from_host
 from tracer.nn.functional.arguments import require_rank
-from tracer_ops._recurrence import States, segment_scan
+from tracer_ops.segment import States, segment_scan
 
 # weight_ih, weight_hh, bias_ih, bias_hh, and weight_ho or None.
 Weights = tuple[Tensor, Tensor, Tensor, Tensor, Tensor | None]

@@ -2,7 +2,7 @@
 // so it is read once, in order and in place; XLA would repack it first, or use one thread.
 #pragma once
 
-#include "batch.h"
+#include "vectors.h"
 
 namespace tracer {
 

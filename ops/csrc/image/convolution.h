@@ -5,7 +5,7 @@
 
 #include <new>
 
-#include "batch.h"
+#include "vectors.h"
 
 namespace tracer {
 

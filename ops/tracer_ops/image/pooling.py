@@ -7,13 +7,13 @@ import jax
 import numpy as np
 from jax import Array, lax
 
-from tracer_ops import _images_native
-from tracer_ops._convolution import Steps
+from tracer_ops.backend import LAYERS
+from tracer_ops.image.convolution import Steps
 
 
 def max_pool(images: Array, window: tuple[int, ...], steps: Steps) -> Array:
     """Each window's maximum. The first of equal cells gets the whole gradient."""
-    return (_with_native_gradient if _images_native.suits(images) else _pool)(window, steps, images)
+    return (_with_native_gradient if LAYERS.suits(images) else _pool)(window, steps, images)
 
 
 def lowest(dtype: Any) -> Any:
@@ -52,7 +52,7 @@ def _unpool(
     sizes = {"steps": steps.flat(), "rows": window[0], "columns": window[1]}
     operands = (images, pooled, cotangent)
     gradient: Array = lax.platform_dependent(
-        cpu=lambda: _images_native.call("max_pool_images", images.shape, *operands, **sizes),
+        cpu=lambda: LAYERS.compute("max_pool_images", images.shape, *operands, **sizes),
         default=lambda: _pure_unpool(window, steps, images, cotangent),
     )
     return gradient

@@ -1,5 +1,6 @@
 """What `jax.shard_map` does for JAX's own ops, but not for a custom rule or a native call."""
 
+from collections.abc import Sequence
 from typing import TypeVar
 
 import jax
@@ -21,6 +22,11 @@ def vary_alike(arrays: _Tree) -> _Tree:
             arrays,
         )
     return arrays
+
+
+def is_sharded_by_hand(arrays: Sequence[jax.Array]) -> bool:
+    """Whether any of the arrays differs between the devices of a `jax.shard_map`."""
+    return any(map(_varying_axes, arrays))
 
 
 def _varying_axes(array: jax.Array) -> set[str]:

@@ -3,9 +3,9 @@
 
 #include <optional>
 
-#include "convolution.h"
+#include "image/convolution.h"
+#include "matrix/thin_product.h"
 #include "parallel.h"
-#include "thin_product.h"
 
 namespace tracer {
 namespace {

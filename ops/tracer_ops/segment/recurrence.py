@@ -15,11 +15,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from tracer_ops.matrix import default_precision
+
 States = tuple[Array, ...]
 Step = Callable[[Any, States, Array], States]
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0, 1))
+@default_precision()
 def segment_scan(
     step: Step, reverse: bool, weights: Any, initial: States, rows: Array, offsets: Array
 ) -> tuple[States, States]:
@@ -49,6 +52,7 @@ def _forward(step: Step, reverse: bool, *operands: Any) -> tuple[Any, Any]:
     return result, (*operands, result[1])
 
 
+@default_precision()
 def _backward(step: Step, reverse: bool, saved: Any, cotangents: Any) -> tuple[Any, ...]:
     weights, initial, rows, offsets, history = saved
     d_last, d_history = cotangents

@@ -7,8 +7,8 @@ from typing import Any
 import jax
 from jax import Array, lax
 
-from tracer_ops import _images_native
-from tracer_ops._sharding import vary_alike
+from tracer_ops.backend import LAYERS
+from tracer_ops.sharding import vary_alike
 
 # With more rows XLA's repacking of the matrix pays off, and a smaller matrix is not worth a call.
 _MOST_ROWS, _LEAST_ELEMENTS = 16, 2**17
@@ -17,11 +17,11 @@ _MOST_ROWS, _LEAST_ELEMENTS = 16, 2**17
 def multiply(x: Array, matrix: Array, transposed: bool = False) -> Array:
     """`x @ matrix`, or `x @ matrix.T`, for a 2-D `matrix` and any leading axes of `x`."""
     if (
-        _images_native.fits(x, matrix)
+        all(type(size) is int for size in (*x.shape, *matrix.shape))
         and math.prod(x.shape[:-1]) <= _MOST_ROWS
         and matrix.size >= _LEAST_ELEMENTS
         and x.shape[-1] == matrix.shape[transposed]
-        and _images_native.suits(x, matrix)
+        and LAYERS.suits(x, matrix)
     ):
         return _thin(transposed, *vary_alike((x, matrix)))
     return _pure(transposed, x, matrix)
@@ -37,7 +37,7 @@ def _thin(transposed: bool, x: Array, matrix: Array) -> Array:
     def native() -> Array:
         rows, columns = x.reshape(-1, x.shape[-1]), matrix.shape[not transposed]
         shape = (len(rows), columns)
-        y = _images_native.call("thin_product", shape, rows, matrix, transposed=transposed)
+        y = LAYERS.compute("thin_product", shape, rows, matrix, transposed=transposed)
         return y.reshape(*x.shape[:-1], columns)
 
     y: Array = lax.platform_dependent(cpu=native, default=lambda: _pure(transposed, x, matrix))

@@ -11,15 +11,15 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from tracer_ops import _images_native
-from tracer_ops._sharding import vary_alike
+from tracer_ops.backend import LAYERS
+from tracer_ops.sharding import vary_alike
 
 
 def normalise_batch(
     x: Array, weight: Array, bias: Array, epsilon: float
 ) -> tuple[Array, Array, Array]:
     """The result, and the mean and biased variance of each channel."""
-    if _images_native.suits(x, weight, bias):
+    if LAYERS.suits(x, weight, bias):
         return _with_native_sums(epsilon, *vary_alike((x, weight, bias)))
     axes = tuple(range(x.ndim - 1))
     return _apply(epsilon, x, weight, bias, jnp.mean(x, axes), jnp.var(x, axes))
@@ -41,7 +41,7 @@ def _pure_sums(a: Array, b: Array, shifts: Array) -> Array:
 def _sums(a: Array, b: Array, shifts: Array) -> Array:
     def native() -> Array:
         rows = [x.reshape(-1, x.shape[-1]) for x in (a, b)]
-        return _images_native.call("column_sums", shifts.shape, *rows, shifts)
+        return LAYERS.compute("column_sums", shifts.shape, *rows, shifts)
 
     sums: Array = lax.platform_dependent(cpu=native, default=lambda: _pure_sums(a, b, shifts))
     return sums

@@ -8,8 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tracer_ops import _native, _rules, _xla
-from tracer_ops._arguments import (
+from tracer_ops.backend import SEGMENTS, Lowering, choose, lower
+from tracer_ops.segment import native, rules, xla
+from tracer_ops.segment.arguments import (
     Array,
     Indices,
     Pooling,
@@ -18,7 +19,9 @@ from tracer_ops._arguments import (
     check_pooling,
     check_rows,
 )
-from tracer_ops._sharding import vary_alike
+from tracer_ops.sharding import vary_alike
+
+_LEAST_FOR_A_GPU = 1 << 20  # elements
 
 
 def segment_pool(values: Array, offsets: Indices, mode: str, pad_value: float = 0.0) -> jax.Array:
@@ -90,10 +93,11 @@ def _segment_ids(offsets: jax.Array, rows: int) -> jax.Array:
     if rows == 0:
         return jnp.zeros(0, np.int32)
     offsets = offsets.astype(np.int32)
-    return _rules.lower(
-        _are_known(rows, *offsets.shape) and _native.is_wanted(),
-        lambda: _native.segment_ids(offsets, rows),
-        lambda: _xla.segment_ids(offsets, rows),
+    lowering = Lowering.XLA
+    if isinstance(rows, int) and choose([Lowering.NATIVE], offsets) is Lowering.NATIVE:
+        lowering = Lowering.NATIVE if SEGMENTS.is_loaded else lowering
+    return lower(
+        lowering, lambda: native.segment_ids(offsets, rows), lambda: xla.segment_ids(offsets, rows)
     )
 
 
@@ -110,15 +114,26 @@ def _pool(
     if 0 in sizes:
         return tuple(jnp.full(shape, np.array(pooling.pad, dtype)) for pooling in poolings)
 
+    matrix = values.reshape(values.shape[0], math.prod(values.shape[1:])).astype(dtype)
+    ids, offsets = None if ids is None else ids.astype(np.int32), offsets.astype(np.int32)
+    lowering = _choose(matrix, ids, offsets)
+    # Half precision accumulates in float32. Pallas widens each row as it reads it.
     is_half = dtype.kind not in "iu" and dtype.itemsize < 4
-    matrix = values.reshape(values.shape[0], math.prod(values.shape[1:]))
-    matrix = matrix.astype(np.float32 if is_half else dtype)
-    native = matrix.dtype == np.float32 and _are_known(*sizes) and _native.is_wanted()
-    operands = matrix, None if ids is None else ids.astype(np.int32), offsets.astype(np.int32)
-    results = _rules.pool(_rules.Plan(poolings, values.shape[0], native), *vary_alike(operands))
+    if is_half and (lowering in (Lowering.XLA, Lowering.NATIVE) or ids is not None):
+        matrix = matrix.astype(np.float32)
+    plan = rules.Plan(poolings, values.shape[0], lowering)
+    results = rules.pool(plan, *vary_alike((matrix, ids, offsets)))
     return tuple(pooled.astype(dtype).reshape(shape) for pooled in results)
 
 
-def _are_known(*sizes: int) -> bool:
-    """Symbolic sizes mean an export, which must not depend on this package's library."""
-    return not any(jax.export.is_symbolic_dim(size) for size in sizes)
+def _choose(matrix: jax.Array, ids: jax.Array | None, offsets: jax.Array) -> Lowering:
+    if matrix.dtype.name not in ("float32", "bfloat16", "float16"):
+        return Lowering.XLA
+    offered = [Lowering.NATIVE, Lowering.MOSAIC_GPU]
+    if matrix.dtype != np.float16:  # which a TPU lacks
+        offered.append(Lowering.MOSAIC_TPU)
+    rows = matrix if ids is None else ids
+    elements = rows.shape[0] * matrix.shape[1]
+    is_large = isinstance(elements, int) and elements >= _LEAST_FOR_A_GPU
+    lowering = choose(offered, matrix, rows, offsets, worthwhile=is_large)
+    return Lowering.XLA if lowering is Lowering.NATIVE and not SEGMENTS.is_loaded else lowering

@@ -12,8 +12,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from tracer_ops import _images_native
-from tracer_ops._sharding import vary_alike
+from tracer_ops.backend import LAYERS
+from tracer_ops.sharding import vary_alike
 
 
 class Steps(NamedTuple):
@@ -29,7 +29,7 @@ class Steps(NamedTuple):
 
 def convolve(images: Array, filters: Array, steps: Steps, groups: int = 1) -> Array:
     """The cross-correlation. With the native kernels it has no forward-mode derivative."""
-    if groups == 1 and _images_native.suits(images, filters):
+    if groups == 1 and LAYERS.suits(images, filters):
         result = jax.eval_shape(partial(_general, steps, 1), images, filters)
         shapes = (images.shape, filters.shape, result.shape)
         return _contract(steps, shapes, 2, *vary_alike((images, filters)))
@@ -41,6 +41,11 @@ def convolve(images: Array, filters: Array, steps: Steps, groups: int = 1) -> Ar
     by_taps = partial(_by_taps, steps, depthwise)
     chosen: Array = lax.platform_dependent(images, filters, cpu=by_taps, default=general)
     return chosen
+
+
+def convolves_natively(images: Array) -> bool:
+    """Whether a native kernel would read these images."""
+    return LAYERS.suits(images)
 
 
 def _general(steps: Steps, groups: int, images: Array, filters: Array) -> Array:
@@ -80,11 +85,9 @@ def _contract(steps: Steps, shapes: Any, wanted: int, a: Array, b: Array) -> Arr
     def native() -> Array:
         shape = shapes[wanted]
         if wanted != 1:
-            return _images_native.call(_KERNELS[wanted], shape, a, b, steps=steps.flat())
+            return LAYERS.compute(_KERNELS[wanted], shape, a, b, steps=steps.flat())
         shape = (shape[0], *shape[2:], shape[1])
-        return _images_native.call(_KERNELS[1], shape, a, b, steps=steps.flat()).transpose(
-            0, 3, 1, 2
-        )
+        return LAYERS.compute(_KERNELS[1], shape, a, b, steps=steps.flat()).transpose(0, 3, 1, 2)
 
     def pure() -> Array:
         if wanted == 2:

@@ -1,17 +1,7 @@
-// What the kernels share: a batch whose indices are safe to follow, and vectors of any width.
+// What the pooling kernels share: a batch whose indices are safe to follow, and a walk over it.
 #pragma once
 
-#include <algorithm>
-#include <cmath>
-#include <cstdint>
-#include <cstring>
-#include <limits>
-#include <utility>
-#include <vector>
-
-#define TRACER_INLINE inline __attribute__((always_inline))
-#define TRACER_INLINE_LAMBDA __attribute__((always_inline))
-#define TRACER_UNROLL _Pragma("GCC unroll 8")
+#include "vectors.h"
 
 namespace tracer {
 
@@ -30,14 +20,6 @@ TRACER_INLINE float Divisor(Mode mode, int64_t length) {
 
 TRACER_INLINE int64_t Clamp(int64_t index, int64_t size) {
   return std::min(std::max(index, int64_t{0}), size - 1);
-}
-
-struct Range {
-  int64_t begin, end;
-};
-
-TRACER_INLINE Range Overlap(Range a, Range b) {
-  return {std::max(a.begin, b.begin), std::min(a.end, b.end)};
 }
 
 // The rows of a sequence that take part in its result.
@@ -88,14 +70,6 @@ class Offsets {
   std::vector<int32_t> clamped_;
 };
 
-// `kCount` vectors of `kLanes` columns: as much of a row as a kernel holds in registers.
-template <int kLanesOfTile, int kCountOfTile>
-struct Tile {
-  static constexpr int kLanes = kLanesOfTile, kCount = kCountOfTile, kColumns = kLanes * kCount;
-  typedef float Floats __attribute__((vector_size(4 * kLanes)));
-  typedef int32_t Ints __attribute__((vector_size(4 * kLanes)));
-};
-
 // With narrow rows and short sequences, most of the time goes on mispredicting where a sequence
 // ends. There a kernel does `kShortRows` rows of each without asking, and loops over the rest.
 constexpr int kShortRows = 8;
@@ -103,32 +77,6 @@ constexpr int kShortRows = 8;
 template <class T>
 TRACER_INLINE bool IsNarrow(int64_t width) {
   return T::kCount <= 2 && width == T::kColumns;
-}
-
-template <class Vector>
-TRACER_INLINE Vector Load(const void* from) {
-  Vector vector;
-  std::memcpy(&vector, from, sizeof vector);
-  return vector;
-}
-
-template <class Vector>
-TRACER_INLINE void Store(void* to, const Vector& vector) {
-  std::memcpy(to, &vector, sizeof vector);
-}
-
-// Covers `width` columns with tiles, widest first, and calls `visit(tile, first_column)` on each.
-template <int kLanes, int kCount, class Visit>
-TRACER_INLINE void ForEachTile(int64_t width, const Visit& visit, int64_t column = 0) {
-  for (; column + kLanes * kCount <= width; column += kLanes * kCount) {
-    visit(Tile<kLanes, kCount>{}, column);
-  }
-  if (column == width) return;
-  if constexpr (kCount > 1) {
-    ForEachTile<kLanes, kCount / 2>(width, visit, column);
-  } else if constexpr (kLanes > 1) {
-    ForEachTile<(kLanes > 4 ? 4 : 1), 1>(width, visit, column);
-  }
 }
 
 // One tile of a stretch of one sequence's rows.

@@ -12,7 +12,7 @@ import numpy as np
 from jax import lax
 from numpy.typing import NDArray
 
-from tracer_ops._arguments import Pooling
+from tracer_ops.segment.arguments import Pooling
 
 NO_WINNER = np.iinfo(np.int32).max
 
@@ -57,7 +57,7 @@ def pool(values: jax.Array, offsets: jax.Array, pooling: Pooling) -> jax.Array:
     start = jnp.broadcast_to(start, (start.shape[0], values.shape[1]))
     ids = segment_ids(offsets, values.shape[0])[:, None]
     pooled = scatter(start, ids, values, _ROW_SCATTER, indices_are_sorted=True, mode="drop")
-    return _scale(pooled, offsets, pooling)
+    return scale(pooled, offsets, pooling)
 
 
 def find_winners(values: jax.Array, offsets: jax.Array, pooled: jax.Array) -> jax.Array:
@@ -96,7 +96,7 @@ def unpool(
         receives = (take_rows(edge_rows(offsets, pooling), ids)[:, None] == row) & (
             row < offsets[-1]
         )
-    return jnp.where(receives, take_rows(_scale(cotangent, offsets, pooling), ids), 0)
+    return jnp.where(receives, take_rows(scale(cotangent, offsets, pooling), ids), 0)
 
 
 def edge_rows(offsets: jax.Array, pooling: Pooling) -> jax.Array:
@@ -116,15 +116,16 @@ def add_rows(updates: jax.Array, rows: jax.Array, total: int) -> jax.Array:
     return lax.scatter_add(zeros, rows[:, None], updates, _ROW_SCATTER, mode="clip")
 
 
-def _lengths(offsets: jax.Array) -> jax.Array:
-    return (offsets[1:] - offsets[:-1])[:, None]
-
-
-def _scale(sums: jax.Array, offsets: jax.Array, pooling: Pooling) -> jax.Array:
+def scale(sums: jax.Array, offsets: jax.Array, pooling: Pooling) -> jax.Array:
+    """Divide a row for each sequence by what `average` or `sqrt` divides it by."""
     if pooling.mode not in ("average", "sqrt"):
         return sums
     count = jnp.maximum(_lengths(offsets), 1).astype(sums.dtype)
     return sums / (count if pooling.mode == "average" else lax.sqrt(count))
+
+
+def _lengths(offsets: jax.Array) -> jax.Array:
+    return (offsets[1:] - offsets[:-1])[:, None]
 
 
 def _identity(pooling: Pooling, dtype: np.dtype[Any]) -> NDArray[Any]:

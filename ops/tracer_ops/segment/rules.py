@@ -1,22 +1,22 @@
-"""The derivatives of pooling, and the choice between its two lowerings.
+"""The derivatives of pooling, over any of its lowerings.
 
 One rule serves both `values` and the fused lookup `values[ids]`. The first derivative is a
-`custom_vjp`. Its two halves may be native calls, which JAX cannot look into, so each has a
+`custom_vjp`. Its two halves may be kernels that JAX cannot look into, so each has a
 `custom_jvp` in pure XLA: that is what second derivatives use.
 """
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple, TypeAlias, TypeVar
+from types import ModuleType
+from typing import NamedTuple, TypeAlias
 
 import jax
 import numpy as np
-from jax import lax
 
-from tracer_ops import _native, _xla
-from tracer_ops._arguments import Pooling
+from tracer_ops.backend import Lowering, lower
+from tracer_ops.segment import native, xla
+from tracer_ops.segment.arguments import Pooling
 
-_T = TypeVar("_T")
 _Arrays: TypeAlias = tuple[jax.Array, ...]
 _Winners: TypeAlias = tuple[jax.Array | None, ...]
 _Residuals: TypeAlias = tuple[jax.Array | None, jax.Array, _Winners]
@@ -27,12 +27,16 @@ class Plan(NamedTuple):
 
     poolings: tuple[Pooling, ...]
     rows: int  # of the values or the table
-    native: bool
+    lowering: Lowering
 
+    @property
+    def kernels(self) -> ModuleType:
+        """The module with this lowering's `pool` and `unpool`."""
+        if self.lowering is Lowering.NATIVE:
+            return native
+        from tracer_ops.segment import mosaic_gpu, mosaic_tpu  # Pallas is slow to import
 
-def lower(use_native: bool, native: Callable[[], _T], pure: Callable[[], _T]) -> _T:
-    """Run `native` on the CPU if it is to be used at all, and `pure` everywhere else."""
-    return lax.platform_dependent(cpu=native, default=pure) if use_native else pure()
+        return mosaic_gpu if self.lowering is Lowering.MOSAIC_GPU else mosaic_tpu
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0,))
@@ -44,22 +48,23 @@ def pool(plan: Plan, values: jax.Array, ids: jax.Array | None, offsets: jax.Arra
 def _run_forward(
     plan: Plan, values: jax.Array, ids: jax.Array | None, offsets: jax.Array, track: bool
 ) -> tuple[_Arrays, _Winners]:
-    def native() -> list[tuple[jax.Array, jax.Array | None]]:
+    def fast() -> list[tuple[jax.Array, jax.Array | None]]:
         return [
-            _native.pool(values, ids, offsets, pooling, track and pooling.has_winners)
+            plan.kernels.pool(values, ids, offsets, pooling, track and pooling.has_winners)
             for pooling in plan.poolings
         ]
 
     def pure() -> list[tuple[jax.Array, jax.Array | None]]:
-        rows = values if ids is None else _xla.take_rows(values, ids)
+        rows = _widen(values if ids is None else xla.take_rows(values, ids))
         results = []
         for pooling in plan.poolings:
-            pooled = _xla.pool(rows, offsets, pooling)
+            pooled = xla.pool(rows, offsets, pooling)
             tracked = track and pooling.has_winners
-            results.append((pooled, _xla.find_winners(rows, offsets, pooled) if tracked else None))
+            winners = xla.find_winners(rows, offsets, pooled) if tracked else None
+            results.append((pooled.astype(values.dtype), winners))
         return results
 
-    pooled, winners = zip(*lower(plan.native, native, pure))
+    pooled, winners = zip(*lower(plan.lowering, fast, pure))
     return pooled, winners
 
 
@@ -76,9 +81,9 @@ def _forward_jvp(
 ) -> tuple[tuple[_Arrays, _Winners], tuple[_Arrays, _Winners]]:
     _, ids, offsets = primals
     pooled, winners = _forward(plan, *primals)
-    rows = tangents[0] if ids is None else _xla.take_rows(tangents[0], ids)
+    rows = tangents[0] if ids is None else xla.take_rows(tangents[0], ids)
     pooled_tangents = tuple(
-        _xla.pool_tangent(rows, offsets, won, pooling)
+        xla.pool_tangent(_widen(rows), offsets, won, pooling).astype(rows.dtype)
         for won, pooling in zip(winners, plan.poolings)
     )
     no_tangents = jax.tree.map(lambda won: np.zeros(won.shape, jax.dtypes.float0), winners)
@@ -89,23 +94,36 @@ def _forward_jvp(
 def _backward(plan: Plan, cotangents: _Arrays, residuals: _Residuals) -> jax.Array:
     ids, offsets, winners = residuals
 
-    def native() -> jax.Array:
-        if ids is None:
-            return _native.unpool(cotangents[0], offsets, winners[0], plan.poolings[0], plan.rows)
-        return _native.lookup_grad(cotangents, ids, offsets, winners, plan.poolings, plan.rows)
+    def fast() -> jax.Array:
+        if ids is not None and plan.lowering is Lowering.NATIVE:
+            return native.lookup_grad(cotangents, ids, offsets, winners, plan.poolings, plan.rows)
+        return _unpool_all(plan.kernels.unpool, plan, cotangents, residuals)
 
-    return lower(plan.native, native, lambda: _pure_backward(plan, cotangents, residuals))
+    return lower(plan.lowering, fast, lambda: _pure_backward(plan, cotangents, residuals))
 
 
 def _pure_backward(plan: Plan, cotangents: _Arrays, residuals: _Residuals) -> jax.Array:
+    gradient = _unpool_all(xla.unpool, plan, tuple(map(_widen, cotangents)), residuals)
+    return gradient.astype(cotangents[0].dtype)
+
+
+def _unpool_all(
+    unpool: Callable[..., jax.Array], plan: Plan, cotangents: _Arrays, residuals: _Residuals
+) -> jax.Array:
     ids, offsets, winners = residuals
     rows = plan.rows if ids is None else ids.shape[0]
     first, *others = (
-        _xla.unpool(cotangent, offsets, won, pooling, rows)
+        unpool(cotangent, offsets, won, pooling, rows)
         for cotangent, won, pooling in zip(cotangents, winners, plan.poolings)
     )
     gradient = sum(others, first)
-    return gradient if ids is None else _xla.add_rows(gradient, ids, plan.rows)
+    return gradient if ids is None else xla.add_rows(gradient, ids, plan.rows)
+
+
+def _widen(rows: jax.Array) -> jax.Array:
+    """Half precision accumulates in float32."""
+    is_half = rows.dtype.kind not in "iu" and rows.dtype.itemsize < 4
+    return rows.astype(np.float32) if is_half else rows
 
 
 @_backward.defjvp

@@ -1,0 +1,1 @@
+"""Checks and times tracer on whatever device JAX has: `python -m benchmarks.device`."""

@@ -1,0 +1,60 @@
+// What every kernel shares: ranges, and vectors of any width.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <cstring>
+#include <limits>
+#include <utility>
+#include <vector>
+
+#define TRACER_INLINE inline __attribute__((always_inline))
+#define TRACER_INLINE_LAMBDA __attribute__((always_inline))
+#define TRACER_UNROLL _Pragma("GCC unroll 8")
+
+namespace tracer {
+
+struct Range {
+  int64_t begin, end;
+};
+
+TRACER_INLINE Range Overlap(Range a, Range b) {
+  return {std::max(a.begin, b.begin), std::min(a.end, b.end)};
+}
+
+// `kCount` vectors of `kLanes` columns: as much of a row as a kernel holds in registers.
+template <int kLanesOfTile, int kCountOfTile>
+struct Tile {
+  static constexpr int kLanes = kLanesOfTile, kCount = kCountOfTile, kColumns = kLanes * kCount;
+  typedef float Floats __attribute__((vector_size(4 * kLanes)));
+  typedef int32_t Ints __attribute__((vector_size(4 * kLanes)));
+};
+
+template <class Vector>
+TRACER_INLINE Vector Load(const void* from) {
+  Vector vector;
+  std::memcpy(&vector, from, sizeof vector);
+  return vector;
+}
+
+template <class Vector>
+TRACER_INLINE void Store(void* to, const Vector& vector) {
+  std::memcpy(to, &vector, sizeof vector);
+}
+
+// Covers `width` columns with tiles, widest first, and calls `visit(tile, first_column)` on each.
+template <int kLanes, int kCount, class Visit>
+TRACER_INLINE void ForEachTile(int64_t width, const Visit& visit, int64_t column = 0) {
+  for (; column + kLanes * kCount <= width; column += kLanes * kCount) {
+    visit(Tile<kLanes, kCount>{}, column);
+  }
+  if (column == width) return;
+  if constexpr (kCount > 1) {
+    ForEachTile<kLanes, kCount / 2>(width, visit, column);
+  } else if constexpr (kLanes > 1) {
+    ForEachTile<(kLanes > 4 ? 4 : 1), 1>(width, visit, column);
+  }
+}
+
+}  // namespace tracer

@@ -1,0 +1,185 @@
+"""Chooses each kernel's lowering, and loads the native libraries.
+
+Every kernel has a pure-XLA lowering. It is the reference, and serves whatever a faster one cannot:
+other platforms, other dtypes, exports and sharded computations. A kernel asks `choose` while it is
+traced, and hands both lowerings to `lower`.
+"""
+
+import contextlib
+import ctypes
+import enum
+import functools
+import os
+import warnings
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import jax
+import numpy as np
+from jax import lax
+
+from tracer_ops.sharding import is_sharded_by_hand, vary_alike
+
+_T = TypeVar("_T")
+
+
+class Lowering(enum.Enum):
+    """A way to run a kernel."""
+
+    XLA = enum.auto()
+    NATIVE = enum.auto()  # C++ on the CPU
+    CUDNN = enum.auto()
+    MOSAIC_GPU = enum.auto()  # Pallas
+    MOSAIC_TPU = enum.auto()  # Pallas
+
+
+_PLATFORMS = {
+    Lowering.NATIVE: "cpu",
+    Lowering.CUDNN: "cuda",
+    Lowering.MOSAIC_GPU: "cuda",
+    Lowering.MOSAIC_TPU: "tpu",
+}
+
+_SETTING = os.environ.get("TRACER_KERNELS") or "auto"
+if _SETTING not in ("auto", "xla", "pallas"):
+    raise ValueError(f"TRACER_KERNELS is {_SETTING!r}. Set it to auto, xla or pallas, or unset it.")
+
+# JAX keys its caches on a user context, so a trace made outside `using` is not reused inside.
+_forced = jax.make_user_context(default_value=None)
+
+
+def using(lowering: Lowering) -> contextlib.AbstractContextManager[None]:
+    """Give this lowering to whatever this thread traces in the block, or else pure XLA."""
+    context: contextlib.AbstractContextManager[None] = _forced(lowering)
+    return context
+
+
+def portable() -> contextlib.AbstractContextManager[None]:
+    """Use the pure-XLA lowering for whatever this thread traces inside the `with` block.
+
+    Use it to export, or to let XLA partition a sharded computation. A gradient follows the lowering
+    of its forward pass, even when it is taken after the block has ended.
+    """
+    return using(Lowering.XLA)
+
+
+def choose(offered: Collection[Lowering], *arrays: jax.Array, worthwhile: bool = True) -> Lowering:
+    """The lowering for a call on `arrays`, out of those that the kernel has for them.
+
+    `worthwhile` is False for a call too small to repay a GPU kernel's launch and compilation.
+    """
+    # Symbolic sizes mean an export, which must not depend on this package.
+    if not all(type(size) is int and size > 0 for array in arrays for size in array.shape):
+        return Lowering.XLA
+    wanted = [_forced.value] if _forced.value else _preferred(worthwhile)
+    if is_sharded_by_hand(arrays):  # Pallas and cuDNN do not track what varies between devices
+        offered = [each for each in offered if each is Lowering.NATIVE]
+    return next((each for each in wanted if each in offered), Lowering.XLA)
+
+
+def _preferred(worthwhile: bool) -> list[Lowering]:
+    if _SETTING == "xla":
+        return []
+    platform, preferred = jax.default_backend(), []
+    if _SETTING == "pallas":
+        preferred.append(Lowering.MOSAIC_TPU if platform == "tpu" else Lowering.MOSAIC_GPU)
+    if platform == "cpu":
+        preferred.append(Lowering.NATIVE)
+    # A lowering is a default only where it has been run and timed.
+    elif worthwhile and getattr(jax.local_devices()[0], "compute_capability", None) == "9.0":
+        preferred.append(Lowering.CUDNN)
+        if jax.__version_info__[:2] == (0, 11):  # Mosaic GPU changes with each release
+            preferred.append(Lowering.MOSAIC_GPU)
+    return preferred
+
+
+def lower(lowering: Lowering, fast: Callable[[], _T], pure: Callable[[], _T]) -> _T:
+    """Run `fast` on the platform that `lowering` is for, and `pure` on any other."""
+    if lowering is Lowering.XLA:
+        return pure()
+    if lowering in (Lowering.MOSAIC_GPU, Lowering.MOSAIC_TPU) and jax.default_backend() == "cpu":
+        return fast()  # `tracer_ops.pallas` interprets it there
+    result: _T = lax.platform_dependent(default=pure, **{_PLATFORMS[lowering]: fast})
+    return result
+
+
+@dataclass
+class Library:
+    """C++ kernels for float32 on the CPU, built from `ops/csrc` and called through `jax.ffi`."""
+
+    path: Path
+    kernels: tuple[str, ...]
+    users: str  # what is slower without it
+
+    @functools.cached_property
+    def is_loaded(self) -> bool:
+        """Whether the library was built and can be loaded. Warns, once, if not."""
+        try:
+            library = ctypes.CDLL(str(self.path))
+            for target in (f"tracer_{kernel}" for kernel in self.kernels):
+                jax.ffi.register_ffi_target(target, jax.ffi.pycapsule(getattr(library, target)))
+        except (OSError, AttributeError, RuntimeError) as error:
+            cause = f"could not be loaded ({error})" if self.path.exists() else "were not built"
+            warnings.warn(
+                f"tracer's native CPU kernels {cause}, so {self.users} pure XLA: the same results, "
+                "more slowly. To get them, install a C++17 compiler and reinstall jax-tracer.",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+            return False
+        return True
+
+    def suits(self, *arrays: jax.Array) -> bool:
+        """Whether a kernel that has no other fast lowering should run here on these arrays."""
+        are_float32 = all(array.dtype == np.float32 for array in arrays)
+        is_chosen = are_float32 and choose([Lowering.NATIVE], *arrays) is Lowering.NATIVE
+        return is_chosen and self.is_loaded
+
+    def call(
+        self,
+        kernel: str,
+        results: Sequence[jax.ShapeDtypeStruct],
+        *operands: jax.Array | None,
+        **attributes: object,
+    ) -> Sequence[jax.Array]:
+        """Run a kernel on the operands that are not None. Integer attributes become int32."""
+        numbers = {
+            name: np.array(value, np.float32 if isinstance(value, float) else np.int32)[()]
+            for name, value in attributes.items()
+        }
+        call = jax.ffi.ffi_call(f"tracer_{kernel}", results, vmap_method="sequential")
+        outputs = call(*(operand for operand in operands if operand is not None), **numbers)
+        return vary_alike((outputs, operands))[0]
+
+    def compute(
+        self, kernel: str, shape: Sequence[int], *operands: jax.Array, **attributes: object
+    ) -> jax.Array:
+        """`call`, for a kernel with one float32 result of this shape."""
+        result = jax.ShapeDtypeStruct(tuple(shape), np.float32)
+        return self.call(kernel, [result], *operands, **attributes)[0]
+
+
+SEGMENTS = Library(
+    Path(__file__).with_name("libtracer_kernels.so"),
+    ("pool", "unpool", "lookup_grad", "segment_ids"),
+    "pooling uses",
+)
+LAYERS = Library(
+    Path(__file__).with_name("libtracer_images.so"),
+    (
+        "convolution",
+        "convolution_images",
+        "convolution_filters",
+        "max_pool_images",
+        "column_sums",
+        "thin_product",
+    ),
+    "convolutions and thin products use",
+)
+
+
+def has_native_kernels() -> bool:
+    """Whether the native CPU kernels were built and can be loaded. Warns, once, if not."""
+    return SEGMENTS.is_loaded

@@ -1,0 +1,6 @@
+"""Matrix products, and their precision."""
+
+from tracer_ops.matrix.precision import Precision, default_precision
+from tracer_ops.matrix.product import multiply
+
+__all__ = ["Precision", "default_precision", "multiply"]
