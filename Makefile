@@ -19,6 +19,9 @@ $(GPU)/ready: REQUIREMENTS = -e '.[test]' jax==0.10.2 jaxlib==0.10.2 \
 	jax-cuda13-plugin==0.10.2 jax-cuda13-pjrt==0.10.2 'nvidia-cuda-nvcc==13.*'
 $(TPU)/ready: REQUIREMENTS = -e '.[test]' jax==0.10.2 jaxlib==0.10.2 'libtpu==0.0.42.*'
 
+# A stub hides its module from mypy, so these get a run of their own.
+STUBBED := tracer/core/tensor.py tracer/ragged/ragged.py
+
 # With a network, the TPU compiler would look for a cloud's metadata server.
 OFFLINE = unshare $(if $(filter 0,$(shell id -u)),-n,-rn) env JAX_PLATFORMS=cpu \
 	TPU_SKIP_MDS_QUERY=1 TPU_ACCELERATOR_TYPE=v5litepod-4 TPU_WORKER_HOSTNAMES=localhost
@@ -56,6 +59,7 @@ lint: $(LINT)/ready ## check style, types and layering
 	$(LINT)/bin/ruff check
 	$(LINT)/bin/ruff format --check
 	$(LINT)/bin/mypy
+	$(LINT)/bin/mypy --follow-imports=silent $(STUBBED)
 	$(LINT)/bin/lint-imports
 
 bench: $(PEERS)/ready ## measure speed against the other frameworks
@@ -64,8 +68,9 @@ bench: $(PEERS)/ready ## measure speed against the other frameworks
 notebook: $(NOTEBOOK)/ready ## open the notebooks in JupyterLab
 	$(NOTEBOOK)/bin/jupyter lab notebooks $(ARGS)
 
-api: $(MAIN)/ready ## rewrite docs/api.md and the snapshot of public names, tests/public_api.txt
+api: $(MAIN)/ready ## rewrite docs/api.md, the stubs, and the snapshot of public names
 	$(MAIN)/bin/python docs/generate_api.py
+	$(MAIN)/bin/python docs/generate_stubs.py
 
 environments: $(addsuffix /ready,$(MAIN) $(PEERS) $(NOTEBOOK) $(LINT) $(GPU) $(TPU))
 

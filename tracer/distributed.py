@@ -18,10 +18,10 @@ from tracer.core.dispatch import op
 from tracer.core.dtypes import DTypeLike, as_dtype
 from tracer.core.errors import located
 from tracer.core.modes import modes, native, require_python
-from tracer.core.ragged import Ragged
-from tracer.core.ragged_rows import is_whole_trace
 from tracer.core.storage import placed
 from tracer.core.tensor import Tensor, wrap
+from tracer.ragged import Ragged
+from tracer.ragged.layout import is_whole_trace
 from tracer.tensor.creation import to_tensor
 
 __all__ = [

@@ -12,8 +12,8 @@ from ragged_samples import assert_holds, leaf, parameter, pieces, quick
 import tracer
 import tracer.nn.functional as F
 from tracer import Ragged
-from tracer.core.ragged_rows import capacity_for
 from tracer.demo.compiles import CompileCounter
+from tracer.ragged.layout import capacity_for
 
 DOCUMENTS = [[[1, 2], [], [3]], [], [[4, 5, 6]]]
 token_lists = st.lists(st.lists(st.integers(-9, 9), max_size=5), max_size=5)

@@ -310,17 +310,17 @@ def filled(type: TensorType, value: float) -> Tensor:
     return result
 
 
-@op("assign", rowwise=True, keeps_bounds=True)
+@op("assign", ragged="linear", keeps_bounds=True)
 def assign(x: jax.Array) -> jax.Array:
     return x
 
 
-@op("detach", rowwise=True, keeps_bounds=True, differentiable=False)
+@op("detach", ragged="linear", keeps_bounds=True, differentiable=False)
 def detach(x: jax.Array) -> jax.Array:
     return jax.lax.stop_gradient(x)
 
 
-@op("cast", rowwise=True)
+@op("cast", ragged="linear")
 def cast(x: jax.Array, *, dtype: str) -> jax.Array:
     return jnp.asarray(x).astype(as_dtype(dtype))
 

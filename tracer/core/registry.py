@@ -26,12 +26,20 @@ x64: Any = jax.enable_x64
 # An operand's part of a kernel's key: a tensor's type, a number's class, or None.
 Signature = tuple[TensorType | type | None, ...]
 
+# Row i of the result depends only on row i of each Ragged operand. The last two kinds promise more,
+# which saves work on the spare rows when gradients are on:
+#   "bilinear"  a product: with finite rows, a zero gradient gives every weight a zero gradient
+#   "linear"    a zero gradient gives zeros whatever the rows hold, as in a sum, a reshape or relu
+Rowwise = Literal["rowwise", "bilinear", "linear"]
+# Takes the op, its operands and its attributes when an operand is a Ragged, and gives the result.
+RaggedRule = Callable[["OpDef", Sequence[Any], dict[str, Any]], Any]
+
 
 @dataclass(eq=False)
 class OpDef:
     """A pure JAX function of positional operands and static keyword attributes, with its traits.
 
-    rowwise: row i of the result depends only on row i of a Ragged operand.
+    ragged: how it takes a Ragged: a Rowwise or a RaggedRule. With None it refuses one.
     amp: under `auto_cast`, float operands are cast down ("low") or up to float32 ("full").
     precision: of its float32 products on an accelerator. Only convolutions settle for "high".
     differentiable: False if no gradient flows through, whatever the dtypes.
@@ -44,7 +52,7 @@ class OpDef:
 
     name: str
     function: Callable[..., Any]
-    rowwise: bool = False
+    ragged: Rowwise | RaggedRule | None = None
     amp: Literal["low", "full"] | None = None
     precision: Precision = "highest"
     differentiable: bool = True

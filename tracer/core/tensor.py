@@ -1,4 +1,7 @@
-"""The Tensor: numbers, a type, and a place on the gradient tape."""
+"""The Tensor: numbers, a type, and a place on the gradient tape.
+
+`tracer.tensor` adds most of its methods. `make api` lists them all in `tensor.pyi`.
+"""
 
 from __future__ import annotations
 
@@ -18,16 +21,13 @@ from tracer.ir.types import TensorType, tensor_type
 
 if TYPE_CHECKING:
     from tracer.core.node import Edge
-    from tracer.tensor.methods import TensorMethods
-else:
-    TensorMethods = object
 
 T = TypeVar("T", bound="Tensor")
 _new = object.__new__
 _serials = itertools.count()
 
 
-class Tensor(TensorMethods):
+class Tensor:
     """An array with a gradient. Make one with `to_tensor`."""
 
     __slots__ = ("__dict__", "__weakref__", "_bounds", "_data", "_edge", "_grad", "_stop", "_type")
@@ -222,6 +222,7 @@ class Parameter(Tensor):
     persistable = True
     need_clip = True
     regularizer: Any = None
+    optimize_attr: dict[str, float]
 
     def __init__(self, value: Any, trainable: bool = True) -> None:
         require_python("a parameter is created")

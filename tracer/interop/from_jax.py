@@ -14,13 +14,13 @@ import numpy as np
 from tracer.core.dispatch import op
 from tracer.core.dtypes import as_dtype
 from tracer.core.modes import ModeScope, native
-from tracer.core.ragged import Ragged
 from tracer.core.recorder import Recorder
 from tracer.core.storage import Opaque, Symbolic, pinned
 from tracer.core.tensor import Tensor, from_host
 from tracer.jit.errors import Unsupported
 from tracer.jit.interpreter import library
 from tracer.jit.trace import Trace
+from tracer.ragged import Ragged
 from tracer.runtime.cache import BoundedCache
 
 _rules: BoundedCache[Any, Opaque] = BoundedCache(256)

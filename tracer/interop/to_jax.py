@@ -11,7 +11,6 @@ import numpy as np
 
 from tracer.core.modes import ModeScope, require_python
 from tracer.core.node import Node
-from tracer.core.ragged import Ragged
 from tracer.core.random import state_tensor
 from tracer.core.tensor import Tensor, from_host, wrap
 from tracer.ir.types import tensor_type
@@ -19,6 +18,7 @@ from tracer.jit.guards import MISS
 from tracer.jit.saving.closed import Closed, in_modes, trace_alone
 from tracer.jit.saving.export import Arrays
 from tracer.nn.layer import Layer
+from tracer.ragged import Ragged
 
 MAX_TRACES = 32
 State = dict[str, jax.Array]

@@ -1,8 +1,8 @@
 """Datasets, and the loader that turns them into batches."""
 
-from tracer.io._datasets import Dataset, IterableDataset, Subset, TensorDataset, random_split
-from tracer.io._loader import DataLoader, get_worker_info
-from tracer.io._samplers import BatchSampler, RandomSampler, Sampler, SequenceSampler
+from tracer.io.datasets import Dataset, IterableDataset, Subset, TensorDataset, random_split
+from tracer.io.loader import DataLoader, get_worker_info
+from tracer.io.samplers import BatchSampler, RandomSampler, Sampler, SequenceSampler
 
 __all__ = [
     "BatchSampler",

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from tracer.core.ragged import Ragged
 from tracer.nn.functional.sequence import pool_mode, sequence_pool
 from tracer.nn.layer import Layer
+from tracer.ragged import Ragged
 
 
 class SequencePool(Layer):

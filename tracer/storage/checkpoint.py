@@ -16,8 +16,8 @@ import jax
 import numpy as np
 
 from tracer.core.modes import require_python
-from tracer.core.ragged import Ragged
 from tracer.core.tensor import Tensor, from_host, from_jax_array
+from tracer.ragged import Ragged
 from tracer.storage import paddle_file, tensor_file
 from tracer.storage.tensor_file import DTYPES, MAX_DEPTH, MAX_VALUES, Array, FilePath, unreadable
 

@@ -13,15 +13,19 @@ import numpy as np
 from tracer.core.checks import check
 from tracer.core.dtypes import is_floating
 from tracer.core.errors import located
-from tracer.core.registry import OPS
+from tracer.core.registry import OPS, Rowwise
 from tracer.core.tensor import Tensor
+from tracer.ragged import Ragged
 from tracer.tensor import elementwise, reduction
 from tracer.tensor.arguments import Operand, floating, keywords, op, promoted
+from tracer.tensor.declarations import public
 
 
-def binary(name: str, kernel: Callable[[Any, Any], Any], **traits: Any) -> Callable[..., Tensor]:
+def binary(
+    name: str, kernel: Callable[[Any, Any], Any], ragged: Rowwise = "rowwise", **traits: Any
+) -> Callable[..., Tensor]:
     """Register `kernel` as an op whose two operands are first brought to one dtype."""
-    return op(name, rowwise=True, **traits)(lambda x, y: kernel(*promoted(x, y)))
+    return op(name, ragged=ragged, **traits)(lambda x, y: kernel(*promoted(x, y)))
 
 
 def _power(x: jax.Array, y: jax.Array) -> jax.Array:
@@ -35,9 +39,9 @@ def _divide_to_zero(x: jax.Array, y: jax.Array) -> jax.Array:
 
 
 # These are the operators themselves, with no Python between the user and dispatch.
-plus = binary("add", jnp.add)
-minus = binary("subtract", jnp.subtract)
-times = binary("multiply", jnp.multiply)
+plus = binary("add", jnp.add, ragged="linear")
+minus = binary("subtract", jnp.subtract, ragged="linear")
+times = binary("multiply", jnp.multiply, ragged="bilinear")
 over = binary("divide", lambda x, y: floating(x) / floating(y))
 _floor_divide = binary("floor_divide", jnp.floor_divide, differentiable=False)
 _trunc_divide = binary("trunc_divide", _divide_to_zero, differentiable=False)
@@ -52,18 +56,21 @@ def _scaled(y: Operand, alpha: float) -> Operand:
     return y if type(alpha) is int and alpha == 1 else times(y, alpha)
 
 
+@public(Tensor, Ragged, in_place=True)
 @keywords
 def add(x: Tensor, y: Operand, name: str | None = None, *, alpha: float = 1) -> Tensor:
     """`x + alpha * y`."""
     return plus(x, _scaled(y, alpha))
 
 
+@public(Tensor, Ragged, method_aliases=["sub"], in_place=True)
 @keywords
 def subtract(x: Tensor, y: Operand, name: str | None = None, *, alpha: float = 1) -> Tensor:
     """`x - alpha * y`."""
     return minus(x, _scaled(y, alpha))
 
 
+@public(Tensor, Ragged, method_aliases=["mul"], in_place=True)
 @keywords
 def multiply(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
     """`x * y`."""
@@ -83,6 +90,7 @@ def _whole_division(apply: Callable[..., Tensor], x: Operand, y: Operand) -> Ten
     return result
 
 
+@public(Tensor, Ragged, method_aliases=["div"], in_place=True)
 @keywords
 def divide(
     x: Tensor, y: Operand, name: str | None = None, *, rounding_mode: str | None = None
@@ -95,26 +103,26 @@ def divide(
     return _whole_division(_floor_divide if rounding_mode == "floor" else _trunc_divide, x, y)
 
 
+@public(Tensor, Ragged, in_place=True)
 @keywords
 def floor_divide(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
     """`x // y`, rounded down as in Python. It has no gradient."""
     return _whole_division(_floor_divide, x, y)
 
 
+@public(Tensor, Ragged, aliases=["mod", "floor_mod"], in_place=True)
 @keywords
 def remainder(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
     """`x % y`, with the sign of `y` as in Python."""
     return _whole_division(_remainder, x, y)
 
 
-mod = floor_mod = remainder
-
-
-@op("cube", rowwise=True, amp="full")
+@op("cube", ragged="rowwise", amp="full")
 def _cube(x: jax.Array) -> jax.Array:
     return x**3
 
 
+@public(Tensor, Ragged, in_place=True)
 @keywords
 def pow(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
     """`x ** y`."""
@@ -124,31 +132,35 @@ def pow(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
     return _pow(x, y)
 
 
+@public(Tensor, Ragged)
 @keywords
 def maximum(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
     """The larger of each pair. NaN wins, and a tie shares the gradient."""
     return _maximum(x, y)
 
 
+@public(Tensor, Ragged)
 @keywords
 def minimum(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
     """The smaller of each pair. NaN wins, and a tie shares the gradient."""
     return _minimum(x, y)
 
 
+@public(Tensor, Ragged)
 @keywords
 def atan2(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
     """The inverse tangent of `x / y`, in the right quadrant."""
     return _atan2(x, y)
 
 
-@op("scale", rowwise=True)
+@op("scale", ragged="rowwise")
 def _scale(x: jax.Array, factor: Any, bias: Any, *, bias_after: bool, act: Any) -> Any:
     factor, bias = jnp.reshape(factor, ()).astype(x.dtype), bias.astype(x.dtype)
     result = x * factor + bias if bias_after else (x + bias) * factor
     return result if act is None else OPS[act].function(result)
 
 
+@public(Tensor, Ragged, in_place=True)
 @keywords
 def scale(
     x: Tensor,
@@ -164,7 +176,7 @@ def scale(
     return _scale(x, scale, bias, bias_after=bool(bias_after_scale), act=act)
 
 
-@op("clip", rowwise=True)
+@op("clip", ragged="rowwise")
 def _clip(x: jax.Array, low: Any, high: Any) -> jax.Array:
     for bound, beyond in ((low, jnp.less), (high, jnp.greater)):
         if bound is not None:
@@ -177,6 +189,7 @@ def _clip(x: jax.Array, low: Any, high: Any) -> jax.Array:
     return x
 
 
+@public(Tensor, Ragged, method_aliases=["clamp"], in_place=True)
 @keywords
 def clip(x: Tensor, min: Operand = None, max: Operand = None, name: str | None = None) -> Tensor:
     """`x` kept within [min, max]. The gradient passes at the bounds too."""
@@ -187,25 +200,27 @@ def clip(x: Tensor, min: Operand = None, max: Operand = None, name: str | None =
     return _clip(x, min, max)
 
 
-@op("lerp", rowwise=True)
+@op("lerp", ragged="rowwise")
 def _lerp(x: jax.Array, y: jax.Array, weight: jax.Array) -> jax.Array:
     x, y, weight = promoted(x, y, weight)
     return jnp.where(jnp.abs(weight) < 0.5, x + weight * (y - x), y - (y - x) * (1 - weight))
 
 
+@public(Tensor, Ragged, in_place=True)
 @keywords
 def lerp(x: Tensor, y: Tensor, weight: Operand, name: str | None = None) -> Tensor:
     """`x + weight * (y - x)`."""
     return _lerp(x, y, weight)
 
 
-@op("add_n", rowwise=True)
+@op("add_n", ragged="rowwise")
 def _add_n(*terms: jax.Array) -> jax.Array:
     if len({term.shape for term in terms}) != 1:
         raise ValueError("it needs one or more tensors of the same shape")
     return functools.reduce(jnp.add, terms)
 
 
+@public(Tensor, Ragged)
 def add_n(inputs: Tensor | Sequence[Tensor], name: str | None = None) -> Tensor:
     """The sum of tensors of one shape."""
     return _add_n(*inputs) if isinstance(inputs, list | tuple) else _add_n(inputs)

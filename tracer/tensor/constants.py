@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from tracer.core.dtypes import DTypeLike, as_dtype
+from tracer.tensor.declarations import public
 from tracer.tensor.device import Place, check_place
 
 inf = math.inf
@@ -37,6 +38,7 @@ class IntegerLimits(NamedTuple):
     dtype: str
 
 
+@public()
 def finfo(dtype: DTypeLike) -> FloatLimits:
     """The limits of the float dtype that stores `dtype`, as Python numbers."""
     stored = as_dtype(dtype)
@@ -45,17 +47,20 @@ def finfo(dtype: DTypeLike) -> FloatLimits:
     return FloatLimits(low, high, eps, 10.0**-known.precision, tiny, tiny, known.bits, stored.name)
 
 
+@public()
 def iinfo(dtype: DTypeLike) -> IntegerLimits:
     """The limits of the integer dtype that stores `dtype`."""
     known = np.iinfo(as_dtype(dtype))
     return IntegerLimits(known.min, known.max, known.bits, known.dtype.name)
 
 
+@public()
 def in_dynamic_mode() -> bool:
     """True, under `to_static` too: a function behaves the same with and without it."""
     return True
 
 
+@public()
 def disable_static(place: Place | str | None = None) -> None:
     """Nothing to switch off: there is no global static mode. `place` must be the device in use."""
     check_place(place)

@@ -6,13 +6,16 @@ from typing import Any
 
 from tracer.core.dtypes import DTypeLike, WideDType, as_dtype, is_floating
 from tracer.core.tensor import Tensor
+from tracer.ragged import Ragged
 from tracer.tensor.creation import clone
+from tracer.tensor.declarations import method, tensor_property
 from tracer.tensor.device import Place, check_place, get_device
 from tracer.tensor.manipulation import cast
 
 _PLATFORMS = ("cpu", "gpu", "tpu", "xpu", "cuda")
 
 
+@method(Tensor, Ragged)
 def astype(x: Tensor, dtype: DTypeLike) -> Tensor:
     """`x` in another dtype. A float tensor that already has the dtype is returned as it is."""
     if x.dtype != as_dtype(dtype):
@@ -22,6 +25,7 @@ def astype(x: Tensor, dtype: DTypeLike) -> Tensor:
     return x if is_floating(x.dtype) and not wide else clone(x)
 
 
+@method(Tensor, Ragged)
 def to(
     x: Tensor,
     *args: Any,
@@ -43,40 +47,48 @@ def to(
     return clone(x) if copy and result is x else result
 
 
+@method(Tensor)
 def cpu(x: Tensor) -> Tensor:
     """`x` itself, so that `x.cpu().numpy()` works on any device."""
     return x
 
 
+@tensor_property("place")
 def place(x: Tensor) -> Place:
     """The device that the tensor lives on."""
     return Place(get_device())
 
 
+@method(Tensor)
 def contiguous(x: Tensor) -> Tensor:
     """`x` itself: XLA chooses the layout."""
     return x
 
 
+@method(Tensor)
 def is_contiguous(x: Tensor) -> bool:
     """True: there are no strided views."""
     return True
 
 
+@method(Tensor)
 def element_size(x: Tensor) -> int:
     """The bytes that one stored element takes."""
     return x.dtype.itemsize
 
 
+@method(Tensor, Ragged)
 def is_floating_point(x: Tensor) -> bool:
     """Whether the dtype is a float."""
     return is_floating(x.dtype)
 
 
-def dlpack(x: Tensor, **options: Any) -> Any:
+@method(Tensor)
+def __dlpack__(x: Tensor, **options: Any) -> Any:
     """The DLPack capsule of the JAX array, with no copy. The consumer must not write to it."""
     return x.__jax_array__().__dlpack__(**options)
 
 
-def dlpack_device(x: Tensor) -> Any:
+@method(Tensor)
+def __dlpack_device__(x: Tensor) -> Any:
     return x.__jax_array__().__dlpack_device__()  # type: ignore[attr-defined]

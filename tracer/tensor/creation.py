@@ -17,6 +17,7 @@ from tracer.core.errors import located
 from tracer.core.modes import modes, require_python
 from tracer.core.storage import Symbolic
 from tracer.core.tensor import Tensor, adopt_host, from_host, from_jax_array
+from tracer.ragged import Ragged
 from tracer.tensor.arguments import (
     Ints,
     Operand,
@@ -28,12 +29,15 @@ from tracer.tensor.arguments import (
     op,
     values_of,
 )
+from tracer.tensor.declarations import method, public
 from tracer.tensor.device import check_place
+from tracer.tensor.inplace import overwrite
 from tracer.tensor.manipulation import cast, reshape, stack
 
 _full: Any = dispatch.full
 
 
+@public()
 def to_tensor(
     data: Any, dtype: DTypeLike = None, place: Any = None, stop_gradient: bool = True
 ) -> Tensor:
@@ -79,11 +83,13 @@ def _holds_traced(data: Any) -> bool:
     return isinstance(data, Tensor | Symbolic) or jax.export.is_symbolic_dim(data)
 
 
+@public()
 def to_dlpack(x: Tensor) -> Any:
     """An object that any library's `from_dlpack` reads with no copy. It must not be written to."""
     return x.__jax_array__()
 
 
+@public()
 def from_dlpack(dlpack: Any, *, device: Any = None, copy: bool | None = None) -> Tensor:
     """A tensor from any object with `__dlpack__`. It is copied, as its owner may write to it."""
     require_python("from_dlpack() reads another library's memory")
@@ -114,6 +120,7 @@ def fill_value_for(value: Operand, dtype: str) -> Operand:
     return from_host(float(value) if isinstance(value, str) else value, dtype).item()
 
 
+@public()
 @keywords
 def full(
     shape: Ints, fill_value: Operand, dtype: DTypeLike = None, name: str | None = None
@@ -136,29 +143,33 @@ def _constant(value: int, shape: tuple[int, ...], dtype: str) -> Tensor:
     return made if made._type.inexact else bounded(made, value, value)
 
 
+@public()
 @keywords
 def zeros(shape: Ints, dtype: DTypeLike = None, name: Any = None, *sizes: int) -> Tensor:
     """Zeros of this shape."""
     return _constant(0, *shape_and_dtype(shape, dtype, name, sizes))
 
 
+@public()
 @keywords
 def ones(shape: Ints, dtype: DTypeLike = None, name: Any = None, *sizes: int) -> Tensor:
     """Ones of this shape."""
     return _constant(1, *shape_and_dtype(shape, dtype, name, sizes))
 
 
+@public()
 @keywords
 def empty(shape: Ints, dtype: DTypeLike = None, name: Any = None, *sizes: int) -> Tensor:
     """A tensor to be filled in. It starts as zeros."""
     return zeros(shape, dtype, name, *sizes)
 
 
-@op("full_like", rowwise=True, differentiable=False)
+@op("full_like", ragged="rowwise", differentiable=False)
 def _full_like(x: jax.Array, value: jax.Array, *, dtype: str) -> jax.Array:
     return jnp.full(x.shape, value, as_dtype(dtype))
 
 
+@public()
 @keywords
 def full_like(
     x: Tensor, fill_value: Operand, dtype: DTypeLike = None, name: str | None = None
@@ -168,16 +179,30 @@ def full_like(
     return _full_like(x, fill_value_for(fill_value, stored), dtype=stored)
 
 
+@public()
 @keywords
 def zeros_like(x: Tensor, dtype: DTypeLike = None, name: str | None = None) -> Tensor:
     """Zeros in the shape of `x`, and by default in its dtype."""
     return _full_like(x, 0, dtype=dtype_name(x.dtype if dtype is None else dtype))
 
 
+@public()
 @keywords
 def ones_like(x: Tensor, dtype: DTypeLike = None, name: str | None = None) -> Tensor:
     """Ones in the shape of `x`, and by default in its dtype."""
     return _full_like(x, 1, dtype=dtype_name(x.dtype if dtype is None else dtype))
+
+
+@method(Tensor)
+def fill_(x: Tensor, value: Operand) -> Tensor:
+    """Set every element to `value`."""
+    return x._become(overwrite(x, fill_value_for(value, x.dtype.name)))
+
+
+@method(Tensor)
+def zero_(x: Tensor) -> Tensor:
+    """Set every element to 0."""
+    return x._become(overwrite(x, 0))
 
 
 @op("arange", differentiable=False)
@@ -185,6 +210,7 @@ def _arange(start: jax.Array, step: jax.Array, *, count: int, dtype: str) -> jax
     return (start + step * jnp.arange(count)).astype(as_dtype(dtype))
 
 
+@public()
 @keywords
 def arange(
     start: Operand = 0,
@@ -224,6 +250,7 @@ def _linspace(start: jax.Array, stop: jax.Array, *, num: int, dtype: str) -> jax
     return points.astype(as_dtype(dtype))
 
 
+@public()
 @keywords
 def linspace(
     start: Operand, stop: Operand, num: int, dtype: DTypeLike = None, name: str | None = None
@@ -239,6 +266,7 @@ def _eye(*, rows: int, columns: int, dtype: str) -> jax.Array:
     return jnp.eye(rows, columns, dtype=as_dtype(dtype))
 
 
+@public()
 @keywords
 def eye(
     num_rows: int, num_columns: int | None = None, dtype: DTypeLike = None, name: str | None = None
@@ -258,12 +286,14 @@ def _triu(x: jax.Array, *, diagonal: int) -> jax.Array:
     return jnp.triu(x, diagonal)
 
 
+@public(Tensor, in_place=True)
 @keywords
 def tril(x: Tensor, diagonal: int = 0, name: str | None = None) -> Tensor:
     """`x` with zeros above the given diagonal of its last two axes."""
     return _tril(x, diagonal=integer(diagonal))
 
 
+@public(Tensor, in_place=True)
 @keywords
 def triu(x: Tensor, diagonal: int = 0, name: str | None = None) -> Tensor:
     """`x` with zeros below the given diagonal of its last two axes."""
@@ -278,6 +308,7 @@ def _diag(x: jax.Array, padding: jax.Array, *, offset: int) -> jax.Array:
     return jnp.where(jnp.eye(len(result), k=offset, dtype=bool), result, padding.astype(x.dtype))
 
 
+@public(Tensor)
 @keywords
 def diag(x: Tensor, offset: int = 0, padding_value: float = 0, name: str | None = None) -> Tensor:
     """The diagonal of a matrix, or a matrix with this vector as its diagonal."""
@@ -289,33 +320,39 @@ def _meshgrid(*vectors: jax.Array, indexing: str) -> list[jax.Array]:
     return list(jnp.meshgrid(*map(jnp.atleast_1d, vectors), indexing=indexing))
 
 
+@public()
 def meshgrid(*args: Any, indexing: str | None = None, name: str | None = None) -> list[Tensor]:
     """One grid for each vector, in which that vector runs along its own axis."""
     vectors = args[0] if len(args) == 1 and isinstance(args[0], list | tuple) else args
     return list(_meshgrid(*vectors, indexing=indexing or "ij"))
 
 
+@public(Tensor, Ragged)
 @keywords
 def clone(x: Tensor, name: str | None = None) -> Tensor:
     """A copy through which gradients flow."""
     return copy_of(x, keep_gradient=True) if isinstance(x, Tensor) else dispatch.assign(x)
 
 
+@public()
 def assign(x: Any, output: Tensor | None = None) -> Tensor:
     """A copy of a tensor or of host data, put in `output` if that is given."""
     return deliver(clone(x) if isinstance(x, Tensor) else to_tensor(x), output)
 
 
+@public()
 def shape(input: Tensor) -> Tensor:
     """The shape as an integer tensor. `x.shape` is cheaper, and serves under `to_static` too."""
     return to_tensor(input.shape, "int64")
 
 
+@public(Tensor)
 def numel(x: Tensor, name: str | None = None) -> Tensor:
     """The number of elements as a 0-D tensor. `x.size` is the Python number."""
     return to_tensor(x.size, "int64")
 
 
+@public(Tensor)
 def is_tensor(x: Any) -> bool:
     """Whether `x` is a Tensor."""
     return isinstance(x, Tensor)

@@ -8,6 +8,8 @@ from typing import Any
 import jax
 
 from tracer.core.errors import located
+from tracer.core.tensor import Tensor
+from tracer.tensor.declarations import public
 
 __all__ = ["CPUPlace", "get_device", "set_device"]
 
@@ -28,11 +30,13 @@ class Place:
         return self.name.startswith("gpu")
 
 
+@public()
 def CPUPlace() -> Place:
     """The host's processor."""
     return Place("cpu")
 
 
+@public(Tensor)
 def get_device(input: Any = None) -> Any:
     """Where tensors live: "cpu", "gpu:0" or "tpu:0". Given a tensor: -1 for the CPU, else 0."""
     platform = jax.default_backend()
@@ -41,6 +45,7 @@ def get_device(input: Any = None) -> Any:
     return platform if platform == "cpu" else f"{platform}:0"
 
 
+@public()
 def set_device(device: str | Place) -> Place:
     """Confirm that tensors live on `device`. `JAX_PLATFORMS` chooses it, before JAX starts."""
     check_place(device)

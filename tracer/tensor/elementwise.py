@@ -10,27 +10,34 @@ import jax.numpy as jnp
 
 from tracer.core.dtypes import is_floating
 from tracer.core.tensor import Tensor
+from tracer.ragged import Ragged
 from tracer.tensor.arguments import floating, integer, keywords, op
+from tracer.tensor.declarations import public
 
 
 class Unary(Protocol):
     def __call__(self, x: Tensor, name: str | None = None) -> Tensor: ...
-    def __get__(self, x: Any, owner: Any = None) -> Callable[..., Tensor]: ...
 
 
-def unary(title: str, kernel: Callable[[Any], Any], doc: str, **traits: Any) -> Unary:
-    """Register `kernel` as the op `title` and return its public function."""
-    apply = op(title, rowwise=True, **traits)(lambda x: kernel(x))
+def unary(
+    title: str,
+    kernel: Callable[[jax.Array], jax.Array],
+    doc: str,
+    in_place: bool = True,
+    **traits: Any,
+) -> Unary:
+    """Register `kernel` as the op `title`, and declare its public function and methods."""
+    apply = op(title, ragged="rowwise", **traits)(lambda x: kernel(x))
 
     def function(x: Tensor, name: str | None = None) -> Tensor:
         return apply(x)
 
     function.__name__ = function.__qualname__ = title
     function.__doc__ = doc
-    return keywords(function)
+    return public(Tensor, Ragged, in_place=in_place)(keywords(function))
 
 
-def _real(title: str, kernel: Callable[[Any], Any], doc: str, **traits: Any) -> Unary:
+def _real(title: str, kernel: Callable[[jax.Array], jax.Array], doc: str, **traits: Any) -> Unary:
     return unary(title, lambda x: kernel(floating(x)), f"{doc} Integers give floats.", **traits)
 
 
@@ -41,13 +48,15 @@ def magnitude(x: jax.Array) -> jax.Array:
 
 abs = unary("abs", magnitude, "The absolute value. Its gradient at 0 is 0.")
 neg = unary("neg", jnp.negative, "`-x`.")
-sign = unary("sign", jnp.sign, "-1, 0 or 1, by the sign of `x`.")
+sign = unary("sign", jnp.sign, "-1, 0 or 1, by the sign of `x`.", in_place=False)
 square = unary("square", jnp.square, "`x * x`.", amp="full")
 floor = unary("floor", jnp.floor, "Round down.")
 ceil = unary("ceil", jnp.ceil, "Round up.")
-isnan = unary("isnan", jnp.isnan, "Which elements are NaN.")
-isinf = unary("isinf", jnp.isinf, "Which elements are infinite.")
-isfinite = unary("isfinite", jnp.isfinite, "Which elements are neither NaN nor infinite.")
+isnan = unary("isnan", jnp.isnan, "Which elements are NaN.", in_place=False)
+isinf = unary("isinf", jnp.isinf, "Which elements are infinite.", in_place=False)
+isfinite = unary(
+    "isfinite", jnp.isfinite, "Which elements are neither NaN nor infinite.", in_place=False
+)
 
 exp = _real("exp", jnp.exp, "`e ** x`.", amp="full")
 expm1 = _real("expm1", jnp.expm1, "`exp(x) - 1`, accurate near 0.", amp="full")
@@ -71,18 +80,19 @@ tanh = _real("tanh", jnp.tanh, "The hyperbolic tangent.")
 sigmoid = _real("sigmoid", jax.lax.logistic, "`1 / (1 + exp(-x))`.")
 
 
-@op("trunc", rowwise=True)
+@op("trunc", ragged="rowwise")
 def _trunc(x: jax.Array) -> jax.Array:
     return jnp.trunc(x)
 
 
+@public(Tensor, Ragged, in_place=True)
 @keywords
 def trunc(input: Tensor, name: str | None = None) -> Tensor:
     """Round towards 0."""
     return _trunc(input)
 
 
-@op("round", rowwise=True)
+@op("round", ragged="rowwise")
 def _round(x: jax.Array, *, decimals: int) -> jax.Array:
     if is_floating(x.dtype) or decimals >= 0:
         return jnp.round(x, decimals)
@@ -92,17 +102,19 @@ def _round(x: jax.Array, *, decimals: int) -> jax.Array:
     return rounded
 
 
+@public(Tensor, Ragged, in_place=True)
 @keywords
 def round(x: Tensor, decimals: int = 0, name: str | None = None) -> Tensor:
     """Round to `decimals` places. A half goes to the even neighbour."""
     return _round(x, decimals=integer(decimals))
 
 
-@op("nan_to_num", rowwise=True)
+@op("nan_to_num", ragged="rowwise")
 def _nan_to_num(x: jax.Array, nan: Any, posinf: Any, neginf: Any) -> jax.Array:
     return jnp.nan_to_num(x, nan=nan, posinf=posinf, neginf=neginf)
 
 
+@public(Tensor, Ragged, in_place=True)
 @keywords
 def nan_to_num(
     x: Tensor,

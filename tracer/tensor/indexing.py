@@ -17,9 +17,13 @@ from tracer.core.checks import check, check_index
 from tracer.core.dispatch import op
 from tracer.core.errors import located
 from tracer.core.modes import modes
+from tracer.core.registry import OpDef
 from tracer.core.storage import Symbolic
 from tracer.core.tensor import Tensor, from_host
+from tracer.ragged import Ragged
+from tracer.ragged.rowwise import on_rows, refusal
 from tracer.tensor.arguments import integer
+from tracer.tensor.declarations import method
 
 # An index is stored as one step for each entry:
 #   None                          a new axis
@@ -56,7 +60,13 @@ def _split(
     return [jnp.reshape(at, ()).astype(jnp.int32) for at in starts], sizes, tuple(within)
 
 
-@op("getitem", keeps_bounds=True)
+def _getitem_ragged(op: OpDef, operands: Sequence[Any], attrs: dict[str, Any]) -> Any:
+    if attrs["steps"][:1] not in ((), (_ALL,)):
+        raise refusal("This index")
+    return on_rows(op, operands, attrs, "linear")
+
+
+@op("getitem", ragged=_getitem_ragged, keeps_bounds=True)
 def _getitem(x: jax.Array, *operands: jax.Array, steps: tuple[Step, ...]) -> jax.Array:
     starts, sizes, within = _split(x, operands, steps)
     box = x if tuple(sizes) == x.shape else jax.lax.dynamic_slice(x, starts, sizes)
@@ -176,6 +186,7 @@ def _window(entry: slice, size: int) -> tuple[Any, Step]:
     return start, ("window", max(stop - start, 0))
 
 
+@method(Tensor, name="__getitem__")
 def getitem(x: Tensor, index: Any) -> Tensor:
     """`x[index]`, by NumPy's rules. The result is a copy, never a view."""
     operands, steps = _encode(x, _entries(x, index))
@@ -183,6 +194,22 @@ def getitem(x: Tensor, index: Any) -> Tensor:
     return result
 
 
+@method(Ragged, name="__getitem__")
+def _select(x: Any, index: Any) -> Any:
+    """`x[i]` is one item, `x[a:b]` or `x[[i, j]]` some of them, and `x[..., j]` a feature."""
+    if not isinstance(index, tuple):
+        return x._select(index)
+    if index[:1] != () and index[0] is ...:
+        return getitem(x, index)
+    raise IndexError(
+        located(
+            "Index a Ragged as x[i] for a sequence or x[..., j] for a feature. For the first row "
+            "of each sequence, use F.sequence_first_step."
+        )
+    )
+
+
+@method(Tensor, name="__setitem__")
 def setitem(x: Tensor, index: Any, value: Any) -> None:
     """`x[index] = value`, by NumPy's rules."""
     entries = _entries(x, index)
@@ -201,6 +228,7 @@ def row(x: Tensor, position: Any) -> Tensor:
     return result
 
 
+@method(Tensor, name="__iter__")
 def rows(x: Tensor) -> Iterator[Tensor]:
     """`iter(x)`."""
     return (row(x, position) for position in range(len(x)))

@@ -9,36 +9,34 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from tracer.core.dispatch import cast, op
 from tracer.core.errors import located
 from tracer.core.modes import modes
 from tracer.core.tensor import Tensor
-from tracer.tensor import sampling, selection
-from tracer.tensor.arguments import Operand, op
-from tracer.tensor.creation import fill_value_for
-from tracer.tensor.manipulation import cast
 
 
 @op("overwrite")
-def _overwrite(old: jax.Array, new: jax.Array) -> jax.Array:
+def overwrite(old: jax.Array, new: jax.Array) -> jax.Array:
     """`new`, with a gradient of zero for what it replaces."""
     return jnp.broadcast_to(new, old.shape).astype(old.dtype)
 
 
-def _replace(x: Tensor, result: Tensor) -> Tensor:
+def replace(x: Tensor, result: Tensor) -> Tensor:
+    """Make `x` hold `result`, which has its shape. A float tensor keeps its dtype."""
     if result._type is not x._type:
         if result.shape != x.shape:
             shapes = f"{x.shape} tensor cannot hold a result of shape {result.shape}"
             raise ValueError(located(f"In place, a {shapes}."))
         if x._type.inexact and result._type.inexact:
-            result = cast(result, x.dtype)
+            result = cast(result, dtype=x.dtype.name)
     if modes.grad and result._stop and not x._stop and result._type.inexact:
-        result = _overwrite(x, result)
+        result = overwrite(x, result)
     return x._become(result)
 
 
-def in_place(function: Callable[..., Tensor], retypes: bool = False) -> Callable[..., Tensor]:
+def in_place_form(function: Callable[..., Tensor], retypes: bool) -> Callable[..., Tensor]:
     """The in-place form of `function`. Unless `retypes`, the shape and a float dtype must stay."""
-    finish = Tensor._become if retypes else _replace
+    finish = Tensor._become if retypes else replace
 
     @functools.wraps(function)
     def method(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
@@ -47,35 +45,3 @@ def in_place(function: Callable[..., Tensor], retypes: bool = False) -> Callable
     method.__name__ = method.__qualname__ = f"{function.__name__}_"
     method.__doc__ = f"`{function.__name__}`, in place."
     return method
-
-
-def fill_(x: Tensor, value: Operand) -> Tensor:
-    """Set every element to `value`."""
-    return x._become(_overwrite(x, fill_value_for(value, x.dtype.name)))
-
-
-def zero_(x: Tensor) -> Tensor:
-    """Set every element to 0."""
-    return x._become(_overwrite(x, 0))
-
-
-def uniform_(
-    x: Tensor, min: float = 0, max: float = 1.0, seed: int = 0, name: str | None = None
-) -> Tensor:
-    """Fill with floats drawn evenly from [min, max)."""
-    return _replace(x, sampling.uniform(x.shape, x.dtype, min, max, seed))
-
-
-def normal_(x: Tensor, mean: float = 0.0, std: float = 1.0, name: str | None = None) -> Tensor:
-    """Fill with normal draws."""
-    return _replace(x, sampling.gaussian(x.shape, x.dtype, mean, std))
-
-
-def bernoulli_(x: Tensor, p: Operand = 0.5, name: str | None = None) -> Tensor:
-    """Fill with 1 with probability `p`, and otherwise with 0."""
-    return _replace(x, sampling.bernoulli(x, p))
-
-
-def where_(condition: Tensor, x: Tensor, y: Operand, name: str | None = None) -> Tensor:
-    """Set `x` to `y` wherever `condition` does not hold."""
-    return _replace(x, selection.where(condition, x, y))

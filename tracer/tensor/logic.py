@@ -10,18 +10,19 @@ import jax.numpy as jnp
 
 from tracer.core.dtypes import is_integer
 from tracer.core.tensor import Tensor
+from tracer.ragged import Ragged
 from tracer.tensor.arguments import Operand, deliver, floating, keywords, op, promoted
 from tracer.tensor.arithmetic import binary
+from tracer.tensor.declarations import public
 from tracer.tensor.elementwise import unary
 
 
 class Predicate(Protocol):
     def __call__(self, x: Tensor, y: Operand, name: str | None = None) -> Tensor: ...
-    def __get__(self, x: Any, owner: Any = None) -> Callable[..., Tensor]: ...
 
 
 def _predicate(title: str, kernel: Callable[[Any, Any], Any], doc: str) -> Predicate:
-    @op(title, rowwise=True)
+    @op(title, ragged="rowwise")
     def apply(x: jax.Array, y: jax.Array) -> Any:
         if is_integer(x.dtype) and is_integer(y.dtype):  # 300 must not wrap to meet a uint8
             x, y = x.astype(int), y.astype(int)
@@ -32,7 +33,7 @@ def _predicate(title: str, kernel: Callable[[Any, Any], Any], doc: str) -> Predi
 
     function.__name__ = function.__qualname__ = title
     function.__doc__ = doc
-    return keywords(function)
+    return public(Tensor, Ragged, in_place=True)(keywords(function))
 
 
 equal = _predicate("equal", jnp.equal, "`x == y`.")
@@ -49,29 +50,33 @@ logical_not = unary("logical_not", jnp.logical_not, "Where `x` is zero.")
 _and = binary("bitwise_and", jnp.bitwise_and)
 _or = binary("bitwise_or", jnp.bitwise_or)
 _xor = binary("bitwise_xor", jnp.bitwise_xor)
-_not = unary("bitwise_not", jnp.bitwise_not, "`~x`.")
+_not = op("bitwise_not", ragged="rowwise")(lambda x: jnp.bitwise_not(x))
 left_shift = binary("bitwise_left_shift", jnp.left_shift)
 right_shift = binary("bitwise_right_shift", jnp.right_shift)
 
 
+@public(Tensor, Ragged, in_place=True)
 @keywords
 def bitwise_and(x: Tensor, y: Operand, out: Any = None, name: str | None = None) -> Tensor:
     """`x & y`, on integers or booleans."""
     return deliver(_and(x, y), out)
 
 
+@public(Tensor, Ragged, in_place=True)
 @keywords
 def bitwise_or(x: Tensor, y: Operand, out: Any = None, name: str | None = None) -> Tensor:
     """`x | y`, on integers or booleans."""
     return deliver(_or(x, y), out)
 
 
+@public(Tensor, Ragged, in_place=True)
 @keywords
 def bitwise_xor(x: Tensor, y: Operand, out: Any = None, name: str | None = None) -> Tensor:
     """`x ^ y`, on integers or booleans."""
     return deliver(_xor(x, y), out)
 
 
+@public(Tensor, Ragged, in_place=True)
 @keywords
 def bitwise_not(x: Tensor, out: Any = None, name: str | None = None) -> Tensor:
     """`~x`, on integers or booleans."""
@@ -83,6 +88,7 @@ def _equal_all(x: jax.Array, y: jax.Array) -> jax.Array:
     return jnp.array_equal(x, y)
 
 
+@public(Tensor)
 @keywords
 def equal_all(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     """Whether the shapes and all elements are equal, as a 0-D tensor."""
@@ -93,10 +99,11 @@ def _close(x: jax.Array, y: jax.Array, rtol: Any, atol: Any, *, equal_nan: bool)
     return jnp.isclose(floating(x), floating(y), rtol, atol, equal_nan)
 
 
-_isclose = op("isclose", rowwise=True)(_close)
+_isclose = op("isclose", ragged="rowwise")(_close)
 _allclose = op("allclose")(lambda *operands, **attrs: _close(*operands, **attrs).all())
 
 
+@public(Tensor, Ragged)
 @keywords
 def isclose(
     x: Tensor,
@@ -110,6 +117,7 @@ def isclose(
     return _isclose(x, y, rtol, atol, equal_nan=bool(equal_nan))
 
 
+@public(Tensor)
 @keywords
 def allclose(
     x: Tensor,

@@ -16,6 +16,8 @@ from tracer.core import dispatch
 from tracer.core.dtypes import DTypeLike, is_integer
 from tracer.core.errors import located
 from tracer.core.tensor import Tensor, from_host
+from tracer.ragged import Ragged
+from tracer.ragged.rowwise import along_features
 from tracer.tensor import indexing
 from tracer.tensor.arguments import (
     Ints,
@@ -28,8 +30,10 @@ from tracer.tensor.arguments import (
     op,
     spread,
 )
+from tracer.tensor.declarations import public
 
 
+@public(Tensor, Ragged, in_place="retypes")
 @keywords
 def cast(x: Tensor, dtype: DTypeLike) -> Tensor:
     """`x` in another dtype. Floats become integers by rounding towards 0."""
@@ -40,7 +44,7 @@ def cast(x: Tensor, dtype: DTypeLike) -> Tensor:
     return result
 
 
-@op("reshape", keeps_bounds=True)
+@op("reshape", ragged="linear", keeps_bounds=True)
 def _reshape(x: jax.Array, *, shape: tuple[int, ...]) -> jax.Array:
     if any(type(n) is int and n < -1 for n in shape):
         raise ValueError(f"the only negative size is -1, got {list(shape)}")
@@ -54,17 +58,19 @@ def _reshape(x: jax.Array, *, shape: tuple[int, ...]) -> jax.Array:
     return x.reshape(shape)
 
 
+@public(Tensor, Ragged, in_place="retypes")
 @keywords
 def reshape(x: Tensor, shape: Ints, name: Any = None, *sizes: int) -> Tensor:
     """`x` in another shape. One size may be -1, and a 0 keeps the size of that axis."""
     return _reshape(x, shape=spread(shape, name, sizes))
 
 
-@op("transpose", keeps_bounds=True)
+@op("transpose", ragged="linear", keeps_bounds=True)
 def _transpose(x: jax.Array, *, perm: tuple[int, ...]) -> jax.Array:
     return jnp.transpose(x, perm)
 
 
+@public(Tensor, Ragged, in_place="retypes")
 @keywords
 def transpose(x: Tensor, perm: Ints, name: Any = None) -> Tensor:
     """`x` with its axes in the order `perm`. `transpose(x, 0, 1)` swaps two axes."""
@@ -74,6 +80,7 @@ def transpose(x: Tensor, perm: Ints, name: Any = None) -> Tensor:
     return _transpose(x, perm=integers(perm))
 
 
+@public(Tensor, in_place="retypes")
 def t(input: Tensor, name: str | None = None) -> Tensor:
     """The transpose of a matrix. Vectors and scalars stay as they are."""
     if input.ndim > 2:
@@ -81,18 +88,19 @@ def t(input: Tensor, name: str | None = None) -> Tensor:
     return transpose(input, range(input.ndim)[::-1])
 
 
-@op("moveaxis", keeps_bounds=True)
+@op("moveaxis", ragged="rowwise", keeps_bounds=True)
 def _moveaxis(x: jax.Array, *, source: tuple[int, ...], destination: tuple[int, ...]) -> jax.Array:
     return jnp.moveaxis(x, source, destination)
 
 
+@public(Tensor, Ragged)
 @keywords
 def moveaxis(x: Tensor, source: Ints, destination: Ints, name: str | None = None) -> Tensor:
     """`x` with some axes moved, and the others in their old order."""
     return _moveaxis(x, source=integers(source), destination=integers(destination))
 
 
-@op("flatten", keeps_bounds=True)
+@op("flatten", ragged="linear", keeps_bounds=True)
 def _flatten(x: jax.Array, *, start: int, stop: int) -> jax.Array:
     start, stop = axis_in(start, x.ndim, "start_axis"), axis_in(stop, x.ndim, "stop_axis") + 1
     if start >= stop:
@@ -100,31 +108,34 @@ def _flatten(x: jax.Array, *, start: int, stop: int) -> jax.Array:
     return x.reshape(*x.shape[:start], math.prod(x.shape[start:stop]), *x.shape[stop:])
 
 
+@public(Tensor, Ragged, in_place="retypes")
 @keywords
 def flatten(x: Tensor, start_axis: int = 0, stop_axis: int = -1, name: str | None = None) -> Tensor:
     """`x` with the axes from `start_axis` to `stop_axis`, both included, merged into one."""
     return _flatten(x, start=integer(start_axis), stop=integer(stop_axis))
 
 
-@op("squeeze", keeps_bounds=True)
+@op("squeeze", ragged="linear", keeps_bounds=True)
 def _squeeze(x: jax.Array, *, axis: tuple[int, ...] | None) -> jax.Array:
     chosen = range(x.ndim) if axis is None else [axis_in(a, x.ndim, "squeeze") for a in axis]
     return x.reshape([n for i, n in enumerate(x.shape) if n != 1 or i not in chosen])
 
 
+@public(Tensor, Ragged, in_place="retypes")
 @keywords
 def squeeze(x: Tensor, axis: Ints = None, name: str | None = None) -> Tensor:
     """`x` without those of the given axes, by default all, that have size 1."""
     return _squeeze(x, axis=axes(axis))
 
 
-@op("unsqueeze", keeps_bounds=True)
+@op("unsqueeze", ragged="linear", keeps_bounds=True)
 def _unsqueeze(x: jax.Array, *, axis: tuple[int, ...]) -> jax.Array:
     for position in axis:
         x = jnp.expand_dims(x, position)
     return x
 
 
+@public(Tensor, Ragged, in_place="retypes")
 @keywords
 def unsqueeze(x: Tensor, axis: Ints, name: str | None = None) -> Tensor:
     """`x` with new axes of size 1, inserted one after the other."""
@@ -140,30 +151,32 @@ def _joined(result: Tensor, parts: Sequence[Any]) -> Tensor:
     return result
 
 
-@op("concat")
+@op("concat", ragged=along_features("linear"))
 def _concat(*parts: jax.Array, axis: int) -> jax.Array:
     rank = max((part.ndim for part in parts), default=0)
     return jnp.concatenate([part for part in parts if part.ndim == rank or part.size != 0], axis)
 
 
+@public(Tensor, Ragged)
 @keywords
 def concat(x: Sequence[Tensor], axis: int = 0, name: str | None = None) -> Tensor:
     """The tensors joined along an axis that they have."""
     return _joined(_concat(*x, axis=integer(axis)), x)
 
 
-@op("stack")
+@op("stack", ragged="linear")
 def _stack(*parts: jax.Array, axis: int) -> jax.Array:
     return jnp.stack(parts, axis)
 
 
+@public(Tensor, Ragged)
 @keywords
 def stack(x: Sequence[Tensor], axis: int = 0, name: str | None = None) -> Tensor:
     """The tensors, all of one shape, joined along a new axis."""
     return _joined(_stack(*x, axis=integer(axis)), x)
 
 
-@dispatch.op("split", keeps_bounds=True)
+@dispatch.op("split", ragged=along_features("linear"), keeps_bounds=True)
 def _split(x: jax.Array, *, sections: Any, axis: int) -> Sequence[jax.Array]:
     axis = axis_in(axis, x.ndim, "split")
     size = x.shape[axis]
@@ -177,6 +190,7 @@ def _split(x: jax.Array, *, sections: Any, axis: int) -> Sequence[jax.Array]:
     return jax.lax.split(x, [rest if n == -1 else n for n in sections], axis)
 
 
+@public(Tensor, Ragged)
 def split(x: Tensor, num_or_sections: Ints, axis: int = 0, name: str | None = None) -> list[Tensor]:
     """`x` cut into so many equal parts, or into parts of these sizes, of which one may be -1."""
     several = isinstance(num_or_sections, list | tuple) or getattr(num_or_sections, "ndim", 0) > 0
@@ -184,23 +198,26 @@ def split(x: Tensor, num_or_sections: Ints, axis: int = 0, name: str | None = No
     return list(_split(x, sections=sections, axis=integer(axis)))
 
 
+@public(Tensor, Ragged)
 @keywords
 def chunk(x: Tensor, chunks: int, axis: int = 0, name: str | None = None) -> list[Tensor]:
     """`x` cut into `chunks` equal parts."""
     return split(x, chunks, axis)
 
 
-@dispatch.op("unbind", keeps_bounds=True)
+@dispatch.op("unbind", ragged=along_features(), keeps_bounds=True)
 def _unbind(x: jax.Array, *, axis: int) -> Sequence[jax.Array]:
     return jnp.unstack(x, axis=axis)
 
 
+@public(Tensor, Ragged)
 @keywords
 def unbind(input: Tensor, axis: int = 0) -> list[Tensor]:
     """The slices along `axis`, each without that axis."""
     return list(_unbind(input, axis=integer(axis)))
 
 
+@public(Tensor, Ragged)
 @keywords
 def unstack(x: Tensor, axis: int = 0, num: int | None = None) -> list[Tensor]:
     """Like `unbind`. `num`, if given, must be the number of slices."""
@@ -210,50 +227,51 @@ def unstack(x: Tensor, axis: int = 0, num: int | None = None) -> list[Tensor]:
     return parts
 
 
-@op("tile", keeps_bounds=True)
+@op("tile", ragged="rowwise", keeps_bounds=True)
 def _tile(x: jax.Array, *, repeats: tuple[int, ...]) -> jax.Array:
     return jnp.tile(x, repeats)
 
 
+@public(Tensor, Ragged, method_aliases=["repeat"])
 @keywords
 def tile(x: Tensor, repeat_times: Ints, name: Any = None, *more: int) -> Tensor:
     """`x` laid side by side so many times along each of its last axes."""
     return _tile(x, repeats=spread(repeat_times, name, more))
 
 
-@op("expand", keeps_bounds=True)
+@op("expand", ragged="rowwise", keeps_bounds=True)
 def _expand(x: jax.Array, *, shape: tuple[int, ...]) -> jax.Array:
     old = itertools.chain([-1] * (len(shape) - x.ndim), x.shape)
     return jnp.broadcast_to(x, [kept if n == -1 else n for n, kept in zip(shape, old)])
 
 
+@public(Tensor, Ragged, aliases=["broadcast_to"])
 @keywords
 def expand(x: Tensor, shape: Ints, name: Any = None, *sizes: int) -> Tensor:
     """`x` broadcast to `shape`, in which -1 keeps the size of that axis."""
     return _expand(x, shape=spread(shape, name, sizes))
 
 
-broadcast_to = expand
-
-
+@public(Tensor)
 @keywords
 def expand_as(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     """`x` broadcast to the shape of `y`."""
     return expand(x, y.shape)
 
 
-@op("flip", keeps_bounds=True)
+@op("flip", ragged=along_features(), keeps_bounds=True)
 def _flip(x: jax.Array, *, axis: tuple[int, ...]) -> jax.Array:
     return jnp.flip(x, axis)
 
 
+@public(Tensor, Ragged)
 @keywords
 def flip(x: Tensor, axis: Ints, name: str | None = None) -> Tensor:
     """`x` reversed along the given axes."""
     return _flip(x, axis=integers(axis))
 
 
-@op("roll", keeps_bounds=True)
+@op("roll", ragged=along_features(), keeps_bounds=True)
 def _roll(x: jax.Array, *shifts: jax.Array, axis: tuple[int, ...] | None) -> jax.Array:
     amounts = jnp.concatenate([jnp.ravel(shift) for shift in shifts])
     if len(amounts) != (1 if axis is None else len(axis)):
@@ -261,12 +279,14 @@ def _roll(x: jax.Array, *shifts: jax.Array, axis: tuple[int, ...] | None) -> jax
     return jnp.roll(x, amounts, axis) if x.size != 0 else x
 
 
+@public(Tensor, Ragged)
 @keywords
 def roll(x: Tensor, shifts: Ints, axis: Ints = None, name: str | None = None) -> Tensor:
     """`x` shifted along the given axes, or flattened; what leaves one end enters at the other."""
     return _roll(x, *(shifts if isinstance(shifts, list | tuple) else [shifts]), axis=axes(axis))
 
 
+@public(Tensor)
 @keywords
 def slice(input: Tensor, axes: Ints, starts: Ints, ends: Ints) -> Tensor:
     """`input[start:end]` along each of `axes`."""
@@ -279,11 +299,12 @@ def slice(input: Tensor, axes: Ints, starts: Ints, ends: Ints) -> Tensor:
     return indexing.getitem(input, tuple(index))
 
 
-@op("repeat_interleave", keeps_bounds=True)
+@op("repeat_interleave", ragged=along_features(), keeps_bounds=True)
 def _repeat(x: jax.Array, *, repeats: int, axis: int | None) -> jax.Array:
     return jnp.repeat(x, repeats, axis)
 
 
+@public(Tensor, Ragged)
 @keywords
 def repeat_interleave(
     x: Tensor,

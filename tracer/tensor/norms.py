@@ -11,12 +11,15 @@ import jax.numpy as jnp
 from tracer.core.dtypes import DTypeLike
 from tracer.core.errors import located
 from tracer.core.tensor import Tensor
+from tracer.ragged import Ragged
+from tracer.ragged.rowwise import along_features
 from tracer.tensor.arguments import Ints, axes, deliver, floating, keywords, op
+from tracer.tensor.declarations import public
 from tracer.tensor.elementwise import magnitude
 from tracer.tensor.manipulation import cast
 
 
-@op("p_norm", amp="full")
+@op("p_norm", ragged=along_features(), amp="full")
 def _vector_norm(x: jax.Array, *, p: str, axis: Any, keepdim: bool) -> jax.Array:
     """`p` is a string because JSON has no infinity."""
     order, x = float(p), floating(x)
@@ -33,7 +36,7 @@ def _vector_norm(x: jax.Array, *, p: str, axis: Any, keepdim: bool) -> jax.Array
     return result.astype(x.dtype)
 
 
-@op("matrix_norm", amp="full")
+@op("matrix_norm", ragged=along_features(), amp="full")
 def _matrix_norm(x: jax.Array, *, p: str, axis: Any, keepdim: bool) -> jax.Array:
     if p not in ("nuc", "1.0", "-1.0", "2.0", "-2.0", "inf", "-inf"):
         raise ValueError(f"over two axes, p is 'fro', 'nuc', ±1, ±2 or ±inf, not {p}")
@@ -41,6 +44,7 @@ def _matrix_norm(x: jax.Array, *, p: str, axis: Any, keepdim: bool) -> jax.Array
     return result
 
 
+@public(Tensor, Ragged)
 @keywords
 def norm(
     x: Tensor,

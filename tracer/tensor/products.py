@@ -7,11 +7,13 @@ import jax.numpy as jnp
 
 from tracer.core.errors import located
 from tracer.core.tensor import Tensor
+from tracer.ragged import Ragged
 from tracer.tensor.arguments import keywords, op
+from tracer.tensor.declarations import public
 from tracer_ops.matrix import multiply
 
 
-@op("matmul", amp="low")
+@op("matmul", ragged="bilinear", amp="low")
 def _matmul(x: jax.Array, y: jax.Array, *, transpose_x: bool, transpose_y: bool) -> jax.Array:
     if not transpose_x and x.ndim and y.ndim == 2 and x.dtype == y.dtype:
         return multiply(x, y, transpose_y)
@@ -20,6 +22,7 @@ def _matmul(x: jax.Array, y: jax.Array, *, transpose_x: bool, transpose_y: bool)
     )
 
 
+@public(Tensor, Ragged)
 @keywords
 def matmul(
     x: Tensor,
@@ -32,12 +35,14 @@ def matmul(
     return _matmul(x, y, transpose_x=bool(transpose_x), transpose_y=bool(transpose_y))
 
 
+@public(Tensor, Ragged)
 @keywords
 def mm(input: Tensor, mat2: Tensor, name: str | None = None) -> Tensor:
     """`input @ mat2`."""
     return matmul(input, mat2)
 
 
+@public(Tensor)
 @keywords
 def bmm(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     """`[batch, n, k] @ [batch, k, m]`, with no broadcasting."""
@@ -46,13 +51,14 @@ def bmm(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     return matmul(x, y)
 
 
-@op("dot")
+@op("dot", ragged="rowwise")
 def _dot(x: jax.Array, y: jax.Array) -> jax.Array:
     if x.shape != y.shape or x.ndim not in (1, 2):
         raise ValueError("it needs two vectors, or two batches of vectors, of the same shape")
     return jnp.einsum("...i,...i->...", x, y)
 
 
+@public(Tensor, Ragged)
 @keywords
 def dot(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     """The inner product of two vectors, or of each pair of rows."""
@@ -64,6 +70,7 @@ def _outer(x: jax.Array, y: jax.Array) -> jax.Array:
     return jnp.outer(x, y)
 
 
+@public(Tensor)
 @keywords
 def outer(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     """The outer product of the flattened tensors."""
@@ -75,6 +82,7 @@ def _einsum(*operands: jax.Array, equation: str) -> jax.Array:
     return jnp.einsum(equation, *operands)
 
 
+@public()
 def einsum(equation: str, *operands: Tensor) -> Tensor:
     """Sums of products in Einstein's notation, as in `einsum("ij,jk->ik", a, b)`."""
     return _einsum(*operands, equation=equation)
@@ -90,6 +98,7 @@ def _addmm(
     return beta * jnp.broadcast_to(base, product.shape) + alpha * product
 
 
+@public(Tensor, in_place=True)
 @keywords
 def addmm(
     input: Tensor,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import math
 from collections.abc import Callable
 from typing import Any, Protocol
@@ -14,6 +13,9 @@ from tracer.core.checks import bounded
 from tracer.core.dtypes import DTypeLike, as_dtype, is_floating, is_integer
 from tracer.core.errors import located
 from tracer.core.tensor import Tensor
+from tracer.ragged import Ragged
+from tracer.ragged.reductions import Identity, highest, lowest, moment, one, padded_with, zero
+from tracer.ragged.rowwise import along_features
 from tracer.tensor.arguments import (
     Ints,
     axes,
@@ -25,13 +27,13 @@ from tracer.tensor.arguments import (
     op,
     optional_dtype,
 )
+from tracer.tensor.declarations import public
 
 
 class Reduction(Protocol):
     def __call__(
         self, x: Tensor, axis: Ints = None, keepdim: bool = False, name: str | None = None
     ) -> Tensor: ...
-    def __get__(self, x: Any, owner: Any = None) -> Callable[..., Tensor]: ...
 
 
 def _reducer(title: str, kernel: Callable[..., Any], **traits: Any) -> Callable[..., Tensor]:
@@ -57,7 +59,17 @@ def _reduction(title: str, kernel: Callable[..., Any], doc: str, **traits: Any) 
 
     function.__name__ = function.__qualname__ = title
     function.__doc__ = doc
-    return keywords(function)
+    return function
+
+
+def _plain(title: str, kernel: Callable[..., Any], doc: str, identity: Identity) -> Reduction:
+    function = _reduction(title, kernel, doc, ragged=padded_with(identity))
+    return public(Tensor, Ragged)(keywords(function))
+
+
+def _extreme(title: str, kernel: Callable[..., Any], doc: str, identity: Identity) -> Reduction:
+    rule = padded_with(identity, needs_rows=True)
+    return public(Tensor, Ragged)(_reduction(title, kernel, doc, ragged=rule, keeps_bounds=True))
 
 
 def _widened(x: jax.Array) -> jax.Array:
@@ -85,24 +97,37 @@ def _finder(find: Callable[..., Any]) -> Callable[..., Any]:
     return lambda x, index_dtype, **options: find(x, **options).astype(as_dtype(index_dtype))
 
 
-_sum = _reducer("sum", lambda x, **options: jnp.sum(_widened(x), **options), amp="full")
-_prod = _reducer("prod", lambda x, **options: jnp.prod(_widened(x), **options), amp="full")
-_mean = _reducer("mean", _average, amp="full")
-_var = _reducer("var", _variance, amp="full")
-_std = _reducer("std", lambda x, **options: jnp.sqrt(_variance(x, **options)), amp="full")
-_argmax = _reducer("argmax", _finder(jnp.argmax))
-_argmin = _reducer("argmin", _finder(jnp.argmin))
-
-amax = _reduction("max", jnp.max, "The largest. Ties share the gradient.", keeps_bounds=True)
-amin = _reduction("min", jnp.min, "The smallest. Ties share the gradient.", keeps_bounds=True)
-# As in Paddle, these two refuse `dim=`: code that says so expects the positions as well.
-max: Reduction = inspect.unwrap(amax)
-min: Reduction = inspect.unwrap(amin)
-all = _reduction("all", jnp.all, "Whether every element is non-zero.")
-any = _reduction("any", jnp.any, "Whether some element is non-zero.")
-logsumexp = _reduction("logsumexp", jax.nn.logsumexp, "`log(sum(exp(x)))`, with no overflow.")
+def _total(x: jax.Array, **options: Any) -> jax.Array:
+    return jnp.sum(_widened(x), **options)
 
 
+def _product(x: jax.Array, **options: Any) -> jax.Array:
+    return jnp.prod(_widened(x), **options)
+
+
+def _deviation(x: jax.Array, **options: Any) -> jax.Array:
+    return jnp.sqrt(_variance(x, **options))
+
+
+_sum = _reducer("sum", _total, ragged=padded_with(zero), amp="full")
+_prod = _reducer("prod", _product, ragged=padded_with(one), amp="full")
+_mean = _reducer("mean", _average, ragged=moment("mean"), amp="full")
+_var = _reducer("var", _variance, ragged=moment("var"), amp="full")
+_std = _reducer("std", _deviation, ragged=moment("std"), amp="full")
+_argmax = _reducer("argmax", _finder(jnp.argmax), ragged=along_features())
+_argmin = _reducer("argmin", _finder(jnp.argmin), ragged=along_features())
+
+# As in Paddle, `max` and `min` refuse `dim=`: code that says so expects the positions as well.
+max = _extreme("max", jnp.max, "The largest. Ties share the gradient.", lowest)
+min = _extreme("min", jnp.min, "The smallest. Ties share the gradient.", highest)
+amax = public(Tensor, Ragged, name="amax")(keywords(max))
+amin = public(Tensor, Ragged, name="amin")(keywords(min))
+all = _plain("all", jnp.all, "Whether every element is non-zero.", one)
+any = _plain("any", jnp.any, "Whether some element is non-zero.", zero)
+logsumexp = _plain("logsumexp", jax.nn.logsumexp, "`log(sum(exp(x)))`, with no overflow.", lowest)
+
+
+@public(Tensor, Ragged)
 @keywords
 def sum(
     x: Tensor,
@@ -117,6 +142,7 @@ def sum(
     return _sum(x, axis=axes(axis), keepdim=bool(keepdim), dtype=optional_dtype(dtype))
 
 
+@public(Tensor, Ragged)
 @keywords
 def mean(
     x: Tensor,
@@ -130,6 +156,7 @@ def mean(
     return _mean(x, axis=axes(axis), keepdim=bool(keepdim), dtype=optional_dtype(dtype))
 
 
+@public(Tensor, Ragged)
 @keywords
 def prod(
     x: Tensor,
@@ -144,6 +171,7 @@ def prod(
     return deliver(result, out)
 
 
+@public(Tensor, Ragged)
 @keywords
 def var(
     x: Tensor,
@@ -162,6 +190,7 @@ def var(
     return _var(x, axis=axes(axis), keepdim=bool(keepdim), correction=float(correction))
 
 
+@public(Tensor, Ragged)
 @keywords
 def std(
     x: Tensor,
@@ -186,6 +215,7 @@ def _position(
     return bounded(found, 0, (x.size if axis is None or not x.ndim else x.shape[axis]) - 1)
 
 
+@public(Tensor, Ragged)
 @keywords
 def argmax(
     x: Tensor,
@@ -198,6 +228,7 @@ def argmax(
     return _position(_argmax, x, axis, keepdim, dtype)
 
 
+@public(Tensor, Ragged)
 @keywords
 def argmin(
     x: Tensor,
@@ -211,7 +242,7 @@ def argmin(
 
 
 def _running(title: str, kernel: Callable[..., Any]) -> Callable[..., Tensor]:
-    @op(title, amp="full")
+    @op(title, ragged=along_features(), amp="full")
     def apply(x: jax.Array, *, axis: int | None, dtype: str | None) -> Any:
         x = _widened(x) if dtype is None else x.astype(as_dtype(dtype))
         if x.ndim == 0 and axis in (0, -1):
@@ -226,6 +257,7 @@ _cumsum = _running("cumsum", jnp.cumsum)
 _cumprod = _running("cumprod", jnp.cumprod)
 
 
+@public(Tensor, Ragged, in_place=True)
 @keywords
 def cumsum(
     x: Tensor, axis: int | None = None, dtype: DTypeLike = None, name: str | None = None
@@ -234,6 +266,7 @@ def cumsum(
     return _cumsum(x, axis=None if axis is None else integer(axis), dtype=optional_dtype(dtype))
 
 
+@public(Tensor, Ragged, in_place=True)
 @keywords
 def cumprod(
     x: Tensor, dim: int | None = None, *, dtype: DTypeLike = None, name: str | None = None

@@ -16,6 +16,8 @@ from tracer.core.random import as_key, next_seed
 from tracer.core.tensor import Tensor, adopt_host
 from tracer.tensor.arguments import Ints, Operand, dtype_name, integer, integers, keywords, op
 from tracer.tensor.creation import shape_and_dtype
+from tracer.tensor.declarations import method, public
+from tracer.tensor.inplace import replace
 
 
 @op("uniform", differentiable=False)
@@ -23,6 +25,7 @@ def _uniform(seed: jax.Array, low: Any, high: Any, *, shape: Any, dtype: str) ->
     return jax.random.uniform(as_key(seed), shape, as_dtype(dtype), low, high)
 
 
+@public()
 @keywords
 def uniform(
     shape: Ints,
@@ -40,6 +43,7 @@ def uniform(
     return _uniform(source, min, max, shape=integers(shape), dtype=dtype_name(dtype))
 
 
+@public()
 @keywords
 def rand(shape: Ints, dtype: DTypeLike = None, name: Any = None, *sizes: int) -> Tensor:
     """Floats drawn evenly from [0, 1)."""
@@ -61,12 +65,14 @@ def gaussian(shape: Ints, dtype: DTypeLike, mean: Operand = 0.0, std: Operand = 
     return _gaussian(next_seed(), mean, std, shape=integers(shape), dtype=dtype_name(dtype))
 
 
+@public()
 @keywords
 def randn(shape: Ints, dtype: DTypeLike = None, name: Any = None, *sizes: int) -> Tensor:
     """Draws from the standard normal distribution."""
     return gaussian(*shape_and_dtype(shape, dtype, name, sizes))
 
 
+@public()
 @keywords
 def normal(
     mean: Operand = 0.0, std: Operand = 1.0, shape: Ints = None, name: str | None = None
@@ -86,6 +92,7 @@ def _randint(seed: jax.Array, low: Any, high: Any, *, shape: Any, dtype: str) ->
     return jax.random.randint(as_key(seed), shape, low, high, as_dtype(dtype))
 
 
+@public()
 @keywords
 def randint(
     low: int = 0,
@@ -111,6 +118,7 @@ def _randperm(seed: jax.Array, *, n: int, dtype: str) -> jax.Array:
     return jax.random.permutation(as_key(seed), n).astype(as_dtype(dtype))
 
 
+@public()
 @keywords
 def randperm(n: int, dtype: DTypeLike = "int64", name: str | None = None) -> Tensor:
     """The numbers from 0 to `n - 1` in random order."""
@@ -125,6 +133,7 @@ def _bernoulli(seed: jax.Array, x: jax.Array, p: Any) -> tuple[jax.Array, jax.Ar
     return drawn.astype(x.dtype), jnp.all((p >= 0) & (p <= 1))
 
 
+@public()
 @keywords
 def bernoulli(x: Tensor, p: Operand = None, name: str | None = None) -> Tensor:
     """1 with probability `x`, or `p` if that is given, and otherwise 0."""
@@ -155,6 +164,7 @@ def _multinomial(
     return jnp.minimum(found, weights.shape[-1] - 1).astype(int), valid
 
 
+@public(Tensor)
 @keywords
 def multinomial(
     x: Tensor, num_samples: int = 1, replacement: bool = False, name: str | None = None
@@ -168,3 +178,23 @@ def multinomial(
     )
     check(valid, ValueError(located(message)))
     return bounded(drawn, 0, x.shape[-1] - 1)
+
+
+@method(Tensor)
+def uniform_(
+    x: Tensor, min: float = 0, max: float = 1.0, seed: int = 0, name: str | None = None
+) -> Tensor:
+    """Fill with floats drawn evenly from [min, max)."""
+    return replace(x, uniform(x.shape, x.dtype, min, max, seed))
+
+
+@method(Tensor)
+def normal_(x: Tensor, mean: float = 0.0, std: float = 1.0, name: str | None = None) -> Tensor:
+    """Fill with normal draws."""
+    return replace(x, gaussian(x.shape, x.dtype, mean, std))
+
+
+@method(Tensor)
+def bernoulli_(x: Tensor, p: Operand = 0.5, name: str | None = None) -> Tensor:
+    """Fill with 1 with probability `p`, and otherwise with 0."""
+    return replace(x, bernoulli(x, p))

@@ -12,18 +12,23 @@ from tracer.core.checks import check_index
 from tracer.core.dtypes import is_floating
 from tracer.core.errors import located
 from tracer.core.tensor import Tensor, from_host
+from tracer.ragged import Ragged
+from tracer.ragged.rowwise import along_features
 from tracer.tensor import indexing
 from tracer.tensor.arguments import Operand, axis_in, deliver, keywords, op, promoted
 from tracer.tensor.creation import fill_value_for, to_tensor
+from tracer.tensor.declarations import method, public
+from tracer.tensor.inplace import replace
 from tracer.tensor.manipulation import expand, flatten, unbind
 
 
-@op("where", rowwise=True)
+@op("where", ragged="rowwise")
 def _where(condition: jax.Array, x: jax.Array, y: jax.Array) -> jax.Array:
     x, y = promoted(x, y)
     return jnp.where(condition, x, y)
 
 
+@public(Tensor, Ragged)
 @keywords
 def where(condition: Tensor, x: Operand = None, y: Operand = None, name: str | None = None) -> Any:
     """`x` where `condition` holds and `y` elsewhere. With neither, `nonzero` as a tuple."""
@@ -34,11 +39,18 @@ def where(condition: Tensor, x: Operand = None, y: Operand = None, name: str | N
     return _where(condition, x, y)
 
 
-@op("masked_fill", rowwise=True)
+@method(Tensor)
+def where_(condition: Tensor, x: Tensor, y: Operand, name: str | None = None) -> Tensor:
+    """Set `x` to `y` wherever `condition` does not hold."""
+    return replace(x, where(condition, x, y))
+
+
+@op("masked_fill", ragged="rowwise")
 def _masked_fill(x: jax.Array, mask: jax.Array, value: jax.Array) -> jax.Array:
     return jnp.where(mask, value.astype(x.dtype), x)
 
 
+@public(Tensor, Ragged, in_place=True)
 @keywords
 def masked_fill(x: Tensor, mask: Tensor, value: Operand, name: str | None = None) -> Tensor:
     """`x` with `value` where `mask` holds."""
@@ -47,6 +59,7 @@ def masked_fill(x: Tensor, mask: Tensor, value: Operand, name: str | None = None
     return _masked_fill(x, mask, value)
 
 
+@public(Tensor)
 @keywords
 def masked_select(x: Tensor, mask: Tensor, name: str | None = None) -> Tensor:
     """The elements where `mask` holds, as a vector. Its size depends on the values."""
@@ -57,6 +70,7 @@ def masked_select(x: Tensor, mask: Tensor, name: str | None = None) -> Tensor:
     return indexing.getitem(flatten(expand(x, shape)), from_host(places))
 
 
+@public(Tensor)
 @keywords
 def nonzero(x: Tensor, as_tuple: bool = False) -> Any:
     """The positions of the non-zero elements: `[count, x.ndim]`, or one vector for each axis."""
@@ -81,11 +95,12 @@ def _vector(index: jax.Array) -> jax.Array:
     return (index[:, 0] if index.ndim == 2 else index).astype(int)
 
 
-@op("gather", keeps_bounds=True)
+@op("gather", ragged=along_features(), keeps_bounds=True)
 def _gather(x: jax.Array, index: jax.Array, *, axis: int) -> jax.Array:
     return x[(slice(None),) * axis + (_vector(index),)]
 
 
+@public(Tensor, Ragged)
 @keywords
 def gather(
     x: Tensor,
@@ -109,6 +124,7 @@ def gather(
     return deliver(_gather(x, index, axis=axis), out)
 
 
+@public(Tensor)
 @keywords
 def index_select(x: Tensor, index: Tensor, axis: int = 0, name: str | None = None) -> Tensor:
     """The slices at the positions in the vector `index` along `axis`."""
@@ -129,6 +145,7 @@ def _gather_nd(x: jax.Array, index: jax.Array) -> jax.Array:
     return jnp.broadcast_to(picked, index.shape[:-1] + x.shape[index.shape[-1] :])
 
 
+@public(Tensor)
 @keywords
 def gather_nd(x: Tensor, index: Tensor, name: str | None = None) -> Tensor:
     """`x[i, j, ...]` for each position `(i, j, ...)` along the last axis of `index`."""
@@ -146,6 +163,7 @@ def _scatter_nd_add(x: jax.Array, index: jax.Array, updates: jax.Array) -> jax.A
     return x.at[jnp.unstack(index.astype(int), axis=-1)].add(updates.astype(x.dtype))
 
 
+@public(Tensor)
 @keywords
 def scatter_nd_add(x: Tensor, index: Tensor, updates: Tensor, name: str | None = None) -> Tensor:
     """`x` with `updates` added at the positions that `gather_nd` would read."""
@@ -162,6 +180,7 @@ def _index_add(x: jax.Array, index: Any, value: Any, alpha: Any, *, axis: int) -
     return x.at[places].add((alpha * value).astype(x.dtype))
 
 
+@public(Tensor, in_place=True)
 @keywords
 def index_add(
     x: Tensor, index: Any, axis: Any, value: Tensor, alpha: float = 1, name: str | None = None
@@ -183,6 +202,7 @@ def _scatter(x: jax.Array, index: jax.Array, updates: jax.Array, *, overwrite: b
     return x.at[index].set(updates) if overwrite else x.at[index].set(0).at[index].add(updates)
 
 
+@public(Tensor, in_place=True)
 @keywords
 def scatter(
     x: Tensor,
@@ -217,6 +237,7 @@ def _take_along_axis(x: jax.Array, index: jax.Array, *, axis: int, broadcast: bo
     return jnp.take_along_axis(x, index.astype(int), axis)
 
 
+@public(Tensor)
 @keywords
 def take_along_axis(arr: Tensor, indices: Tensor, axis: int, broadcast: bool = True) -> Tensor:
     """For each element of `indices`, the element of `arr` at that position along `axis`."""
@@ -224,6 +245,7 @@ def take_along_axis(arr: Tensor, indices: Tensor, axis: int, broadcast: bool = T
     return _take_along_axis(arr, indices, axis=axis, broadcast=bool(broadcast))
 
 
+@public(Tensor)
 def index_sample(x: Tensor, index: Tensor) -> Tensor:
     """`x[i, index[i, j]]` for every `i` and `j`."""
     if x.ndim != 2 or index.ndim != 2 or x.shape[0] != index.shape[0]:
@@ -280,6 +302,7 @@ def _put_along_axis(
     return (total / counts if is_floating(x.dtype) else total // counts).astype(x.dtype)
 
 
+@public(Tensor, in_place=True)
 @keywords
 def put_along_axis(
     arr: Tensor,

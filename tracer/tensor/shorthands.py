@@ -8,12 +8,14 @@ from typing import Any
 from tracer.core.dtypes import DTypeLike
 from tracer.core.errors import located
 from tracer.core.tensor import Tensor
-from tracer.tensor import creation, manipulation
+from tracer.ragged import Ragged
+from tracer.tensor import creation, logic, manipulation
 from tracer.tensor.arguments import Ints, Operand, keywords, spread
 from tracer.tensor.conversion import astype
+from tracer.tensor.declarations import method, tensor_property
 
 
-def as_type(dtype: str) -> Callable[..., Tensor]:
+def _as_type(dtype: str) -> Callable[..., Tensor]:
     def convert(x: Tensor) -> Tensor:
         return astype(x, dtype)
 
@@ -21,16 +23,19 @@ def as_type(dtype: str) -> Callable[..., Tensor]:
     return convert
 
 
+@method(Tensor, Ragged)
 def type_as(x: Tensor, other: Tensor) -> Tensor:
     """`x` in the dtype of `other`."""
     return astype(x, other.dtype)
 
 
+@method(Tensor, Ragged)
 def permute(x: Tensor, dims: Ints, second: int | None = None, *rest: int) -> Tensor:
     """`x` with its axes in the order `dims`, given as a list or one by one."""
     return manipulation.transpose(x, spread(dims, second, rest))
 
 
+@method(Tensor, Ragged)
 def view(x: Tensor, shape: Ints, second: int | None = None, *rest: int) -> Tensor:
     """Like `reshape`: a write to the result does not reach `x`."""
     if not isinstance(shape, int | list | tuple | Tensor):
@@ -38,31 +43,53 @@ def view(x: Tensor, shape: Ints, second: int | None = None, *rest: int) -> Tenso
     return manipulation.reshape(x, spread(shape, second, rest))
 
 
-def requires_grad(x: Tensor) -> bool:
+def _set_requires_grad(x: Tensor, required: bool) -> None:
+    x.stop_gradient = not required
+
+
+@tensor_property("requires_grad", _set_requires_grad)
+def _requires_grad(x: Tensor) -> bool:
     """The opposite of `stop_gradient`."""
     return not x.stop_gradient
 
 
-def set_requires_grad(x: Tensor, required: bool) -> None:
-    x.stop_gradient = not required
-
-
+@method(Tensor)
 def requires_grad_(x: Tensor, requires_grad: bool = True) -> Tensor:
     """Set `stop_gradient` to the opposite of `requires_grad`."""
     x.stop_gradient = not requires_grad
     return x
 
 
+@method(Tensor)
 @keywords
 def new_full(x: Tensor, shape: Ints, fill_value: Operand, dtype: DTypeLike = None) -> Tensor:
     """`full`, by default in the dtype of `x`."""
     return creation.full(shape, fill_value, x.dtype if dtype is None else dtype)
 
 
-def new_filled(value: int) -> Callable[..., Tensor]:
+def _new_filled(value: int) -> Callable[..., Tensor]:
     @keywords
     def new(x: Tensor, shape: Ints, *sizes: Any, dtype: DTypeLike = None) -> Tensor:
         return new_full(x, (shape, *sizes) if sizes else shape, value, dtype)
 
     new.__doc__ = f"`new_full` with the value {value}."
     return new
+
+
+method(Tensor, name="new_zeros")(_new_filled(0))
+method(Tensor, name="new_ones")(_new_filled(1))
+
+for _name, _function in {
+    "float": _as_type("float32"),
+    "half": _as_type("float16"),
+    "long": _as_type("int64"),
+    "int": _as_type("int32"),
+    "bool": _as_type("bool"),
+    "eq": logic.equal,
+    "ne": logic.not_equal,
+    "lt": logic.less_than,
+    "le": logic.less_equal,
+    "gt": logic.greater_than,
+    "ge": logic.greater_equal,
+}.items():
+    method(Tensor, Ragged, name=_name)(_function)

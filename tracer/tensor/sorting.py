@@ -13,17 +13,21 @@ from tracer.core.checks import bounded
 from tracer.core.dtypes import DTypeLike, as_dtype, is_floating
 from tracer.core.errors import located
 from tracer.core.tensor import Tensor, from_host
+from tracer.ragged import Ragged
+from tracer.ragged.rowwise import along_features
 from tracer.tensor.arguments import axis_in, dtype_name, integer, keywords, op
+from tracer.tensor.declarations import public
 from tracer.tensor.selection import take_along_axis
 
 
-@op("sort", keeps_bounds=True)
+@op("sort", ragged=along_features(), keeps_bounds=True)
 def _sort(x: jax.Array, *, axis: int, descending: bool) -> jax.Array:
     if x.ndim == 0:
         return x
     return jnp.flip(jnp.sort(jnp.flip(x, axis), axis), axis) if descending else jnp.sort(x, axis)
 
 
+@public(Tensor, Ragged)
 def sort(
     x: Tensor,
     axis: int = -1,
@@ -35,7 +39,7 @@ def sort(
     return _sort(x, axis=axis_in(axis, x.ndim, "sort"), descending=bool(descending))
 
 
-@op("argsort")
+@op("argsort", ragged=along_features())
 def _argsort(x: jax.Array, *, axis: int, descending: bool) -> jax.Array:
     return jnp.argsort(jnp.atleast_1d(x), axis, descending=descending).reshape(x.shape).astype(int)
 
@@ -44,6 +48,7 @@ def _positions(found: Tensor, x: Tensor, axis: int) -> Tensor:
     return bounded(found, 0, x.shape[axis] - 1 if x.ndim else 0) if type(found) is Tensor else found
 
 
+@public(Tensor, Ragged)
 @keywords
 def argsort(
     x: Tensor,
@@ -62,7 +67,7 @@ class TopK(NamedTuple):
     indices: Tensor
 
 
-@dispatch.op("topk")
+@dispatch.op("topk", ragged=along_features())
 def _topk(x: jax.Array, *, k: int, axis: int, largest: bool) -> tuple[jax.Array, jax.Array]:
     if x.ndim == 0 and k == 1:
         return x, jnp.zeros((), int)
@@ -78,6 +83,7 @@ def _topk(x: jax.Array, *, k: int, axis: int, largest: bool) -> tuple[jax.Array,
     return jnp.moveaxis(values, -1, axis), jnp.moveaxis(places, -1, axis)
 
 
+@public(Tensor, Ragged)
 @keywords
 def topk(
     x: Tensor,
@@ -109,6 +115,7 @@ def _searchsorted(rows: jax.Array, values: jax.Array, *, side: str, dtype: str) 
     return found
 
 
+@public()
 @keywords
 def searchsorted(
     sorted_sequence: Tensor,
@@ -136,6 +143,7 @@ def _bincount(x: jax.Array, weights: Any, *, length: int) -> jax.Array:
     return jnp.bincount(x, weights, length=length)
 
 
+@public(Tensor)
 @keywords
 def bincount(
     x: Tensor, weights: Tensor | None = None, minlength: int = 0, name: str | None = None
@@ -148,6 +156,7 @@ def bincount(
     return _bincount(x, weights, length=length)
 
 
+@public(Tensor)
 @keywords
 def unique(
     x: Tensor,

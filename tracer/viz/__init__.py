@@ -1,9 +1,9 @@
 """Displays for notebooks. Importing this package gives them to the classes below it."""
 
-from tracer.core.ragged import Ragged
 from tracer.core.tensor import Tensor
 from tracer.jit.history import Explanation
 from tracer.nn.layer import Layer
+from tracer.ragged import Ragged
 from tracer.runtime.program import Program
 from tracer.viz.arrays import ragged_html, tensor_html
 from tracer.viz.explanation import explanation_html

@@ -9,8 +9,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from tracer.core.ragged import Ragged
 from tracer.core.tensor import Tensor
+from tracer.ragged import Ragged
 from tracer.viz.markup import BLUE, GREY, ORANGE, RED, counted, heading, page, tag
 
 Array = np.ndarray[Any, Any]

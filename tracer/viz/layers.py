@@ -13,11 +13,11 @@ import jax
 
 from tracer.core.dtypes import DTypeLike
 from tracer.core.modes import no_grad, require_python
-from tracer.core.ragged import Ragged
 from tracer.core.random import get_rng_state, set_rng_state
 from tracer.core.tensor import Tensor
 from tracer.jit.function import not_to_static
 from tracer.nn.layer import Layer
+from tracer.ragged import Ragged
 from tracer.tensor.creation import zeros
 from tracer.viz.markup import counted, escape, page, shortened
 

@@ -21,13 +21,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from tracer.core.ragged import Ragged
 from tracer.core.tensor import Tensor
 from tracer.jit.errors import Unsupported
 from tracer.jit.flow.templates import Choice
 from tracer.jit.interpreter import attributes, containers
 from tracer.jit.numbers import DeviceNumber, HostNumber
 from tracer.jit.trace import Trace
+from tracer.ragged import Ragged
 
 Result = tuple[Any, ...]
 

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from tracer.core.errors import located
-from tracer.core.ragged import Ragged
 from tracer.core.tensor import Tensor
 from tracer.ir.types import TensorType, tensor_type
-from tracer.static._input_spec import InputSpec
+from tracer.ragged import Ragged
+from tracer.static.input_spec import InputSpec
 
 _CONSTANTS = (type(None), bool, int, float, str)
 

@@ -19,7 +19,6 @@ import jax
 from jax.errors import InconclusiveDimensionOperation
 
 from tracer.core.node import Node
-from tracer.core.ragged import Ragged
 from tracer.core.tensor import Tensor, wrap
 from tracer.ir.sizes import names_in
 from tracer.ir.types import TensorType
@@ -29,6 +28,7 @@ from tracer.jit.function import planned
 from tracer.jit.saving.closed import Closed, trace_alone
 from tracer.jit.saving.results import texts_in
 from tracer.jit.saving.signature import Signature
+from tracer.ragged import Ragged
 
 MAX_TRACES = 40
 # What JAX says when code wants a number and has a symbolic size.

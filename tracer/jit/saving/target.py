@@ -12,7 +12,7 @@ from tracer.jit.saving.loading import TranslatedLayer, saved_signature
 from tracer.jit.saving.signature import Signature
 from tracer.jit.saving.symbolic import Traced, trace_for
 from tracer.nn.layer import Layer
-from tracer.static._input_spec import InputSpec
+from tracer.static.input_spec import InputSpec
 
 
 class Target:

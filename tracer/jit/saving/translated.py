@@ -13,8 +13,6 @@ from tracer.core.checks import check
 from tracer.core.dispatch import copy_of
 from tracer.core.errors import located
 from tracer.core.modes import modes
-from tracer.core.ragged import Ragged
-from tracer.core.ragged_rows import is_whole_trace
 from tracer.core.random import state_tensor
 from tracer.core.registry import lookup
 from tracer.core.tensor import Tensor, assign_all, wrap
@@ -27,6 +25,8 @@ from tracer.jit.flow.templates import Choice
 from tracer.jit.numbers import DeviceNumber
 from tracer.jit.saving.results import Builder, Result
 from tracer.jit.saving.signature import Signature
+from tracer.ragged import Ragged
+from tracer.ragged.layout import is_whole_trace
 from tracer.runtime.cache import BoundedCache
 from tracer.runtime.lowering import kernel_of
 from tracer.runtime.replay import replay

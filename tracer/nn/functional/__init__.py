@@ -1,6 +1,5 @@
 """The functions behind the layers."""
 
-from tracer.nn.functional import sequence_statistics  # noqa: F401  (rules for a Ragged)
 from tracer.nn.functional.activations import (
     elu,
     gelu,

@@ -24,7 +24,7 @@ def _ramp(x: Array, low: float, high: float) -> Array:
     return jnp.where(x <= low, low, jnp.where(x >= high, high, x))
 
 
-@op("relu", rowwise=True)
+@op("relu", ragged="linear")
 def _relu(x: Array) -> Array:
     return jax.nn.relu(x)
 
@@ -34,7 +34,7 @@ def relu(x: Rows, name: str | None = None) -> Rows:
     return _relu(x)
 
 
-@op("relu6", rowwise=True)
+@op("relu6", ragged="rowwise")
 def _relu6(x: Array) -> Array:
     return _ramp(x, 0, 6)
 
@@ -44,7 +44,7 @@ def relu6(x: Rows, name: str | None = None) -> Rows:
     return _relu6(x)
 
 
-@op("leaky_relu", rowwise=True)
+@op("leaky_relu", ragged="rowwise")
 def _leaky_relu(x: Array, slope: Array) -> Array:
     return jnp.where(x >= 0, x, slope * x)
 
@@ -54,7 +54,7 @@ def leaky_relu(x: Rows, negative_slope: float = 0.01, name: str | None = None) -
     return _leaky_relu(x, negative_slope)
 
 
-@op("prelu", rowwise=True)
+@op("prelu", ragged="rowwise")
 def _prelu(x: Array, slope: Array, *, axis: int) -> Array:
     if slope.ndim != 1 or (slope.size != 1 and (x.ndim < 2 or slope.size != x.shape[axis])):
         raise ValueError("the weight must hold one slope, or one for each channel.")
@@ -67,7 +67,7 @@ def prelu(x: Rows, weight: Tensor, data_format: str = "NCHW", name: str | None =
     return _prelu(x, weight, axis=-1 if is_channel_last(data_format) else 1)
 
 
-@op("elu", rowwise=True)
+@op("elu", ragged="rowwise")
 def _elu(x: Array, alpha: Array) -> Array:
     return jax.nn.elu(x, alpha)
 
@@ -77,7 +77,7 @@ def elu(x: Rows, alpha: float = 1.0, name: str | None = None) -> Rows:
     return _elu(x, alpha)
 
 
-@op("gelu", rowwise=True)
+@op("gelu", ragged="rowwise")
 def _gelu(x: Array, *, approximate: bool) -> Array:
     if approximate:
         return jax.nn.gelu(x, approximate=True)
@@ -91,7 +91,7 @@ def gelu(x: Rows, approximate: bool | str = False, name: str | None = None) -> R
     return _gelu(x, approximate=approximate in (True, "tanh"))
 
 
-@op("silu", rowwise=True)
+@op("silu", ragged="rowwise")
 def _silu(x: Array) -> Array:
     return jax.nn.silu(x)
 
@@ -107,7 +107,7 @@ def swish(x: Rows, name: str | None = None) -> Rows:
     return _silu(x)
 
 
-@op("mish", rowwise=True)
+@op("mish", ragged="rowwise")
 def _mish(x: Array) -> Array:
     return jax.nn.mish(x)
 
@@ -127,7 +127,7 @@ def tanh(x: Rows, name: str | None = None, *, out: Tensor | None = None) -> Rows
     return deliver(_tanh(x), out)
 
 
-@op("log_sigmoid", rowwise=True)
+@op("log_sigmoid", ragged="rowwise")
 def _log_sigmoid(x: Array) -> Array:
     return jax.nn.log_sigmoid(x)
 
@@ -138,7 +138,7 @@ def log_sigmoid(x: Rows, name: str | None = None) -> Rows:
     return _log_sigmoid(x)
 
 
-@op("softplus", rowwise=True, amp="full")
+@op("softplus", ragged="rowwise", amp="full")
 def _softplus(x: Array, beta: Array, threshold: Array) -> Array:
     return jnp.where(beta * x > threshold, x, jax.nn.softplus(beta * x) / beta)
 
@@ -148,7 +148,7 @@ def softplus(x: Rows, beta: float = 1, threshold: float = 20, name: str | None =
     return _softplus(x, beta, threshold)
 
 
-@op("hardswish", rowwise=True)
+@op("hardswish", ragged="rowwise")
 def _hardswish(x: Array) -> Array:
     return x * _ramp(x + 3, 0, 6) / 6
 
@@ -158,7 +158,7 @@ def hardswish(x: Rows, name: str | None = None) -> Rows:
     return _hardswish(x)
 
 
-@op("hardsigmoid", rowwise=True)
+@op("hardsigmoid", ragged="rowwise")
 def _hardsigmoid(x: Array, slope: Array, offset: Array) -> Array:
     return _ramp(slope * x + offset, 0, 1)
 
@@ -170,7 +170,7 @@ def hardsigmoid(
     return _hardsigmoid(x, slope, offset)
 
 
-@op("softmax", rowwise=True, amp="full")
+@op("softmax", ragged="rowwise", amp="full")
 def _softmax(x: Array, *, axis: int) -> Array:
     return jax.nn.softmax(jnp.atleast_1d(x), axis).reshape(x.shape)
 
@@ -190,7 +190,7 @@ def softmax(
     return deliver(_softmax(x, axis=feature_axis(x, axis, "softmax")), out)
 
 
-@op("log_softmax", rowwise=True, amp="full")
+@op("log_softmax", ragged="rowwise", amp="full")
 def _log_softmax(x: Array, *, axis: int) -> Array:
     return jax.nn.log_softmax(jnp.atleast_1d(x), axis).reshape(x.shape)
 
@@ -203,7 +203,7 @@ def log_softmax(x: Rows, axis: int = -1, dtype: DTypeLike = None, name: str | No
     return _log_softmax(x, axis=feature_axis(x, axis, "log_softmax"))
 
 
-@op("glu", rowwise=True)
+@op("glu", ragged="rowwise")
 def _glu(x: Array, *, axis: int) -> Array:
     if x.shape[axis] % 2:
         raise ValueError(f"axis {axis} must have an even size.")

@@ -11,11 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from tracer.core import dispatch
-from tracer.core.dispatch import Composite
 from tracer.core.errors import located
 from tracer.core.tensor import Tensor
+from tracer.ragged import Ragged
 
-Rows = TypeVar("Rows", bound=Tensor | Composite)  # a Tensor, or a Ragged taken row by row
+Rows = TypeVar("Rows", bound=Tensor | Ragged)  # a Tensor, or a Ragged taken row by row
 _T = TypeVar("_T")
 Sizes: TypeAlias = int | Sequence[int]
 Padding: TypeAlias = str | int | Sequence[int] | Sequence[Sequence[int]]
@@ -92,7 +92,7 @@ def feature_axis(x: Any, axis: int, what: str) -> int:
     axis, ndim = operator.index(axis), max(x.ndim, 1)
     if not -ndim <= axis < ndim:
         raise ValueError(located(f"{what}: axis {axis} is out of range for shape {x.shape}."))
-    if axis % ndim == 0 and isinstance(x, Composite):
+    if axis % ndim == 0 and isinstance(x, Ragged):
         raise ValueError(
             located(
                 f"{what} along axis {axis} would mix the rows of a Ragged. Use another axis, a "

@@ -13,18 +13,20 @@ from jax import Array, lax
 
 from tracer.core import dispatch
 from tracer.core.checks import check, check_index
-from tracer.core.dispatch import Composite
 from tracer.core.dtypes import as_dtype
 from tracer.core.errors import located
 from tracer.core.random import as_key, next_seed
+from tracer.core.registry import OpDef
 from tracer.core.tensor import Tensor, assign_all
 from tracer.nn.functional.arguments import Rows, feature_axis, one_of, op, widened
+from tracer.ragged import Ragged
+from tracer.ragged.rowwise import on_rows, refusal
 from tracer.tensor.arguments import deliver, keywords
 from tracer_ops.dropout import Dropout
 from tracer_ops.matrix import multiply
 
 
-@op("linear", rowwise=True, amp="low")
+@op("linear", ragged="bilinear", amp="low")
 def _linear(x: Array, weight: Array, bias: Array | None) -> Array:
     if x.ndim == 0 or weight.ndim != 2 or x.shape[-1] != weight.shape[0]:
         raise ValueError("the input's last size must be the first size of a 2-D weight.")
@@ -37,7 +39,13 @@ def linear(x: Rows, weight: Tensor, bias: Tensor | None = None, name: str | None
     return _linear(x, weight, bias)
 
 
-@op("embedding", rowwise=True)
+def _embedding_ragged(op: OpDef, operands: Sequence[Any], attrs: dict[str, Any]) -> Any:
+    if isinstance(operands[1], Ragged):
+        raise refusal("Looking up rows")
+    return on_rows(op, operands, attrs, "linear", has_rows=(True, False))
+
+
+@op("embedding", ragged=_embedding_ragged)
 def _embedding(ids: Array, weight: Array, *, padding_idx: int | None) -> Array:
     if weight.ndim != 2:
         raise ValueError("the weight must be a 2-D table.")
@@ -90,7 +98,7 @@ def embedding(
     return _embedding(x, weight, padding_idx=padding_idx)
 
 
-@op("one_hot", rowwise=True)
+@op("one_hot", ragged="rowwise")
 def _one_hot(x: Array, *, classes: int, dtype: str) -> Array:
     return jax.nn.one_hot(x, classes, dtype=dtype)
 
@@ -101,7 +109,7 @@ def one_hot(x: Rows, num_classes: int = -1, name: str | None = None) -> Rows:
     classes = operator.index(num_classes)
     if classes == -1:
         ids: Any = x
-        classes = int((ids.values if isinstance(x, Composite) else ids).numpy().max()) + 1
+        classes = int((ids.values if isinstance(x, Ragged) else ids).numpy().max()) + 1
     check_index(x, 0, classes, "one_hot: id")
     return _one_hot(x, classes=classes, dtype=as_dtype("float32").name)
 
@@ -111,7 +119,7 @@ def seeded_dropout(p: Array, seed: Array) -> Dropout:
     return Dropout(p.reshape(()), jax.random.key_data(as_key(seed)))
 
 
-@op("dropout", rowwise=True)
+@op("dropout", ragged="rowwise")
 def _dropout(
     x: Array, p: Array, seed: Array, *, axes: tuple[int, ...] | None, upscale: bool
 ) -> Array:
@@ -120,7 +128,7 @@ def _dropout(
     return seeded_dropout(p, seed).apply(x, place, upscale=upscale)
 
 
-@op("dropout_downscale", rowwise=True)
+@op("dropout_downscale", ragged="rowwise")
 def _downscale(x: Array, p: Array) -> Array:
     return x * (1 - p.reshape(())).astype(x.dtype)
 
@@ -179,7 +187,7 @@ def _norm(x: Array, p: float, axis: int) -> Array:
     return jnp.where(total == 0, 0, jnp.where(total == 0, 1, total) ** (1 / p))
 
 
-@op("normalize", rowwise=True, amp="full")
+@op("normalize", ragged="rowwise", amp="full")
 def _normalize(x: Array, epsilon: Array, *, p: float, axis: int) -> Array:
     wide = widened(x)
     return (wide / jnp.maximum(_norm(wide, p, axis), epsilon)).astype(jnp.result_type(x, 1.0))
@@ -198,7 +206,7 @@ def normalize(
     return deliver(_normalize(x, epsilon, p=p, axis=feature_axis(x, axis, "normalize")), out)
 
 
-@op("cosine_similarity", rowwise=True, amp="full")
+@op("cosine_similarity", ragged="rowwise", amp="full")
 def _cosine_similarity(a: Array, b: Array, epsilon: Array, *, axis: int) -> Array:
     dtype = jnp.result_type(a, b, 1.0)
     a, b = jnp.broadcast_arrays(widened(a), widened(b))
@@ -210,11 +218,11 @@ def _cosine_similarity(a: Array, b: Array, epsilon: Array, *, axis: int) -> Arra
 def cosine_similarity(x1: Rows, x2: Rows | Tensor, axis: int = 1, eps: float = 1e-8) -> Rows:
     """x1 · x2 / max(‖x1‖ ‖x2‖, eps) along `axis`, after broadcasting."""
     pair: Any = (x1, x2)
-    widest = max(pair, key=lambda x: (x.ndim, isinstance(x, Composite)))
+    widest = max(pair, key=lambda x: (x.ndim, isinstance(x, Ragged)))
     return _cosine_similarity(x1, x2, eps, axis=feature_axis(widest, axis, "cosine_similarity"))
 
 
-@op("label_smooth", rowwise=True)
+@op("label_smooth", ragged="rowwise")
 def _label_smooth(label: Array, prior: Array | None, epsilon: Array) -> Array:
     return (1 - epsilon) * label + epsilon * (
         1 / label.shape[-1] if prior is None else prior.ravel()

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,8 +12,11 @@ from jax import Array, lax
 
 from tracer.core.checks import check, check_index
 from tracer.core.errors import located
+from tracer.core.registry import OpDef, RaggedRule
 from tracer.core.tensor import Tensor
 from tracer.nn.functional.arguments import one_of, op, widened
+from tracer.ragged import layout
+from tracer.ragged.rowwise import dispatcher_of, on_rows
 
 _REDUCTIONS = ("mean", "sum", "none")
 
@@ -30,6 +35,35 @@ def _reduce(losses: Array, reduction: str, weights: Array | None = None) -> Arra
     return jnp.sum(losses) / jnp.where(total == 0, 1, total)
 
 
+@op("ragged_loss")
+def _reduce_live_rows(
+    losses: Array, weights: Array | None, offsets: Array, *, reduction: str
+) -> Array:
+    is_live = layout.live(losses, offsets)
+    total = jnp.sum(widened(losses), where=is_live)
+    if reduction != "sum":
+        weights = jnp.ones(losses.shape) if weights is None else widened(weights)
+        count = offsets[-1] if reduction == "batchmean" else jnp.sum(weights, where=is_live)
+        total = total / jnp.where(count == 0, 1, count)
+    return total.astype(losses.dtype)
+
+
+def _over_live_rows(weighted: bool = False) -> RaggedRule:
+    """The rule of a loss on a Ragged. If `weighted`, its mean divides by the labels' weights."""
+
+    def rule(op: OpDef, operands: Sequence[Any], attrs: dict[str, Any]) -> Any:
+        reduction = attrs["reduction"]
+        losses = on_rows(op, operands, {**attrs, "reduction": "none"})
+        if reduction == "none":
+            return losses
+        weights = None
+        if weighted and reduction == "mean":
+            weights = on_rows(op, operands, {**attrs, "reduction": "weights"})._rows
+        return _reduce_live_rows(losses._rows, weights, losses._levels[-1], reduction=reduction)
+
+    return rule
+
+
 def _reduction(reduction: str) -> str:
     return one_of(reduction, _REDUCTIONS, "reduction")
 
@@ -46,7 +80,7 @@ def _class_weights(weight: Array, classes: int) -> Array:
     return weight
 
 
-@op("cross_entropy", amp="full")
+@op("cross_entropy", ragged=_over_live_rows(weighted=True), amp="full")
 def _cross_entropy(
     x: Array,
     label: Array,
@@ -142,7 +176,7 @@ def cross_entropy(
     )
 
 
-@op("nll_loss", amp="full")
+@op("nll_loss", ragged=_over_live_rows(weighted=True), amp="full")
 def _nll_loss(
     x: Array, label: Array, weight: Array | None, *, ignore_index: int, reduction: str
 ) -> Array:
@@ -176,7 +210,7 @@ def nll_loss(
     )
 
 
-@op("mse_loss", amp="full")
+@op("mse_loss", ragged=_over_live_rows(), amp="full")
 def _mse_loss(x: Array, label: Array, *, reduction: str) -> Array:
     return _reduce(jnp.square(x - label), reduction)
 
@@ -188,7 +222,7 @@ def mse_loss(
     return _mse_loss(input, label, reduction=_reduction(reduction))
 
 
-@op("l1_loss", amp="full")
+@op("l1_loss", ragged=_over_live_rows(), amp="full")
 def _l1_loss(x: Array, label: Array, *, reduction: str) -> Array:
     error = x - label
     return _reduce(error * jnp.sign(error), reduction)  # unlike jnp.abs, no gradient at zero
@@ -206,7 +240,7 @@ def _same_shape(x: Array, label: Array) -> None:
         raise ValueError("the input and the label must have the same shape.")
 
 
-@op("smooth_l1_loss", amp="full")
+@op("smooth_l1_loss", ragged=_over_live_rows(), amp="full")
 def _smooth_l1_loss(x: Array, label: Array, delta: Array, *, huber: bool, reduction: str) -> Array:
     _same_shape(x, label)
     error = jnp.abs(x - label)
@@ -230,7 +264,12 @@ def smooth_l1_loss(
     )
 
 
-@op("is_probability", differentiable=False)
+def _is_probability_ragged(op: OpDef, operands: Sequence[Any], attrs: dict[str, Any]) -> Any:
+    (x,) = operands
+    return dispatcher_of(op)(layout.mask(x._rows, x._levels[-1], 0))
+
+
+@op("is_probability", ragged=_is_probability_ragged, differentiable=False)
 def _is_probability(x: Array) -> Array:
     return jnp.all((x >= 0) & (x <= 1))
 
@@ -242,7 +281,7 @@ def _floored_log(x: Array) -> Array:
     return jnp.where(x < 1e-12, steep, jnp.log(jnp.maximum(x, 1e-13)))
 
 
-@op("binary_cross_entropy", amp="full")
+@op("binary_cross_entropy", ragged=_over_live_rows(), amp="full")
 def _binary_cross_entropy(x: Array, label: Array, weight: Array | None, *, reduction: str) -> Array:
     _same_shape(x, label)
     p = widened(x)
@@ -264,7 +303,7 @@ def binary_cross_entropy(
     return _binary_cross_entropy(input, label, weight, reduction=_reduction(reduction))
 
 
-@op("binary_cross_entropy_with_logits", amp="full")
+@op("binary_cross_entropy_with_logits", ragged=_over_live_rows(), amp="full")
 def _binary_cross_entropy_with_logits(
     x: Array, label: Array, weight: Array | None, pos_weight: Array | None, *, reduction: str
 ) -> Array:
@@ -288,7 +327,7 @@ def binary_cross_entropy_with_logits(
     )
 
 
-@op("kl_div", amp="full")
+@op("kl_div", ragged=_over_live_rows(), amp="full")
 def _kl_div(x: Array, label: Array, *, log_target: bool, reduction: str) -> Array:
     _same_shape(x, label)
     if log_target:
@@ -313,7 +352,7 @@ def kl_div(
     return _kl_div(input, label, log_target=bool(log_target), reduction=reduction)
 
 
-@op("margin_ranking_loss", amp="full")
+@op("margin_ranking_loss", ragged=_over_live_rows(), amp="full")
 def _margin_ranking_loss(
     x: Array, other: Array, label: Array, margin: Array, *, reduction: str
 ) -> Array:

@@ -5,14 +5,18 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Sequence
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from tracer.core import dispatch
-from tracer.core.ragged_rows import live
+from tracer.core.registry import OpDef
 from tracer.core.tensor import Tensor, assign_all
 from tracer.nn.functional.arguments import Rows, feature_axis, is_channel_last, op, widened
+from tracer.ragged import Ragged
+from tracer.ragged.layout import live, mask
+from tracer.ragged.rowwise import dispatcher_of, refusal
 from tracer_ops.image import normalise_batch
 
 
@@ -39,7 +43,16 @@ def _channels_last(x: Array, channel_last: bool, *per_channel: Array | None) -> 
     return x
 
 
-@dispatch.op("batch_norm")
+def _batch_norm_ragged(op: OpDef, operands: Sequence[Any], attrs: dict[str, Any]) -> Any:
+    x, *others = operands
+    if any(isinstance(other, Ragged) for other in others):
+        raise refusal("A Ragged as a weight of batch_norm")
+    offsets = x._levels[-1]
+    y, *updated = dispatcher_of(op)(mask(x._rows, offsets, 0), *others, offsets, **attrs)
+    return x._with_rows(y), *updated
+
+
+@dispatch.op("batch_norm", ragged=_batch_norm_ragged)
 def _batch_norm(
     x: Array,
     running_mean: Array,
@@ -73,7 +86,7 @@ def _batch_norm(
     return (y if channel_last else jnp.moveaxis(y, -1, 1)).astype(x.dtype), updated[0], updated[1]
 
 
-@op("batch_norm_infer", rowwise=True)
+@op("batch_norm_infer", ragged="rowwise")
 def _batch_norm_infer(
     x: Array,
     mean: Array,
@@ -118,7 +131,7 @@ def batch_norm(
     return y
 
 
-@op("layer_norm", rowwise=True, amp="full")
+@op("layer_norm", ragged="rowwise", amp="full")
 def _layer_norm(
     x: Array, weight: Array | None, bias: Array | None, *, shape: tuple[int, ...], epsilon: float
 ) -> Array:

@@ -13,10 +13,12 @@ from jax import Array, lax
 from tracer.core.checks import check_index
 from tracer.core.dispatch import op
 from tracer.core.errors import located
-from tracer.core.ragged import Ragged
-from tracer.core.ragged_rows import live
+from tracer.core.registry import OpDef
 from tracer.core.tensor import Tensor, from_host
 from tracer.nn.functional.arguments import require_rank
+from tracer.ragged import Ragged
+from tracer.ragged.layout import live
+from tracer.ragged.rowwise import refusal
 from tracer_ops.segment import States, segment_scan
 
 # weight_ih, weight_hh, bias_ih, bias_hh, and weight_ho or None.
@@ -63,7 +65,18 @@ def _cell(x: Array, *operands: Any, mode: str) -> States:
     return _step(mode, weights, states, projected)
 
 
-@op("rnn", saves=True)
+def _rnn_ragged(op: OpDef, operands: Sequence[Any], attrs: dict[str, Any]) -> Any:
+    x, lengths, *others = operands
+    if any(isinstance(other, Ragged) for other in (lengths, *others)):
+        raise refusal(op.name)
+    if lengths is not None or x.lod_level != 1 or x.ndim != 2:
+        wanted = "one level, vectors for rows, and no sequence_length"
+        raise ValueError(located(f"A recurrent layer takes a Ragged with {wanted}."))
+    rows, *last = _sequence_rnn(*x._parts(), *others, mode=attrs["mode"], reverse=attrs["reverse"])
+    return (x._with_rows(rows), *last)
+
+
+@op("rnn", ragged=_rnn_ragged, saves=True)
 def _rnn(
     x: Array, lengths: Array | None, *operands: Any, mode: str, reverse: bool, time_major: bool
 ) -> States:
@@ -114,16 +127,11 @@ def recur(
     time_major: bool,
 ) -> Any:
     """(outputs, *last states) along whole sequences. Outputs past a sequence's end are zero."""
-    if isinstance(x, Ragged):
-        if lengths is not None or x.lod_level != 1 or x.ndim != 2:
-            wanted = "one level, vectors for rows, and no sequence_length"
-            raise ValueError(located(f"A recurrent layer takes a Ragged with {wanted}."))
-        rows, *last = _sequence_rnn(*x._parts(), *weights, *states, mode=mode, reverse=reverse)
-        return (x._with_rows(rows), *last)
-    require_rank(x, (3,), "A recurrent layer")
-    if lengths is not None:
-        lengths = lengths if isinstance(lengths, Tensor) else from_host(lengths)
-        check_index(lengths, 0, x.shape[0 if time_major else 1] + 1, "sequence_length")
+    if not isinstance(x, Ragged):
+        require_rank(x, (3,), "A recurrent layer")
+        if lengths is not None:
+            lengths = lengths if isinstance(lengths, Tensor) else from_host(lengths)
+            check_index(lengths, 0, x.shape[0 if time_major else 1] + 1, "sequence_length")
     return _rnn(
         x, lengths, *weights, *states, mode=mode, reverse=reverse, time_major=bool(time_major)
     )

@@ -11,15 +11,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tracer.core import ragged_build, ragged_rows
 from tracer.core.checks import check
 from tracer.core.dispatch import op
 from tracer.core.dtypes import DTypeLike, as_dtype
 from tracer.core.errors import located
-from tracer.core.ragged import Ragged
-from tracer.core.ragged_rows import known, locate, per_row, take_or_zero
-from tracer.core.ragged_rules import check_same_lengths, rows_like
 from tracer.core.tensor import Tensor, adopt_host
+from tracer.ragged import Ragged, build, layout
+from tracer.ragged.layout import host_values, locate, per_row, take_or_zero
+from tracer.ragged.rowwise import check_same_lengths, rows_like
 from tracer_ops import POOL_MODES, segment_pool
 
 
@@ -72,11 +71,11 @@ def sequence_pool(
     levels = batch._levels
     pooled = _pool(batch._rows, levels[-1], mode=pool_mode(pool_type))
     if type(pad_value) not in (int, float) or pad_value or math.copysign(1, pad_value) < 0:
-        ragged_rows.check_fits("sequence_pool", pad_value, pooled.dtype)
+        layout.check_fits("sequence_pool", pad_value, pooled.dtype)
         pooled = _fill_empty(pooled, levels[-1], pad_value)
     if len(levels) == 1:
         return pooled
-    return Ragged._from_parts((ragged_rows.settled(pooled, levels[0]), levels[0]))
+    return Ragged._from_parts((layout.zero_spare_integers(pooled, levels[0]), levels[0]))
 
 
 def sequence_first_step(input: Ragged) -> Any:
@@ -123,16 +122,16 @@ def sequence_expand(
     depth = len(y._levels)
     if not -1 <= ref_level < depth:
         raise ValueError(located(f"sequence_expand: y has no level {ref_level}; it has {depth}."))
-    x = x if isinstance(x, Ragged) else ragged_build.as_tensor(x)
+    x = x if isinstance(x, Ragged) else build.as_tensor(x)
     if isinstance(x, Ragged) and x.lod_level != 1:
         raise ValueError(located("sequence_expand: x can have one level at most."))
     outer = y._levels[0]
     if depth == 2 and ref_level != 0:
         if isinstance(x, Ragged):
             return y._with_rows(rows_like(y, x, "sequence_expand"))
-        rows = ragged_build.at_capacity(x)
+        rows = build.at_capacity(x)
         wrong = f"sequence_expand: x has {len(x)} rows, but needs one for each inner sequence of y."
-        check(ragged_rows.ends_at(outer, len(x)), ValueError(located(wrong)))
+        check(layout.ends_at(outer, len(x)), ValueError(located(wrong)))
         return y._with_rows(rows_like(y, Ragged._from_parts((rows, outer)), "sequence_expand"))
     count = outer.shape[0] - 1
     if (len(x) if isinstance(x, Ragged) else x.shape[0]) != count:
@@ -141,7 +140,7 @@ def sequence_expand(
         repeated: Ragged = x._select(np.repeat(np.arange(count), np.diff(outer.numpy())))
         return repeated
     capacity = y._rows.shape[0] if depth == 1 else y._levels[1].shape[0] - 1
-    return Ragged._from_parts((ragged_rows.spread(x, outer, capacity=capacity), outer))
+    return Ragged._from_parts((layout.spread(x, outer, capacity=capacity), outer))
 
 
 @op("sequence_reverse", keeps_bounds=True)
@@ -186,9 +185,9 @@ def sequence_concat(input: Sequence[Ragged], name: str | None = None) -> Ragged:
         if x.lod_level == 2:
             check_same_lengths("sequence_concat", first._levels[:1], x._levels[:1])
     capacity = sum(x._rows.shape[0] for x in input)
-    ends = [int(host[-1]) for x in input if (host := known(x._levels[-1])) is not None]
+    ends = [int(host[-1]) for x in input if (host := host_values(x._levels[-1])) is not None]
     if len(ends) == len(input):
-        capacity = ragged_rows.capacity_for(sum(ends), math.prod(first.shape[1:]))
+        capacity = layout.capacity_for(sum(ends), math.prod(first.shape[1:]))
     parts = [part for x in input for part in (x._rows, x._levels[-1])]
     rows, offsets = _concat(*parts, capacity=capacity)
     return Ragged._from_parts((rows, *first._levels[:-1], offsets))
@@ -251,7 +250,7 @@ def sequence_pad(
 
 def sequence_unpad(x: Tensor, length: Any, name: str | None = None) -> Ragged:
     """The Ragged whose sequence `i` is `x[i, :length[i]]`."""
-    return Ragged._from_parts(ragged_build.from_padded("sequence_unpad", x, length))
+    return Ragged._from_parts(build.from_padded("sequence_unpad", x, length))
 
 
 @op("sequence_mask", differentiable=False)
@@ -266,7 +265,7 @@ def sequence_mask(
 
     `x` holds lengths, or is a Ragged whose lengths are meant.
     """
-    lengths = x.lengths if isinstance(x, Ragged) else ragged_build.as_tensor(x)
+    lengths = x.lengths if isinstance(x, Ragged) else build.as_tensor(x)
     if maxlen is None:
         host = lengths.numpy()
         return adopt_host(

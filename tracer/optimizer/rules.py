@@ -11,9 +11,9 @@ from jax import Array
 
 from tracer.core.tensor import Tensor
 from tracer.nn.clip import GradientClip
-from tracer.optimizer._optimizer import Decay, Optimizer, Parameters, state_dtype, state_tensor
-from tracer.optimizer._update import update_rule
+from tracer.optimizer.base import Decay, Optimizer, Parameters, state_dtype, state_tensor
 from tracer.optimizer.lr import LRScheduler
+from tracer.optimizer.update import update_rule
 
 State: TypeAlias = Sequence[Array]
 Moved: TypeAlias = tuple[Array, State]

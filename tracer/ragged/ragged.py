@@ -1,4 +1,7 @@
-"""The Ragged: a batch of sequences of different lengths, with no padding."""
+"""The Ragged: a batch of sequences of different lengths, with no padding.
+
+`tracer.tensor` adds the methods that it shares with Tensor. `make api` lists them in `ragged.pyi`.
+"""
 
 from __future__ import annotations
 
@@ -6,29 +9,23 @@ import itertools
 import math
 import operator
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from tracer.core import gradients, ragged_build, ragged_rows, ragged_rules
+from tracer.core import gradients, tape
 from tracer.core.checks import check, check_index
-from tracer.core.dispatch import Composite, copy_of
-from tracer.core.dtypes import DType, DTypeLike
+from tracer.core.dispatch import copy_of, filled
+from tracer.core.dtypes import DTypeLike
 from tracer.core.errors import located
-from tracer.core.ragged_rows import HostArray, capacity_for, known, move_rows
 from tracer.core.registry import OpDef
 from tracer.core.tensor import Tensor, adopt_host, from_host
-from tracer.ir.types import TensorType
-
-if TYPE_CHECKING:
-    from tracer.tensor.ragged_methods import RaggedMethods
-else:
-    RaggedMethods = Composite
-
-_new = object.__new__
+from tracer.ragged import build, layout, rowwise
+from tracer.ragged.base import RaggedBase
+from tracer.ragged.layout import HostArray, capacity_for, host_values, move_rows
 
 
-class Ragged(RaggedMethods):
+class Ragged(RaggedBase):
     """A batch of sequences: rows, and offsets that say where each sequence starts.
 
     With two levels, each item of the batch is itself a batch of sequences. Row-wise functions and
@@ -37,13 +34,10 @@ class Ragged(RaggedMethods):
     `to_static` they make the function run deferred.
     """
 
-    __slots__ = ("__weakref__", "_levels", "_rows")
+    __slots__ = ("__weakref__",)
     __array_priority__ = 200
     __array_ufunc__ = None  # so that `array * ragged` comes to our operators
     __hash__ = object.__hash__
-
-    _rows: Tensor  # at a capacity; see tracer.core.ragged_rows
-    _levels: tuple[Tensor, ...]  # int32 offsets, outermost first; an inner level has a capacity
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         raise TypeError(
@@ -63,7 +57,7 @@ class Ragged(RaggedMethods):
         if type(sequences) is not list:
             sequences = list(sequences)
         if levels == 1:
-            return cls._from_parts(ragged_build.from_list(sequences, dtype))
+            return cls._from_parts(build.from_list(sequences, dtype))
         if levels != 2:
             raise ValueError(located(f"Ragged.from_list: levels must be 1 or 2, not {levels}."))
         inner = cls.from_list([sequence for group in sequences for sequence in group], dtype)
@@ -94,41 +88,13 @@ class Ragged(RaggedMethods):
     @classmethod
     def from_padded(cls, x: Any, lengths: Any) -> Ragged:
         """Sequence `i` is `x[i, :lengths[i]]`."""
-        return cls._from_parts(ragged_build.from_padded("Ragged.from_padded", x, lengths))
+        return cls._from_parts(build.from_padded("Ragged.from_padded", x, lengths))
 
     @classmethod
     def _divided(cls, caller: str, values: Any, sizes: Any, lengths: bool) -> Ragged:
         if isinstance(values, Ragged):
-            return cls._from_parts(ragged_build.nest(caller, values._parts(), sizes, lengths))
-        return cls._from_parts(ragged_build.from_level(caller, values, sizes, lengths))
-
-    @property
-    def dtype(self) -> DType:
-        return self._rows._type.dtype
-
-    @property
-    def ndim(self) -> int:
-        """The number of axes of `values`."""
-        return len(self._rows._type.shape)
-
-    @property
-    def shape(self) -> list[int]:
-        """The shape of `values`, with -1 for the number of rows."""
-        return [-1, *self._rows._type.shape[1:]]
-
-    @property
-    def lod_level(self) -> int:
-        """The number of levels: 1 or 2."""
-        return len(self._levels)
-
-    @property
-    def stop_gradient(self) -> bool:
-        """Whether gradients stop here. Set it to False on an input to get its `grad`."""
-        return self._rows.stop_gradient
-
-    @stop_gradient.setter
-    def stop_gradient(self, stop: bool) -> None:
-        self._rows.stop_gradient = stop
+            return cls._from_parts(build.nest(caller, values._parts(), sizes, lengths))
+        return cls._from_parts(build.from_level(caller, values, sizes, lengths))
 
     @property
     def grad(self) -> Ragged | None:
@@ -139,15 +105,15 @@ class Ragged(RaggedMethods):
     @property
     def values(self) -> Tensor:
         """All rows, one sequence after another."""
-        return ragged_build.rows_between(self._rows, 0, int(self._levels[-1].numpy()[-1]))
+        return build.rows_between(self._rows, 0, int(self._levels[-1].numpy()[-1]))
 
     @property
     def lengths(self) -> Tensor:
         """`len(item)` for each item of the batch."""
-        offsets = known(self._levels[0])
+        offsets = host_values(self._levels[0])
         if offsets is not None:
             return from_host(np.diff(offsets), "int64")
-        lengths: Tensor = ragged_rows.lengths_of(self._levels[0])
+        lengths: Tensor = layout.lengths_of(self._levels[0])
         return lengths
 
     @property
@@ -169,15 +135,35 @@ class Ragged(RaggedMethods):
         `pad_value` is a number or one row. With two levels the result is
         `[items, most sequences, maxlen, ...]`.
         """
-        ragged_rows.check_fits("to_padded", pad_value, self.dtype)
+        layout.check_fits("to_padded", pad_value, self.dtype)
         zero = type(pad_value) in (int, float) and pad_value == 0
         if maxlen is None and zero and len(self._levels) == 1:
             lengths = np.diff(self._levels[0].numpy())
             longest = int(lengths.max(initial=0))
-            places = ragged_build.padded_places(lengths, longest)
+            places = build.padded_places(lengths, longest)
             return move_rows(self._rows, 1, slice(len(places)), places, (len(lengths), longest))
         padded = _pad(self._rows, self._levels[-1], maxlen, pad_value)
         return padded if len(self._levels) == 1 else _pad(padded, self._levels[0], None, pad_value)
+
+    def backward(self, grad_tensor: Ragged | None = None, retain_graph: bool = False) -> None:
+        """Add the gradient of the sum of the rows, weighted by `grad_tensor`, to every leaf's."""
+        if grad_tensor is None:
+            seed = filled(self._type, 1)
+        elif isinstance(grad_tensor, Ragged):
+            seed = rowwise.rows_like(self, grad_tensor, "backward")
+        else:
+            raise TypeError(located("The gradient of a Ragged is a Ragged of the same lengths."))
+        tape.backward([self._rows], [layout.mask(seed, self._levels[-1], 0)], retain_graph)
+
+    def detach(self) -> Ragged:
+        """The same numbers, cut off from the tape."""
+        return self._with_rows(copy_of(self._rows))
+
+    def clear_gradient(self, set_to_zero: bool = True) -> None:
+        """Make `grad` read as zeros, or as None."""
+        gradients.clear_gradient(self._rows, set_to_zero)
+
+    clear_grad = clear_gradient
 
     def __len__(self) -> int:
         return self._levels[0]._type.shape[0] - 1
@@ -206,18 +192,18 @@ class Ragged(RaggedMethods):
     def _item(self, levels: list[HostArray], position: int) -> Any:
         start, stop = levels[0][position : position + 2].tolist()
         if len(levels) == 1:
-            return ragged_build.rows_between(self._rows, start, stop)
+            return build.rows_between(self._rows, start, stop)
         return self._gather(levels[1:], np.arange(start, stop))
 
     def _gather(self, levels: list[HostArray], chosen: HostArray) -> Ragged:
         made: list[Tensor] = []
         for level in levels:
             lengths = level[chosen + 1] - level[chosen]
-            offsets = ragged_build.offsets_from(lengths)
+            offsets = build.offsets_from(lengths)
             chosen = np.arange(offsets[-1]) + np.repeat(level[chosen] - offsets[:-1], lengths)
-            made.append(ragged_build.inner_level(offsets) if made else adopt_host(offsets))
+            made.append(build.inner_level(offsets) if made else adopt_host(offsets))
         capacity = capacity_for(len(chosen), math.prod(self.shape[1:]))
-        return self._from_parts((ragged_rows.pick(self._rows, chosen, capacity), *made))
+        return self._from_parts((layout.pick(self._rows, chosen, capacity), *made))
 
     def _host_levels(self) -> list[HostArray]:
         outer, *inner = [level.numpy() for level in self._levels]
@@ -251,35 +237,21 @@ class Ragged(RaggedMethods):
     def __reduce__(self) -> tuple[Any, ...]:
         return self._from_parts, (self._parts(),)
 
-    @property
-    def _type(self) -> TensorType:
-        return self._rows._type
-
-    def _with_rows(self, rows: Tensor) -> Ragged:
-        batch = _new(Ragged)
-        batch._rows, batch._levels = rows, self._levels
-        return batch
-
     def _apply(self, op: OpDef, operands: Sequence[Any], attrs: dict[str, Any]) -> Any:
-        return ragged_rules.apply(op, operands, attrs)
-
-    def _parts(self) -> tuple[Tensor, ...]:
-        return (self._rows, *self._levels)
-
-    @classmethod
-    def _from_parts(cls, parts: Sequence[Tensor]) -> Ragged:
-        batch = _new(cls)
-        batch._rows, batch._levels = parts[0], tuple(parts[1:])
-        return batch
+        if op.ragged is None:
+            raise rowwise.refusal(op.name)
+        if isinstance(op.ragged, str):
+            return rowwise.on_rows(op, operands, attrs, op.ragged)
+        return op.ragged(op, operands, attrs)
 
 
 def _pad(rows: Tensor, offsets: Tensor, maxlen: Any, value: Any) -> Tensor:
-    host = offsets.numpy() if maxlen is None else known(offsets)
+    host = offsets.numpy() if maxlen is None else host_values(offsets)
     longest = None if host is None else int(np.diff(host).max(initial=0))
     maxlen = longest if maxlen is None else operator.index(maxlen)
     if maxlen < (longest or 0):
         raise ValueError(located(f"maxlen is {maxlen}, but a sequence has {longest or 0} rows."))
-    padded, fits = ragged_rows.pad(rows, offsets, value, maxlen=maxlen)
+    padded, fits = layout.pad(rows, offsets, value, maxlen=maxlen)
     if longest is None:
         check(fits, ValueError(located(f"maxlen is {maxlen}, but a sequence has more rows.")))
     result: Tensor = padded

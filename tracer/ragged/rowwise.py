@@ -1,39 +1,30 @@
-"""How an op applies to a Ragged: to its rows, if it treats each of them on its own."""
+"""Ops that treat each row of a Ragged on its own.
+
+Such an op runs on all the stored rows, spare ones included, and its result keeps the offsets. That
+it does not mix rows is checked from shapes: given a number of rows that no other axis has, every
+result must have that number on its first axis and nowhere else. Shapes cannot show mixing that
+keeps the size, as a sort does, so an op with an axis declares `along_features` instead.
+"""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import Any
 
 import jax
 import numpy as np
 
-from tracer.core import ragged_rows
 from tracer.core.checks import check
-from tracer.core.dispatch import Composite, dispatcher
+from tracer.core.dispatch import dispatcher
 from tracer.core.errors import located
 from tracer.core.modes import modes, settings
-from tracer.core.registry import OpDef
+from tracer.core.registry import OpDef, RaggedRule, Rowwise
 from tracer.core.storage import Symbolic, pinned
 from tracer.core.tensor import Tensor, from_host
 from tracer.ir.types import TensorType, number_type, tensor_type
-
-if TYPE_CHECKING:
-    from tracer.core.ragged import Ragged
-
-Rule = Callable[[OpDef, Sequence[Any], dict[str, Any]], Any]
-
-# Ops that are not row-wise, but have a meaning on a Ragged for some of their attributes.
-RULES: dict[str, Rule] = {}
-
-# These turn a zero gradient into zeros whatever the rows hold, so spare rows need no filling.
-_IGNORE_VALUES = frozenset(
-    "add assign cast concat detach embedding flatten getitem relu reshape split squeeze stack "
-    "subtract transpose unsqueeze".split()
-)
-# With ones for rows and a zero gradient, these give any weight a zero gradient.
-_LINEAR = _IGNORE_VALUES | {"linear", "matmul", "multiply"}
+from tracer.ragged import layout
+from tracer.ragged.base import RaggedBase
 
 _PROBE = 1_000_003  # a number of rows that no other axis has
 _WAYS_OUT = (
@@ -44,57 +35,75 @@ _WAYS_OUT = (
 dispatcher_of = functools.cache(dispatcher)
 
 
-def apply(op: OpDef, operands: Sequence[Any], attrs: dict[str, Any]) -> Any:
-    if (rule := RULES.get(op.name)) is not None:
-        return rule(op, operands, attrs)
-    if not op.rowwise:
-        raise refusal(op.name)
-    return on_rows(op, operands, attrs)
-
-
 def refusal(what: str) -> TypeError:
     return TypeError(located(f"{what} would mix the rows of a Ragged. {_WAYS_OUT}"))
 
 
-def on_rows(op: OpDef, operands: Sequence[Any], attrs: dict[str, Any]) -> Any:
-    """Apply a row-wise op. A Tensor that it cannot take as it is may hold one row per sequence."""
-    batches: list[Any] = [x for x in operands if isinstance(x, Composite)]
-    first: Ragged = max(batches, key=lambda batch: len(batch._levels))
+def on_rows(
+    op: OpDef,
+    operands: Sequence[Any],
+    attrs: dict[str, Any],
+    kind: Rowwise = "rowwise",
+    has_rows: Sequence[bool] | None = None,
+) -> Any:
+    """Apply an op row by row. `has_rows` marks the operands that go with the rows, if it is known.
+
+    Otherwise those are the Raggeds, and any Tensor that fits only as one row for each sequence.
+    """
+    batches = [x for x in operands if isinstance(x, RaggedBase)]
+    first = max(batches, key=lambda batch: len(batch._levels))
     offsets = first._levels[-1]
     operands = [from_host(x) if isinstance(x, _ARRAYS) else x for x in operands]
-    if op.name == "embedding":
-        if isinstance(operands[1], Composite):
-            raise refusal("Looking up rows")
-        ragged = (True, False)
-    else:
-        ragged = _row_operands(op, operands, attrs, first)
+    if has_rows is None:
+        has_rows = _row_operands(op, operands, attrs, first)
     tracked = modes.grad and op.differentiable and any(map(_needs_gradient, operands))
-    careful = (tracked and op.name not in _IGNORE_VALUES) or settings.check_numerics
+    needs_finite_rows = (tracked and kind != "linear") or settings.check_numerics
     prepared: list[Any] = []
-    for x, has_rows in zip(operands, ragged):
-        if has_rows:
+    for x, is_rows in zip(operands, has_rows):
+        if is_rows:
             x = rows_like(first, x, op.name)
-            if careful and x._type.inexact:
-                x = ragged_rows.fill(x, offsets)
-        elif tracked and op.name not in _LINEAR and _needs_gradient(x):
-            x = ragged_rows.gate(x, offsets)
+            if needs_finite_rows and x._type.inexact:
+                x = layout.fill(x, offsets)
+        elif tracked and kind == "rowwise" and _needs_gradient(x):
+            x = layout.gate(x, offsets)
         prepared.append(x)
     results = dispatcher_of(op)(*prepared, **attrs)
 
-    def wrapped(rows: Tensor) -> Ragged:
-        return first._with_rows(rows if op.keeps_bounds else ragged_rows.settled(rows, offsets))
+    def wrapped(rows: Tensor) -> RaggedBase:
+        return first._with_rows(
+            rows if op.keeps_bounds else layout.zero_spare_integers(rows, offsets)
+        )
 
     return tuple(map(wrapped, results)) if type(results) is tuple else wrapped(results)
+
+
+def along_features(kind: Rowwise = "rowwise") -> RaggedRule:
+    """The rule of an op that is row-wise if its attribute `axis` leaves out the rows."""
+
+    def rule(op: OpDef, operands: Sequence[Any], attrs: dict[str, Any]) -> Any:
+        if any(isinstance(x, RaggedBase) and 0 in axes_of(x, attrs["axis"]) for x in operands):
+            raise refusal(f"{op.name} along axis 0 or all axes")
+        return on_rows(op, operands, attrs, kind)
+
+    return rule
+
+
+def axes_of(x: RaggedBase, axis: int | tuple[int, ...] | None) -> tuple[int, ...]:
+    """The axes that the attribute `axis` names, counted from the front."""
+    listed = range(x.ndim) if axis is None else axis if isinstance(axis, tuple) else (axis,)
+    if not all(-x.ndim <= each < x.ndim for each in listed):
+        raise ValueError(located(f"axis {axis} is out of range for a Ragged of shape {x.shape}."))
+    return tuple(each % x.ndim for each in listed)
 
 
 _ARRAYS = (np.ndarray, jax.Array, list, tuple)
 
 
 def _needs_gradient(x: Any) -> bool:
-    return isinstance(x, Tensor | Composite) and not x.stop_gradient  # type: ignore[union-attr]
+    return isinstance(x, Tensor | RaggedBase) and not x.stop_gradient
 
 
-def rows_like(batch: Ragged, x: Any, what: str) -> Tensor:
+def rows_like(batch: RaggedBase, x: Tensor | RaggedBase, what: str) -> Tensor:
     """Rows that line up with those of `batch`, from a Ragged or from one row per sequence."""
     capacity = batch._rows._type.shape[0]
     levels = batch._levels
@@ -105,8 +114,8 @@ def rows_like(batch: Ragged, x: Any, what: str) -> Tensor:
         check_same_lengths(what, levels[:given], x._levels)
     for depth in range(given, len(levels)):
         size = capacity if depth == len(levels) - 1 else levels[-1]._type.shape[0] - 1
-        rows = ragged_rows.spread(rows, levels[depth], capacity=size)
-    return rows if rows.shape[0] == capacity else ragged_rows.resize(rows, capacity=capacity)
+        rows = layout.spread(rows, levels[depth], capacity=size)
+    return rows if rows.shape[0] == capacity else layout.resize(rows, capacity=capacity)
 
 
 def check_same_lengths(what: str, ours: Sequence[Tensor], theirs: Sequence[Tensor]) -> None:
@@ -118,9 +127,9 @@ def check_same_lengths(what: str, ours: Sequence[Tensor], theirs: Sequence[Tenso
     for a, b in zip(ours, theirs):
         if a is b:
             continue
-        left, right = ragged_rows.known(a), ragged_rows.known(b)
+        left, right = layout.host_values(a), layout.host_values(b)
         if left is None or right is None:
-            check(ragged_rows.same_offsets(a, b), ValueError(located(f"{rule}.")))
+            check(layout.same_offsets(a, b), ValueError(located(f"{rule}.")))
             continue
         shared = min(len(left), len(right))
         if (differ := left[:shared] != right[:shared]).any():
@@ -129,12 +138,14 @@ def check_same_lengths(what: str, ours: Sequence[Tensor], theirs: Sequence[Tenso
             raise ValueError(located(f"{rule}, but sequence {at} has {found} in the other."))
 
 
-def _row_operands(op: OpDef, operands: list[Any], attrs: dict[str, Any], first: Ragged) -> Any:
-    """Which operands have rows. The op's own shape rule decides, at an unmistakable row count."""
+def _row_operands(
+    op: OpDef, operands: list[Any], attrs: dict[str, Any], first: RaggedBase
+) -> tuple[bool, ...]:
+    """Which operands have rows: the Raggeds or, failing that, also per-sequence Tensors."""
     types = tuple(map(_type_of, operands))
     key = tuple([(name, pinned(item)) for name, item in attrs.items()])
-    ragged = tuple([isinstance(x, Composite) for x in operands])
-    fault = _fault(op, types, ragged, key)
+    ragged = tuple([isinstance(x, RaggedBase) for x in operands])
+    fault = _why_not_rowwise(op, types, ragged, key)
     if fault is None:
         return ragged
     count = first._levels[0]._type.shape[0] - 1
@@ -143,7 +154,7 @@ def _row_operands(op: OpDef, operands: list[Any], attrs: dict[str, Any], first: 
         on or (t is not None and len(t.shape) in ranks and t.shape[0] == count)
         for t, on in zip(types, ragged)
     )
-    if widened != ragged and _fault(op, types, widened, key) is None:
+    if widened != ragged and _why_not_rowwise(op, types, widened, key) is None:
         return widened
     shown = [f"Ragged{x.shape}" if on else str(t) for x, t, on in zip(operands, types, ragged) if t]
     if len([t for t in types if t and t.shape]) > 1:
@@ -158,7 +169,7 @@ def _row_operands(op: OpDef, operands: list[Any], attrs: dict[str, Any], first: 
 def _type_of(x: Any) -> TensorType | None:
     if isinstance(x, Symbolic):
         x = x.operand()
-    if x is None or isinstance(x, Tensor | Composite):
+    if x is None or isinstance(x, Tensor | RaggedBase):
         return getattr(x, "_type", None)
     if jax.export.is_symbolic_dim(x):  # a size that is None in `jit.save`
         return number_type(int)
@@ -169,7 +180,7 @@ def _type_of(x: Any) -> TensorType | None:
 
 
 @functools.lru_cache(maxsize=4096)
-def _fault(
+def _why_not_rowwise(
     op: OpDef, types: tuple[TensorType | None, ...], ragged: tuple[bool, ...], attrs: Any
 ) -> str | None:
     """Why the op does not map the rows of the `ragged` operands to rows, if it does not."""

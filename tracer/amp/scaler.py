@@ -13,7 +13,7 @@ from tracer.core.dispatch import op
 from tracer.core.gradients import gradient_for_update
 from tracer.core.modes import native, require_python
 from tracer.core.tensor import Tensor, assign_all, from_host
-from tracer.optimizer._optimizer import Optimizer, state_tensor
+from tracer.optimizer.base import Optimizer, state_tensor
 
 _SETTINGS = (
     "incr_ratio",

@@ -14,9 +14,9 @@ import numpy as np
 
 from tracer.core.modes import require_python
 from tracer.core.random import get_rng_state
-from tracer.io._collate import Collator, as_tensors
-from tracer.io._datasets import IterableDataset, whole_batch
-from tracer.io._samplers import BatchSampler, checked_count, chunks
+from tracer.io.collate import Collator, as_tensors
+from tracer.io.datasets import IterableDataset, whole_batch
+from tracer.io.samplers import BatchSampler, checked_count, chunks
 
 _END = object()
 

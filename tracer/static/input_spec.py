@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from tracer.core.dtypes import DTypeLike, as_dtype
-from tracer.core.ragged import Ragged
 from tracer.core.tensor import Tensor
+from tracer.ragged import Ragged
 
 
 class InputSpec:

@@ -9,9 +9,9 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from tracer.core.ragged import Ragged
 from tracer.core.random import host_generator
 from tracer.core.tensor import Tensor, from_host
+from tracer.ragged import Ragged
 
 T = TypeVar("T")
 

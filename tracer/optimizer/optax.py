@@ -15,7 +15,7 @@ from tracer.core.gradients import gradient_for_update
 from tracer.core.modes import native
 from tracer.core.storage import Opaque
 from tracer.core.tensor import Tensor, assign_all
-from tracer.optimizer._optimizer import Optimizer, state_dtype, state_tensor
+from tracer.optimizer.base import Optimizer, state_dtype, state_tensor
 
 
 class Optax(Optimizer):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tracer.core.random import host_generator
-from tracer.io._datasets import IterableDataset
+from tracer.io.datasets import IterableDataset
 
 
 class Sampler:

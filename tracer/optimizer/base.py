@@ -12,8 +12,8 @@ from tracer.core.dtypes import DType, float32
 from tracer.core.modes import require_python
 from tracer.core.tensor import Tensor, adopt_host, assign_all, from_host
 from tracer.nn.clip import ClipGradByGlobalNorm, ClipGradByNorm, ClipGradByValue, GradientClip
-from tracer.optimizer._update import apply_update, clear_gradients
 from tracer.optimizer.lr import LRScheduler
+from tracer.optimizer.update import apply_update, clear_gradients
 from tracer.regularizer import L1Decay, L2Decay
 
 Parameters: TypeAlias = Iterable[Tensor] | Iterable[dict[str, Any]] | None

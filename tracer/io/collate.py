@@ -9,8 +9,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from tracer.core.ragged import Ragged
 from tracer.core.tensor import Tensor, from_host
+from tracer.ragged import Ragged
 from tracer.tensor.manipulation import stack
 
 Path = tuple[Any, ...]

@@ -12,17 +12,17 @@ from typing import Any
 
 import numpy as np
 
-from tracer.core import ragged_rows
 from tracer.core.checks import check
 from tracer.core.dispatch import cast, copy_of
 from tracer.core.dtypes import DTypeLike, as_dtype, float32, int32
 from tracer.core.errors import located
 from tracer.core.modes import modes
-from tracer.core.ragged_rows import HostArray, capacity_for, is_whole_trace, known, move_rows
 from tracer.core.registry import x64
 from tracer.core.storage import Symbolic
 from tracer.core.tape import with_backward
 from tracer.core.tensor import Tensor, adopt_host, from_host
+from tracer.ragged import layout
+from tracer.ragged.layout import HostArray, capacity_for, host_values, is_whole_trace, move_rows
 
 Parts = tuple[Tensor, ...]
 
@@ -68,8 +68,8 @@ def from_list(sequences: Sequence[Any], dtype: DTypeLike) -> Parts:
 
 def _packed(numbers: list[Any], size: int) -> HostArray:
     """Python ints, then zeros up to `size`. `struct` reads them several times faster than NumPy."""
-    layout = struct.Struct(f"{len(numbers)}i{4 * (size - len(numbers))}x")
-    return np.frombuffer(layout.pack(*numbers), int32)
+    packing = struct.Struct(f"{len(numbers)}i{4 * (size - len(numbers))}x")
+    return np.frombuffer(packing.pack(*numbers), int32)
 
 
 def _token_ids(flat: list[Any]) -> Tensor | None:
@@ -128,9 +128,9 @@ def _join_tensors(sequences: Sequence[Any], dtype: DTypeLike) -> Tensor:
     pieces = [as_tensor(x) for x in sequences if isinstance(x, Tensor) or len(x)]
     if len({piece._type.shape[1:] for piece in pieces}) > 1:
         raise _uneven()
-    arrays = [known(piece) for piece in pieces]
+    arrays = [host_values(piece) for piece in pieces]
     if len({piece.dtype for piece in pieces}) > 1 or any(x is None for x in arrays):
-        values: Tensor = ragged_rows.join(*pieces)
+        values: Tensor = layout.join(*pieces)
     else:
         values = from_host(_join_arrays(arrays))
         ends = [0, *itertools.accumulate(map(len, pieces))]
@@ -147,9 +147,9 @@ def rows_between(rows: Tensor, start: int, stop: int) -> Tensor:
 
 
 def at_capacity(values: Tensor) -> Tensor:
-    """A tensor of the Ragged's own that starts with the rows of `values`."""
+    """A copy of `values` for a Ragged to own, with spare rows added unless it is being traced."""
     count, *features = values._type.shape
-    if count != 0 and known(values) is None:
+    if count != 0 and host_values(values) is None:
         return copy_of(values, keep_gradient=True)  # a trace is made for this shape anyway
     capacity = capacity_for(count, math.prod(features))
     return move_rows(values, 1, slice(None), slice(count), (capacity,))
@@ -164,7 +164,7 @@ def _integers(caller: str, name: str, sizes: Any) -> Tensor | HostArray:
         raise TypeError(located(f"{caller}: {name} must be integers, not {found.dtype}."))
     if found.ndim != 1:
         raise ValueError(located(f"{caller}: {name} must have one axis, not {list(found.shape)}."))
-    host = known(found) if isinstance(found, Tensor) else found
+    host = host_values(found) if isinstance(found, Tensor) else found
     result: Tensor | HostArray = sizes if host is None else host.astype(np.int64, copy=False)
     return result
 
@@ -176,7 +176,7 @@ def level(caller: str, sizes: Any, rows: int, lengths: bool) -> Tensor | HostArr
     if not lengths and found.shape[0] == 0:
         raise ValueError(located(f"{caller}: offsets is empty. No sequences is written [0]."))
     if isinstance(found, Tensor):
-        offsets, ok = ragged_rows.checked_offsets(found, lengths=lengths, rows=rows)
+        offsets, ok = layout.checked_offsets(found, lengths=lengths, rows=rows)
         rule = "be at least 0 and add up to" if lengths else "start at 0, never fall and end at"
         check(ok, ValueError(located(f"{caller}: {name} must {rule} the {rows} rows of values.")))
         result: Tensor = offsets
@@ -229,7 +229,7 @@ def nest(caller: str, parts: Parts, sizes: Any, lengths: bool) -> Parts:
         raise ValueError(located(f"{caller}: a Ragged has one or two levels, not three."))
     rows, inner = parts
     outer = level(caller, sizes, inner.shape[0] - 1, lengths)
-    host = known(inner) if inner.shape != [1] else np.zeros(1, np.int32)
+    host = host_values(inner) if inner.shape != [1] else np.zeros(1, np.int32)
     return (
         copy_of(rows, keep_gradient=True),
         outer if isinstance(outer, Tensor) else adopt_host(outer),
@@ -259,12 +259,12 @@ def from_padded(caller: str, x: Any, lengths: Any) -> Parts:
             raise ValueError(
                 located(f"{rule}, but lengths[{wrong.argmax()}] is {found[wrong][0]}.")
             )
-        if known(x) is not None:
+        if host_values(x) is not None:
             places = padded_places(found, width)
             capacity = capacity_for(len(places), math.prod(features))
             rows = move_rows(x, 2, places, slice(len(places)), (capacity,))
             return rows, adopt_host(offsets_from(found))
-    rows, offsets, ok = ragged_rows.unpad(x, found)
+    rows, offsets, ok = layout.unpad(x, found)
     if isinstance(found, Tensor):
         check(ok, ValueError(located(f"{rule}.")))
     return rows, offsets

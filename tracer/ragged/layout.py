@@ -29,7 +29,10 @@ Shape: TypeAlias = tuple[int, ...]
 
 
 def capacity_for(rows: int, row_size: int = 1) -> int:
-    """The rung of the ladder that holds `rows`. Rungs get closer as waste gets dearer."""
+    """`rows` rounded up to one of a few sizes, so that batches of a similar size share compiles.
+
+    These are powers of two up to 16,384. Beyond that spare rows cost more, so the steps are finer.
+    """
     if rows <= 512 and row_size <= 1024:
         return 512
     octave = 1 << max(rows - 1, 7).bit_length()
@@ -41,8 +44,8 @@ def is_whole_trace() -> bool:
     return modes.recorder is not None and modes.recorder.whole
 
 
-def known(tensor: Tensor) -> HostArray | None:
-    """The numbers, read-only, if looking at them neither breaks a trace nor ends a stretch."""
+def host_values(tensor: Tensor) -> HostArray | None:
+    """The numbers, read-only. None in a trace, or if reading them would run deferred ops."""
     data = tensor._data
     if is_whole_trace() or (type(data) is Lazy and data.array is None):
         return None
@@ -135,7 +138,7 @@ def _gather(x: jax.Array, origins: jax.Array, *, axes: int) -> jax.Array:
 
 @op("ragged_resize", keeps_bounds=True)
 def resize(rows: jax.Array, *, capacity: int) -> jax.Array:
-    """Only spare rows are cut off, and only rows that have some may be extended."""
+    """`rows` at another capacity, which must still hold the live ones. New rows are zero."""
     change = [(0, capacity - rows.shape[0], 0)] + [(0, 0, 0)] * (rows.ndim - 1)
     return jax.lax.pad(rows, jnp.zeros((), rows.dtype), change)
 
@@ -148,7 +151,7 @@ def mask(rows: jax.Array, offsets: jax.Array, value: jax.Array) -> jax.Array:
 
 @op("ragged_fill")
 def fill(rows: jax.Array, offsets: jax.Array) -> jax.Array:
-    """`rows` with a live row in the spare ones, so that an op's derivative is as finite there."""
+    """`rows` with the first one copied to the spare ones, so that they add no NaN to a gradient."""
     filler = jnp.where(offsets[-1] > 0, rows[:1], jnp.ones((), rows.dtype))
     return jnp.where(live(rows, offsets), rows, jax.lax.stop_gradient(filler))
 
@@ -221,7 +224,7 @@ def join(*pieces: jax.Array) -> jax.Array:
     return jnp.concatenate(pieces)
 
 
-def settled(rows: Tensor, offsets: Tensor) -> Tensor:
+def zero_spare_integers(rows: Tensor, offsets: Tensor) -> Tensor:
     """An op's result, with zeros in the spare rows if it holds integers."""
     if rows._type.dtype.kind not in "iu":
         return rows

@@ -1,0 +1,69 @@
+"""What a Ragged is made of. This is all that the rule of an op needs to know of it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Self
+
+from tracer.core.dispatch import Composite
+from tracer.core.dtypes import DType
+from tracer.core.tensor import Tensor
+from tracer.ir.types import TensorType
+
+_new = object.__new__
+
+
+class RaggedBase(Composite):
+    """Rows, and for each level the offsets that divide them up."""
+
+    __slots__ = ("_levels", "_rows")
+
+    _rows: Tensor  # at a capacity; see tracer.ragged.layout
+    _levels: tuple[Tensor, ...]  # int32 offsets, outermost first; an inner level has a capacity
+
+    @property
+    def dtype(self) -> DType:
+        """The dtype of `values`."""
+        return self._rows._type.dtype
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes of `values`."""
+        return len(self._rows._type.shape)
+
+    @property
+    def shape(self) -> list[int]:
+        """The shape of `values`, with -1 for the number of rows."""
+        return [-1, *self._rows._type.shape[1:]]
+
+    @property
+    def lod_level(self) -> int:
+        """The number of levels: 1 or 2."""
+        return len(self._levels)
+
+    @property
+    def stop_gradient(self) -> bool:
+        """Whether gradients stop here. Set it to False on an input to get its `grad`."""
+        return self._rows.stop_gradient
+
+    @stop_gradient.setter
+    def stop_gradient(self, stop: bool) -> None:
+        self._rows.stop_gradient = stop
+
+    @property
+    def _type(self) -> TensorType:
+        return self._rows._type
+
+    def _with_rows(self, rows: Tensor) -> Self:
+        batch = _new(type(self))
+        batch._rows, batch._levels = rows, self._levels
+        return batch
+
+    def _parts(self) -> tuple[Tensor, ...]:
+        return (self._rows, *self._levels)
+
+    @classmethod
+    def _from_parts(cls, parts: Sequence[Tensor]) -> Self:
+        batch = _new(cls)
+        batch._rows, batch._levels = parts[0], tuple(parts[1:])
+        return batch

@@ -1,0 +1,665 @@
+# Written by `make api`. Do not edit.
+"""The Ragged: a batch of sequences of different lengths, with no padding.
+
+`tracer.tensor` adds the methods that it shares with Tensor. `make api` lists them in `ragged.pyi`.
+"""
+from __future__ import annotations
+import itertools
+import math
+import operator
+from collections.abc import Iterator, Sequence
+from typing import Any
+import numpy as np
+from tracer.core import gradients, tape
+from tracer.core.checks import check, check_index
+from tracer.core.dispatch import copy_of, filled
+from tracer.core.dtypes import DTypeLike
+from tracer.core.errors import located
+from tracer.core.registry import OpDef
+from tracer.core.tensor import Tensor, adopt_host, from_host
+from tracer.ragged import build, layout, rowwise
+from tracer.ragged.base import RaggedBase
+from tracer.ragged.layout import HostArray, capacity_for, host_values, move_rows
+from tracer.core.dtypes import DTypeLike
+from tracer.tensor.arguments import Ints
+from tracer.tensor.arguments import Operand
+from tracer.tensor.sorting import TopK
+from typing import Any
+import builtins
+
+class Ragged(RaggedBase):
+    """A batch of sequences: rows, and offsets that say where each sequence starts.
+
+    With two levels, each item of the batch is itself a batch of sequences. Row-wise functions and
+    layers map a Ragged to a Ragged, and `F.sequence_pool` removes the last level. Its numbers never
+    change. `values`, `lod`, `to_list`, indexing and iteration need the lengths in Python, so under
+    `to_static` they make the function run deferred.
+    """
+    __slots__ = ('__weakref__',)
+    __array_priority__ = 200
+    __array_ufunc__ = None
+    __hash__ = object.__hash__
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        ...
+
+    @classmethod
+    def from_list(cls, sequences: Sequence[Any], dtype: DTypeLike=None, levels: builtins.int=1) -> Ragged:
+        """From one list, array or Tensor of rows for each sequence.
+
+        With `levels=2`, each item is a list of such sequences. Lists with no rows at all are taken
+        for integers unless `dtype` says otherwise.
+        """
+
+    @classmethod
+    def from_lengths(cls, values: Any, lengths: Any) -> Ragged:
+        """Cut `values` into runs of `lengths` rows. If it is a Ragged, group its sequences."""
+
+    @classmethod
+    def from_offsets(cls, values: Any, offsets: Any) -> Ragged:
+        """Sequence `i` is `values[offsets[i]:offsets[i + 1]]`. `values` may be a Ragged."""
+
+    @classmethod
+    def from_lod(cls, values: Any, lod: Sequence[Any]) -> Ragged:
+        """From a list of one or two lists of offsets, outermost first, as `lod` gives them."""
+
+    @classmethod
+    def from_padded(cls, x: Any, lengths: Any) -> Ragged:
+        """Sequence `i` is `x[i, :lengths[i]]`."""
+
+    @classmethod
+    def _divided(cls, caller: str, values: Any, sizes: Any, lengths: builtins.bool) -> Ragged:
+        ...
+
+    @property
+    def grad(self) -> Ragged | None:
+        """The gradient of a leaf, divided as the leaf is."""
+
+    @property
+    def values(self) -> Tensor:
+        """All rows, one sequence after another."""
+
+    @property
+    def lengths(self) -> Tensor:
+        """`len(item)` for each item of the batch."""
+
+    @property
+    def lod(self) -> list[list[builtins.int]]:
+        """The offsets of each level, outermost first."""
+
+    def to_list(self) -> list[Any]:
+        """Nested lists of Python numbers."""
+
+    def to_padded(self, maxlen: builtins.int | None=None, pad_value: Any=0) -> Tensor:
+        """`[sequences, maxlen, ...]`. `maxlen` defaults to the longest, and cannot be less.
+
+        `pad_value` is a number or one row. With two levels the result is
+        `[items, most sequences, maxlen, ...]`.
+        """
+
+    def backward(self, grad_tensor: Ragged | None=None, retain_graph: builtins.bool=False) -> None:
+        """Add the gradient of the sum of the rows, weighted by `grad_tensor`, to every leaf's."""
+
+    def detach(self) -> Ragged:
+        """The same numbers, cut off from the tape."""
+
+    def clear_gradient(self, set_to_zero: builtins.bool=True) -> None:
+        """Make `grad` read as zeros, or as None."""
+    clear_grad = clear_gradient
+
+    def __len__(self) -> builtins.int:
+        ...
+
+    def __iter__(self) -> Iterator[Any]:
+        ...
+
+    def _select(self, index: Any) -> Any:
+        """One item for an integer; a Ragged for a slice, a list of positions or a mask."""
+
+    def _item(self, levels: list[HostArray], position: builtins.int) -> Any:
+        ...
+
+    def _gather(self, levels: list[HostArray], chosen: HostArray) -> Ragged:
+        ...
+
+    def _host_levels(self) -> list[HostArray]:
+        ...
+
+    def __bool__(self) -> builtins.bool:
+        ...
+
+    def __array__(self, dtype: Any=None, copy: builtins.bool | None=None) -> HostArray:
+        ...
+
+    def numpy(self) -> HostArray:
+        """An error, since there is no one array. Use `values`, `to_padded` or `to_list`."""
+
+    def __repr__(self) -> str:
+        ...
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        ...
+
+    def _apply(self, op: OpDef, operands: Sequence[Any], attrs: dict[str, Any]) -> Any:
+        ...
+
+    def __abs__(self) -> Ragged:
+        ...
+
+    def __add__(self, other: Any, /) -> Ragged:
+        ...
+
+    def __and__(self, other: Any, /) -> Ragged:
+        ...
+
+    def __eq__(self, other: Any, /) -> Any:
+        ...
+
+    def __floordiv__(self, other: Any, /) -> Ragged:
+        ...
+
+    def __ge__(self, other: Any, /) -> Ragged:
+        ...
+
+    def __getitem__(self, index: Any) -> Any:
+        """`x[i]` is one item, `x[a:b]` or `x[[i, j]]` some of them, and `x[..., j]` a feature."""
+
+    def __gt__(self, other: Any, /) -> Ragged:
+        ...
+
+    def __invert__(self) -> Ragged:
+        ...
+
+    def __le__(self, other: Any, /) -> Ragged:
+        ...
+
+    def __lshift__(self, other: Any, /) -> Ragged:
+        ...
+
+    def __lt__(self, other: Any, /) -> Ragged:
+        ...
+
+    def __matmul__(self, other: Any, /) -> Ragged:
+        ...
+
+    def __mod__(self, other: Any, /) -> Ragged:
+        ...
+
+    def __mul__(self, other: Any, /) -> Ragged:
+        ...
+
+    def __ne__(self, other: Any, /) -> Any:
+        ...
+
+    def __neg__(self) -> Ragged:
+        ...
+
+    def __or__(self, other: Any, /) -> Ragged:
+        ...
+
+    def __pos__(self) -> Ragged:
+        ...
+
+    def __pow__(self, other: Any, /) -> Ragged:
+        ...
+
+    def __radd__(self, other: Any, /) -> Ragged:
+        ...
+
+    def __rand__(self, other: Any, /) -> Ragged:
+        ...
+
+    def __rfloordiv__(self, other: Any, /) -> Ragged:
+        ...
+
+    def __rlshift__(self, other: Any, /) -> Ragged:
+        ...
+
+    def __rmatmul__(self, other: Any, /) -> Ragged:
+        ...
+
+    def __rmod__(self, other: Any, /) -> Ragged:
+        ...
+
+    def __rmul__(self, other: Any, /) -> Ragged:
+        ...
+
+    def __ror__(self, other: Any, /) -> Ragged:
+        ...
+
+    def __rpow__(self, other: Any, /) -> Ragged:
+        ...
+
+    def __rrshift__(self, other: Any, /) -> Ragged:
+        ...
+
+    def __rshift__(self, other: Any, /) -> Ragged:
+        ...
+
+    def __rsub__(self, other: Any, /) -> Ragged:
+        ...
+
+    def __rtruediv__(self, other: Any, /) -> Ragged:
+        ...
+
+    def __rxor__(self, other: Any, /) -> Ragged:
+        ...
+
+    def __sub__(self, other: Any, /) -> Ragged:
+        ...
+
+    def __truediv__(self, other: Any, /) -> Ragged:
+        ...
+
+    def __xor__(self, other: Any, /) -> Ragged:
+        ...
+
+    def abs(self, name: str | None=None) -> Ragged:
+        """The absolute value. Its gradient at 0 is 0."""
+
+    def acos(self, name: str | None=None) -> Ragged:
+        """The inverse cosine. Integers give floats."""
+
+    def add(self, y: Operand, name: str | None=None, *, alpha: builtins.float=1) -> Ragged:
+        """`x + alpha * y`."""
+
+    def add_n(self, name: str | None=None) -> Ragged:
+        """The sum of tensors of one shape."""
+
+    def all(self, axis: Ints=None, keepdim: builtins.bool=False, name: str | None=None) -> Any:
+        """Whether every element is non-zero."""
+
+    def amax(self, axis: Ints=None, keepdim: builtins.bool=False, name: str | None=None) -> Any:
+        """The largest. Ties share the gradient."""
+
+    def amin(self, axis: Ints=None, keepdim: builtins.bool=False, name: str | None=None) -> Any:
+        """The smallest. Ties share the gradient."""
+
+    def any(self, axis: Ints=None, keepdim: builtins.bool=False, name: str | None=None) -> Any:
+        """Whether some element is non-zero."""
+
+    def argmax(self, axis: builtins.int | None=None, keepdim: builtins.bool=False, dtype: DTypeLike='int64', name: str | None=None) -> Any:
+        """The position of the first largest element; in the flattened tensor if `axis` is None."""
+
+    def argmin(self, axis: builtins.int | None=None, keepdim: builtins.bool=False, dtype: DTypeLike='int64', name: str | None=None) -> Any:
+        """The position of the first smallest element; in the flattened tensor if `axis` is None."""
+
+    def argsort(self, axis: builtins.int=-1, descending: builtins.bool=False, stable: builtins.bool=False, name: str | None=None) -> Ragged:
+        """The positions that would sort `x` along `axis`. The sort is always stable."""
+
+    def asin(self, name: str | None=None) -> Ragged:
+        """The inverse sine. Integers give floats."""
+
+    def astype(self, dtype: DTypeLike) -> Ragged:
+        """`x` in another dtype. A float tensor that already has the dtype is returned as it is."""
+
+    def atan(self, name: str | None=None) -> Ragged:
+        """The inverse tangent. Integers give floats."""
+
+    def atan2(self, y: Operand, name: str | None=None) -> Ragged:
+        """The inverse tangent of `x / y`, in the right quadrant."""
+
+    def bitwise_and(self, y: Operand, out: Any=None, name: str | None=None) -> Ragged:
+        """`x & y`, on integers or booleans."""
+
+    def bitwise_not(self, out: Any=None, name: str | None=None) -> Ragged:
+        """`~x`, on integers or booleans."""
+
+    def bitwise_or(self, y: Operand, out: Any=None, name: str | None=None) -> Ragged:
+        """`x | y`, on integers or booleans."""
+
+    def bitwise_xor(self, y: Operand, out: Any=None, name: str | None=None) -> Ragged:
+        """`x ^ y`, on integers or booleans."""
+
+    def bool(self) -> Ragged:
+        """`astype("bool")`."""
+
+    def broadcast_to(self, shape: Ints, name: Any=None, *sizes: builtins.int) -> Ragged:
+        """`x` broadcast to `shape`, in which -1 keeps the size of that axis."""
+
+    def cast(self, dtype: DTypeLike) -> Ragged:
+        """`x` in another dtype. Floats become integers by rounding towards 0."""
+
+    def ceil(self, name: str | None=None) -> Ragged:
+        """Round up."""
+
+    def chunk(self, chunks: builtins.int, axis: builtins.int=0, name: str | None=None) -> list[Ragged]:
+        """`x` cut into `chunks` equal parts."""
+
+    def clamp(self, min: Operand=None, max: Operand=None, name: str | None=None) -> Ragged:
+        """`x` kept within [min, max]. The gradient passes at the bounds too."""
+
+    def clip(self, min: Operand=None, max: Operand=None, name: str | None=None) -> Ragged:
+        """`x` kept within [min, max]. The gradient passes at the bounds too."""
+
+    def clone(self, name: str | None=None) -> Ragged:
+        """A copy through which gradients flow."""
+
+    def concat(self, axis: builtins.int=0, name: str | None=None) -> Ragged:
+        """The tensors joined along an axis that they have."""
+
+    def cos(self, name: str | None=None) -> Ragged:
+        """The cosine. Integers give floats."""
+
+    def cosh(self, name: str | None=None) -> Ragged:
+        """The hyperbolic cosine. Integers give floats."""
+
+    def cumprod(self, dim: builtins.int | None=None, *, dtype: DTypeLike=None, name: str | None=None) -> Ragged:
+        """The running product along `dim`, or of the flattened tensor."""
+
+    def cumsum(self, axis: builtins.int | None=None, dtype: DTypeLike=None, name: str | None=None) -> Ragged:
+        """The running sum along `axis`, or of the flattened tensor."""
+
+    def dim(self) -> builtins.int:
+        """The number of axes."""
+
+    def div(self, y: Operand, name: str | None=None, *, rounding_mode: str | None=None) -> Ragged:
+        """`x / y`: a float, unless `rounding_mode` is "floor" or "trunc"."""
+
+    def divide(self, y: Operand, name: str | None=None, *, rounding_mode: str | None=None) -> Ragged:
+        """`x / y`: a float, unless `rounding_mode` is "floor" or "trunc"."""
+
+    def dot(self, y: Tensor | Ragged, name: str | None=None) -> Ragged:
+        """The inner product of two vectors, or of each pair of rows."""
+
+    def eq(self, y: Operand, name: str | None=None) -> Ragged:
+        """`x == y`."""
+
+    def equal(self, y: Operand, name: str | None=None) -> Ragged:
+        """`x == y`."""
+
+    def erf(self, name: str | None=None) -> Ragged:
+        """The error function. Integers give floats."""
+
+    def exp(self, name: str | None=None) -> Ragged:
+        """`e ** x`. Integers give floats."""
+
+    def expand(self, shape: Ints, name: Any=None, *sizes: builtins.int) -> Ragged:
+        """`x` broadcast to `shape`, in which -1 keeps the size of that axis."""
+
+    def expm1(self, name: str | None=None) -> Ragged:
+        """`exp(x) - 1`, accurate near 0. Integers give floats."""
+
+    def flatten(self, start_axis: builtins.int=0, stop_axis: builtins.int=-1, name: str | None=None) -> Ragged:
+        """`x` with the axes from `start_axis` to `stop_axis`, both included, merged into one."""
+
+    def flip(self, axis: Ints, name: str | None=None) -> Ragged:
+        """`x` reversed along the given axes."""
+
+    def float(self) -> Ragged:
+        """`astype("float32")`."""
+
+    def floor(self, name: str | None=None) -> Ragged:
+        """Round down."""
+
+    def floor_divide(self, y: Operand, name: str | None=None) -> Ragged:
+        """`x // y`, rounded down as in Python. It has no gradient."""
+
+    def floor_mod(self, y: Operand, name: str | None=None) -> Ragged:
+        """`x % y`, with the sign of `y` as in Python."""
+
+    def gather(self, index: Any, axis: Any=None, name: str | None=None, out: Tensor | Ragged | None=None, *, dim: builtins.int | None=None) -> Ragged:
+        """The slices at `index` along `axis`, by default 0.
+
+        `gather(x, dim, index)` and `gather(x, dim=..., index=...)` pick single elements instead, as
+        `take_along_axis` does without broadcasting."""
+
+    def ge(self, y: Operand, name: str | None=None) -> Ragged:
+        """`x >= y`."""
+
+    def greater_equal(self, y: Operand, name: str | None=None) -> Ragged:
+        """`x >= y`."""
+
+    def greater_than(self, y: Operand, name: str | None=None) -> Ragged:
+        """`x > y`."""
+
+    def gt(self, y: Operand, name: str | None=None) -> Ragged:
+        """`x > y`."""
+
+    def half(self) -> Ragged:
+        """`astype("float16")`."""
+
+    def int(self) -> Ragged:
+        """`astype("int32")`."""
+
+    def is_floating_point(self) -> builtins.bool:
+        """Whether the dtype is a float."""
+
+    def isclose(self, y: Tensor | Ragged, rtol: builtins.float=1e-05, atol: builtins.float=1e-08, equal_nan: builtins.bool=False, name: str | None=None) -> Ragged:
+        """Where `abs(x - y) <= atol + rtol * abs(y)`."""
+
+    def isfinite(self, name: str | None=None) -> Ragged:
+        """Which elements are neither NaN nor infinite."""
+
+    def isinf(self, name: str | None=None) -> Ragged:
+        """Which elements are infinite."""
+
+    def isnan(self, name: str | None=None) -> Ragged:
+        """Which elements are NaN."""
+
+    def le(self, y: Operand, name: str | None=None) -> Ragged:
+        """`x <= y`."""
+
+    def lerp(self, y: Tensor | Ragged, weight: Operand, name: str | None=None) -> Ragged:
+        """`x + weight * (y - x)`."""
+
+    def less_equal(self, y: Operand, name: str | None=None) -> Ragged:
+        """`x <= y`."""
+
+    def less_than(self, y: Operand, name: str | None=None) -> Ragged:
+        """`x < y`."""
+
+    def log(self, name: str | None=None) -> Ragged:
+        """The natural logarithm. Integers give floats."""
+
+    def log10(self, name: str | None=None) -> Ragged:
+        """The logarithm to base 10. Integers give floats."""
+
+    def log1p(self, name: str | None=None) -> Ragged:
+        """`log(1 + x)`, accurate near 0. Integers give floats."""
+
+    def log2(self, name: str | None=None) -> Ragged:
+        """The logarithm to base 2. Integers give floats."""
+
+    def logical_and(self, y: Operand, name: str | None=None) -> Ragged:
+        """Where both are non-zero."""
+
+    def logical_not(self, name: str | None=None) -> Ragged:
+        """Where `x` is zero."""
+
+    def logical_or(self, y: Operand, name: str | None=None) -> Ragged:
+        """Where either is non-zero."""
+
+    def logical_xor(self, y: Operand, name: str | None=None) -> Ragged:
+        """Where exactly one is non-zero."""
+
+    def logsumexp(self, axis: Ints=None, keepdim: builtins.bool=False, name: str | None=None) -> Any:
+        """`log(sum(exp(x)))`, with no overflow."""
+
+    def long(self) -> Ragged:
+        """`astype("int64")`."""
+
+    def lt(self, y: Operand, name: str | None=None) -> Ragged:
+        """`x < y`."""
+
+    def masked_fill(self, mask: Tensor | Ragged, value: Operand, name: str | None=None) -> Ragged:
+        """`x` with `value` where `mask` holds."""
+
+    def matmul(self, y: Tensor | Ragged, transpose_x: builtins.bool=False, transpose_y: builtins.bool=False, name: str | None=None) -> Ragged:
+        """`x @ y`, by NumPy's rules, after swapping the last two axes of either if asked."""
+
+    def max(self, axis: Ints=None, keepdim: builtins.bool=False, name: str | None=None) -> Any:
+        """The largest. Ties share the gradient."""
+
+    def maximum(self, y: Operand, name: str | None=None) -> Ragged:
+        """The larger of each pair. NaN wins, and a tie shares the gradient."""
+
+    def mean(self, axis: Ints=None, keepdim: builtins.bool=False, name: str | None=None, *, dtype: DTypeLike=None) -> Any:
+        """The mean, after a cast to `dtype`. That of integers is an integer, rounded towards 0."""
+
+    def min(self, axis: Ints=None, keepdim: builtins.bool=False, name: str | None=None) -> Any:
+        """The smallest. Ties share the gradient."""
+
+    def minimum(self, y: Operand, name: str | None=None) -> Ragged:
+        """The smaller of each pair. NaN wins, and a tie shares the gradient."""
+
+    def mm(self, mat2: Tensor | Ragged, name: str | None=None) -> Ragged:
+        """`input @ mat2`."""
+
+    def mod(self, y: Operand, name: str | None=None) -> Ragged:
+        """`x % y`, with the sign of `y` as in Python."""
+
+    def moveaxis(self, source: Ints, destination: Ints, name: str | None=None) -> Ragged:
+        """`x` with some axes moved, and the others in their old order."""
+
+    def mul(self, y: Operand, name: str | None=None) -> Ragged:
+        """`x * y`."""
+
+    def multiply(self, y: Operand, name: str | None=None) -> Ragged:
+        """`x * y`."""
+
+    def nan_to_num(self, nan: builtins.float=0.0, posinf: builtins.float | None=None, neginf: builtins.float | None=None, name: str | None=None) -> Ragged:
+        """Replace NaN and the infinities, the latter by default with the dtype's extremes."""
+
+    def ndimension(self) -> builtins.int:
+        """The number of axes."""
+
+    def ne(self, y: Operand, name: str | None=None) -> Ragged:
+        """`x != y`."""
+
+    def neg(self, name: str | None=None) -> Ragged:
+        """`-x`."""
+
+    def norm(self, p: builtins.float | str | None=None, axis: Ints=None, keepdim: builtins.bool=False, out: Tensor | Ragged | None=None, dtype: DTypeLike=None, name: str | None=None) -> Any:
+        """The `p`-norm, by default with `p = 2`, of the flattened tensor or along `axis`.
+
+        Over exactly two axes it is a matrix norm: 2 is then the largest singular value, "nuc" their
+        sum, and "fro" the root of the sum of squares."""
+
+    def not_equal(self, y: Operand, name: str | None=None) -> Ragged:
+        """`x != y`."""
+
+    def permute(self, dims: Ints, second: builtins.int | None=None, *rest: builtins.int) -> Ragged:
+        """`x` with its axes in the order `dims`, given as a list or one by one."""
+
+    def pow(self, y: Operand, name: str | None=None) -> Ragged:
+        """`x ** y`."""
+
+    def prod(self, axis: Ints=None, keepdim: builtins.bool=False, dtype: DTypeLike=None, out: Tensor | Ragged | None=None, name: str | None=None) -> Any:
+        """The product, after a cast to `dtype`."""
+
+    def reciprocal(self, name: str | None=None) -> Ragged:
+        """`1 / x`. Integers give floats."""
+
+    def remainder(self, y: Operand, name: str | None=None) -> Ragged:
+        """`x % y`, with the sign of `y` as in Python."""
+
+    def repeat(self, repeat_times: Ints, name: Any=None, *more: builtins.int) -> Ragged:
+        """`x` laid side by side so many times along each of its last axes."""
+
+    def repeat_interleave(self, repeats: builtins.int | Tensor | Ragged, axis: builtins.int | None=None, name: str | None=None, *, output_size: builtins.int | None=None) -> Ragged:
+        """Each slice along `axis`, or each element, repeated: all alike, or each by its own count."""
+
+    def reshape(self, shape: Ints, name: Any=None, *sizes: builtins.int) -> Ragged:
+        """`x` in another shape. One size may be -1, and a 0 keeps the size of that axis."""
+
+    def roll(self, shifts: Ints, axis: Ints=None, name: str | None=None) -> Ragged:
+        """`x` shifted along the given axes, or flattened; what leaves one end enters at the other."""
+
+    def round(self, decimals: builtins.int=0, name: str | None=None) -> Ragged:
+        """Round to `decimals` places. A half goes to the even neighbour."""
+
+    def rsqrt(self, name: str | None=None) -> Ragged:
+        """`1 / sqrt(x)`. Integers give floats."""
+
+    def scale(self, scale: Operand=1.0, bias: builtins.float=0.0, bias_after_scale: builtins.bool=True, act: str | None=None, name: str | None=None) -> Ragged:
+        """`x * scale + bias`, or `(x + bias) * scale`, in the dtype of `x`; then the activation."""
+
+    def sigmoid(self, name: str | None=None) -> Ragged:
+        """`1 / (1 + exp(-x))`. Integers give floats."""
+
+    def sign(self, name: str | None=None) -> Ragged:
+        """-1, 0 or 1, by the sign of `x`."""
+
+    def sin(self, name: str | None=None) -> Ragged:
+        """The sine. Integers give floats."""
+
+    def sinh(self, name: str | None=None) -> Ragged:
+        """The hyperbolic sine. Integers give floats."""
+
+    def sort(self, axis: builtins.int=-1, descending: builtins.bool=False, stable: builtins.bool=False, name: str | None=None) -> Ragged:
+        """`x` sorted along `axis`. The sort is always stable."""
+
+    def split(self, num_or_sections: Ints, axis: builtins.int=0, name: str | None=None) -> list[Ragged]:
+        """`x` cut into so many equal parts, or into parts of these sizes, of which one may be -1."""
+
+    def sqrt(self, name: str | None=None) -> Ragged:
+        """The square root. Integers give floats."""
+
+    def square(self, name: str | None=None) -> Ragged:
+        """`x * x`."""
+
+    def squeeze(self, axis: Ints=None, name: str | None=None) -> Ragged:
+        """`x` without those of the given axes, by default all, that have size 1."""
+
+    def stack(self, axis: builtins.int=0, name: str | None=None) -> Ragged:
+        """The tensors, all of one shape, joined along a new axis."""
+
+    def std(self, axis: Ints=None, unbiased: builtins.bool=True, keepdim: builtins.bool=False, name: str | None=None) -> Any:
+        """The standard deviation, with divisor `n - 1` if `unbiased` and `n` if not."""
+
+    def sub(self, y: Operand, name: str | None=None, *, alpha: builtins.float=1) -> Ragged:
+        """`x - alpha * y`."""
+
+    def subtract(self, y: Operand, name: str | None=None, *, alpha: builtins.float=1) -> Ragged:
+        """`x - alpha * y`."""
+
+    def sum(self, axis: Ints=None, dtype: DTypeLike=None, keepdim: builtins.bool=False, name: str | None=None) -> Any:
+        """The sum, after a cast to `dtype`. Booleans and small integers give int64."""
+
+    def tan(self, name: str | None=None) -> Ragged:
+        """The tangent. Integers give floats."""
+
+    def tanh(self, name: str | None=None) -> Ragged:
+        """The hyperbolic tangent. Integers give floats."""
+
+    def tile(self, repeat_times: Ints, name: Any=None, *more: builtins.int) -> Ragged:
+        """`x` laid side by side so many times along each of its last axes."""
+
+    def to(self, *args: Any, device: Any=None, dtype: DTypeLike=None, other: Tensor | Ragged | None=None, blocking: builtins.bool | None=None, non_blocking: builtins.bool=False, copy: builtins.bool=False) -> Ragged:
+        """`x` in a dtype, or in that of another tensor. A device must be the one in use."""
+
+    def topk(self, k: builtins.int, axis: builtins.int | None=None, largest: builtins.bool=True, sorted: builtins.bool=True, name: str | None=None) -> TopK:
+        """The `k` largest or smallest along `axis`, by default the last, and where they are.
+
+        They always come sorted."""
+
+    def transpose(self, perm: Ints, name: Any=None) -> Ragged:
+        """`x` with its axes in the order `perm`. `transpose(x, 0, 1)` swaps two axes."""
+
+    def trunc(self, name: str | None=None) -> Ragged:
+        """Round towards 0."""
+
+    def type_as(self, other: Tensor | Ragged) -> Ragged:
+        """`x` in the dtype of `other`."""
+
+    def unbind(self, axis: builtins.int=0) -> list[Ragged]:
+        """The slices along `axis`, each without that axis."""
+
+    def unsqueeze(self, axis: Ints, name: str | None=None) -> Ragged:
+        """`x` with new axes of size 1, inserted one after the other."""
+
+    def unstack(self, axis: builtins.int=0, num: builtins.int | None=None) -> list[Ragged]:
+        """Like `unbind`. `num`, if given, must be the number of slices."""
+
+    def var(self, axis: Ints=None, unbiased: builtins.bool | None=None, keepdim: builtins.bool=False, name: str | None=None, *, correction: builtins.float=1) -> Any:
+        """The variance, with divisor `n - correction`. `unbiased=False` means a correction of 0."""
+
+    def view(self, shape: Ints, second: builtins.int | None=None, *rest: builtins.int) -> Ragged:
+        """Like `reshape`: a write to the result does not reach `x`."""
+
+    def where(self, x: Operand=None, y: Operand=None, name: str | None=None) -> Any:
+        """`x` where `condition` holds and `y` elsewhere. With neither, `nonzero` as a tuple."""
+
+def _pad(rows: Tensor, offsets: Tensor, maxlen: Any, value: Any) -> Tensor:
+    ...

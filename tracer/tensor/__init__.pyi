@@ -1,0 +1,338 @@
+# Written by `make api`. Do not edit.
+from tracer.tensor.device import CPUPlace as CPUPlace
+from tracer.tensor.elementwise import abs as abs
+from tracer.tensor.elementwise import acos as acos
+from tracer.tensor.arithmetic import add as add
+from tracer.tensor.arithmetic import add_n as add_n
+from tracer.tensor.products import addmm as addmm
+from tracer.tensor.reduction import all as all
+from tracer.tensor.logic import allclose as allclose
+from tracer.tensor.reduction import amax as amax
+from tracer.tensor.reduction import amin as amin
+from tracer.tensor.reduction import any as any
+from tracer.tensor.creation import arange as arange
+from tracer.tensor.reduction import argmax as argmax
+from tracer.tensor.reduction import argmin as argmin
+from tracer.tensor.sorting import argsort as argsort
+from tracer.tensor.elementwise import asin as asin
+from tracer.tensor.creation import assign as assign
+from tracer.tensor.elementwise import atan as atan
+from tracer.tensor.arithmetic import atan2 as atan2
+from tracer.tensor.sampling import bernoulli as bernoulli
+from tracer.tensor.sorting import bincount as bincount
+from tracer.tensor.logic import bitwise_and as bitwise_and
+from tracer.tensor.logic import bitwise_not as bitwise_not
+from tracer.tensor.logic import bitwise_or as bitwise_or
+from tracer.tensor.logic import bitwise_xor as bitwise_xor
+from tracer.tensor.products import bmm as bmm
+from tracer.tensor.manipulation import expand as broadcast_to
+from tracer.tensor.manipulation import cast as cast
+from tracer.tensor.elementwise import ceil as ceil
+from tracer.tensor.manipulation import chunk as chunk
+from tracer.tensor.arithmetic import clip as clip
+from tracer.tensor.creation import clone as clone
+from tracer.tensor.manipulation import concat as concat
+from tracer.tensor.elementwise import cos as cos
+from tracer.tensor.elementwise import cosh as cosh
+from tracer.tensor.reduction import cumprod as cumprod
+from tracer.tensor.reduction import cumsum as cumsum
+from tracer.tensor.creation import diag as diag
+from tracer.tensor.constants import disable_static as disable_static
+from tracer.tensor.arithmetic import divide as divide
+from tracer.tensor.products import dot as dot
+from tracer.tensor.products import einsum as einsum
+from tracer.tensor.creation import empty as empty
+from tracer.tensor.logic import equal as equal
+from tracer.tensor.logic import equal_all as equal_all
+from tracer.tensor.elementwise import erf as erf
+from tracer.tensor.elementwise import exp as exp
+from tracer.tensor.manipulation import expand as expand
+from tracer.tensor.manipulation import expand_as as expand_as
+from tracer.tensor.elementwise import expm1 as expm1
+from tracer.tensor.creation import eye as eye
+from tracer.tensor.constants import finfo as finfo
+from tracer.tensor.manipulation import flatten as flatten
+from tracer.tensor.manipulation import flip as flip
+from tracer.tensor.elementwise import floor as floor
+from tracer.tensor.arithmetic import floor_divide as floor_divide
+from tracer.tensor.arithmetic import remainder as floor_mod
+from tracer.tensor.creation import from_dlpack as from_dlpack
+from tracer.tensor.creation import full as full
+from tracer.tensor.creation import full_like as full_like
+from tracer.tensor.selection import gather as gather
+from tracer.tensor.selection import gather_nd as gather_nd
+from tracer.tensor.device import get_device as get_device
+from tracer.tensor.logic import greater_equal as greater_equal
+from tracer.tensor.logic import greater_than as greater_than
+from tracer.tensor.constants import iinfo as iinfo
+from tracer.tensor.constants import in_dynamic_mode as in_dynamic_mode
+from tracer.tensor.selection import index_add as index_add
+from tracer.tensor.selection import index_sample as index_sample
+from tracer.tensor.selection import index_select as index_select
+from tracer.tensor.creation import is_tensor as is_tensor
+from tracer.tensor.logic import isclose as isclose
+from tracer.tensor.elementwise import isfinite as isfinite
+from tracer.tensor.elementwise import isinf as isinf
+from tracer.tensor.elementwise import isnan as isnan
+from tracer.tensor.arithmetic import lerp as lerp
+from tracer.tensor.logic import less_equal as less_equal
+from tracer.tensor.logic import less_than as less_than
+from tracer.tensor.creation import linspace as linspace
+from tracer.tensor.elementwise import log as log
+from tracer.tensor.elementwise import log10 as log10
+from tracer.tensor.elementwise import log1p as log1p
+from tracer.tensor.elementwise import log2 as log2
+from tracer.tensor.logic import logical_and as logical_and
+from tracer.tensor.logic import logical_not as logical_not
+from tracer.tensor.logic import logical_or as logical_or
+from tracer.tensor.logic import logical_xor as logical_xor
+from tracer.tensor.reduction import logsumexp as logsumexp
+from tracer.tensor.selection import masked_fill as masked_fill
+from tracer.tensor.selection import masked_select as masked_select
+from tracer.tensor.products import matmul as matmul
+from tracer.tensor.reduction import max as max
+from tracer.tensor.arithmetic import maximum as maximum
+from tracer.tensor.reduction import mean as mean
+from tracer.tensor.creation import meshgrid as meshgrid
+from tracer.tensor.reduction import min as min
+from tracer.tensor.arithmetic import minimum as minimum
+from tracer.tensor.products import mm as mm
+from tracer.tensor.arithmetic import remainder as mod
+from tracer.tensor.manipulation import moveaxis as moveaxis
+from tracer.tensor.sampling import multinomial as multinomial
+from tracer.tensor.arithmetic import multiply as multiply
+from tracer.tensor.elementwise import nan_to_num as nan_to_num
+from tracer.tensor.elementwise import neg as neg
+from tracer.tensor.selection import nonzero as nonzero
+from tracer.tensor.norms import norm as norm
+from tracer.tensor.sampling import normal as normal
+from tracer.tensor.logic import not_equal as not_equal
+from tracer.tensor.creation import numel as numel
+from tracer.tensor.creation import ones as ones
+from tracer.tensor.creation import ones_like as ones_like
+from tracer.tensor.products import outer as outer
+from tracer.tensor.arithmetic import pow as pow
+from tracer.tensor.reduction import prod as prod
+from tracer.tensor.selection import put_along_axis as put_along_axis
+from tracer.tensor.sampling import rand as rand
+from tracer.tensor.sampling import randint as randint
+from tracer.tensor.sampling import randn as randn
+from tracer.tensor.sampling import randperm as randperm
+from tracer.tensor.elementwise import reciprocal as reciprocal
+from tracer.tensor.arithmetic import remainder as remainder
+from tracer.tensor.manipulation import repeat_interleave as repeat_interleave
+from tracer.tensor.manipulation import reshape as reshape
+from tracer.tensor.manipulation import roll as roll
+from tracer.tensor.elementwise import round as round
+from tracer.tensor.elementwise import rsqrt as rsqrt
+from tracer.tensor.arithmetic import scale as scale
+from tracer.tensor.selection import scatter as scatter
+from tracer.tensor.selection import scatter_nd_add as scatter_nd_add
+from tracer.tensor.sorting import searchsorted as searchsorted
+from tracer.tensor.device import set_device as set_device
+from tracer.tensor.creation import shape as shape
+from tracer.tensor.elementwise import sigmoid as sigmoid
+from tracer.tensor.elementwise import sign as sign
+from tracer.tensor.elementwise import sin as sin
+from tracer.tensor.elementwise import sinh as sinh
+from tracer.tensor.manipulation import slice as slice
+from tracer.tensor.sorting import sort as sort
+from tracer.tensor.manipulation import split as split
+from tracer.tensor.elementwise import sqrt as sqrt
+from tracer.tensor.elementwise import square as square
+from tracer.tensor.manipulation import squeeze as squeeze
+from tracer.tensor.manipulation import stack as stack
+from tracer.tensor.reduction import std as std
+from tracer.tensor.arithmetic import subtract as subtract
+from tracer.tensor.reduction import sum as sum
+from tracer.tensor.manipulation import t as t
+from tracer.tensor.selection import take_along_axis as take_along_axis
+from tracer.tensor.elementwise import tan as tan
+from tracer.tensor.elementwise import tanh as tanh
+from tracer.tensor.manipulation import tile as tile
+from tracer.tensor.creation import to_dlpack as to_dlpack
+from tracer.tensor.creation import to_tensor as to_tensor
+from tracer.tensor.sorting import topk as topk
+from tracer.tensor.manipulation import transpose as transpose
+from tracer.tensor.creation import tril as tril
+from tracer.tensor.creation import triu as triu
+from tracer.tensor.elementwise import trunc as trunc
+from tracer.tensor.manipulation import unbind as unbind
+from tracer.tensor.sampling import uniform as uniform
+from tracer.tensor.sorting import unique as unique
+from tracer.tensor.manipulation import unsqueeze as unsqueeze
+from tracer.tensor.manipulation import unstack as unstack
+from tracer.tensor.reduction import var as var
+from tracer.tensor.selection import where as where
+from tracer.tensor.creation import zeros as zeros
+from tracer.tensor.creation import zeros_like as zeros_like
+
+__all__ = [
+    "CPUPlace",
+    "abs",
+    "acos",
+    "add",
+    "add_n",
+    "addmm",
+    "all",
+    "allclose",
+    "amax",
+    "amin",
+    "any",
+    "arange",
+    "argmax",
+    "argmin",
+    "argsort",
+    "asin",
+    "assign",
+    "atan",
+    "atan2",
+    "bernoulli",
+    "bincount",
+    "bitwise_and",
+    "bitwise_not",
+    "bitwise_or",
+    "bitwise_xor",
+    "bmm",
+    "broadcast_to",
+    "cast",
+    "ceil",
+    "chunk",
+    "clip",
+    "clone",
+    "concat",
+    "cos",
+    "cosh",
+    "cumprod",
+    "cumsum",
+    "diag",
+    "disable_static",
+    "divide",
+    "dot",
+    "einsum",
+    "empty",
+    "equal",
+    "equal_all",
+    "erf",
+    "exp",
+    "expand",
+    "expand_as",
+    "expm1",
+    "eye",
+    "finfo",
+    "flatten",
+    "flip",
+    "floor",
+    "floor_divide",
+    "floor_mod",
+    "from_dlpack",
+    "full",
+    "full_like",
+    "gather",
+    "gather_nd",
+    "get_device",
+    "greater_equal",
+    "greater_than",
+    "iinfo",
+    "in_dynamic_mode",
+    "index_add",
+    "index_sample",
+    "index_select",
+    "is_tensor",
+    "isclose",
+    "isfinite",
+    "isinf",
+    "isnan",
+    "lerp",
+    "less_equal",
+    "less_than",
+    "linspace",
+    "log",
+    "log10",
+    "log1p",
+    "log2",
+    "logical_and",
+    "logical_not",
+    "logical_or",
+    "logical_xor",
+    "logsumexp",
+    "masked_fill",
+    "masked_select",
+    "matmul",
+    "max",
+    "maximum",
+    "mean",
+    "meshgrid",
+    "min",
+    "minimum",
+    "mm",
+    "mod",
+    "moveaxis",
+    "multinomial",
+    "multiply",
+    "nan_to_num",
+    "neg",
+    "nonzero",
+    "norm",
+    "normal",
+    "not_equal",
+    "numel",
+    "ones",
+    "ones_like",
+    "outer",
+    "pow",
+    "prod",
+    "put_along_axis",
+    "rand",
+    "randint",
+    "randn",
+    "randperm",
+    "reciprocal",
+    "remainder",
+    "repeat_interleave",
+    "reshape",
+    "roll",
+    "round",
+    "rsqrt",
+    "scale",
+    "scatter",
+    "scatter_nd_add",
+    "searchsorted",
+    "set_device",
+    "shape",
+    "sigmoid",
+    "sign",
+    "sin",
+    "sinh",
+    "slice",
+    "sort",
+    "split",
+    "sqrt",
+    "square",
+    "squeeze",
+    "stack",
+    "std",
+    "subtract",
+    "sum",
+    "t",
+    "take_along_axis",
+    "tan",
+    "tanh",
+    "tile",
+    "to_dlpack",
+    "to_tensor",
+    "topk",
+    "transpose",
+    "tril",
+    "triu",
+    "trunc",
+    "unbind",
+    "uniform",
+    "unique",
+    "unsqueeze",
+    "unstack",
+    "var",
+    "where",
+    "zeros",
+    "zeros_like",
+]
