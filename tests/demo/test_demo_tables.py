@@ -64,6 +64,20 @@ def test_whatever_a_csv_writer_wrote_is_read_back(tmp_path_factory, texts, delim
     assert read(tmp_path_factory.getbasetemp(), content) == [(x.strip(), "x") for x in texts]
 
 
+@pytest.mark.parametrize("text", ["Why is there an extra €1 charge?", "ÉÀÈ éàè", "你好", "да"])
+def test_a_little_utf_8_is_not_taken_for_another_encoding(text, tmp_path, capsys):
+    assert read(tmp_path, table([(text, "a")])) == [(text, "a")]
+    assert capsys.readouterr().out == ""
+
+
+def test_a_stray_byte_gives_a_note_and_with_an_encoding_its_line(tmp_path, capsys):
+    content = "text,label\néé,a\n".encode() + b"\xe9,b\n"
+    assert read(tmp_path, content)[1] == ("é", "b")
+    assert "not UTF-8, so read as Windows-1252" in capsys.readouterr().out
+    with pytest.raises(DataError, match="line 3 is not utf-8"):
+        read(tmp_path, content, encoding="utf-8")
+
+
 def test_columns_and_the_encoding_can_be_named(tmp_path):
     odd = table(header=("Customer Said", "Team"))
     assert read(tmp_path, odd, text="customer_said", label="2") == EXAMPLES
@@ -83,7 +97,7 @@ def test_columns_and_the_encoding_can_be_named(tmp_path):
         ("text,label\nhello,a\nbye,\n", "line 3 .* has no label"),
         ('text,label\n"hello,a\nbye,b\n', "a quote on line 2"),
         (b"PK\x03\x04", "Excel workbook"),
-        ("text,label\néé,a\n".encode() + b"\xe9,b\n", "line 3 is not UTF-8"),
+        (bytes(range(32)) * 3, "does not look like text.*--encoding"),
     ],
 )
 def test_a_file_that_cannot_be_read_says_why(content, message, tmp_path):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import csv
 import io
 import re
@@ -10,6 +9,8 @@ import unicodedata
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+
+import chardet
 
 Example = tuple[str, str]  # a text and its label
 _Row = tuple[int, list[str]]  # a line number and its cells
@@ -19,13 +20,7 @@ LABEL_NAMES = ("label", "category", "intent", "class", "topic", "sentiment", "ta
 
 _DELIMITERS = ",;\t|"
 _ROWS_BEFORE_HEADER = 50
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8"),
-)
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 _NOT_TEXT = {
     b"PK\x03\x04": "an Excel workbook or a zip archive. Save or unpack it as CSV",
     b"\xd0\xcf\x11\xe0": "an Excel workbook. Save it as CSV",
@@ -69,32 +64,20 @@ def _decode(data: bytes, encoding: str | None, note: Callable[[str], None]) -> s
     for start, kind in _NOT_TEXT.items():
         if data.startswith(start):
             raise DataError(f"this is {kind} first.")
-    encoding = encoding or next((name for mark, name in _MARKS if data.startswith(mark)), None)
-    if encoding is None and data[:200].count(0) > len(data[:200]) // 4:
-        encoding = "utf-16-be" if data[:200:2].count(0) > data[1:200:2].count(0) else "utf-16-le"
+    if encoding is None:
+        found = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)
+        encoding = found["encoding"]
+        if encoding is None:
+            raise DataError("this does not look like text. If it is, name its --encoding.")
+        if not data.isascii() and not encoding.lower().startswith("utf"):
+            note(f"not UTF-8, so read as {encoding}. If that is wrong, pass --encoding.")
     try:
-        return data.decode(encoding or "utf-8")
+        return data.decode(encoding)
     except LookupError:
         raise DataError(f"{encoding!r} is not an encoding that Python knows.") from None
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        if encoding is not None:
-            raise DataError(f"line {line} is not {encoding}. Name another --encoding.") from None
-    wide, stray = _count_non_ascii(data)
-    if wide > stray:
-        raise DataError(f"line {line} is not UTF-8, though other lines are. Save it as UTF-8.")
-    note("not UTF-8, so read as Windows-1252. If that is wrong, pass --encoding.")
-    try:
-        return data.decode("cp1252")
-    except UnicodeDecodeError:
-        raise DataError("nor is it Windows-1252. Name its encoding with --encoding.") from None
-
-
-def _count_non_ascii(data: bytes) -> tuple[int, int]:
-    """How many characters beyond ASCII are valid UTF-8, and how many bytes are not."""
-    text = data.decode("utf-8", "replace")
-    stray = text.count("\ufffd")
-    return len(text) - len(text.encode("ascii", "ignore")) - stray, stray
+        raise DataError(f"line {line} is not {encoding}. Name another --encoding.") from None
 
 
 def _examples(content: str, layout: Layout) -> Iterator[Example]:
