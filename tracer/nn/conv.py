@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
+from functools import partialmethod
+from typing import Any, ClassVar
 
 from tracer.core.dtypes import DTypeLike
 from tracer.core.tensor import Tensor
@@ -56,24 +57,6 @@ class _Conv(Layer):
             self._border = (sum(reversed(pairs), ()), padding_mode, 0.0, data_format)
             self._padding = 0
 
-    def _create_weights(self, dtype: DTypeLike, weight_attr: Attr, bias_attr: Attr) -> None:
-        shape = [self._out_channels, self._in_channels // self._groups, *self._kernel_size]
-        fill = Normal(0.0, math.sqrt(2 / (math.prod(self._kernel_size) * self._in_channels)))
-        self.weight = create_parameter(shape, dtype, attr=weight_attr, default_initializer=fill)
-        self.bias = create_parameter(shape[:1], dtype, attr=bias_attr, is_bias=True)
-
-    def _convolve(self, function: Callable[..., Tensor], x: Tensor) -> Tensor:
-        return function(
-            x if self._border is None else F.pad(x, *self._border),
-            self.weight,
-            self.bias,
-            self._stride,
-            self._padding,
-            self._dilation,
-            self._groups,
-            self._data_format,
-        )
-
     def extra_repr(self) -> str:
         return (
             f"{self._in_channels}, {self._out_channels}, kernel_size={list(self._kernel_size)}, "
@@ -81,41 +64,16 @@ class _Conv(Layer):
         )
 
 
-class Conv1D(_Conv):
-    """A 1-D convolution with learned filters. See `functional.conv1d`."""
+class _ForwardConv(_Conv):
+    """What Conv1D, Conv2D and Conv3D share. Each names its default `data_format` as it derives."""
 
-    def __init__(
-        self,
-        in_channels: int,
-        out_channels: int,
-        kernel_size: Sizes,
-        stride: Sizes = 1,
-        padding: Padding = 0,
-        dilation: Sizes = 1,
-        groups: int = 1,
-        *,
-        bias: bool = True,
-        padding_mode: str = "zeros",
-        device: None = None,
-        dtype: DTypeLike = None,
-        weight_attr: Attr = None,
-        bias_attr: Attr = None,
-        data_format: str = "NCL",
-    ) -> None:
-        super().__init__()
-        refuse_device(device)
-        channels = (in_channels, out_channels)
-        self._configure(
-            1, channels, kernel_size, stride, padding, dilation, groups, data_format, padding_mode
-        )
-        self._create_weights(dtype, weight_attr, bias_attr if bias else False)
+    _dims: ClassVar[int]
 
-    def forward(self, x: Tensor) -> Tensor:
-        return self._convolve(F.conv1d, x)
-
-
-class Conv2D(_Conv):
-    """A 2-D convolution with learned filters. See `functional.conv2d`."""
+    def __init_subclass__(cls, data_format: str | None = None, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if data_format is not None:
+            cls._dims = len(data_format) - 2
+            cls.__init__ = partialmethod(_ForwardConv.__init__, data_format=data_format)  # type: ignore[assignment, method-assign]
 
     def __init__(
         self,
@@ -137,44 +95,44 @@ class Conv2D(_Conv):
     ) -> None:
         super().__init__()
         refuse_device(device)
+        geometry = (kernel_size, stride, padding, dilation, groups)
         channels = (in_channels, out_channels)
-        self._configure(
-            2, channels, kernel_size, stride, padding, dilation, groups, data_format, padding_mode
+        self._configure(self._dims, channels, *geometry, data_format, padding_mode)
+        shape = [out_channels, in_channels // groups, *self._kernel_size]
+        fill = Normal(0.0, math.sqrt(2 / (math.prod(self._kernel_size) * in_channels)))
+        self.weight = create_parameter(shape, dtype, attr=weight_attr, default_initializer=fill)
+        bias_attr = bias_attr if bias else False
+        self.bias = create_parameter(shape[:1], dtype, attr=bias_attr, is_bias=True)
+
+    def _convolve(self, function: Callable[..., Tensor], x: Tensor) -> Tensor:
+        return function(
+            x if self._border is None else F.pad(x, *self._border),
+            self.weight,
+            self.bias,
+            self._stride,
+            self._padding,
+            self._dilation,
+            self._groups,
+            self._data_format,
         )
-        self._create_weights(dtype, weight_attr, bias_attr if bias else False)
+
+
+class Conv1D(_ForwardConv, data_format="NCL"):
+    """A 1-D convolution with learned filters. See `functional.conv1d`."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self._convolve(F.conv1d, x)
+
+
+class Conv2D(_ForwardConv, data_format="NCHW"):
+    """A 2-D convolution with learned filters. See `functional.conv2d`."""
 
     def forward(self, x: Tensor) -> Tensor:
         return self._convolve(F.conv2d, x)
 
 
-class Conv3D(_Conv):
+class Conv3D(_ForwardConv, data_format="NCDHW"):
     """A 3-D convolution with learned filters. See `functional.conv3d`."""
-
-    def __init__(
-        self,
-        in_channels: int,
-        out_channels: int,
-        kernel_size: Sizes,
-        stride: Sizes = 1,
-        padding: Padding = 0,
-        dilation: Sizes = 1,
-        groups: int = 1,
-        *,
-        bias: bool = True,
-        padding_mode: str = "zeros",
-        device: None = None,
-        dtype: DTypeLike = None,
-        weight_attr: Attr = None,
-        bias_attr: Attr = None,
-        data_format: str = "NCDHW",
-    ) -> None:
-        super().__init__()
-        refuse_device(device)
-        channels = (in_channels, out_channels)
-        self._configure(
-            3, channels, kernel_size, stride, padding, dilation, groups, data_format, padding_mode
-        )
-        self._create_weights(dtype, weight_attr, bias_attr if bias else False)
 
     def forward(self, x: Tensor) -> Tensor:
         return self._convolve(F.conv3d, x)
