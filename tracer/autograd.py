@@ -6,9 +6,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tracer.core import tape
-from tracer.core.dispatch import Composite, copy_of
+from tracer.core.dispatch import copy_of
 from tracer.core.modes import is_grad_enabled, no_grad
 from tracer.core.tensor import Tensor
+from tracer.ragged import Ragged
 
 __all__ = ["PyLayer", "PyLayerContext", "backward"]
 
@@ -123,21 +124,21 @@ def _listed(items: Any) -> list[Any]:
     return list(items) if isinstance(items, (list, tuple)) else [items]
 
 
-def _position(tensor: Any, tensors: Sequence[Tensor]) -> int | None:
+def _position(tensor: object, tensors: Sequence[Tensor]) -> int | None:
     for i, other in enumerate(tensors):
         if other is tensor:
             return i
     return None
 
 
-def _tensors_in(items: Sequence[Any]) -> list[Tensor]:
+def _tensors_in(items: Sequence[object]) -> list[Tensor]:
     found: list[Tensor] = []
     for item in items:
         if isinstance(item, Tensor):
             found.append(item)
         elif isinstance(item, (list, tuple)):
             found.extend(_tensors_in(item))
-        elif isinstance(item, Composite) and not getattr(item, "stop_gradient", True):
+        elif isinstance(item, Ragged) and not item.stop_gradient:
             raise TypeError("A PyLayer cannot differentiate a Ragged. Give it the .values.")
     return found
 

@@ -78,7 +78,7 @@ class ProcessMesh:
         return len(self._grid[1])
 
     @property
-    def mesh(self) -> np.ndarray[Any, Any]:
+    def mesh(self) -> np.ndarray:
         return np.reshape(self._grid[0], self._grid[1])
 
     def get_dim_size(self, dim: str | int) -> int:

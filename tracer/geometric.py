@@ -106,7 +106,7 @@ def segment_min(data: Tensor, segment_ids: Tensor, name: str | None = None) -> T
 def _send_u_recv(
     x: jax.Array, source: jax.Array, target: jax.Array, *, reduce: str, rows: int
 ) -> jax.Array:
-    """An edge whose target is `rows` is spare."""
+    """Edges come at a capacity. The spare ones have the target `rows`, which is left out."""
     source, target = source.ravel().astype(np.int32), target.ravel().astype(np.int32)
     if 0 in (rows, source.shape[0], x.shape[0]):
         return jnp.zeros((rows, *x.shape[1:]), x.dtype)

@@ -34,7 +34,7 @@ class Composite:
         raise NotImplementedError
 
     def _parts(self) -> tuple[Tensor, ...]:
-        """All of its state. It never changes, and nobody else writes to these tensors."""
+        """The tensors that it is made of. Nothing ever writes to them."""
         raise NotImplementedError
 
     @classmethod
@@ -107,7 +107,7 @@ def dispatcher(definition: OpDef) -> Callable[..., Any]:
     return dispatch
 
 
-def parent_of(x: Any) -> Parent:
+def parent_of(x: object) -> Parent:
     """Where a gradient for operand `x` goes."""
     if not isinstance(x, Tensor) or x._stop or not x._type.inexact:
         return None
@@ -123,7 +123,7 @@ def execute(
 ) -> list[Tensor]:
     """Run or record `kernel`. With `parents`, its float outputs join the tape.
 
-    A gradient op is put down to the `origin` of its forward op, where that is known.
+    For a gradient op, `origin` is where its forward op ran. Errors and pictures name that place.
     """
     node = None
     if parents is not None:

@@ -11,7 +11,6 @@ import numpy as np
 from tracer.core.modes import require_python, settings
 
 DType: TypeAlias = np.dtype[Any]
-DTypeLike: TypeAlias = Any
 
 
 class WideDType:
@@ -35,6 +34,8 @@ class WideDType:
     def __repr__(self) -> str:
         return self.name
 
+
+DTypeLike: TypeAlias = str | DType | WideDType | type | None  # None is the default float
 
 bool_ = np.dtype("bool")
 uint8 = np.dtype("uint8")

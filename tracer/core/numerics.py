@@ -15,8 +15,8 @@ from tracer.core.modes import modes, require_python, settings
 from tracer.core.registry import Kernel
 from tracer.ir.block import Source
 
-# Results whose infinities were found to be meant, by id.
-_meant: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+# By id, the results whose infinities all come from a literal `inf` or a `-inf` mask.
+_intended: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 
 class check_numerics:
@@ -53,7 +53,10 @@ class check_numerics:
 def check_results(
     kernel: Kernel, operands: Sequence[Any], results: Sequence[Any], forward: Source | None
 ) -> None:
-    """Raise if an op's results are at fault. `forward` is the line of a gradient's forward op."""
+    """Raise if an op gave a NaN, or an infinity that it would not give on finite operands.
+
+    For a gradient op, `forward` is the line of its forward op.
+    """
     if any(isinstance(x, jax.core.Tracer) for x in (*operands, *results)):
         return
     for index, type in enumerate(kernel.outputs):
@@ -63,11 +66,11 @@ def check_results(
         wrong, found = np.isnan(values), "NaN"
         if not wrong.any():
             wrong, found = np.isinf(values), "an infinity"
-            tame = [_without_meant_infinities(x) for x in operands]
-            if any(new is not old for new, old in zip(tame, operands)):
-                wrong &= ~np.isfinite(_floats(kernel.call(*tame)[index]))
+            finite = [_without_intended_infinities(x) for x in operands]
+            if any(new is not old for new, old in zip(finite, operands)):
+                wrong &= ~np.isfinite(_floats(kernel.call(*finite)[index]))
         if not wrong.any():
-            _meant[id(results[index])] = results[index]
+            _intended[id(results[index])] = results[index]
             continue
         name = kernel.op.name
         if forward is not None:
@@ -79,7 +82,7 @@ def check_results(
         raise FloatingPointError(located(f"{name} gave {found} in {where}. {_cause(operands)}"))
 
 
-def _floats(x: Any) -> np.ndarray[Any, Any]:
+def _floats(x: Any) -> np.ndarray:
     """The numbers of an operand or a result, or none if they cannot be NaN."""
     array = np.asarray(x)
     if x is None or not jnp.issubdtype(array.dtype, jnp.floating):
@@ -87,12 +90,12 @@ def _floats(x: Any) -> np.ndarray[Any, Any]:
     return array if array.dtype.itemsize > 2 else array.astype(np.float32)
 
 
-def _without_meant_infinities(x: Any) -> Any:
+def _without_intended_infinities(x: Any) -> Any:
     values = _floats(x)
-    meant = np.isinf(values) if type(x) is float or id(x) in _meant else np.isneginf(values)
-    if not meant.any():
+    intended = np.isinf(values) if type(x) is float or id(x) in _intended else np.isneginf(values)
+    if not intended.any():
         return x
-    return 0.5 if type(x) is float else np.where(meant, 0.5, values).astype(x.dtype)
+    return 0.5 if type(x) is float else np.where(intended, 0.5, values).astype(x.dtype)
 
 
 def _cause(operands: Sequence[Any]) -> str:

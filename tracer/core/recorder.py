@@ -34,7 +34,7 @@ class Lazy(Indirect):
             return self.owner.compute(self)
         return self.array
 
-    def settled(self) -> Any:
+    def device_array(self) -> Any:
         return self.array
 
 

@@ -79,7 +79,12 @@ class OpDef:
         `given` marks the outputs that have a cotangent; `forward` holds this op's attributes.
         """
 
-        def function(*args: Any, forward: Any, wrt: Any, given: Any) -> tuple[Any, ...]:
+        def function(
+            *args: Any,
+            forward: Sequence[tuple[str, Any]],
+            wrt: Sequence[bool],
+            given: Sequence[bool],
+        ) -> tuple[Any, ...]:
             operands, cotangents = args[: len(wrt)], args[len(wrt) :]
             if self.reverse is not None:
                 return tuple(self.reverse.gradient(operands, cotangents, wrt, given, dict(forward)))
@@ -124,7 +129,7 @@ class Kernel:
             kind = IndexError if isinstance(error, IndexError) else ValueError
             raise kind(located(self._rejection(error))) from None
         self.differentiable = op.differentiable and any(t.inexact for t in self.outputs)
-        self._gradients: dict[Any, Kernel] = {}
+        self._gradients: dict[tuple[tuple[bool, ...], tuple[bool, ...]], Kernel] = {}
         self._residuals: dict[tuple[bool, ...], Residuals] = {}
 
     def _infer(self) -> tuple[TensorType, ...]:
@@ -180,7 +185,7 @@ def _normalised(
     return run
 
 
-def strong(array: Any) -> jax.Array:
+def strong(array: jax.typing.ArrayLike) -> jax.Array:
     """`array` without JAX's weak type, which would let its dtype give way in later ops."""
     array = jnp.asarray(array)
     weak = jax.typeof(array).weak_type

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import jax
@@ -19,7 +19,7 @@ class Residuals:
     def __init__(self, forward: Callable[..., Any], backward: Callable[..., Any]) -> None:
         self._forward = forward
         self._backward = backward
-        self._executables: dict[Any, Any] = {}
+        self._executables: dict[Hashable, Callable[..., Any]] = {}
         self.forward = jax.jit(self._flat_forward)  # returns the outputs, then the residuals
 
     def _flat_forward(self, *inputs: Any) -> tuple[Any, ...]:
@@ -37,7 +37,7 @@ class Residuals:
         self._needed = sorted({step for step in plan if isinstance(step, int)})
         return tuple(arrays[len(inputs) :])
 
-    def backward(self, arrays: Sequence[Any], cotangents: Any, key: Any) -> Any:
+    def backward(self, arrays: Sequence[Any], cotangents: Any, key: Hashable) -> Any:
         """`arrays` are the inputs of a forward call followed by all that it returned."""
         executable = self._executables.get(key)
         if executable is None:

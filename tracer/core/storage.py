@@ -28,18 +28,21 @@ class Indirect:
         """The same numbers, for a caller that copies them at once."""
         return self.fetch()
 
-    def settled(self) -> Any:
+    def device_array(self) -> jax.Array | None:
         """The JAX array that can replace this object in a tensor, if there is one."""
         return None
 
 
 class Host(Indirect):
-    """A private NumPy array. A jitted call takes it for less than a transfer costs, so a batch
-    that is used once never moves; on its second use it moves to the device for good."""
+    """Data in a NumPy array that nobody else holds.
+
+    Passing it to a jitted call is cheaper than `device_put`, so a batch that is used once stays
+    here. On its second use it moves to the device for good.
+    """
 
     __slots__ = ("array", "device", "used")
 
-    def __init__(self, array: np.ndarray[Any, Any], used: bool = False) -> None:
+    def __init__(self, array: np.ndarray, used: bool = False) -> None:
         self.array = array
         self.used = used
         self.device: jax.Array | None = None
@@ -57,11 +60,11 @@ class Host(Indirect):
     def peek(self) -> Any:
         return self.array
 
-    def settled(self) -> Any:
+    def device_array(self) -> jax.Array | None:
         return self.device
 
 
-def to_host(data: Any) -> np.ndarray[Any, Any]:
+def to_host(data: Any) -> np.ndarray:
     """The numbers of an array, read-only. If processes hold parts of it, all must call this."""
     try:
         return np.asarray(data)
@@ -72,7 +75,7 @@ def to_host(data: Any) -> np.ndarray[Any, Any]:
 
 
 def placed(data: Any, sharding: jax.sharding.Sharding) -> jax.Array:
-    """An array on these devices. Of one that is local, each process takes only its own parts."""
+    """`data` with this sharding. With several processes, each copies only the parts it holds."""
     if sharding.is_fully_addressable or not getattr(data, "is_fully_addressable", True):
         moved: jax.Array = jax.device_put(data, sharding)
         return moved

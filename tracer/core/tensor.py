@@ -101,7 +101,7 @@ class Tensor:
         require_python("is_leaf is read")
         return self._edge is None
 
-    def numpy(self) -> np.ndarray[Any, Any]:
+    def numpy(self) -> np.ndarray:
         """A NumPy copy."""
         return np.array(to_host(self._peek()))
 
@@ -139,7 +139,7 @@ class Tensor:
             raise TypeError(located("A 0-D tensor has no length."))
         return self._type.shape[0]
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+    def __array__(self, dtype: DType | None = None, copy: bool | None = None) -> np.ndarray:
         return np.array(to_host(self._peek()), dtype)
 
     def __jax_array__(self) -> jax.Array:
@@ -177,16 +177,17 @@ class Tensor:
         return from_host, (self.numpy(), None, type(self)), state
 
     def _fetch(self) -> Any:
-        """An array for an executable."""
+        """The numbers, as an array that an executable can take. It keeps its value for good."""
         data = self._data
         if type(data) not in INDIRECT:
             return data
         array = data.fetch()
-        if data.settled() is array:
+        if data.device_array() is array:
             self._data = array
         return array
 
     def _peek(self) -> Any:
+        """The numbers, for a caller that copies them at once. Host data stays on the host."""
         data = self._data
         return data.peek() if type(data) in INDIRECT else data
 
@@ -197,7 +198,7 @@ class Tensor:
         return self._data if type(self._data) is Host else self._fetch()
 
     def _become(self: T, result: Tensor) -> T:
-        """The second half of an in-place op: take over `result`, a fresh op output."""
+        """Finish an in-place op: take the numbers and the tape edge of `result`, its output."""
         if modes.grad and not self._stop and self._edge is None:
             raise ValueError(
                 located(
@@ -281,7 +282,7 @@ def from_host(value: Any, dtype: DTypeLike = None, cls: type[Tensor] = Tensor) -
 
 
 def adopt_host(
-    array: np.ndarray[Any, Any], bounds: tuple[int, int] | None = None, cls: type[Tensor] = Tensor
+    array: np.ndarray, bounds: tuple[int, int] | None = None, cls: type[Tensor] = Tensor
 ) -> Tensor:
     """A tensor that takes over `array`: nobody else may hold it, and its dtype is a stored one."""
     data = Host(array) if modes.recorder is None else modes.recorder.constant(array)
@@ -290,7 +291,7 @@ def adopt_host(
     return tensor
 
 
-def _checked_bounds(array: np.ndarray[Any, Any], stored: DType) -> tuple[int, int] | None:
+def _checked_bounds(array: np.ndarray, stored: DType) -> tuple[int, int] | None:
     flat = array.ravel()
     # argmin and argmax cost a fifth of what min and max do on a small array.
     low, high = flat.item(flat.argmin()), flat.item(flat.argmax())
@@ -310,7 +311,7 @@ def too_wide(number: float, stored: DType) -> OverflowError:
     )
 
 
-def _unreadable(array: np.ndarray[Any, Any]) -> Exception:
+def _unreadable(array: np.ndarray) -> Exception:
     odd = next((x for x in array.ravel().tolist() if not isinstance(x, int | float)), ...)
     if odd is ... and array.size:
         return too_wide(max(array.ravel().tolist(), key=abs), as_dtype("int64"))

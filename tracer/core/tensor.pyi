@@ -25,6 +25,7 @@ from tracer.tensor.device import Place
 from tracer.tensor.sorting import TopK
 from typing import Any
 import builtins
+import numpy as np
 if TYPE_CHECKING:
     from tracer.core.node import Edge
 T = TypeVar('T', bound='Tensor')
@@ -86,7 +87,7 @@ class Tensor:
     def is_leaf(self) -> builtins.bool:
         """Whether `backward` stores this tensor's gradient rather than passing it on."""
 
-    def numpy(self) -> np.ndarray[Any, Any]:
+    def numpy(self) -> np.ndarray:
         """A NumPy copy."""
 
     def item(self, *args: builtins.int) -> Any:
@@ -110,7 +111,7 @@ class Tensor:
     def __len__(self) -> builtins.int:
         ...
 
-    def __array__(self, dtype: Any=None, copy: builtins.bool | None=None) -> np.ndarray[Any, Any]:
+    def __array__(self, dtype: DType | None=None, copy: builtins.bool | None=None) -> np.ndarray:
         ...
 
     def __jax_array__(self) -> jax.Array:
@@ -132,16 +133,16 @@ class Tensor:
         ...
 
     def _fetch(self) -> Any:
-        """An array for an executable."""
+        """The numbers, as an array that an executable can take. It keeps its value for good."""
 
     def _peek(self) -> Any:
-        ...
+        """The numbers, for a caller that copies them at once. Host data stays on the host."""
 
     def _snapshot(self) -> Any:
         """Data for another tensor: it does not change when this one does."""
 
     def _become(self: T, result: Tensor) -> T:
-        """The second half of an in-place op: take over `result`, a fresh op output."""
+        """Finish an in-place op: take the numbers and the tape edge of `result`, its output."""
 
     @property
     def T(self) -> Tensor:
@@ -348,28 +349,28 @@ class Tensor:
     def bincount(self, weights: Tensor | None=None, minlength: builtins.int=0, name: str | None=None) -> Tensor:
         """How often each of 0, 1, 2... occurs in `x`, or its total weight. The size depends on `x`."""
 
-    def bitwise_and(self, y: Operand, out: Any=None, name: str | None=None) -> Tensor:
+    def bitwise_and(self, y: Operand, out: Tensor | None=None, name: str | None=None) -> Tensor:
         """`x & y`, on integers or booleans."""
 
-    def bitwise_and_(self, y: Operand, out: Any=None, name: str | None=None) -> Tensor:
+    def bitwise_and_(self, y: Operand, out: Tensor | None=None, name: str | None=None) -> Tensor:
         """`bitwise_and`, in place."""
 
-    def bitwise_not(self, out: Any=None, name: str | None=None) -> Tensor:
+    def bitwise_not(self, out: Tensor | None=None, name: str | None=None) -> Tensor:
         """`~x`, on integers or booleans."""
 
-    def bitwise_not_(self, out: Any=None, name: str | None=None) -> Tensor:
+    def bitwise_not_(self, out: Tensor | None=None, name: str | None=None) -> Tensor:
         """`bitwise_not`, in place."""
 
-    def bitwise_or(self, y: Operand, out: Any=None, name: str | None=None) -> Tensor:
+    def bitwise_or(self, y: Operand, out: Tensor | None=None, name: str | None=None) -> Tensor:
         """`x | y`, on integers or booleans."""
 
-    def bitwise_or_(self, y: Operand, out: Any=None, name: str | None=None) -> Tensor:
+    def bitwise_or_(self, y: Operand, out: Tensor | None=None, name: str | None=None) -> Tensor:
         """`bitwise_or`, in place."""
 
-    def bitwise_xor(self, y: Operand, out: Any=None, name: str | None=None) -> Tensor:
+    def bitwise_xor(self, y: Operand, out: Tensor | None=None, name: str | None=None) -> Tensor:
         """`x ^ y`, on integers or booleans."""
 
-    def bitwise_xor_(self, y: Operand, out: Any=None, name: str | None=None) -> Tensor:
+    def bitwise_xor_(self, y: Operand, out: Tensor | None=None, name: str | None=None) -> Tensor:
         """`bitwise_xor`, in place."""
 
     def bmm(self, y: Tensor, name: str | None=None) -> Tensor:
@@ -378,7 +379,7 @@ class Tensor:
     def bool(self) -> Tensor:
         """`astype("bool")`."""
 
-    def broadcast_to(self, shape: Ints, name: Any=None, *sizes: builtins.int) -> Tensor:
+    def broadcast_to(self, shape: Ints, name: str | builtins.int | None=None, *sizes: builtins.int) -> Tensor:
         """`x` broadcast to `shape`, in which -1 keeps the size of that axis."""
 
     def cast(self, dtype: DTypeLike) -> Tensor:
@@ -512,7 +513,7 @@ class Tensor:
     def exp_(self, name: str | None=None) -> Tensor:
         """`exp`, in place."""
 
-    def expand(self, shape: Ints, name: Any=None, *sizes: builtins.int) -> Tensor:
+    def expand(self, shape: Ints, name: str | builtins.int | None=None, *sizes: builtins.int) -> Tensor:
         """`x` broadcast to `shape`, in which -1 keeps the size of that axis."""
 
     def expand_as(self, y: Tensor, name: str | None=None) -> Tensor:
@@ -580,7 +581,7 @@ class Tensor:
     def grad(self, gradient: Tensor | None) -> None:
         """What `tensor.grad = gradient` does."""
 
-    def gradient(self) -> Any:
+    def gradient(self) -> np.ndarray | None:
         """`x.grad` as a NumPy array, or None."""
 
     def greater_equal(self, y: Operand, name: str | None=None) -> Tensor:
@@ -794,10 +795,10 @@ class Tensor:
     def new_full(self, shape: Ints, fill_value: Operand, dtype: DTypeLike=None) -> Tensor:
         """`full`, by default in the dtype of `x`."""
 
-    def new_ones(self, shape: Ints, *sizes: Any, dtype: DTypeLike=None) -> Tensor:
+    def new_ones(self, shape: Ints, *sizes: builtins.int, dtype: DTypeLike=None) -> Tensor:
         """`new_full` with the value 1."""
 
-    def new_zeros(self, shape: Ints, *sizes: Any, dtype: DTypeLike=None) -> Tensor:
+    def new_zeros(self, shape: Ints, *sizes: builtins.int, dtype: DTypeLike=None) -> Tensor:
         """`new_full` with the value 0."""
 
     def nonzero(self, as_tuple: builtins.bool=False) -> Any:
@@ -864,7 +865,7 @@ class Tensor:
     def remainder_(self, y: Operand, name: str | None=None) -> Tensor:
         """`remainder`, in place."""
 
-    def repeat(self, repeat_times: Ints, name: Any=None, *more: builtins.int) -> Tensor:
+    def repeat(self, repeat_times: Ints, name: str | builtins.int | None=None, *more: builtins.int) -> Tensor:
         """`x` laid side by side so many times along each of its last axes."""
 
     def repeat_interleave(self, repeats: builtins.int | Tensor, axis: builtins.int | None=None, name: str | None=None, *, output_size: builtins.int | None=None) -> Tensor:
@@ -881,10 +882,10 @@ class Tensor:
     def requires_grad_(self, requires_grad: builtins.bool=True) -> Tensor:
         """Set `stop_gradient` to the opposite of `requires_grad`."""
 
-    def reshape(self, shape: Ints, name: Any=None, *sizes: builtins.int) -> Tensor:
+    def reshape(self, shape: Ints, name: str | builtins.int | None=None, *sizes: builtins.int) -> Tensor:
         """`x` in another shape. One size may be -1, and a 0 keeps the size of that axis."""
 
-    def reshape_(self, shape: Ints, name: Any=None, *sizes: builtins.int) -> Tensor:
+    def reshape_(self, shape: Ints, name: str | builtins.int | None=None, *sizes: builtins.int) -> Tensor:
         """`reshape`, in place."""
 
     def retain_grads(self) -> None:
@@ -1016,10 +1017,10 @@ class Tensor:
     def tanh_(self, name: str | None=None) -> Tensor:
         """`tanh`, in place."""
 
-    def tile(self, repeat_times: Ints, name: Any=None, *more: builtins.int) -> Tensor:
+    def tile(self, repeat_times: Ints, name: str | builtins.int | None=None, *more: builtins.int) -> Tensor:
         """`x` laid side by side so many times along each of its last axes."""
 
-    def to(self, *args: Any, device: Any=None, dtype: DTypeLike=None, other: Tensor | None=None, blocking: builtins.bool | None=None, non_blocking: builtins.bool=False, copy: builtins.bool=False) -> Tensor:
+    def to(self, *args: Any, device: Place | str | None=None, dtype: DTypeLike=None, other: Tensor | None=None, blocking: builtins.bool | None=None, non_blocking: builtins.bool=False, copy: builtins.bool=False) -> Tensor:
         """`x` in a dtype, or in that of another tensor. A device must be the one in use."""
 
     def topk(self, k: builtins.int, axis: builtins.int | None=None, largest: builtins.bool=True, sorted: builtins.bool=True, name: str | None=None) -> TopK:
@@ -1027,10 +1028,10 @@ class Tensor:
 
         They always come sorted."""
 
-    def transpose(self, perm: Ints, name: Any=None) -> Tensor:
+    def transpose(self, perm: Ints, name: str | builtins.int | None=None) -> Tensor:
         """`x` with its axes in the order `perm`. `transpose(x, 0, 1)` swaps two axes."""
 
-    def transpose_(self, perm: Ints, name: Any=None) -> Tensor:
+    def transpose_(self, perm: Ints, name: str | builtins.int | None=None) -> Tensor:
         """`transpose`, in place."""
 
     def tril(self, diagonal: builtins.int=0, name: str | None=None) -> Tensor:
@@ -1120,16 +1121,16 @@ def from_jax_array(array: jax.Array) -> Tensor:
 def from_host(value: Any, dtype: DTypeLike=None, cls: type[Tensor]=Tensor) -> Tensor:
     """A tensor holding a copy of a NumPy array, a number or nested lists of numbers."""
 
-def adopt_host(array: np.ndarray[Any, Any], bounds: tuple[int, int] | None=None, cls: type[Tensor]=Tensor) -> Tensor:
+def adopt_host(array: np.ndarray, bounds: tuple[int, int] | None=None, cls: type[Tensor]=Tensor) -> Tensor:
     """A tensor that takes over `array`: nobody else may hold it, and its dtype is a stored one."""
 
-def _checked_bounds(array: np.ndarray[Any, Any], stored: DType) -> tuple[int, int] | None:
+def _checked_bounds(array: np.ndarray, stored: DType) -> tuple[int, int] | None:
     ...
 
 def too_wide(number: float, stored: DType) -> OverflowError:
     ...
 
-def _unreadable(array: np.ndarray[Any, Any]) -> Exception:
+def _unreadable(array: np.ndarray) -> Exception:
     ...
 
 def placed_like(new: Tensor, old: Tensor) -> Tensor:

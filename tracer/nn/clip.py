@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +14,7 @@ __all__ = ["ClipGradByGlobalNorm", "ClipGradByNorm", "ClipGradByValue"]
 
 
 def clip_stacks(
-    stacks: Sequence[jax.Array], kind: str, low: Any, high: jax.Array
+    stacks: Sequence[jax.Array], kind: str, low: jax.Array | None, high: jax.Array
 ) -> list[jax.Array]:
     """Clip gradients. Each array is a stack of them, one to each index of its first axis."""
     if kind == "value":
@@ -28,7 +27,9 @@ def clip_stacks(
 
 
 @op("clip_gradients", differentiable=False)
-def _clip(low: Any, high: jax.Array, *gradients: jax.Array, kind: str) -> list[jax.Array]:
+def _clip(
+    low: jax.Array | None, high: jax.Array, *gradients: jax.Array, kind: str
+) -> list[jax.Array]:
     stacks = [x[None].astype(jnp.promote_types(x.dtype, jnp.float32)) for x in gradients]
     return [y[0].astype(x.dtype) for x, y in zip(gradients, clip_stacks(stacks, kind, low, high))]
 

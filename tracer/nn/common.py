@@ -16,7 +16,7 @@ from tracer.nn.parameter import Attr, create_parameter, refuse_device
 class Identity(Layer):
     """Returns its input. It takes any arguments, so that it can stand in for another layer."""
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, *args: object, **kwargs: object) -> None:
         super().__init__()
 
     def forward(self, input: Any) -> Any:

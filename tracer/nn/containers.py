@@ -62,7 +62,7 @@ class _LayerSequence(Layer):
             _remove(self, name)
         self.extend(layers)
 
-    def _from_layers(self, layers: list[Any]) -> Layer:
+    def _from_layers(self, layers: list[Layer]) -> Layer:
         raise NotImplementedError
 
 
@@ -90,7 +90,7 @@ class Sequential(_LayerSequence):
     def __delitem__(self, index: int | str) -> None:
         _remove(self, index if isinstance(index, str) else list(self._sub_layers)[index])
 
-    def _from_layers(self, layers: list[Any]) -> Layer:
+    def _from_layers(self, layers: list[Layer]) -> Layer:
         return Sequential(*layers)
 
 
@@ -107,7 +107,7 @@ class LayerList(_LayerSequence):
         del layers[index]
         self._renumber(layers)
 
-    def _from_layers(self, layers: list[Any]) -> Layer:
+    def _from_layers(self, layers: list[Layer]) -> Layer:
         return LayerList(layers)
 
 

@@ -33,7 +33,7 @@ class _Conv(Layer):
         channels: tuple[int, int],
         kernel_size: Sizes,
         stride: Sizes,
-        padding: Any,
+        padding: Padding,
         dilation: Sizes,
         groups: int,
         data_format: str,

@@ -27,7 +27,6 @@ __all__ = [
 ]
 
 _Shape = tuple[int, ...]
-_Array = np.ndarray[Any, Any]
 _GAINS = {"sigmoid": 1.0, "linear": 1.0, "tanh": 5 / 3, "relu": math.sqrt(2), "selu": 3 / 4} | {
     f"conv{n}d{suffix}": 1.0 for n in (1, 2, 3) for suffix in ("", "_transpose")
 }
@@ -42,7 +41,7 @@ class Initializer:
     def forward(self, param: Tensor, block: None = None) -> None:
         param.set_value(self._draw(tuple(param.shape), param.dtype))
 
-    def _draw(self, shape: _Shape, dtype: DType) -> _Array:
+    def _draw(self, shape: _Shape, dtype: DType) -> np.ndarray:
         """A new array of this shape, to be stored as `dtype`."""
         raise NotImplementedError(f"{type(self).__name__} must define forward(param, block).")
 
@@ -53,7 +52,7 @@ class Constant(Initializer):
     def __init__(self, value: float = 0.0) -> None:
         self._value = value
 
-    def _draw(self, shape: _Shape, dtype: DType) -> _Array:
+    def _draw(self, shape: _Shape, dtype: DType) -> np.ndarray:
         return np.full(shape, self._value, dtype)
 
 
@@ -63,7 +62,7 @@ class Assign(Initializer):
     def __init__(self, value: Any, name: str | None = None) -> None:
         self._value = np.array(value)
 
-    def _draw(self, shape: _Shape, dtype: DType) -> _Array:
+    def _draw(self, shape: _Shape, dtype: DType) -> np.ndarray:
         if self._value.size != math.prod(shape) or self._value.squeeze().shape not in (
             (self._value.size,),
             tuple(size for size in shape if size != 1),
@@ -81,7 +80,7 @@ class Normal(Initializer):
     def __init__(self, mean: float = 0.0, std: float = 1.0, name: str | None = None) -> None:
         self._mean, self._std = mean, std
 
-    def _draw(self, shape: _Shape, dtype: DType) -> _Array:
+    def _draw(self, shape: _Shape, dtype: DType) -> np.ndarray:
         return _normal(shape, dtype, self._mean, self._std)
 
 
@@ -100,7 +99,7 @@ class TruncatedNormal(Initializer):
             raise ValueError(f"TruncatedNormal needs a < b and std > 0, not {a=}, {b=}, {std=}.")
         self._mean, self._std, self._low, self._high = mean, std, a, b
 
-    def _draw(self, shape: _Shape, dtype: DType) -> _Array:
+    def _draw(self, shape: _Shape, dtype: DType) -> np.ndarray:
         low, high = ((x - self._mean) / self._std for x in (self._low, self._high))
         values = np.empty(math.prod(shape))
         filled = 0
@@ -119,7 +118,7 @@ class Uniform(Initializer):
             raise ValueError(f"Uniform needs low <= high, not {low=}, {high=}.")
         self._low, self._high = low, high
 
-    def _draw(self, shape: _Shape, dtype: DType) -> _Array:
+    def _draw(self, shape: _Shape, dtype: DType) -> np.ndarray:
         return _uniform(shape, dtype, self._low, self._high)
 
 
@@ -129,7 +128,7 @@ class Orthogonal(Initializer):
     def __init__(self, gain: float = 1.0, name: str | None = None) -> None:
         self._gain = gain
 
-    def _draw(self, shape: _Shape, dtype: DType) -> _Array:
+    def _draw(self, shape: _Shape, dtype: DType) -> np.ndarray:
         if len(shape) < 2:
             raise ValueError(f"Orthogonal needs at least two axes, not the shape {list(shape)}.")
         rows, columns = shape[0], math.prod(shape[1:])
@@ -157,14 +156,14 @@ class _Xavier(Initializer):
 class XavierNormal(_Xavier):
     """Normal, with std = gain * sqrt(2 / (fan_in + fan_out))."""
 
-    def _draw(self, shape: _Shape, dtype: DType) -> _Array:
+    def _draw(self, shape: _Shape, dtype: DType) -> np.ndarray:
         return _normal(shape, dtype, 0.0, self._std(shape))
 
 
 class XavierUniform(_Xavier):
     """Uniform within ± gain * sqrt(6 / (fan_in + fan_out)). The default for weights."""
 
-    def _draw(self, shape: _Shape, dtype: DType) -> _Array:
+    def _draw(self, shape: _Shape, dtype: DType) -> np.ndarray:
         limit = math.sqrt(3) * self._std(shape)
         return _uniform(shape, dtype, -limit, limit)
 
@@ -191,14 +190,14 @@ class _Kaiming(Initializer):
 class KaimingNormal(_Kaiming):
     """Normal, with std = gain / sqrt(fan)."""
 
-    def _draw(self, shape: _Shape, dtype: DType) -> _Array:
+    def _draw(self, shape: _Shape, dtype: DType) -> np.ndarray:
         return _normal(shape, dtype, 0.0, self._std(shape))
 
 
 class KaimingUniform(_Kaiming):
     """Uniform within ± gain * sqrt(3 / fan)."""
 
-    def _draw(self, shape: _Shape, dtype: DType) -> _Array:
+    def _draw(self, shape: _Shape, dtype: DType) -> np.ndarray:
         limit = math.sqrt(3) * self._std(shape)
         return _uniform(shape, dtype, -limit, limit)
 
@@ -225,22 +224,22 @@ def _precision(dtype: DType) -> Any:
     return np.float64 if dtype == np.float64 else np.float32
 
 
-def _normal(shape: _Shape, dtype: DType, mean: float, std: float) -> _Array:
-    values: _Array = host_generator().standard_normal(shape, _precision(dtype))
+def _normal(shape: _Shape, dtype: DType, mean: float, std: float) -> np.ndarray:
+    values: np.ndarray = host_generator().standard_normal(shape, _precision(dtype))
     values *= float(std)
     if mean:
         values += float(mean)
     return values
 
 
-def _uniform(shape: _Shape, dtype: DType, low: float, high: float) -> _Array:
-    values: _Array = host_generator().random(shape, _precision(dtype))
+def _uniform(shape: _Shape, dtype: DType, low: float, high: float) -> np.ndarray:
+    values: np.ndarray = host_generator().random(shape, _precision(dtype))
     values *= float(high - low)
     values += float(low)
     return values
 
 
-def _standard_normal_within(low: float, high: float, tries: int) -> _Array:
+def _standard_normal_within(low: float, high: float, tries: int) -> np.ndarray:
     """Rejection sampling, with a proposal that suits the interval (Robert, 1995)."""
     if high < 0:
         return -_standard_normal_within(-high, -low, tries)
@@ -253,5 +252,5 @@ def _standard_normal_within(low: float, high: float, tries: int) -> _Array:
         values = values[generator.random(tries) < np.exp(-((values - low) ** 2) / 2)]
     else:
         values = generator.standard_normal(tries)
-    kept: _Array = values[(values >= low) & (values <= high)]
+    kept: np.ndarray = values[(values >= low) & (values <= high)]
     return kept

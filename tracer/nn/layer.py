@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import warnings
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, Self
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
@@ -16,7 +16,11 @@ from tracer.core.gradients import clear_gradient
 from tracer.core.modes import require_python
 from tracer.core.tape import HookHandle
 from tracer.core.tensor import Parameter, Tensor, assign_all, from_host, placed_like
-from tracer.nn.parameter import create_parameter
+from tracer.nn.initializer import Initializer
+from tracer.nn.parameter import Attr, create_parameter
+
+P = TypeVar("P", bound=Parameter | None)
+L = TypeVar("L", bound="Layer | None")
 
 
 class Layer:
@@ -83,22 +87,22 @@ class Layer:
             if isinstance(value, (Parameter, Layer)):
                 raise ValueError(located(f"Call super().__init__() before assigning {name!r}."))
         elif isinstance(value, Parameter):
-            self._enrol(name, value, self._parameters)
+            self._register(name, value, self._parameters)
         elif isinstance(value, Layer):
-            self._enrol(name, value, self._sub_layers)
+            self._register(name, value, self._sub_layers)
         elif name in self._buffers and (value is None or isinstance(value, Tensor)):
             self._buffers[name] = value
         elif name in self._parameters or name in self._sub_layers or name in self._buffers:
-            self._vacate(name, value)
+            self._set_to_none(name, value)
         object.__setattr__(self, name, value)
 
-    def _enrol(self, name: str, value: Any, registry: dict[str, Any]) -> None:
+    def _register(self, name: str, value: object, registry: dict[str, Any]) -> None:
         for other in (self._parameters, self._buffers, self._sub_layers):
             if other is not registry and name in other:
                 del other[name]
         registry[name] = value
 
-    def _vacate(self, name: str, value: Any) -> None:
+    def _set_to_none(self, name: str, value: object) -> None:
         kinds = {"parameter": self._parameters, "sublayer": self._sub_layers}
         for kind, registry in {**kinds, "buffer": self._buffers}.items():
             if name in registry:
@@ -119,22 +123,22 @@ class Layer:
 
     def create_parameter(
         self,
-        shape: Any,
-        attr: Any = None,
+        shape: Sequence[int],
+        attr: Attr = None,
         dtype: DTypeLike = None,
         is_bias: bool = False,
-        default_initializer: Any = None,
+        default_initializer: Initializer | None = None,
     ) -> Any:
         """A new parameter, or None if `attr` is False. Assign it to an attribute to own it."""
         dtype = self._dtype if dtype is None else dtype
         return create_parameter(shape, dtype, None, attr, is_bias, default_initializer)
 
-    def add_parameter(self, name: str, parameter: Any) -> Any:
+    def add_parameter(self, name: str, parameter: P) -> P:
         """Own `parameter`, which may be None, as the attribute `name`."""
         self._add(name, parameter, Parameter, "_parameters")
         return parameter
 
-    def add_sublayer(self, name: str, sublayer: Any) -> Any:
+    def add_sublayer(self, name: str, sublayer: L) -> L:
         """Own `sublayer`, which may be None, as the attribute `name`."""
         self._add(name, sublayer, Layer, "_sub_layers")
         return sublayer
@@ -149,7 +153,7 @@ class Layer:
         else:
             self._unsaved_buffers.add(name)
 
-    def _add(self, name: str, member: Any, kind: type, registry: str) -> None:
+    def _add(self, name: str, member: object, kind: type, registry: str) -> None:
         if not hasattr(self, "_sub_layers"):
             raise ValueError(located(f"Call super().__init__() before adding {name!r}."))
         if not isinstance(name, str) or not name:
@@ -157,7 +161,7 @@ class Layer:
         if member is not None and not isinstance(member, kind):
             found = type(member).__name__
             raise TypeError(located(f"{name!r} must be a {kind.__name__} or None, not {found}."))
-        self._enrol(name, member, getattr(self, registry))
+        self._register(name, member, getattr(self, registry))
         # A container's key may be any string; it must not hide a method such as `train`.
         if not callable(getattr(type(self), name, None)):
             vars(self)[name] = member
@@ -292,7 +296,7 @@ class Layer:
 
     load_dict = set_dict = set_state_dict
 
-    def to(self, device: Any = None, dtype: DTypeLike = None) -> Self:
+    def to(self, device: None = None, dtype: DTypeLike = None) -> Self:
         """Cast all float parameters and buffers in place. Make the optimizer afterwards."""
         require_python("a layer's dtype is changed")
         if device is not None:
@@ -338,7 +342,7 @@ def _shape(value: Any) -> list[int]:
     return value.shape if isinstance(value, Tensor) else list(np.shape(value))
 
 
-def _like(target: Tensor, value: Any) -> Tensor:
+def _like(target: Tensor, value: object) -> Tensor:
     if not isinstance(value, Tensor):
         return from_host(value, target.dtype)
     copy = copy_of(value)

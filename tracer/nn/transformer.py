@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from tracer.core.tensor import Tensor
 from tracer.nn.activations import named_activation
@@ -104,6 +104,9 @@ class MultiHeadAttention(Layer):
         return (output, *extras) if extras else output
 
 
+_DecoderCache: TypeAlias = tuple[MultiHeadAttention.Cache, MultiHeadAttention.StaticCache]
+
+
 class _Block(Layer):
     """Attention sublayers, then a feed-forward one, each with a residual path and a norm."""
 
@@ -149,7 +152,12 @@ class _Block(Layer):
         self.normalize_before = normalize_before
 
     def _attend(
-        self, parts: tuple[Layer, Layer, Layer], x: Tensor, memory: Any, mask: Any, cache: Any
+        self,
+        parts: tuple[Layer, Layer, Layer],
+        x: Tensor,
+        memory: Tensor | None,
+        mask: Tensor | None,
+        cache: Any,
     ) -> tuple[Tensor, Any]:
         attention, norm, dropout = parts
         y = norm(x) if self.normalize_before else x
@@ -172,7 +180,12 @@ class TransformerEncoderLayer(_Block):
 
     _attentions = ("self_attn",)
 
-    def forward(self, src: Tensor, src_mask: Tensor | None = None, cache: Any = None) -> Any:
+    def forward(
+        self,
+        src: Tensor,
+        src_mask: Tensor | None = None,
+        cache: MultiHeadAttention.Cache | None = None,
+    ) -> Any:
         parts = (self.self_attn, self.norm1, self.dropout1)
         x, cache = self._attend(parts, src, None, src_mask, cache)
         x = self._feed_forward(self.norm2, self.dropout2, x)
@@ -197,7 +210,7 @@ class TransformerDecoderLayer(_Block):
         memory: Tensor,
         tgt_mask: Tensor | None = None,
         memory_mask: Tensor | None = None,
-        cache: Any = None,
+        cache: _DecoderCache | None = None,
     ) -> Any:
         own, static = (None, None) if cache is None else cache
         x, own = self._attend((self.self_attn, self.norm1, self.dropout1), tgt, None, tgt_mask, own)
@@ -206,7 +219,7 @@ class TransformerDecoderLayer(_Block):
         x = self._feed_forward(self.norm3, self.dropout3, x)
         return x if cache is None else (x, (own, static))
 
-    def gen_cache(self, memory: Tensor) -> tuple[Any, Any]:
+    def gen_cache(self, memory: Tensor) -> _DecoderCache:
         """An empty Cache for self-attention, and a StaticCache of `memory`."""
         static = self.cross_attn.gen_cache(memory, memory, MultiHeadAttention.StaticCache)
         return self.self_attn.gen_cache(memory), static
@@ -221,7 +234,7 @@ class _Stack(Layer):
         self.num_layers = num_layers
         self.norm = norm
 
-    def _run(self, x: Tensor, arguments: tuple[Any, ...], cache: Any) -> Any:
+    def _run(self, x: Tensor, arguments: tuple[Tensor | None, ...], cache: Any) -> Any:
         caches: list[Any] = []
         for layer in self.layers:
             if cache is None:
@@ -241,10 +254,15 @@ class TransformerEncoder(_Stack):
     ) -> None:
         super().__init__(encoder_layer, num_layers, norm)
 
-    def forward(self, src: Tensor, src_mask: Tensor | None = None, cache: Any = None) -> Any:
+    def forward(
+        self,
+        src: Tensor,
+        src_mask: Tensor | None = None,
+        cache: Sequence[MultiHeadAttention.Cache] | None = None,
+    ) -> Any:
         return self._run(src, (src_mask,), cache)
 
-    def gen_cache(self, src: Tensor) -> list[Any]:
+    def gen_cache(self, src: Tensor) -> list[MultiHeadAttention.Cache]:
         """An empty cache for each layer."""
         return [layer.gen_cache(src) for layer in self.layers]
 
@@ -263,7 +281,7 @@ class TransformerDecoder(_Stack):
         memory: Tensor,
         tgt_mask: Tensor | None = None,
         memory_mask: Tensor | None = None,
-        cache: Any = None,
+        cache: Sequence[_DecoderCache] | None = None,
     ) -> Any:
         return self._run(tgt, (memory, tgt_mask, memory_mask), cache)
 

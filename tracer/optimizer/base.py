@@ -252,7 +252,7 @@ class Optimizer:
         assign_all(list(own.values()), loaded)
 
 
-def state_tensor(array: np.ndarray[Any, Any]) -> Tensor:
+def state_tensor(array: np.ndarray) -> Tensor:
     """A tensor that takes over `array` and lives from step to step."""
     tensor = adopt_host(array)
     tensor.persistable = True
@@ -267,7 +267,7 @@ def zeros_for(parameter: Tensor) -> Tensor:
     return state_tensor(np.zeros(parameter.shape, state_dtype(parameter)))
 
 
-def _checked_rate(rate: Any) -> float:
+def _checked_rate(rate: object) -> float:
     if isinstance(rate, (int, float)):
         return rate * 1.0  # float() would pin a number that a compiled step keeps variable
     if isinstance(rate, np.floating):
@@ -278,7 +278,7 @@ def _checked_rate(rate: Any) -> float:
     )
 
 
-def _clip_rule(clip: Any) -> tuple[Any, ...] | None:
+def _clip_rule(clip: GradientClip | None) -> tuple[Any, ...] | None:
     if clip is None:
         return None
     # A subclass's own clipping could not run inside the update, so it is refused.
@@ -291,7 +291,7 @@ def _clip_rule(clip: Any) -> tuple[Any, ...] | None:
     return rule
 
 
-def _decay_rule(decay: Any) -> tuple[str, Any] | None:
+def _decay_rule(decay: Decay) -> tuple[str, Any] | None:
     if decay is None:
         return None
     if isinstance(decay, (L1Decay, L2Decay)):

@@ -15,7 +15,8 @@ from tracer.core.gradients import gradient_for_update
 from tracer.core.modes import native
 from tracer.core.storage import Opaque
 from tracer.core.tensor import Tensor, assign_all
-from tracer.optimizer.base import Optimizer, state_dtype, state_tensor
+from tracer.optimizer.base import Optimizer, Parameters, state_dtype, state_tensor
+from tracer.optimizer.lr import LRScheduler
 
 
 class Optax(Optimizer):
@@ -46,7 +47,7 @@ class Optax(Optimizer):
         self._state = [[state_tensor(np.array(leaf)) for leaf in leaves]]
         self._rule = Opaque(functools.partial(_update, transform, structure))
 
-    def _read_groups(self, parameters: Any) -> list[dict[str, Any]]:
+    def _read_groups(self, parameters: Parameters) -> list[dict[str, Any]]:
         groups = super()._read_groups(parameters)
         if len(groups) > 1 or len(groups[0]) > 1:
             raise TypeError("Optax takes no parameter groups. Use optax.multi_transform.")
@@ -61,7 +62,7 @@ class Optax(Optimizer):
     def set_lr(self, value: float) -> None:
         raise _no_rate()
 
-    def set_lr_scheduler(self, scheduler: Any) -> None:
+    def set_lr_scheduler(self, scheduler: LRScheduler) -> None:
         raise _no_rate()
 
 
@@ -87,7 +88,9 @@ def _optax(*operands: Any, rule: Opaque, count: int) -> Any:
     return rule.function(*operands, count=count)
 
 
-def _update(transform: Any, structure: Any, proceed: Any, *operands: Any, count: int) -> list[Any]:
+def _update(
+    transform: Any, structure: Any, proceed: jax.Array | None, *operands: Any, count: int
+) -> list[Any]:
     values, given, flags = (operands[i * count : (i + 1) * count] for i in range(3))
     state = jax.tree.unflatten(structure, operands[3 * count :])
     wide = [x.astype(jnp.promote_types(x.dtype, jnp.float32)) for x in values]
@@ -99,22 +102,22 @@ def _update(transform: Any, structure: Any, proceed: Any, *operands: Any, count:
     if all(flag is not None for flag in flags):
         anything = functools.reduce(jnp.logical_or, flags)
 
-    def per_parameter(node: Any) -> bool:
+    def per_parameter(node: object) -> bool:
         return type(node) is list and len(node) == count
 
-    def settle(new: Any, old: Any) -> Any:
+    def select(new: Any, old: Any) -> Any:
         if per_parameter(new):
             return [_where(*choice) for choice in zip(flags, new, old)]
         return _where(anything, new, old)
 
-    moved = jax.tree.map(settle, moved, state, is_leaf=per_parameter)
-    updated = settle([x + change for x, change in zip(wide, changes)], list(values))
+    moved = jax.tree.map(select, moved, state, is_leaf=per_parameter)
+    updated = select([x + change for x, change in zip(wide, changes)], list(values))
     kept = [i for i in range(count) if given[i] is not None]
     new = [updated[i] for i in kept] + jax.tree.leaves(moved)
     return list(_where(proceed, new, [values[i] for i in kept] + list(operands[3 * count :])))
 
 
-def _where(flag: Any, new: Any, old: Any) -> Any:
+def _where(flag: jax.Array | bool | None, new: Any, old: Any) -> Any:
     """The tree `new`, in `old`'s dtypes, or `old` where `flag` is false. None counts as true."""
     new = jax.tree.map(lambda x, like: jnp.asarray(x, like.dtype), new, old)
     return new if flag is None else jax.tree.map(functools.partial(jnp.where, flag), new, old)

@@ -38,7 +38,10 @@ _UPDATES: dict[str, Callable[..., Any]] = {}
 
 
 class Part(NamedTuple):
-    """The static half of some parameters' settings. The op gets it as a plain tuple."""
+    """Parameters that share their settings, and those of the settings that are not numbers.
+
+    It is an attribute of the op, which gets it as a plain tuple.
+    """
 
     members: tuple[int, ...]  # positions in the optimizer
     group: int
@@ -117,7 +120,12 @@ def _column(vector: jax.Array) -> jax.Array:
 
 
 def _update(
-    rule: Rule, stacks: list[_Stack], slots: int, proceed: Any, counts: Any, rate: jax.Array
+    rule: Rule,
+    stacks: list[_Stack],
+    slots: int,
+    proceed: jax.Array | None,
+    counts: jax.Array | None,
+    rate: jax.Array,
 ) -> list[jax.Array]:
     clipped = [stack for stack in stacks if stack.part.clip]
     for _, run in itertools.groupby(clipped, lambda stack: stack.part.group):
@@ -138,7 +146,7 @@ def _update(
     return results if counts is None else [*results, _counted(counts, stacks, proceed)]
 
 
-def _apply(rule: Rule, stack: _Stack, counts: Any, rate: jax.Array) -> list[jax.Array]:
+def _apply(rule: Rule, stack: _Stack, counts: jax.Array | None, rate: jax.Array) -> list[jax.Array]:
     """The stack's new value and state."""
     part, gradient, state = stack.part, stack.gradient, stack.state
     ratio, decay, *numbers = stack.scalars[2:]
@@ -166,12 +174,16 @@ def _counts_of(counts: jax.Array, members: Sequence[int]) -> jax.Array:
 
 @jax.jit
 def _count_at(counts: jax.Array, choices: jax.Array) -> jax.Array:
-    """The count at `choices[0]`, by an index that XLA cannot fold: parameters then share a loop."""
+    """The count at `choices[0]`, read through an index that XLA cannot fold into a constant.
+
+    A count is never -1, so `zero` is 0, but XLA cannot know that. With a constant index each
+    parameter's update would be a different kernel. This way equal ones compile once.
+    """
     zero = (counts[0] == -1).astype(jnp.uint32)
     return jax.lax.dynamic_slice(counts, [choices[zero].astype(jnp.uint32)], [1])
 
 
-def _counted(counts: jax.Array, stacks: list[_Stack], proceed: Any) -> jax.Array:
+def _counted(counts: jax.Array, stacks: list[_Stack], proceed: jax.Array | None) -> jax.Array:
     certain = np.zeros(counts.shape, counts.dtype)
     certain[[i for stack in stacks if stack.present is None for i in stack.members]] = 1
     taken = jnp.asarray(certain)
@@ -181,7 +193,7 @@ def _counted(counts: jax.Array, stacks: list[_Stack], proceed: Any) -> jax.Array
     return counts + (taken if proceed is None else jnp.where(proceed, taken, 0))
 
 
-def _key(number: Any) -> Any:
+def _key(number: object) -> object:
     """Tells numbers apart without reading those that a compiled step keeps variable."""
     return (id(number),) if isinstance(number, Symbolic | Tensor) else number
 

@@ -8,8 +8,9 @@ import math
 import operator
 import struct
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
+import jax
 import numpy as np
 
 from tracer.core.checks import check
@@ -22,24 +23,26 @@ from tracer.core.storage import Symbolic
 from tracer.core.tape import with_backward
 from tracer.core.tensor import Tensor, adopt_host, from_host
 from tracer.ragged import layout
-from tracer.ragged.layout import HostArray, capacity_for, host_values, is_whole_trace, move_rows
+from tracer.ragged.layout import capacity_for, host_values, is_whole_trace, move_rows
 
-Parts = tuple[Tensor, ...]
+Parts: TypeAlias = tuple[Tensor, ...]  # the rows, then the offsets of each level
+Rows: TypeAlias = Tensor | jax.Array | np.ndarray | Sequence[Any]
+Sizes: TypeAlias = Tensor | jax.Array | np.ndarray | Sequence[int]  # lengths or offsets
 
 _PLAIN = frozenset([list, tuple])
 
 
-def as_tensor(value: Any) -> Tensor:
+def as_tensor(value: object) -> Tensor:
     return value if isinstance(value, Tensor) else from_host(value)
 
 
-def offsets_from(lengths: HostArray) -> HostArray:
+def offsets_from(lengths: np.ndarray) -> np.ndarray:
     offsets = np.zeros(len(lengths) + 1, np.int32)
     np.add.accumulate(lengths, out=offsets[1:])
     return offsets
 
 
-def inner_level(offsets: HostArray) -> Tensor:
+def inner_level(offsets: np.ndarray) -> Tensor:
     """Offsets of the inner level, followed by empty sequences up to a capacity."""
     level = np.full(capacity_for(len(offsets) - 1) + 1, offsets[-1], np.int32)
     level[: len(offsets)] = offsets
@@ -66,7 +69,7 @@ def from_list(sequences: Sequence[Any], dtype: DTypeLike) -> Parts:
     return _host_rows(_join_arrays(sequences), dtype), offsets
 
 
-def _packed(numbers: list[Any], size: int) -> HostArray:
+def _packed(numbers: list[Any], size: int) -> np.ndarray:
     """Python ints, then zeros up to `size`. `struct` reads them several times faster than NumPy."""
     packing = struct.Struct(f"{len(numbers)}i{4 * (size - len(numbers))}x")
     return np.frombuffer(packing.pack(*numbers), int32)
@@ -81,7 +84,7 @@ def _token_ids(flat: list[Any]) -> Tensor | None:
     return adopt_host(rows, (rows.item(rows.argmin()), rows.item(rows.argmax())))
 
 
-def _host_rows(values: HostArray, dtype: DTypeLike = None) -> Tensor:
+def _host_rows(values: np.ndarray, dtype: DTypeLike = None) -> Tensor:
     """`at_capacity(from_host(values, dtype))`, with one copy of float32 rows in place of two."""
     if is_whole_trace() or values.dtype.kind not in "biuf":
         return at_capacity(from_host(values, dtype))
@@ -113,7 +116,7 @@ def _read(flat: list[Any], dtype: DTypeLike) -> Tensor:
         raise _uneven() from None
 
 
-def _join_arrays(sequences: Sequence[Any]) -> HostArray:
+def _join_arrays(sequences: Sequence[Any]) -> np.ndarray:
     # An empty list says nothing about dtype or shape, and an empty array only if all are empty.
     arrays = list(filter(len, sequences)) or [x for x in sequences if hasattr(x, "dtype")][:1]
     if arrays and isinstance(arrays[0], str | bytes | set | dict):
@@ -155,7 +158,7 @@ def at_capacity(values: Tensor) -> Tensor:
     return move_rows(values, 1, slice(None), slice(count), (capacity,))
 
 
-def _integers(caller: str, name: str, sizes: Any) -> Tensor | HostArray:
+def _integers(caller: str, name: str, sizes: Any) -> Tensor | np.ndarray:
     """Lengths or offsets as a host array, or as a tensor if their values are not known yet."""
     found: Any = sizes
     if not isinstance(sizes, Tensor):
@@ -165,11 +168,11 @@ def _integers(caller: str, name: str, sizes: Any) -> Tensor | HostArray:
     if found.ndim != 1:
         raise ValueError(located(f"{caller}: {name} must have one axis, not {list(found.shape)}."))
     host = host_values(found) if isinstance(found, Tensor) else found
-    result: Tensor | HostArray = sizes if host is None else host.astype(np.int64, copy=False)
+    result: Tensor | np.ndarray = sizes if host is None else host.astype(np.int64, copy=False)
     return result
 
 
-def level(caller: str, sizes: Any, rows: int, lengths: bool) -> Tensor | HostArray:
+def level(caller: str, sizes: Sizes, rows: int, lengths: bool) -> Tensor | np.ndarray:
     """Checked offsets that divide up `rows` rows, from lengths or from offsets."""
     name = "lengths" if lengths else "offsets"
     found = _integers(caller, name, sizes)
@@ -181,13 +184,13 @@ def level(caller: str, sizes: Any, rows: int, lengths: bool) -> Tensor | HostArr
         check(ok, ValueError(located(f"{caller}: {name} must {rule} the {rows} rows of values.")))
         result: Tensor = offsets
         return result
-    problem = _fault_in_lengths(found, rows) if lengths else _fault_in_offsets(found, rows)
+    problem = _problem_with_lengths(found, rows) if lengths else _problem_with_offsets(found, rows)
     if problem:
         raise ValueError(located(f"{caller}: {problem}"))
     return offsets_from(found) if lengths else found.astype(np.int32)
 
 
-def _fault_in_lengths(lengths: HostArray, rows: int) -> str | None:
+def _problem_with_lengths(lengths: np.ndarray, rows: int) -> str | None:
     if lengths.size and lengths[at := lengths.argmin()] < 0:
         return f"lengths[{at}] is {lengths[at]}, but a length cannot be negative."
     if (total := sum(lengths.tolist())) != rows:
@@ -198,7 +201,7 @@ def _fault_in_lengths(lengths: HostArray, rows: int) -> str | None:
     return None
 
 
-def _fault_in_offsets(offsets: HostArray, rows: int) -> str | None:
+def _problem_with_offsets(offsets: np.ndarray, rows: int) -> str | None:
     advice = "If these are lengths, use Ragged.from_lengths(values, lengths)."
     if offsets[0] != 0:
         return f"offsets must start at 0, but start at {offsets[0]}. {advice}"
@@ -214,7 +217,7 @@ def _fault_in_offsets(offsets: HostArray, rows: int) -> str | None:
     return None
 
 
-def from_level(caller: str, values: Any, sizes: Any, lengths: bool) -> Parts:
+def from_level(caller: str, values: Rows, sizes: Sizes, lengths: bool) -> Parts:
     values = values if type(values) is np.ndarray else as_tensor(values)
     if values.ndim == 0:
         raise ValueError(located(f"{caller}: values is a scalar, but needs a first axis of rows."))
@@ -223,7 +226,7 @@ def from_level(caller: str, values: Any, sizes: Any, lengths: bool) -> Parts:
     return rows, offsets if isinstance(offsets, Tensor) else adopt_host(offsets)
 
 
-def nest(caller: str, parts: Parts, sizes: Any, lengths: bool) -> Parts:
+def nest(caller: str, parts: Parts, sizes: Sizes, lengths: bool) -> Parts:
     """Group the sequences of a one-level batch."""
     if len(parts) > 2:
         raise ValueError(located(f"{caller}: a Ragged has one or two levels, not three."))
@@ -237,12 +240,12 @@ def nest(caller: str, parts: Parts, sizes: Any, lengths: bool) -> Parts:
     )
 
 
-def padded_places(lengths: HostArray, width: int) -> HostArray:
+def padded_places(lengths: np.ndarray, width: int) -> np.ndarray:
     """Where the live rows are in a flattened `[sequences, width]` array."""
     return np.flatnonzero(np.arange(width) < lengths[:, None])
 
 
-def from_padded(caller: str, x: Any, lengths: Any) -> Parts:
+def from_padded(caller: str, x: Rows, lengths: Sizes) -> Parts:
     x, found = as_tensor(x), _integers(caller, "lengths", lengths)
     if x.ndim < 2 or x.shape[0] != found.shape[0]:
         raise ValueError(

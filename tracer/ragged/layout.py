@@ -23,8 +23,7 @@ from tracer.core.tape import with_backward
 from tracer.core.tensor import Tensor, adopt_host
 from tracer_ops import segment_ids
 
-HostArray: TypeAlias = np.ndarray[Any, Any]
-Places: TypeAlias = slice | HostArray
+Places: TypeAlias = slice | np.ndarray
 Shape: TypeAlias = tuple[int, ...]
 
 
@@ -44,7 +43,7 @@ def is_whole_trace() -> bool:
     return modes.recorder is not None and modes.recorder.whole
 
 
-def host_values(tensor: Tensor) -> HostArray | None:
+def host_values(tensor: Tensor) -> np.ndarray | None:
     """The numbers, read-only. None in a trace, or if reading them would run deferred ops."""
     data = tensor._data
     if is_whole_trace() or (type(data) is Lazy and data.array is None):
@@ -53,7 +52,8 @@ def host_values(tensor: Tensor) -> HostArray | None:
     return None if isinstance(data, jax.core.Tracer) else to_host(data)
 
 
-def with_zero(bounds: Any) -> tuple[int, int] | None:
+def with_zero(bounds: object) -> tuple[int, int] | None:
+    """The range of some integers once zeros are added to them, if their range is known."""
     return (min(bounds[0], 0), max(bounds[1], 0)) if type(bounds) is tuple else None
 
 
@@ -96,7 +96,7 @@ def check_fits(caller: str, value: Any, dtype: DType) -> None:
             )
 
 
-def pick(rows: Tensor, chosen: HostArray, capacity: int) -> Tensor:
+def pick(rows: Tensor, chosen: np.ndarray, capacity: int) -> Tensor:
     """`rows[chosen]` at `capacity`. A row may be chosen several times."""
     if rows.stop_gradient or not modes.grad:
         return move_rows(rows, 1, chosen, slice(len(chosen)), (capacity,))

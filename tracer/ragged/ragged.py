@@ -22,7 +22,7 @@ from tracer.core.registry import OpDef
 from tracer.core.tensor import Tensor, adopt_host, from_host
 from tracer.ragged import build, layout, rowwise
 from tracer.ragged.base import RaggedBase
-from tracer.ragged.layout import HostArray, capacity_for, host_values, move_rows
+from tracer.ragged.layout import capacity_for, host_values, move_rows
 
 
 class Ragged(RaggedBase):
@@ -39,7 +39,7 @@ class Ragged(RaggedBase):
     __array_ufunc__ = None  # so that `array * ragged` comes to our operators
     __hash__ = object.__hash__
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, *args: object, **kwargs: object) -> None:
         raise TypeError(
             "Make a Ragged with Ragged.from_list, from_lengths, from_offsets, from_lod or "
             "from_padded."
@@ -64,34 +64,38 @@ class Ragged(RaggedBase):
         return cls.from_lengths(inner, [len(group) for group in sequences])
 
     @classmethod
-    def from_lengths(cls, values: Any, lengths: Any) -> Ragged:
+    def from_lengths(cls, values: build.Rows | Ragged, lengths: build.Sizes) -> Ragged:
         """Cut `values` into runs of `lengths` rows. If it is a Ragged, group its sequences."""
         return cls._divided("Ragged.from_lengths", values, lengths, True)
 
     @classmethod
-    def from_offsets(cls, values: Any, offsets: Any) -> Ragged:
+    def from_offsets(cls, values: build.Rows | Ragged, offsets: build.Sizes) -> Ragged:
         """Sequence `i` is `values[offsets[i]:offsets[i + 1]]`. `values` may be a Ragged."""
         return cls._divided("Ragged.from_offsets", values, offsets, False)
 
     @classmethod
-    def from_lod(cls, values: Any, lod: Sequence[Any]) -> Ragged:
+    def from_lod(cls, values: build.Rows | Ragged, lod: Sequence[build.Sizes]) -> Ragged:
         """From a list of one or two lists of offsets, outermost first, as `lod` gives them."""
         if len(lod) not in (1, 2) or not all(isinstance(x, Tensor) or np.ndim(x) for x in lod):
             raise ValueError(
                 located("Ragged.from_lod: lod is a list of one or two lists of offsets: [[0, 2]].")
             )
-        batch: Ragged = values
-        for depth in reversed(range(len(lod))):
-            batch = cls._divided(f"Ragged.from_lod, level {depth}", batch, lod[depth], False)
-        return batch
+        inner = cls._divided(f"Ragged.from_lod, level {len(lod) - 1}", values, lod[-1], False)
+        return (
+            inner
+            if len(lod) == 1
+            else cls._divided("Ragged.from_lod, level 0", inner, lod[0], False)
+        )
 
     @classmethod
-    def from_padded(cls, x: Any, lengths: Any) -> Ragged:
+    def from_padded(cls, x: build.Rows, lengths: build.Sizes) -> Ragged:
         """Sequence `i` is `x[i, :lengths[i]]`."""
         return cls._from_parts(build.from_padded("Ragged.from_padded", x, lengths))
 
     @classmethod
-    def _divided(cls, caller: str, values: Any, sizes: Any, lengths: bool) -> Ragged:
+    def _divided(
+        cls, caller: str, values: build.Rows | Ragged, sizes: build.Sizes, lengths: bool
+    ) -> Ragged:
         if isinstance(values, Ragged):
             return cls._from_parts(build.nest(caller, values._parts(), sizes, lengths))
         return cls._from_parts(build.from_level(caller, values, sizes, lengths))
@@ -172,7 +176,7 @@ class Ragged(RaggedBase):
         levels = self._host_levels()
         return (self._item(levels, position) for position in range(len(self)))
 
-    def _select(self, index: Any) -> Any:
+    def _select(self, index: build.Rows) -> Any:
         """One item for an integer; a Ragged for a slice, a list of positions or a mask."""
         levels, count = self._host_levels(), len(self)
         if isinstance(index, slice):
@@ -189,13 +193,13 @@ class Ragged(RaggedBase):
         chosen = chosen.astype(np.int64) % max(count, 1)
         return self._gather(levels, chosen) if chosen.ndim else self._item(levels, int(chosen))
 
-    def _item(self, levels: list[HostArray], position: int) -> Any:
+    def _item(self, levels: list[np.ndarray], position: int) -> Any:
         start, stop = levels[0][position : position + 2].tolist()
         if len(levels) == 1:
             return build.rows_between(self._rows, start, stop)
         return self._gather(levels[1:], np.arange(start, stop))
 
-    def _gather(self, levels: list[HostArray], chosen: HostArray) -> Ragged:
+    def _gather(self, levels: list[np.ndarray], chosen: np.ndarray) -> Ragged:
         made: list[Tensor] = []
         for level in levels:
             lengths = level[chosen + 1] - level[chosen]
@@ -205,17 +209,17 @@ class Ragged(RaggedBase):
         capacity = capacity_for(len(chosen), math.prod(self.shape[1:]))
         return self._from_parts((layout.pick(self._rows, chosen, capacity), *made))
 
-    def _host_levels(self) -> list[HostArray]:
+    def _host_levels(self) -> list[np.ndarray]:
         outer, *inner = [level.numpy() for level in self._levels]
         return [outer, *[offsets[: outer[-1] + 1] for offsets in inner]]
 
     def __bool__(self) -> bool:
         raise TypeError(located("A Ragged has no truth value. Use len(), any() or all()."))
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> HostArray:
+    def __array__(self, dtype: object = None, copy: bool | None = None) -> np.ndarray:
         return self.numpy()
 
-    def numpy(self) -> HostArray:
+    def numpy(self) -> np.ndarray:
         """An error, since there is no one array. Use `values`, `to_padded` or `to_list`."""
         raise TypeError(
             located("A Ragged is not an array. Use .values, .to_padded() or .to_list().")

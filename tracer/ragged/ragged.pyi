@@ -19,10 +19,11 @@ from tracer.core.registry import OpDef
 from tracer.core.tensor import Tensor, adopt_host, from_host
 from tracer.ragged import build, layout, rowwise
 from tracer.ragged.base import RaggedBase
-from tracer.ragged.layout import HostArray, capacity_for, host_values, move_rows
+from tracer.ragged.layout import capacity_for, host_values, move_rows
 from tracer.core.dtypes import DTypeLike
 from tracer.tensor.arguments import Ints
 from tracer.tensor.arguments import Operand
+from tracer.tensor.device import Place
 from tracer.tensor.sorting import TopK
 from typing import Any
 import builtins
@@ -40,7 +41,7 @@ class Ragged(RaggedBase):
     __array_ufunc__ = None
     __hash__ = object.__hash__
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, *args: object, **kwargs: object) -> None:
         ...
 
     @classmethod
@@ -52,23 +53,23 @@ class Ragged(RaggedBase):
         """
 
     @classmethod
-    def from_lengths(cls, values: Any, lengths: Any) -> Ragged:
+    def from_lengths(cls, values: build.Rows | Ragged, lengths: build.Sizes) -> Ragged:
         """Cut `values` into runs of `lengths` rows. If it is a Ragged, group its sequences."""
 
     @classmethod
-    def from_offsets(cls, values: Any, offsets: Any) -> Ragged:
+    def from_offsets(cls, values: build.Rows | Ragged, offsets: build.Sizes) -> Ragged:
         """Sequence `i` is `values[offsets[i]:offsets[i + 1]]`. `values` may be a Ragged."""
 
     @classmethod
-    def from_lod(cls, values: Any, lod: Sequence[Any]) -> Ragged:
+    def from_lod(cls, values: build.Rows | Ragged, lod: Sequence[build.Sizes]) -> Ragged:
         """From a list of one or two lists of offsets, outermost first, as `lod` gives them."""
 
     @classmethod
-    def from_padded(cls, x: Any, lengths: Any) -> Ragged:
+    def from_padded(cls, x: build.Rows, lengths: build.Sizes) -> Ragged:
         """Sequence `i` is `x[i, :lengths[i]]`."""
 
     @classmethod
-    def _divided(cls, caller: str, values: Any, sizes: Any, lengths: builtins.bool) -> Ragged:
+    def _divided(cls, caller: str, values: build.Rows | Ragged, sizes: build.Sizes, lengths: builtins.bool) -> Ragged:
         ...
 
     @property
@@ -113,25 +114,25 @@ class Ragged(RaggedBase):
     def __iter__(self) -> Iterator[Any]:
         ...
 
-    def _select(self, index: Any) -> Any:
+    def _select(self, index: build.Rows) -> Any:
         """One item for an integer; a Ragged for a slice, a list of positions or a mask."""
 
-    def _item(self, levels: list[HostArray], position: builtins.int) -> Any:
+    def _item(self, levels: list[np.ndarray], position: builtins.int) -> Any:
         ...
 
-    def _gather(self, levels: list[HostArray], chosen: HostArray) -> Ragged:
+    def _gather(self, levels: list[np.ndarray], chosen: np.ndarray) -> Ragged:
         ...
 
-    def _host_levels(self) -> list[HostArray]:
+    def _host_levels(self) -> list[np.ndarray]:
         ...
 
     def __bool__(self) -> builtins.bool:
         ...
 
-    def __array__(self, dtype: Any=None, copy: builtins.bool | None=None) -> HostArray:
+    def __array__(self, dtype: object=None, copy: builtins.bool | None=None) -> np.ndarray:
         ...
 
-    def numpy(self) -> HostArray:
+    def numpy(self) -> np.ndarray:
         """An error, since there is no one array. Use `values`, `to_padded` or `to_list`."""
 
     def __repr__(self) -> str:
@@ -299,22 +300,22 @@ class Ragged(RaggedBase):
     def atan2(self, y: Operand, name: str | None=None) -> Ragged:
         """The inverse tangent of `x / y`, in the right quadrant."""
 
-    def bitwise_and(self, y: Operand, out: Any=None, name: str | None=None) -> Ragged:
+    def bitwise_and(self, y: Operand, out: Tensor | Ragged | None=None, name: str | None=None) -> Ragged:
         """`x & y`, on integers or booleans."""
 
-    def bitwise_not(self, out: Any=None, name: str | None=None) -> Ragged:
+    def bitwise_not(self, out: Tensor | Ragged | None=None, name: str | None=None) -> Ragged:
         """`~x`, on integers or booleans."""
 
-    def bitwise_or(self, y: Operand, out: Any=None, name: str | None=None) -> Ragged:
+    def bitwise_or(self, y: Operand, out: Tensor | Ragged | None=None, name: str | None=None) -> Ragged:
         """`x | y`, on integers or booleans."""
 
-    def bitwise_xor(self, y: Operand, out: Any=None, name: str | None=None) -> Ragged:
+    def bitwise_xor(self, y: Operand, out: Tensor | Ragged | None=None, name: str | None=None) -> Ragged:
         """`x ^ y`, on integers or booleans."""
 
     def bool(self) -> Ragged:
         """`astype("bool")`."""
 
-    def broadcast_to(self, shape: Ints, name: Any=None, *sizes: builtins.int) -> Ragged:
+    def broadcast_to(self, shape: Ints, name: str | builtins.int | None=None, *sizes: builtins.int) -> Ragged:
         """`x` broadcast to `shape`, in which -1 keeps the size of that axis."""
 
     def cast(self, dtype: DTypeLike) -> Ragged:
@@ -374,7 +375,7 @@ class Ragged(RaggedBase):
     def exp(self, name: str | None=None) -> Ragged:
         """`e ** x`. Integers give floats."""
 
-    def expand(self, shape: Ints, name: Any=None, *sizes: builtins.int) -> Ragged:
+    def expand(self, shape: Ints, name: str | builtins.int | None=None, *sizes: builtins.int) -> Ragged:
         """`x` broadcast to `shape`, in which -1 keeps the size of that axis."""
 
     def expm1(self, name: str | None=None) -> Ragged:
@@ -554,13 +555,13 @@ class Ragged(RaggedBase):
     def remainder(self, y: Operand, name: str | None=None) -> Ragged:
         """`x % y`, with the sign of `y` as in Python."""
 
-    def repeat(self, repeat_times: Ints, name: Any=None, *more: builtins.int) -> Ragged:
+    def repeat(self, repeat_times: Ints, name: str | builtins.int | None=None, *more: builtins.int) -> Ragged:
         """`x` laid side by side so many times along each of its last axes."""
 
     def repeat_interleave(self, repeats: builtins.int | Tensor | Ragged, axis: builtins.int | None=None, name: str | None=None, *, output_size: builtins.int | None=None) -> Ragged:
         """Each slice along `axis`, or each element, repeated: all alike, or each by its own count."""
 
-    def reshape(self, shape: Ints, name: Any=None, *sizes: builtins.int) -> Ragged:
+    def reshape(self, shape: Ints, name: str | builtins.int | None=None, *sizes: builtins.int) -> Ragged:
         """`x` in another shape. One size may be -1, and a 0 keeps the size of that axis."""
 
     def roll(self, shifts: Ints, axis: Ints=None, name: str | None=None) -> Ragged:
@@ -623,10 +624,10 @@ class Ragged(RaggedBase):
     def tanh(self, name: str | None=None) -> Ragged:
         """The hyperbolic tangent. Integers give floats."""
 
-    def tile(self, repeat_times: Ints, name: Any=None, *more: builtins.int) -> Ragged:
+    def tile(self, repeat_times: Ints, name: str | builtins.int | None=None, *more: builtins.int) -> Ragged:
         """`x` laid side by side so many times along each of its last axes."""
 
-    def to(self, *args: Any, device: Any=None, dtype: DTypeLike=None, other: Tensor | Ragged | None=None, blocking: builtins.bool | None=None, non_blocking: builtins.bool=False, copy: builtins.bool=False) -> Ragged:
+    def to(self, *args: Any, device: Place | str | None=None, dtype: DTypeLike=None, other: Tensor | Ragged | None=None, blocking: builtins.bool | None=None, non_blocking: builtins.bool=False, copy: builtins.bool=False) -> Ragged:
         """`x` in a dtype, or in that of another tensor. A device must be the one in use."""
 
     def topk(self, k: builtins.int, axis: builtins.int | None=None, largest: builtins.bool=True, sorted: builtins.bool=True, name: str | None=None) -> TopK:
@@ -634,7 +635,7 @@ class Ragged(RaggedBase):
 
         They always come sorted."""
 
-    def transpose(self, perm: Ints, name: Any=None) -> Ragged:
+    def transpose(self, perm: Ints, name: str | builtins.int | None=None) -> Ragged:
         """`x` with its axes in the order `perm`. `transpose(x, 0, 1)` swaps two axes."""
 
     def trunc(self, name: str | None=None) -> Ragged:

@@ -21,7 +21,7 @@ from tracer.core.registry import OpDef, RaggedRule
 from tracer.ragged import layout
 from tracer.ragged.rowwise import axes_of, dispatcher_of, on_rows
 
-Scalar: TypeAlias = float | layout.HostArray
+Scalar: TypeAlias = float | np.ndarray
 Identity: TypeAlias = Callable[[DType], Scalar]  # the element that leaves a reduction unchanged
 
 

@@ -99,7 +99,7 @@ def axes_of(x: RaggedBase, axis: int | tuple[int, ...] | None) -> tuple[int, ...
 _ARRAYS = (np.ndarray, jax.Array, list, tuple)
 
 
-def _needs_gradient(x: Any) -> bool:
+def _needs_gradient(x: object) -> bool:
     return isinstance(x, Tensor | RaggedBase) and not x.stop_gradient
 
 
@@ -181,7 +181,10 @@ def _type_of(x: Any) -> TensorType | None:
 
 @functools.lru_cache(maxsize=4096)
 def _why_not_rowwise(
-    op: OpDef, types: tuple[TensorType | None, ...], ragged: tuple[bool, ...], attrs: Any
+    op: OpDef,
+    types: tuple[TensorType | None, ...],
+    ragged: tuple[bool, ...],
+    attrs: tuple[tuple[str, Any], ...],
 ) -> str | None:
     """Why the op does not map the rows of the `ragged` operands to rows, if it does not."""
     probed = [

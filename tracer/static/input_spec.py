@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -57,7 +56,7 @@ class InputSpec:
         return cls(tensor.shape, tensor.dtype, name, lod_level=levels)
 
     @classmethod
-    def from_numpy(cls, ndarray: np.ndarray[Any, Any], name: str | None = None) -> InputSpec:
+    def from_numpy(cls, ndarray: np.ndarray, name: str | None = None) -> InputSpec:
         """The spec that fits exactly this array's shape."""
         return cls(ndarray.shape, ndarray.dtype, name)
 

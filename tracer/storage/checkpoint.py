@@ -25,7 +25,7 @@ KIND, VERSION = "checkpoint", 1
 
 
 class _Fault(Exception):
-    """A cause that still needs the file's name."""
+    """Why a file cannot be written or read. Whoever catches it adds the file's name."""
 
     kind: type[Exception] = ValueError
 

@@ -110,7 +110,7 @@ class _Machine:
         return items
 
     def spend(self, made: Any) -> None:
-        """The memo lets a small file build from the same bytes again and again."""
+        """Count bytes against a budget: a small pickle can reuse its memo to fill all memory."""
         self.allowance -= len(made) if type(made) is bytes else getattr(made, "nbytes", 0)
         if self.allowance < 0:
             raise _Refused("its arrays are larger than the file")

@@ -21,7 +21,7 @@ from tracer.core.storage import to_host
 from tracer.core.tensor import Tensor
 from tracer.storage.atomic import replacing
 
-Array: TypeAlias = np.ndarray[Any, Any]
+Array: TypeAlias = np.ndarray
 FilePath: TypeAlias = str | os.PathLike[str]
 
 MAX_HEADER = 32 * 2**20  # bytes of names, shapes and the document

@@ -112,9 +112,9 @@ def integer(item: Any) -> int:
     return operator.index(item)
 
 
-def values_of(x: Tensor) -> np.ndarray[Any, Any]:
+def values_of(x: Tensor) -> np.ndarray:
     """The numbers of a tensor that stands for sizes."""
-    values: np.ndarray[Any, Any] = x.numpy() if modes.recorder is None else modes.recorder.sizes(x)
+    values: np.ndarray = x.numpy() if modes.recorder is None else modes.recorder.sizes(x)
     return values
 
 
@@ -127,7 +127,7 @@ def integers(items: Ints) -> tuple[int, ...]:
     return tuple([n if type(n) is int else integer(n) for n in items])
 
 
-def spread(first: Ints, second: Any, rest: tuple[Any, ...]) -> tuple[int, ...]:
+def spread(first: Ints, second: int | str | None, rest: tuple[int, ...]) -> tuple[int, ...]:
     """The integers of `f([2, 3])` or of `f(2, 3)`, where the second argument may be a name."""
     if second is None or isinstance(second, str):
         return integers(first)
@@ -139,7 +139,7 @@ def axes(axis: Ints | None) -> tuple[int, ...] | None:
     return None if axis is None else integers(axis) or None
 
 
-def axis_in(axis: Any, rank: int, what: str) -> int:
+def axis_in(axis: int | Tensor, rank: int, what: str) -> int:
     """`axis` counted from the front. A 0-D tensor accepts 0 and -1."""
     position, rank = integer(axis), max(rank, 1)
     if not -rank <= position < rank:
@@ -166,7 +166,7 @@ def floating(x: jax.Array) -> jax.Array:
     return x if is_floating(x.dtype) else x.astype(float32)
 
 
-def promoted(*operands: Any) -> list[jax.Array]:
+def promoted(*operands: jax.typing.ArrayLike) -> list[jax.Array]:
     """In a kernel: the operands in one dtype.
 
     Among floats, tensors with axes outrank 0-D tensors, which outrank Python numbers.

@@ -22,7 +22,10 @@ from tracer.tensor.declarations import public
 
 
 def binary(
-    name: str, kernel: Callable[[Any, Any], Any], ragged: Rowwise = "rowwise", **traits: Any
+    name: str,
+    kernel: Callable[[jax.Array, jax.Array], jax.Array],
+    ragged: Rowwise = "rowwise",
+    **traits: Any,
 ) -> Callable[..., Tensor]:
     """Register `kernel` as an op whose two operands are first brought to one dtype."""
     return op(name, ragged=ragged, **traits)(lambda x, y: kernel(*promoted(x, y)))
@@ -154,7 +157,9 @@ def atan2(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
 
 
 @op("scale", ragged="rowwise")
-def _scale(x: jax.Array, factor: Any, bias: Any, *, bias_after: bool, act: Any) -> Any:
+def _scale(
+    x: jax.Array, factor: jax.Array, bias: jax.Array, *, bias_after: bool, act: str | None
+) -> jax.Array:
     factor, bias = jnp.reshape(factor, ()).astype(x.dtype), bias.astype(x.dtype)
     result = x * factor + bias if bias_after else (x + bias) * factor
     return result if act is None else OPS[act].function(result)
@@ -177,7 +182,7 @@ def scale(
 
 
 @op("clip", ragged="rowwise")
-def _clip(x: jax.Array, low: Any, high: Any) -> jax.Array:
+def _clip(x: jax.Array, low: jax.Array | None, high: jax.Array | None) -> jax.Array:
     for bound, beyond in ((low, jnp.less), (high, jnp.greater)):
         if bound is not None:
             bound = bound.reshape(()) if bound.size == 1 else bound

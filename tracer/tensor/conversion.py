@@ -29,7 +29,7 @@ def astype(x: Tensor, dtype: DTypeLike) -> Tensor:
 def to(
     x: Tensor,
     *args: Any,
-    device: Any = None,
+    device: Place | str | None = None,
     dtype: DTypeLike = None,
     other: Tensor | None = None,
     blocking: bool | None = None,

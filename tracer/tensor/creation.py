@@ -30,7 +30,7 @@ from tracer.tensor.arguments import (
     values_of,
 )
 from tracer.tensor.declarations import method, public
-from tracer.tensor.device import check_place
+from tracer.tensor.device import Place, check_place
 from tracer.tensor.inplace import overwrite
 from tracer.tensor.manipulation import cast, reshape, stack
 
@@ -39,7 +39,7 @@ _full: Any = dispatch.full
 
 @public()
 def to_tensor(
-    data: Any, dtype: DTypeLike = None, place: Any = None, stop_gradient: bool = True
+    data: Any, dtype: DTypeLike = None, place: Place | str | None = None, stop_gradient: bool = True
 ) -> Tensor:
     """A leaf tensor with a copy of `data`: a number, an array, a tensor, or nested lists of them.
 
@@ -84,13 +84,15 @@ def _holds_traced(data: Any) -> bool:
 
 
 @public()
-def to_dlpack(x: Tensor) -> Any:
+def to_dlpack(x: Tensor) -> jax.Array:
     """An object that any library's `from_dlpack` reads with no copy. It must not be written to."""
     return x.__jax_array__()
 
 
 @public()
-def from_dlpack(dlpack: Any, *, device: Any = None, copy: bool | None = None) -> Tensor:
+def from_dlpack(
+    dlpack: Any, *, device: Place | str | None = None, copy: bool | None = None
+) -> Tensor:
     """A tensor from any object with `__dlpack__`. It is copied, as its owner may write to it."""
     require_python("from_dlpack() reads another library's memory")
     check_place(device)
@@ -145,21 +147,27 @@ def _constant(value: int, shape: tuple[int, ...], dtype: str) -> Tensor:
 
 @public()
 @keywords
-def zeros(shape: Ints, dtype: DTypeLike = None, name: Any = None, *sizes: int) -> Tensor:
+def zeros(
+    shape: Ints, dtype: DTypeLike = None, name: str | int | None = None, *sizes: int
+) -> Tensor:
     """Zeros of this shape."""
     return _constant(0, *shape_and_dtype(shape, dtype, name, sizes))
 
 
 @public()
 @keywords
-def ones(shape: Ints, dtype: DTypeLike = None, name: Any = None, *sizes: int) -> Tensor:
+def ones(
+    shape: Ints, dtype: DTypeLike = None, name: str | int | None = None, *sizes: int
+) -> Tensor:
     """Ones of this shape."""
     return _constant(1, *shape_and_dtype(shape, dtype, name, sizes))
 
 
 @public()
 @keywords
-def empty(shape: Ints, dtype: DTypeLike = None, name: Any = None, *sizes: int) -> Tensor:
+def empty(
+    shape: Ints, dtype: DTypeLike = None, name: str | int | None = None, *sizes: int
+) -> Tensor:
     """A tensor to be filled in. It starts as zeros."""
     return zeros(shape, dtype, name, *sizes)
 
@@ -353,6 +361,6 @@ def numel(x: Tensor, name: str | None = None) -> Tensor:
 
 
 @public(Tensor)
-def is_tensor(x: Any) -> bool:
+def is_tensor(x: object) -> bool:
     """Whether `x` is a Tensor."""
     return isinstance(x, Tensor)

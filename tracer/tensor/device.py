@@ -37,7 +37,7 @@ def CPUPlace() -> Place:
 
 
 @public(Tensor)
-def get_device(input: Any = None) -> Any:
+def get_device(input: Tensor | None = None) -> Any:
     """Where tensors live: "cpu", "gpu:0" or "tpu:0". Given a tensor: -1 for the CPU, else 0."""
     platform = jax.default_backend()
     if input is not None:
@@ -52,7 +52,7 @@ def set_device(device: str | Place) -> Place:
     return Place(get_device())
 
 
-def check_place(place: Any) -> None:
+def check_place(place: object) -> None:
     """Raise unless `place` is None or names the device in use."""
     if place is None:
         return

@@ -110,7 +110,9 @@ def round(x: Tensor, decimals: int = 0, name: str | None = None) -> Tensor:
 
 
 @op("nan_to_num", ragged="rowwise")
-def _nan_to_num(x: jax.Array, nan: Any, posinf: Any, neginf: Any) -> jax.Array:
+def _nan_to_num(
+    x: jax.Array, nan: jax.Array, posinf: jax.Array | None, neginf: jax.Array | None
+) -> jax.Array:
     return jnp.nan_to_num(x, nan=nan, posinf=posinf, neginf=neginf)
 
 

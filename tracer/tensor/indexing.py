@@ -100,7 +100,7 @@ def _setitem_masked(x: jax.Array, value: jax.Array, mask: jax.Array) -> jax.Arra
 _ALL = ("slice", None, None, None)
 
 
-def _is_mask(entry: Any) -> bool:
+def _is_mask(entry: object) -> bool:
     return isinstance(entry, Tensor) and entry.dtype == bool
 
 
@@ -195,12 +195,12 @@ def getitem(x: Tensor, index: Any) -> Tensor:
 
 
 @method(Ragged, name="__getitem__")
-def _select(x: Any, index: Any) -> Any:
+def _select(x: Ragged, index: Any) -> Any:
     """`x[i]` is one item, `x[a:b]` or `x[[i, j]]` some of them, and `x[..., j]` a feature."""
     if not isinstance(index, tuple):
         return x._select(index)
     if index[:1] != () and index[0] is ...:
-        return getitem(x, index)
+        return getitem(x, index)  # type: ignore[arg-type]
     raise IndexError(
         located(
             "Index a Ragged as x[i] for a sequence or x[..., j] for a feature. For the first row "

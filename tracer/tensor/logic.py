@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Protocol
 
 import jax
 import jax.numpy as jnp
@@ -21,9 +21,11 @@ class Predicate(Protocol):
     def __call__(self, x: Tensor, y: Operand, name: str | None = None) -> Tensor: ...
 
 
-def _predicate(title: str, kernel: Callable[[Any, Any], Any], doc: str) -> Predicate:
+def _predicate(
+    title: str, kernel: Callable[[jax.Array, jax.Array], jax.Array], doc: str
+) -> Predicate:
     @op(title, ragged="rowwise")
-    def apply(x: jax.Array, y: jax.Array) -> Any:
+    def apply(x: jax.Array, y: jax.Array) -> jax.Array:
         if is_integer(x.dtype) and is_integer(y.dtype):  # 300 must not wrap to meet a uint8
             x, y = x.astype(int), y.astype(int)
         return kernel(*promoted(x, y))
@@ -57,28 +59,32 @@ right_shift = binary("bitwise_right_shift", jnp.right_shift)
 
 @public(Tensor, Ragged, in_place=True)
 @keywords
-def bitwise_and(x: Tensor, y: Operand, out: Any = None, name: str | None = None) -> Tensor:
+def bitwise_and(
+    x: Tensor, y: Operand, out: Tensor | None = None, name: str | None = None
+) -> Tensor:
     """`x & y`, on integers or booleans."""
     return deliver(_and(x, y), out)
 
 
 @public(Tensor, Ragged, in_place=True)
 @keywords
-def bitwise_or(x: Tensor, y: Operand, out: Any = None, name: str | None = None) -> Tensor:
+def bitwise_or(x: Tensor, y: Operand, out: Tensor | None = None, name: str | None = None) -> Tensor:
     """`x | y`, on integers or booleans."""
     return deliver(_or(x, y), out)
 
 
 @public(Tensor, Ragged, in_place=True)
 @keywords
-def bitwise_xor(x: Tensor, y: Operand, out: Any = None, name: str | None = None) -> Tensor:
+def bitwise_xor(
+    x: Tensor, y: Operand, out: Tensor | None = None, name: str | None = None
+) -> Tensor:
     """`x ^ y`, on integers or booleans."""
     return deliver(_xor(x, y), out)
 
 
 @public(Tensor, Ragged, in_place=True)
 @keywords
-def bitwise_not(x: Tensor, out: Any = None, name: str | None = None) -> Tensor:
+def bitwise_not(x: Tensor, out: Tensor | None = None, name: str | None = None) -> Tensor:
     """`~x`, on integers or booleans."""
     return deliver(_not(x), out)
 
@@ -95,7 +101,9 @@ def equal_all(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     return _equal_all(x, y)
 
 
-def _close(x: jax.Array, y: jax.Array, rtol: Any, atol: Any, *, equal_nan: bool) -> jax.Array:
+def _close(
+    x: jax.Array, y: jax.Array, rtol: jax.Array, atol: jax.Array, *, equal_nan: bool
+) -> jax.Array:
     return jnp.isclose(floating(x), floating(y), rtol, atol, equal_nan)
 
 

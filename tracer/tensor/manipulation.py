@@ -60,7 +60,7 @@ def _reshape(x: jax.Array, *, shape: tuple[int, ...]) -> jax.Array:
 
 @public(Tensor, Ragged, in_place="retypes")
 @keywords
-def reshape(x: Tensor, shape: Ints, name: Any = None, *sizes: int) -> Tensor:
+def reshape(x: Tensor, shape: Ints, name: str | int | None = None, *sizes: int) -> Tensor:
     """`x` in another shape. One size may be -1, and a 0 keeps the size of that axis."""
     return _reshape(x, shape=spread(shape, name, sizes))
 
@@ -72,7 +72,7 @@ def _transpose(x: jax.Array, *, perm: tuple[int, ...]) -> jax.Array:
 
 @public(Tensor, Ragged, in_place="retypes")
 @keywords
-def transpose(x: Tensor, perm: Ints, name: Any = None) -> Tensor:
+def transpose(x: Tensor, perm: Ints, name: str | int | None = None) -> Tensor:
     """`x` with its axes in the order `perm`. `transpose(x, 0, 1)` swaps two axes."""
     if isinstance(name, int):
         perm, other = axis_in(perm, x.ndim, "transpose"), axis_in(name, x.ndim, "transpose")
@@ -177,7 +177,7 @@ def stack(x: Sequence[Tensor], axis: int = 0, name: str | None = None) -> Tensor
 
 
 @dispatch.op("split", ragged=along_features("linear"), keeps_bounds=True)
-def _split(x: jax.Array, *, sections: Any, axis: int) -> Sequence[jax.Array]:
+def _split(x: jax.Array, *, sections: int | tuple[int, ...], axis: int) -> Sequence[jax.Array]:
     axis = axis_in(axis, x.ndim, "split")
     size = x.shape[axis]
     if not isinstance(sections, tuple):
@@ -234,7 +234,7 @@ def _tile(x: jax.Array, *, repeats: tuple[int, ...]) -> jax.Array:
 
 @public(Tensor, Ragged, method_aliases=["repeat"])
 @keywords
-def tile(x: Tensor, repeat_times: Ints, name: Any = None, *more: int) -> Tensor:
+def tile(x: Tensor, repeat_times: Ints, name: str | int | None = None, *more: int) -> Tensor:
     """`x` laid side by side so many times along each of its last axes."""
     return _tile(x, repeats=spread(repeat_times, name, more))
 
@@ -247,7 +247,7 @@ def _expand(x: jax.Array, *, shape: tuple[int, ...]) -> jax.Array:
 
 @public(Tensor, Ragged, aliases=["broadcast_to"])
 @keywords
-def expand(x: Tensor, shape: Ints, name: Any = None, *sizes: int) -> Tensor:
+def expand(x: Tensor, shape: Ints, name: str | int | None = None, *sizes: int) -> Tensor:
     """`x` broadcast to `shape`, in which -1 keeps the size of that axis."""
     return _expand(x, shape=spread(shape, name, sizes))
 

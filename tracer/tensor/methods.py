@@ -5,6 +5,8 @@ from __future__ import annotations
 import weakref
 from typing import Any
 
+import numpy as np
+
 from tracer.core import gradients, tape
 from tracer.core.dispatch import cast, copy_of
 from tracer.core.errors import located
@@ -21,7 +23,7 @@ def backward(x: Tensor, grad_tensor: Tensor | None = None, retain_graph: bool = 
 
 
 @method(Tensor)
-def gradient(x: Tensor) -> Any:
+def gradient(x: Tensor) -> np.ndarray | None:
     """`x.grad` as a NumPy array, or None."""
     found = gradients.get_gradient(x)
     return None if found is None else found.numpy()

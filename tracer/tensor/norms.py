@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -20,7 +19,7 @@ from tracer.tensor.manipulation import cast
 
 
 @op("p_norm", ragged=along_features(), amp="full")
-def _vector_norm(x: jax.Array, *, p: str, axis: Any, keepdim: bool) -> jax.Array:
+def _vector_norm(x: jax.Array, *, p: str, axis: tuple[int, ...] | None, keepdim: bool) -> jax.Array:
     """`p` is a string because JSON has no infinity."""
     order, x = float(p), floating(x)
     wide = x.astype(jnp.promote_types(x.dtype, "float32"))
@@ -37,7 +36,7 @@ def _vector_norm(x: jax.Array, *, p: str, axis: Any, keepdim: bool) -> jax.Array
 
 
 @op("matrix_norm", ragged=along_features(), amp="full")
-def _matrix_norm(x: jax.Array, *, p: str, axis: Any, keepdim: bool) -> jax.Array:
+def _matrix_norm(x: jax.Array, *, p: str, axis: tuple[int, ...] | None, keepdim: bool) -> jax.Array:
     if p not in ("nuc", "1.0", "-1.0", "2.0", "-2.0", "inf", "-inf"):
         raise ValueError(f"over two axes, p is 'fro', 'nuc', ±1, ±2 or ±inf, not {p}")
     result: jax.Array = jnp.linalg.norm(x, p if p == "nuc" else float(p), axis, keepdim)

@@ -36,9 +36,11 @@ class Reduction(Protocol):
     ) -> Tensor: ...
 
 
-def _reducer(title: str, kernel: Callable[..., Any], **traits: Any) -> Callable[..., Tensor]:
+def _reducer(title: str, kernel: Callable[..., jax.Array], **traits: Any) -> Callable[..., Tensor]:
     @op(title, **traits)
-    def apply(x: jax.Array, *, axis: Any, keepdim: bool, dtype: Any = None, **attrs: Any) -> Any:
+    def apply(
+        x: jax.Array, *, axis: Any, keepdim: bool, dtype: str | None = None, **attrs: Any
+    ) -> jax.Array:
         if x.ndim == 0 and axis in (0, -1, (0,), (-1,)):
             axis = None
         if dtype is None:
@@ -49,7 +51,7 @@ def _reducer(title: str, kernel: Callable[..., Any], **traits: Any) -> Callable[
     return apply
 
 
-def _reduction(title: str, kernel: Callable[..., Any], doc: str, **traits: Any) -> Reduction:
+def _reduction(title: str, kernel: Callable[..., jax.Array], doc: str, **traits: Any) -> Reduction:
     apply = _reducer(title, kernel, **traits)
 
     def function(
@@ -62,12 +64,14 @@ def _reduction(title: str, kernel: Callable[..., Any], doc: str, **traits: Any) 
     return function
 
 
-def _plain(title: str, kernel: Callable[..., Any], doc: str, identity: Identity) -> Reduction:
+def _plain(title: str, kernel: Callable[..., jax.Array], doc: str, identity: Identity) -> Reduction:
     function = _reduction(title, kernel, doc, ragged=padded_with(identity))
     return public(Tensor, Ragged)(keywords(function))
 
 
-def _extreme(title: str, kernel: Callable[..., Any], doc: str, identity: Identity) -> Reduction:
+def _extreme(
+    title: str, kernel: Callable[..., jax.Array], doc: str, identity: Identity
+) -> Reduction:
     rule = padded_with(identity, needs_rows=True)
     return public(Tensor, Ragged)(_reduction(title, kernel, doc, ragged=rule, keeps_bounds=True))
 
@@ -84,7 +88,9 @@ def _average(x: jax.Array, **options: Any) -> jax.Array:
     return jax.lax.div(total, jnp.asarray(count, total.dtype)).astype(x.dtype)
 
 
-def _variance(x: jax.Array, *, axis: Any, keepdims: bool, correction: float) -> jax.Array:
+def _variance(
+    x: jax.Array, *, axis: tuple[int, ...] | None, keepdims: bool, correction: float
+) -> jax.Array:
     if not is_floating(x.dtype):
         raise TypeError("it needs floats")
     wide = x.astype(jnp.promote_types(x.dtype, "float32"))
@@ -93,7 +99,7 @@ def _variance(x: jax.Array, *, axis: Any, keepdims: bool, correction: float) -> 
     return (squares / jnp.maximum(jnp.asarray(count) - correction, 0)).astype(x.dtype)
 
 
-def _finder(find: Callable[..., Any]) -> Callable[..., Any]:
+def _finder(find: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
     return lambda x, index_dtype, **options: find(x, **options).astype(as_dtype(index_dtype))
 
 
@@ -204,7 +210,7 @@ def std(
 
 
 def _position(
-    apply: Callable[..., Tensor], x: Tensor, axis: Any, keepdim: bool, dtype: DTypeLike
+    apply: Callable[..., Tensor], x: Tensor, axis: int | None, keepdim: bool, dtype: DTypeLike
 ) -> Tensor:
     if dtype_name(dtype) not in ("int32", "int64"):
         raise ValueError(located(f"{apply.__name__}: dtype is int32 or int64, not {dtype}."))
@@ -241,9 +247,9 @@ def argmin(
     return _position(_argmin, x, axis, keepdim, dtype)
 
 
-def _running(title: str, kernel: Callable[..., Any]) -> Callable[..., Tensor]:
+def _running(title: str, kernel: Callable[..., jax.Array]) -> Callable[..., Tensor]:
     @op(title, ragged=along_features(), amp="full")
-    def apply(x: jax.Array, *, axis: int | None, dtype: str | None) -> Any:
+    def apply(x: jax.Array, *, axis: int | None, dtype: str | None) -> jax.Array:
         x = _widened(x) if dtype is None else x.astype(as_dtype(dtype))
         if x.ndim == 0 and axis in (0, -1):
             return x

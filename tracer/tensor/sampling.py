@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -21,7 +19,9 @@ from tracer.tensor.inplace import replace
 
 
 @op("uniform", differentiable=False)
-def _uniform(seed: jax.Array, low: Any, high: Any, *, shape: Any, dtype: str) -> jax.Array:
+def _uniform(
+    seed: jax.Array, low: jax.Array, high: jax.Array, *, shape: tuple[int, ...], dtype: str
+) -> jax.Array:
     return jax.random.uniform(as_key(seed), shape, as_dtype(dtype), low, high)
 
 
@@ -45,13 +45,17 @@ def uniform(
 
 @public()
 @keywords
-def rand(shape: Ints, dtype: DTypeLike = None, name: Any = None, *sizes: int) -> Tensor:
+def rand(
+    shape: Ints, dtype: DTypeLike = None, name: str | int | None = None, *sizes: int
+) -> Tensor:
     """Floats drawn evenly from [0, 1)."""
     return uniform(*shape_and_dtype(shape, dtype, name, sizes))
 
 
 @op("gaussian")
-def _gaussian(seed: jax.Array, mean: Any, std: Any, *, shape: Any, dtype: str) -> jax.Array:
+def _gaussian(
+    seed: jax.Array, mean: jax.Array, std: jax.Array, *, shape: tuple[int, ...], dtype: str
+) -> jax.Array:
     stored = as_dtype(dtype)
     if not is_floating(stored):
         raise TypeError(f"it makes floats, not {dtype}")
@@ -67,7 +71,9 @@ def gaussian(shape: Ints, dtype: DTypeLike, mean: Operand = 0.0, std: Operand = 
 
 @public()
 @keywords
-def randn(shape: Ints, dtype: DTypeLike = None, name: Any = None, *sizes: int) -> Tensor:
+def randn(
+    shape: Ints, dtype: DTypeLike = None, name: str | int | None = None, *sizes: int
+) -> Tensor:
     """Draws from the standard normal distribution."""
     return gaussian(*shape_and_dtype(shape, dtype, name, sizes))
 
@@ -88,7 +94,9 @@ def normal(
 
 
 @op("randint")
-def _randint(seed: jax.Array, low: Any, high: Any, *, shape: Any, dtype: str) -> jax.Array:
+def _randint(
+    seed: jax.Array, low: jax.Array, high: jax.Array, *, shape: tuple[int, ...], dtype: str
+) -> jax.Array:
     return jax.random.randint(as_key(seed), shape, low, high, as_dtype(dtype))
 
 
@@ -127,7 +135,7 @@ def randperm(n: int, dtype: DTypeLike = "int64", name: str | None = None) -> Ten
 
 
 @dispatch.op("bernoulli", differentiable=False)
-def _bernoulli(seed: jax.Array, x: jax.Array, p: Any) -> tuple[jax.Array, jax.Array]:
+def _bernoulli(seed: jax.Array, x: jax.Array, p: jax.Array | None) -> tuple[jax.Array, jax.Array]:
     p = x if p is None else jnp.broadcast_to(p, x.shape)
     drawn = jax.random.uniform(as_key(seed), x.shape, "float32") < p
     return drawn.astype(x.dtype), jnp.all((p >= 0) & (p <= 1))

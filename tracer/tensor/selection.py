@@ -172,7 +172,9 @@ def scatter_nd_add(x: Tensor, index: Tensor, updates: Tensor, name: str | None =
 
 
 @op("index_add")
-def _index_add(x: jax.Array, index: Any, value: Any, alpha: Any, *, axis: int) -> jax.Array:
+def _index_add(
+    x: jax.Array, index: jax.Array, value: jax.Array, alpha: jax.Array, *, axis: int
+) -> jax.Array:
     expected = (*x.shape[:axis], index.size, *x.shape[axis + 1 :])
     if value.shape != expected:
         raise ValueError(f"value must have shape {list(expected)}")
@@ -258,10 +260,12 @@ def index_sample(x: Tensor, index: Tensor) -> Tensor:
 _REDUCES = ("assign", "add", "mul", "multiply", "mean", "amax", "amin")
 
 
-def _multiplied(x: jax.Array, places: tuple[Any, ...], values: jax.Array, axis: int) -> jax.Array:
+def _multiplied(
+    x: jax.Array, places: tuple[jax.Array, ...], values: jax.Array, axis: int
+) -> jax.Array:
     """JAX differentiates a scattered product only at distinct places, so take a layer at a time."""
 
-    def step(product: jax.Array, layer: Any) -> tuple[jax.Array, None]:
+    def step(product: jax.Array, layer: tuple[jax.Array, ...]) -> tuple[jax.Array, None]:
         return product.at[layer[:-1]].multiply(layer[-1], unique_indices=True), None
 
     return jax.lax.scan(step, x, tuple(jnp.moveaxis(a, axis, 0) for a in (*places, values)))[0]

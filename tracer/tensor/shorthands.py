@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 from tracer.core.dtypes import DTypeLike
 from tracer.core.errors import located
@@ -69,7 +68,7 @@ def new_full(x: Tensor, shape: Ints, fill_value: Operand, dtype: DTypeLike = Non
 
 def _new_filled(value: int) -> Callable[..., Tensor]:
     @keywords
-    def new(x: Tensor, shape: Ints, *sizes: Any, dtype: DTypeLike = None) -> Tensor:
+    def new(x: Tensor, shape: Ints, *sizes: int, dtype: DTypeLike = None) -> Tensor:
         return new_full(x, (shape, *sizes) if sizes else shape, value, dtype)
 
     new.__doc__ = f"`new_full` with the value {value}."

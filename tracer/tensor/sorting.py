@@ -137,7 +137,7 @@ def searchsorted(
 
 
 @op("bincount")
-def _bincount(x: jax.Array, weights: Any, *, length: int) -> jax.Array:
+def _bincount(x: jax.Array, weights: jax.Array | None, *, length: int) -> jax.Array:
     if weights is not None and weights.dtype != "float32":
         weights = weights.astype(float)
     return jnp.bincount(x, weights, length=length)

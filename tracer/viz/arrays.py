@@ -13,7 +13,7 @@ from tracer.core.tensor import Tensor
 from tracer.ragged import Ragged
 from tracer.viz.markup import BLUE, GREY, ORANGE, RED, counted, heading, page, tag
 
-Array = np.ndarray[Any, Any]
+Array = np.ndarray
 
 _MOST_ROWS, _MOST_COLUMNS, _MOST_FEATURES = 10, 10, 4
 
@@ -77,7 +77,7 @@ def _position(sequence: int, outer: Sequence[Sequence[int]]) -> str:
 
 
 def _plain(array: Array) -> Array:
-    """NumPy has no statistics for bfloat16, and overflows in float16."""
+    """Floats widened, since NumPy has no statistics for bfloat16 and overflows in float16."""
     narrow = array.dtype.kind not in "biu" and array.dtype.itemsize < 4
     return array.astype(np.float32) if narrow else array
 

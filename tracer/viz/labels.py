@@ -39,7 +39,7 @@ def label_of(item: Item, level: int) -> Label:
 
 def box_title(group: Group) -> str:
     first, last = group.steps[0], group.steps[-1]
-    if group.box.kind == "stretch":
+    if group.box.kind == "chunk":
         return f"{first.title} … {last.title}"
     if group.box.kind != "repeat":
         return group.box.title
@@ -65,7 +65,7 @@ def box_hover(group: Group) -> str:
 
 
 def _title(step: Step) -> str:
-    """With the pooling mode, or the name of a `from_jax` function."""
+    """The op's name, with its pooling mode or the name of its `from_jax` function."""
     settings = _settings(step)
     kind = settings.get("mode", settings.get("function"))
     return f"{step.title} {kind}" if isinstance(kind, str | Opaque) else step.title
@@ -93,7 +93,7 @@ def _result(step: Step) -> str:
 
 
 def _weights(step: Step) -> list[Value]:
-    """Without private state, such as running statistics."""
+    """The weights to show: private state, such as running statistics, is left out."""
     return [x for x in step.weights if "." in x.name and "._" not in x.name]
 
 

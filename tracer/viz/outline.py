@@ -19,7 +19,7 @@ Item: TypeAlias = "Step | Group"
 
 @dataclass(eq=False)
 class Group:
-    """`copies` are later runs of the same ops on the same shapes, which `items` stand for."""
+    """A box of steps. `copies` are later runs of the same ops and shapes, which are not drawn."""
 
     box: Box
     items: list[Item]
@@ -46,8 +46,8 @@ def outline(steps: Sequence[Step], level: int = 0) -> list[Item]:
             items.append(Group(boxes[0], outline(members, level + 1)))
     items = list(_folded(items))
     while len(items) > 2 * MOST_NODES:
-        stretches = [items[i : i + MOST_NODES] for i in range(0, len(items), MOST_NODES)]
-        items = [Group(Box("ops", "stretch"), stretch) for stretch in stretches]
+        chunks = [items[i : i + MOST_NODES] for i in range(0, len(items), MOST_NODES)]
+        items = [Group(Box("ops", "chunk"), chunk) for chunk in chunks]
     return items
 
 

@@ -23,7 +23,7 @@ class Box(NamedTuple):
     """One level of a step's path. `serial` tells apart the boxes of different ops."""
 
     title: str
-    kind: Literal["layer", "control", "repeat", "stretch"] = "layer"
+    kind: Literal["layer", "control", "repeat", "chunk"] = "layer"
     serial: int = 0
 
 
@@ -45,7 +45,7 @@ Origins = dict[Value, Sequence[Step | Value]]
 
 
 def steps_of(program: Block) -> list[Step]:
-    """In an order in which each step follows those that it comes `after`."""
+    """The Program's steps, ordered so that each follows those that it comes `after`."""
     steps: list[Step] = []
     origins: Origins = {}
     stored = _stored(program)

@@ -33,7 +33,7 @@ class SameKind(Protocol):
 op: Callable[..., Callable[[Callable[..., Any]], SameKind]] = dispatch.op
 
 
-def one_of(value: _T, known: Collection[Any], what: str) -> _T:
+def one_of(value: _T, known: Collection[object], what: str) -> _T:
     """`value`, which must be among `known`."""
     if value not in known:
         choices = ", ".join(map(repr, known))
@@ -87,7 +87,7 @@ def explicit_padding(
     return tuple([(total // 2, total - total // 2) for total in totals])
 
 
-def feature_axis(x: Any, axis: int, what: str) -> int:
+def feature_axis(x: Tensor | Ragged, axis: int, what: str) -> int:
     """`axis` counted from the front. On a Ragged it may not be the axis of rows."""
     axis, ndim = operator.index(axis), max(x.ndim, 1)
     if not -ndim <= axis < ndim:
@@ -102,7 +102,7 @@ def feature_axis(x: Any, axis: int, what: str) -> int:
     return int(axis % ndim)
 
 
-def require_rank(x: Any, ranks: Collection[int], what: str) -> None:
+def require_rank(x: Tensor | Ragged, ranks: Collection[int], what: str) -> None:
     if x.ndim not in ranks:
         wanted = " or ".join(f"{rank}-D" for rank in ranks)
         raise ValueError(located(f"{what} takes a {wanted} input, not one of shape {x.shape}."))
@@ -113,6 +113,6 @@ def widened(x: jax.Array) -> jax.Array:
     return x.astype(jnp.promote_types(x.dtype, jnp.float32))
 
 
-def table_library(*sizes: Any) -> Any:
+def table_library(*sizes: int) -> Any:
     """NumPy for a table of positions, or `jax.numpy` if a size is None in `jit.save`."""
     return jnp if any(map(jax.export.is_symbolic_dim, sizes)) else np

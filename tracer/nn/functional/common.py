@@ -172,7 +172,7 @@ def dropout(
     return deliver(result, x if inplace and isinstance(x, Tensor) else None)
 
 
-def _mask_axes(x: Any, axis: int | Sequence[int]) -> tuple[int, ...]:
+def _mask_axes(x: Tensor | Ragged, axis: int | Sequence[int]) -> tuple[int, ...]:
     axes = tuple(map(operator.index, axis if isinstance(axis, Sequence) else [axis]))
     if not all(-x.ndim <= i < x.ndim for i in axes):
         raise ValueError(located(f"dropout: axis {axis} is out of range for shape {x.shape}."))

@@ -32,7 +32,12 @@ _Ints = tuple[int, ...]
 
 
 def _geometry(
-    x: Tensor, kernel_size: Sizes, stride: Any, padding: Padding, ceil_mode: bool, data_format: str
+    x: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None,
+    padding: Padding,
+    ceil_mode: bool,
+    data_format: str,
 ) -> dict[str, Any]:
     dims = len(data_format) - 2
     require_rank(x, (dims + 2,), f"Pooling in {data_format}")
@@ -197,8 +202,11 @@ def avg_pool2d(
     return _avg_pool2d(x, divisor_override, **geometry, exclusive=bool(exclusive))
 
 
-def _cover(size: int, outputs: int) -> tuple[np.ndarray[Any, Any], np.ndarray[Any, Any]]:
-    """[outputs, widest] positions of windows that cover `size`, and which are not repeats."""
+def _cover(size: int, outputs: int) -> tuple[np.ndarray, np.ndarray]:
+    """The positions in each of `outputs` windows that cover `size`, as [outputs, widest].
+
+    A narrower window repeats a position to fill its row. The second array is False at repeats.
+    """
     index = np.arange(outputs)[:, None]
     starts, stops = index * size // outputs, -(-(index + 1) * size // outputs)
     places = starts + np.arange((stops - starts).max())

@@ -27,7 +27,6 @@ from tracer.nn.functional.arguments import (
 from tracer.nn.functional.pooling import average_to
 from tracer.tensor.arguments import keywords
 
-_Table = np.ndarray[Any, Any]
 _BORDERS = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 _RANKS = {
     "nearest": (3, 4, 5),
@@ -100,7 +99,7 @@ def _filter(distance: Any, cubic: bool, antialias: bool) -> Any:
 
 def _taps(
     size: int, outputs: int, ratio: float, cubic: bool, centred: bool, antialias: bool
-) -> tuple[_Table, _Table]:
+) -> tuple[np.ndarray, np.ndarray]:
     """[outputs, taps] positions along one axis, and their weights."""
     xp = table_library(size, outputs)
     index = xp.arange(outputs)[:, None]

@@ -22,7 +22,7 @@ from tracer.ragged.rowwise import check_same_lengths, rows_like
 from tracer_ops import POOL_MODES, segment_pool
 
 
-def _require_ragged(caller: str, x: Any) -> None:
+def _require_ragged(caller: str, x: object) -> None:
     if not isinstance(x, Ragged):
         raise TypeError(
             located(
@@ -248,7 +248,7 @@ def sequence_pad(
     return x.to_padded(maxlen, pad_value), x.lengths
 
 
-def sequence_unpad(x: Tensor, length: Any, name: str | None = None) -> Ragged:
+def sequence_unpad(x: Tensor, length: build.Sizes, name: str | None = None) -> Ragged:
     """The Ragged whose sequence `i` is `x[i, :length[i]]`."""
     return Ragged._from_parts(build.from_padded("sequence_unpad", x, length))
 
