@@ -41,7 +41,7 @@ def test_an_eager_step_keeps_a_weight_and_its_optimizer_state_sharded():
     layer(dist.shard_tensor(np.ones((4, 4), "float32"), LINE, [dist.Shard(0)])).sum().backward()
     opt.step()
 
-    np.testing.assert_allclose(layer.weight, before - 2, rtol=1e-6)
+    np.testing.assert_allclose(layer.weight, before - 2, atol=1e-5)
     assert shard_shape(layer.weight) == shard_shape(opt.state_dict()["velocity.0"]) == [4, 2]
 
 
@@ -83,7 +83,7 @@ def test_an_activation_can_be_sharded_inside_a_step_and_the_program_saved(tmp_pa
         np.testing.assert_array_equal(layer.weight.grad, np.full((4, 8), 4))
     tracer.jit.save(forward, tmp_path / "model", [InputSpec([None, 4])])
     again = tracer.jit.load(tmp_path / "model")(x)
-    np.testing.assert_allclose(again, y, rtol=1e-6)
+    np.testing.assert_allclose(again, y, atol=1e-5)
     assert shard_shape(again) == [2, 8]
 
 

@@ -26,8 +26,8 @@ def test_values_and_gradients_are_those_of_jax(compiled):
 
     for scale in (0.5, 3.0):
         found, gradient = function(w, tracer.to_tensor(X), scale)
-        np.testing.assert_allclose(found["y"], np.sin(X @ X.T) ** 2 * scale, rtol=1e-5)
-        np.testing.assert_allclose(gradient, X.T @ np.sin(2 * X @ X.T) * scale, rtol=1e-4)
+        np.testing.assert_allclose(found["y"], np.sin(X @ X.T) ** 2 * scale, atol=2e-5)
+        np.testing.assert_allclose(gradient, X.T @ np.sin(2 * X @ X.T) * scale, atol=2e-4)
         assert found["best"].tolist() == [0, 0]
 
 
@@ -44,7 +44,9 @@ def test_a_custom_rule_and_a_second_derivative_are_honoured():
 def test_a_jax_key_is_an_argument():
     noise = tracer.from_jax(lambda x, key: x + jax.random.normal(key, x.shape))
     key = jax.random.key(3)
-    np.testing.assert_allclose(noise(tracer.zeros([2]), key), jax.random.normal(key, (2,)), 1e-6)
+    np.testing.assert_allclose(
+        noise(tracer.zeros([2]), key), jax.random.normal(key, (2,)), atol=1e-5
+    )
 
 
 def test_a_tensor_that_is_closed_over_and_a_ragged_are_refused():

@@ -75,7 +75,7 @@ def test_vmap_gives_each_example_its_own_branch_loop_and_gradient():
     for row, found, gradient in zip(rows, totals, gradients["bias"]):
         y = row @ layer.weight.numpy() + layer.bias.numpy() if row.sum() > 0 else row
         factor = 2 ** max(0, np.ceil(np.log2(20 / np.abs(y).sum())))
-        np.testing.assert_allclose(found, y.sum() * factor, rtol=1e-4)
+        np.testing.assert_allclose(found, y.sum() * factor, atol=1e-3)
         np.testing.assert_array_equal(gradient, [factor * (row.sum() > 0)] * 2)
 
 

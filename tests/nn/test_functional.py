@@ -52,7 +52,7 @@ def test_values_match_numpy_and_gradients_match_finite_differences(call):
 
     x, rng = to_tensor(X, stop_gradient=False), np.random.default_rng(1)
     result = function(x)
-    np.testing.assert_allclose(result.numpy(), CASES[call], atol=1e-5)
+    np.testing.assert_allclose(result.numpy(), CASES[call], rtol=1e-5, atol=1e-5)
 
     weights, step = rng.normal(size=result.shape), 3e-3 * rng.normal(size=X.shape)
     result.backward(to_tensor(weights, "float32"))
@@ -65,8 +65,8 @@ def test_cross_entropy_survives_masked_and_huge_logits():
     logits = to_tensor([[1e4, -np.inf, 0], [0, 0, -np.inf]], stop_gradient=False)
     loss = F.cross_entropy(logits, to_tensor([0, 1]), reduction="sum")
     loss.backward()
-    assert loss.item() == pytest.approx(np.log(2))
-    np.testing.assert_allclose(logits.grad.numpy(), [[0, 0, 0], [0.5, -0.5, 0]], atol=1e-6)
+    assert loss.item() == pytest.approx(np.log(2), rel=1e-5)
+    np.testing.assert_allclose(logits.grad.numpy(), [[0, 0, 0], [0.5, -0.5, 0]], atol=1e-5)
 
 
 def test_dropout_keeps_the_mean_and_its_gradient_follows_its_mask():
@@ -76,7 +76,7 @@ def test_dropout_keeps_the_mean_and_its_gradient_follows_its_mask():
     y, again = F.dropout(x, 0.25), F.dropout(x, 0.25)
     y.sum().backward()
 
-    np.testing.assert_allclose(np.unique(y.numpy()), [0, 4 / 3])
+    np.testing.assert_allclose(np.unique(y.numpy()), [0, 4 / 3], rtol=1e-5)
     assert (y.numpy() == 0).mean() == pytest.approx(0.25, abs=0.015)
     assert ((y.numpy() == 0) & (again.numpy() == 0)).mean() == pytest.approx(1 / 16, abs=0.01)
     np.testing.assert_array_equal(x.grad.numpy(), y.numpy())

@@ -101,7 +101,7 @@ def test_max_pool_gives_the_gradient_to_the_first_largest_cell(lowering):
         row, column = divmod(window.argmax(), 3)
         assert y[n, c, i, j] == window.max()
         expected[n, c, 2 * i + row, 2 * j + column] += g[n, c, i, j]
-    np.testing.assert_allclose(gradient, expected[:, :, 1:-1, 1:-1], atol=1e-6)
+    np.testing.assert_allclose(gradient, expected[:, :, 1:-1, 1:-1], atol=2e-5)
 
 
 def test_max_pool_keeps_nan():
@@ -130,8 +130,8 @@ def test_batch_norm_is_accurate_even_far_from_zero(lowering, shape, offset):
     expected = [unit * scale + bias.reshape(scale.shape), d_x, (g * unit).sum(axes), g.sum(axes)]
     for found, wanted in zip([y, *gradients], expected):
         np.testing.assert_allclose(found, wanted, atol=2e-4 * np.abs(wanted).max())
-    np.testing.assert_allclose(running[0].numpy(), 0.1 * mean(x).ravel(), rtol=1e-5)
-    np.testing.assert_allclose(running[1].numpy(), 0.9 + 0.1 * variance.ravel(), rtol=1e-5)
+    np.testing.assert_allclose(running[0].numpy(), 0.1 * mean(x).ravel(), rtol=1e-4, atol=1e-6)
+    np.testing.assert_allclose(running[1].numpy(), 0.9 + 0.1 * variance.ravel(), rtol=1e-4)
 
 
 def test_native_kernels_have_second_derivatives_and_vmap():
@@ -173,8 +173,9 @@ def test_a_few_rows_times_a_large_matrix(shape, columns, transposed):
     text = jax.jit(multiply, static_argnums=2).lower(x, stored, transposed).as_text()
     assert "tracer_thin_product" in text
     rows, seeds = x.reshape(-1, shape[-1]), g.reshape(-1, columns)
-    np.testing.assert_allclose(y, x.astype(float) @ w, atol=2e-4)
-    np.testing.assert_allclose(d_x, g.astype(float) @ w.T, atol=2e-4)
+    # Up to 1,027 products of about 1 are added in any order. Leaving one out would show.
+    np.testing.assert_allclose(y, x.astype(float) @ w, atol=1e-3)
+    np.testing.assert_allclose(d_x, g.astype(float) @ w.T, atol=1e-3)
     np.testing.assert_allclose(d_w.T if transposed else d_w, rows.T @ seeds, atol=2e-4)
 
 

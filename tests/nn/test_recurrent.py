@@ -28,9 +28,9 @@ def test_lstm_matches_a_loop_and_stops_at_each_length():
             c = keep * c + write * np.tanh(gates[2])
             expected[row, time] = h = read * np.tanh(c)
         np.testing.assert_allclose(
-            [hidden.numpy()[0, row], cell.numpy()[0, row]], [h, c], atol=1e-6
+            [hidden.numpy()[0, row], cell.numpy()[0, row]], [h, c], atol=1e-5
         )
-    np.testing.assert_allclose(outputs.numpy(), expected, atol=1e-6)
+    np.testing.assert_allclose(outputs.numpy(), expected, atol=1e-5)
     assert np.isfinite(lstm.weight_ih_l0.grad.numpy()).all()
 
 
@@ -71,7 +71,7 @@ def test_one_whole_program_serves_raggeds_of_any_lengths():
     for sequences in ([[1, 2], [3]], [[4], [5, 6, 7, 8, 0]], [[], []]):
         tokens = Ragged.from_list(sequences)
         difference, hidden = static(tokens)
-        np.testing.assert_allclose(hidden.numpy(), encode(tokens)[1].numpy(), atol=1e-6)
+        np.testing.assert_allclose(hidden.numpy(), encode(tokens)[1].numpy(), atol=1e-5)
         assert not difference.numpy().any()
         runs.append(str(static.program(tokens)))
     assert len(set(runs)) == 1

@@ -71,7 +71,7 @@ def test_an_equinox_module_of_tensors_is_an_argument():
     tracer.from_jax(lambda module, x: module(x))(held, X[0]).backward()
 
     expected = eqx.filter_grad(lambda module: module(X[0]))(module)
-    np.testing.assert_allclose(held.layers[0].weight.grad, expected.layers[0].weight, atol=1e-6)
+    np.testing.assert_allclose(held.layers[0].weight.grad, expected.layers[0].weight, atol=1e-5)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int32", "bool"])

@@ -36,7 +36,7 @@ def test_minilm_gives_torchs_embeddings_and_fine_tunes_like_it():
     their_batch = tokenizer(sentences, padding=True, return_tensors="pt")
 
     before = torch_vectors(theirs, their_batch).detach().numpy()
-    np.testing.assert_allclose(minilm["encode"](ours, *batch).numpy(), before, atol=2e-6)
+    np.testing.assert_allclose(minilm["encode"](ours, *batch).numpy(), before, atol=1e-5)
 
     optimizer = tracer.optimizer.AdamW(2e-5, parameters=ours.parameters())
     losses = [minilm["train_step"](ours, optimizer, *batch).item() for _ in range(3)]

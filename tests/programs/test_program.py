@@ -91,7 +91,7 @@ def test_to_jax_is_a_pure_function_of_the_inputs():
     arrays = [x, layer.weight.numpy(), layer.bias.numpy()]
     assert [value.shape for value in program.inputs] == [array.shape for array in arrays]
     (result,) = jax.jit(program.to_jax())(*arrays)
-    np.testing.assert_allclose(result, x @ arrays[1] + arrays[2], rtol=1e-5, atol=1e-6)
+    np.testing.assert_allclose(result, x @ arrays[1] + arrays[2], atol=1e-5)
     with pytest.raises(TypeError, match="takes 3 arrays, not 1"):
         program.to_jax()(x)
 

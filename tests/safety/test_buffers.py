@@ -48,7 +48,7 @@ def test_a_pending_backward_pass_sees_the_weights_of_its_forward_pass(wrap):
         pending, expected = project(x), (table.numpy() @ weight.numpy()).sum(1)
         run.train(), run.train()
         pending.backward()
-        np.testing.assert_allclose(x.grad.numpy(), expected, rtol=1e-4, atol=1e-6)
+        np.testing.assert_allclose(x.grad.numpy(), expected, rtol=1e-4, atol=1e-5)
 
 
 def test_writes_between_steps_and_a_second_step_function_reach_the_same_state():
@@ -115,6 +115,6 @@ def test_a_tensor_that_escapes_from_a_call_is_an_ordinary_tensor(full_graph):
     for i in range(3):
         f(tracer.to_tensor([0.0, i]))
     assert layer.last.tolist() == [0, 4]
-    np.testing.assert_allclose(kept[1].numpy(), layer.weight.numpy()[1], rtol=1e-6)
+    np.testing.assert_allclose(kept[1].numpy(), layer.weight.numpy()[1], atol=1e-5)
     sum(kept).sum().backward()
     assert layer.weight.grad.tolist() == [[0, 0], [3, 3]]

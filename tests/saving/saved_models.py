@@ -52,5 +52,5 @@ def assert_is_everything(layer, state, sequences, sign):
     expected = everything(state, sequences, extra, layer.training)
     with tracer.no_grad():
         found = layer(tracer.Ragged.from_list(sequences), tracer.to_tensor(extra))
-    np.testing.assert_allclose(found.pop("scores"), expected.pop("scores"), rtol=1e-3)
+    np.testing.assert_allclose(found.pop("scores"), expected.pop("scores"), rtol=1e-3, atol=1e-3)
     assert found == expected

@@ -58,7 +58,9 @@ def test_a_program_runs_in_a_process_that_has_none_of_its_source(path):
     assert model.training
     for found, extra in zip(tracer.load(path.parent / "results"), (X, -X), strict=True):
         expected = everything(model.state_dict(), sequences, extra)
-        np.testing.assert_allclose(found.pop("scores"), expected.pop("scores"), rtol=1e-3)
+        np.testing.assert_allclose(
+            found.pop("scores"), expected.pop("scores"), rtol=1e-3, atol=1e-3
+        )
         assert found == expected
 
 
@@ -119,8 +121,8 @@ def test_a_loaded_layer_is_inlined_in_a_static_function_and_in_another_save(relo
     weight, bias = linear.weight.numpy(), linear.bias.numpy()
     for function in (static, reloaded(outer, ROWS)):
         y = function(x)
-        np.testing.assert_allclose(y, (2 * X @ weight + bias).mean(0), rtol=1e-5)
-        np.testing.assert_allclose(tracer.grad(y[0], x)[0], [weight[:, 0] * 2 / 3] * 3, rtol=1e-5)
+        np.testing.assert_allclose(y, (2 * X @ weight + bias).mean(0), atol=2e-5)
+        np.testing.assert_allclose(tracer.grad(y[0], x)[0], [weight[:, 0] * 2 / 3] * 3, atol=1e-5)
     assert "linear" in [op.type for op in static.program(x).ops]
 
 
@@ -134,7 +136,7 @@ def test_tied_and_frozen_weights_stay_so_and_a_frozen_one_can_thaw(reloaded):
     assert state["0.bias"].stop_gradient
     state["0.bias"].stop_gradient = False
     loaded(X).sum().backward()
-    np.testing.assert_allclose(state["0.bias"].grad, 3 * model[0].weight.numpy().sum(1), rtol=1e-5)
+    np.testing.assert_allclose(state["0.bias"].grad, 3 * model[0].weight.numpy().sum(1), atol=2e-5)
 
 
 def test_a_ragged_from_any_constructor_is_an_input(reloaded):

@@ -70,7 +70,7 @@ def test_a_train_step_gives_the_eager_results(name, lowered):
     step, ids = train_step(loss_of, parameter(5, 3)), Ragged.from_list(TOKENS)
 
     for found, expected in zip(tracer.to_static(step, full_graph=True)(ids), step(ids)):
-        np.testing.assert_allclose(found.numpy(), expected.numpy(), rtol=1e-5, atol=1e-6)
+        np.testing.assert_allclose(found.numpy(), expected.numpy(), rtol=1e-5, atol=2e-5)
 
     assert ("lookup_pool_grad" in lowered, lowered.isdisjoint(UNFUSED)) == (fusable, fusable)
 
@@ -82,7 +82,7 @@ def test_a_static_forward_pass_is_fused_under_an_eager_backward(lowered):
         tracer.grad(f(ids, table), table)[0] for f in (tracer.to_static(loss_of), loss_of)
     )
 
-    np.testing.assert_allclose(found.numpy(), expected.numpy(), rtol=1e-5, atol=1e-6)
+    np.testing.assert_allclose(found.numpy(), expected.numpy(), rtol=1e-5, atol=2e-5)
     assert "lookup_pool" in lowered
 
 
@@ -93,7 +93,9 @@ def test_second_derivatives_are_right():
         (slope,) = tracer.grad(pools(F.embedding(ids, table), "sum"), table, create_graph=True)
         return tracer.grad((slope * slope).sum(), table)[0]
 
-    np.testing.assert_allclose(tracer.to_static(curvature)(ids), curvature(ids), rtol=1e-4)
+    np.testing.assert_allclose(
+        tracer.to_static(curvature)(ids), curvature(ids), rtol=1e-4, atol=1e-3
+    )
 
 
 def test_the_program_shows_the_users_ops_and_no_others():

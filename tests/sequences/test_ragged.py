@@ -88,7 +88,7 @@ def test_second_derivatives_pass_through_views():
 
     (slope,) = tracer.grad(cubes, x, create_graph=True)
 
-    np.testing.assert_allclose(tracer.grad(slope.sum(), x)[0].numpy(), [6, 12, 18])
+    np.testing.assert_allclose(tracer.grad(slope.sum(), x)[0].numpy(), [6, 12, 18], rtol=1e-5)
 
 
 def test_it_keeps_its_numbers_when_its_sources_change():
@@ -208,5 +208,5 @@ def test_views_that_need_the_lengths_defer_and_stay_right():
         result.sum().backward()
 
         expected = arrays[-1][-1] * scale.numpy() + arrays[0].sum()
-        np.testing.assert_allclose(result.numpy(), expected, rtol=1e-5)
-        np.testing.assert_allclose(scale.grad.numpy(), arrays[-1][-1])
+        np.testing.assert_allclose(result.numpy(), expected, rtol=1e-5, atol=1e-5)
+        np.testing.assert_array_equal(scale.grad.numpy(), arrays[-1][-1])

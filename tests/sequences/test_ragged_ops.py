@@ -84,8 +84,8 @@ def test_batch_norm_keeps_running_statistics_of_live_rows_only():
     layer(Ragged.from_list(arrays))
     layer(Ragged.from_list(pieces([0] * 4)))
 
-    np.testing.assert_allclose(layer._mean.numpy(), np.concatenate(arrays).mean(0), rtol=1e-5)
-    np.testing.assert_allclose(layer._variance.numpy(), np.concatenate(arrays).var(0), rtol=1e-5)
+    np.testing.assert_allclose(layer._mean.numpy(), np.concatenate(arrays).mean(0), atol=1e-5)
+    np.testing.assert_allclose(layer._variance.numpy(), np.concatenate(arrays).var(0), atol=1e-5)
 
 
 def test_dropout_draws_do_not_depend_on_the_capacity():

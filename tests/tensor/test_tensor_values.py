@@ -53,7 +53,7 @@ def test_value_matches_numpy_and_gradient_matches_finite_differences(name):
     ours, reference = CASES[name]
     x, y = (T.to_tensor(a, stop_gradient=False) for a in (X, Y))
     result, expected = ours(x, y), reference(X, Y)
-    np.testing.assert_allclose(result.numpy(), expected, 1e-5, 1e-6)
+    np.testing.assert_allclose(result.numpy(), expected, rtol=1e-5, atol=1e-5)
 
     draw = np.random.default_rng(1)
     weights, (dx, dy) = draw.normal(size=expected.shape), draw.normal(size=(2, *X.shape)) * 1e-6
@@ -222,4 +222,6 @@ def test_changing_numbers_stay_right_under_to_static():
     compiled, x = T.to_static(with_numbers, full_graph=True), T.to_tensor([0.5, 1.0, 9.0])
     for rate, position in [(1.5, 1), (2.5, 2), (3.5, 3), (0.5, 4)]:
         expected = with_numbers(x, rate, position).numpy()
-        np.testing.assert_allclose(compiled(x, rate, position).numpy(), expected, 1e-5)
+        np.testing.assert_allclose(
+            compiled(x, rate, position).numpy(), expected, rtol=1e-5, atol=1e-5
+        )

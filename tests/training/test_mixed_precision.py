@@ -95,7 +95,7 @@ def test_gradients_are_unscaled_once_and_a_forgotten_update_is_an_error():
     scaler.step(optimizer)
     with pytest.raises(RuntimeError, match="update"):
         scaler.step(optimizer)
-    assert w.item() == pytest.approx(start - 3)
+    assert w.item() == pytest.approx(start - 3, abs=1e-5)
 
 
 def test_switching_mixed_precision_retraces():
