@@ -1,7 +1,7 @@
 """The examples in the installed Paddle's docstrings leave the same tensors under tracer.
 
 Both frameworks get the same random inputs and weights. Where an example is still random, as with
-dropout, only shapes and dtypes are compared. Run with `-s` to list those that disagree.
+dropout, only shapes and dtypes are compared. Run with `-s` to see how the others disagree.
 """
 
 import contextlib
@@ -29,6 +29,24 @@ LEFT_OUT = re.compile(
     re.I,
 )
 DOWNLOADS = re.compile(r"\.datasets\b|pretrained=True")  # not run, and counted as disagreeing
+
+# Each example that disagrees, and why. Take one out when it comes to agree.
+DIFFERENT = {
+    "amp.GradScaler[0]": "auto_cast casts on the CPU too",
+    "argsort[0]": "the sort is always stable",
+    "flatten[0]": "a copy, where Paddle gives a view",
+    "from_dlpack[0]": "a copy, where Paddle shares memory",
+    "io.IterableDataset[1]": "workers do not each get a copy of the dataset",
+    "io.IterableDataset[2]": "worker_init_fn is refused",
+    "io.get_worker_info[0]": "places is refused",
+    "jit.TranslatedLayer[0]": "the batch size is the one that was saved",
+    "jit.load[0]": "the batch size is the one that was saved",
+    "load[4]": "a file holds one save",
+    "nn.initializer.Assign[0]": "the value must have the parameter's shape",
+    "reshape[0]": "a copy, where Paddle gives a view",
+    "squeeze[0]": "a copy, where Paddle gives a view",
+    "unsqueeze[0]": "a copy, where Paddle gives a view",
+}
 
 
 def code_blocks(docstring):
@@ -145,17 +163,15 @@ def is_random(title, code, folder, first):
 
 
 @pytest.mark.usefixtures("quick_compiles")
-def test_95_percent_of_the_examples_agree(tmp_path):
-    cases, failures = list(examples()), []
+def test_all_examples_agree_but_those_listed(tmp_path):
+    cases, failures = list(examples()), {}
     for title, code in cases:
         try:
             with warnings.catch_warnings(action="ignore"):
                 check(title, code, tmp_path)
         except Exception as error:
-            failures.append(
-                f"{title}: {type(error).__name__}: {' '.join(str(error).split())[:200]}"
-            )
-    report = "\n".join([f"{len(cases) - len(failures)} of {len(cases)} agree", *failures])
-    print(report)
-    assert len(cases) > 250
-    assert len(failures) <= 0.05 * len(cases), report
+            failures[title] = f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"
+    print(f"{len(cases) - len(failures)} of {len(cases)} agree")
+    print(*[f"{title}: {why}" for title, why in failures.items()], sep="\n")
+    assert len(cases) > 350
+    assert sorted(failures) == sorted(DIFFERENT)
