@@ -14,6 +14,7 @@ from tracer.core.errors import located, user_source
 from tracer.core.modes import Amp, modes, settings
 from tracer.core.node import Cotangent, Node, Parent
 from tracer.core.numerics import check_results
+from tracer.core.reach import reach_from
 from tracer.core.registry import Kernel, OpDef, register, x64
 from tracer.core.storage import INDIRECT, Symbolic, pinned
 from tracer.core.tensor import Tensor, from_host, too_wide, wrap
@@ -221,17 +222,10 @@ class OpNode(Node):
         self, outputs: list[Tensor], cotangents: dict[int, Cotangent], wrt: tuple[bool, ...]
     ) -> list[Any]:
         """Pair a control-flow op's gradients with their flags, dropping those known in advance."""
-        reach = self.kernel.op.reverse.dependence(self.kernel.attrs, len(wrt))
-        may = must = 0
-        for index, (_, exists) in cotangents.items():
-            may |= reach[index].may
-            must |= reach[index].must if exists is None else 0
+        reaches = self.kernel.op.reverse.dependence(self.kernel.attrs, len(wrt))
+        reach = reach_from(reaches, {i: exists is None for i, (_, exists) in cotangents.items()})
         positions = [i for i, wanted in enumerate(wrt) if wanted]
-        pairs = zip(positions, outputs, outputs[len(positions) :], strict=False)
-        return [
-            (gradient, None if must >> i & 1 else exists) if may >> i & 1 else None
-            for i, gradient, exists in pairs
-        ]
+        return reach.flagged(positions, zip(outputs, outputs[len(positions) :]), None)
 
     def release(self, outputs: Sequence[int]) -> None:
         self.spent = True

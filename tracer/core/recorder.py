@@ -17,9 +17,9 @@ if TYPE_CHECKING:
 
 
 class Lazy(Indirect):
-    """The data of a tensor that has been recorded. `array` is None until its op has run.
+    """A tensor's data while its op is recorded. `array` is None until the op has run.
 
-    `value` is what its `owner`, which can compute it, knows it by.
+    `owner` is the graph that holds the op, and `value` identifies this result in that graph.
     """
 
     __slots__ = ("__weakref__", "array", "owner", "value")

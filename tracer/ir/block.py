@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -11,6 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tracer.ir.types import TensorType
+
+# Functions that give a better name to show for a file, or None if they do not know it.
+FILE_TITLES: list[Callable[[str], str | None]] = []
 
 
 class Source(NamedTuple):
@@ -20,10 +22,8 @@ class Source(NamedTuple):
     line: int
 
     def __str__(self) -> str:
-        # A notebook's cell is compiled under the name of a temporary file, which tells nothing.
-        shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
-        cell = shell and shell.compile.format_code_name(self.file)
-        return f"{cell[1] if cell else self.file}:{self.line}"
+        titles = (title(self.file) for title in FILE_TITLES)
+        return f"{next(filter(None, titles), self.file)}:{self.line}"
 
 
 class Value:

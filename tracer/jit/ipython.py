@@ -11,9 +11,21 @@ from collections.abc import Iterator, Sequence
 from types import CodeType
 from typing import Any
 
+from tracer.ir.block import FILE_TITLES
+
 
 def _shell() -> Any:
     return getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+
+
+def _cell_title(file: str) -> str | None:
+    """A notebook's cell is compiled under the name of a temporary file, which tells nothing."""
+    shell = _shell()
+    cell = shell and shell.compile.format_code_name(file)
+    return cell[1] if cell else None
+
+
+FILE_TITLES.append(_cell_title)
 
 
 def likely_sources(code: CodeType, body: Sequence[ast.stmt]) -> Iterator[tuple[str, Any]]:

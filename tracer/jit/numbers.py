@@ -12,22 +12,20 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
-from tracer.core.dispatch import cast, full, op
+from tracer.core.dispatch import cast, full
 from tracer.core.storage import Symbolic
 from tracer.core.tensor import Tensor
 from tracer.ir.types import number_type
 from tracer.jit.errors import Unsupported
 from tracer.jit.guards import TraceOnly
+from tracer.runtime import ops
 
 if TYPE_CHECKING:
     from tracer.jit.trace import Trace
 
 Span = tuple[int, int]
-_COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and_", "or_", "xor")
 _ON_DEVICE = "Keep it a tensor, or compute it outside the function."
 
@@ -96,7 +94,7 @@ def _install(name: str) -> None:
         setattr(Number, f"__r{name.rstrip('_')}__", reflected)
 
 
-for _name in _COMPARISONS + _ARITHMETIC:
+for _name in ops.COMPARISONS + _ARITHMETIC:
     _install(_name)
 
 
@@ -171,7 +169,7 @@ class DeviceNumber(Number):
         self.span = (min(options), max(options)) if options else span
 
     def operand(self) -> Tensor:
-        result: Tensor = _weak(self.tensor)
+        result: Tensor = ops.weak(self.tensor)
         return result
 
     def pin(self) -> Any:
@@ -195,7 +193,7 @@ def scalar(item: Any, kind: type) -> Tensor:
 
 def select(test: Any, a: Any, b: Any) -> Tensor:
     kind = kind_of(a) or int
-    result: Tensor = where(scalar(test, bool), scalar(a, kind), scalar(b, kind))
+    result: Tensor = ops.where(scalar(test, bool), scalar(a, kind), scalar(b, kind))
     return result
 
 
@@ -204,13 +202,13 @@ def truth_of(trace: Trace, item: Tensor | DeviceNumber) -> DeviceNumber:
     assert isinstance(tensor, Tensor)
     if tensor._type.size != 1:
         tensor.item()  # raises
-    return DeviceNumber(trace, tensor if tensor._type is number_type(bool) else _truth(tensor))
+    return DeviceNumber(trace, tensor if tensor._type is number_type(bool) else ops.truth(tensor))
 
 
 def integer_of(trace: Trace, tensor: Tensor) -> DeviceNumber:
     if tensor._type.inexact or tensor._type.size != 1:
         operator.index(tensor)  # raises
-    return DeviceNumber(trace, _integer(tensor))
+    return DeviceNumber(trace, ops.integer(tensor))
 
 
 def convert(number: DeviceNumber, kind: type) -> DeviceNumber:
@@ -228,7 +226,7 @@ def arithmetic(trace: Trace, name: str, a: Any, b: Any) -> Any:
     kinds = {kind_of(a), kind_of(b)}
     spans = _span(a), _span(b)
     result: type
-    if name in _COMPARISONS:
+    if name in ops.COMPARISONS:
         known = _decided(function, name, a, b)
         if known is not None:
             return known
@@ -243,7 +241,7 @@ def arithmetic(trace: Trace, name: str, a: Any, b: Any) -> Any:
     else:
         result = float if float in kinds or name == "truediv" else int
     work = next(kind for kind in (float, int, bool) if kind in kinds or kind is result)
-    value, exact = _calculate(scalar(a, work), scalar(b, work), name=name)
+    value, exact = ops.calculate(scalar(a, work), scalar(b, work), name=name)
     span = _result_span(function, name, *spans) if result is int else None
     if work is float or (result is int and span is None):
         trace.check(exact, ArithmeticError("A Python number went past what 32 bits can hold."))
@@ -278,44 +276,3 @@ def _result_span(function: Any, name: str, a: Span | None, b: Span | None) -> Sp
         return None
     corners = [function(i, j) for i in a for j in b]
     return (min(corners), max(corners)) if max(map(abs, corners)) < 2**31 else None
-
-
-@op("calculate", differentiable=False)
-def _calculate(a: jax.Array, b: jax.Array, *, name: str) -> tuple[jax.Array, jax.Array]:
-    """The result, and whether Python's unbounded ints and 64-bit floats are sure to agree."""
-    function = getattr(operator, name)
-    value = function(a, b)
-    if jnp.issubdtype(a.dtype, jnp.floating):
-        if name in _COMPARISONS:
-            whole = (a == jnp.round(a)) & (b == jnp.round(b)) & (a == 0)
-            return value, whole | ~(jnp.abs(a - b) <= 1e-4 * jnp.abs(a)) | jnp.isinf(a)
-        if name in ("floordiv", "mod"):
-            return value, jnp.abs(a / b - jnp.round(a / b)) > 1e-3
-        size = jnp.abs(value)
-        return value, (size < 1e30) & ((size > 1e-30) | (value == 0))
-    if name in ("floordiv", "mod"):
-        return value, b != 0
-    if name in ("add", "sub", "mul", "pow"):
-        fits = jnp.abs(function(a.astype(float), b.astype(float))) < 0.99 * np.iinfo(a.dtype).max
-        return value, fits & (b >= 0) if name == "pow" else fits
-    return value, jnp.asarray(True)
-
-
-@op("weak", weak=True, differentiable=False)
-def _weak(x: jax.Array) -> jax.Array:
-    return x if x.dtype == bool else lax.full_like(0.0 if x.dtype.kind == "f" else 0, x)
-
-
-@op("truth", differentiable=False)
-def _truth(x: jax.Array) -> jax.Array:
-    return x.reshape(()) != 0
-
-
-@op("integer", differentiable=False)
-def _integer(x: jax.Array) -> jax.Array:
-    return x.reshape(()).astype(int)
-
-
-@op("select", differentiable=False)
-def where(test: jax.Array, a: jax.Array, b: jax.Array) -> jax.Array:
-    return jnp.where(test, a, b)

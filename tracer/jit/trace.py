@@ -13,11 +13,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from tracer.core.checks import first_outside, out_of_range
-from tracer.core.dispatch import any_exists, op
+from tracer.core.dispatch import any_exists
 from tracer.core.gradients import MaybeGradient
 from tracer.core.modes import modes
 from tracer.core.node import Node, Parent
@@ -48,6 +47,7 @@ from tracer.jit.journal import (
 from tracer.jit.numbers import DeviceNumber, HostNumber
 from tracer.jit.outside import Input, Outside
 from tracer.runtime.lowering import evaluate
+from tracer.runtime.ops import constant, first_failure, in_range
 
 MAX_DEPTH = 16  # of tensor branches and loops inside each other
 MAX_PINS = {int: 8, float: 2}  # traces that may differ only in one number that Python needs
@@ -230,7 +230,7 @@ class Trace(Recorder):
         return self.visible(tensor._data)
 
     def constant(self, array: np.ndarray[Any, Any]) -> Any:
-        return _constant(value=Constant(array))._data
+        return constant(value=Constant(array))._data
 
     def sizes(self, tensor: Tensor) -> Any:
         return self.constant_value(self.snapshot(tensor), as_sizes=True)
@@ -368,7 +368,7 @@ class Trace(Recorder):
     def check(self, ok: Tensor, error: BaseException) -> None:
         """Where `ok` is false the call's results are thrown away, and the Python runs instead."""
         self.errors.append(error.with_traceback(None))
-        failure = _first_failure(self.failure.value, ok, code=len(self.errors))
+        failure = first_failure(self.failure.value, ok, code=len(self.errors))
         self.assign(self.failure, DeviceNumber(self, failure))
 
     def check_index(self, index: Tensor, limits: tuple[int, int, int | None], what: str) -> bool:
@@ -388,7 +388,7 @@ class Trace(Recorder):
                     return True
                 if index._data is bounds.lazy:
                     raise out_of_range(what, culprit, low, high)
-        self.check(_in_range(index, low, high, allow), out_of_range(what, None, low, high))
+        self.check(in_range(index, low, high, allow), out_of_range(what, None, low, high))
         return True
 
 
@@ -413,20 +413,3 @@ def _require_second_derivative(kernel: Kernel) -> None:
                 "create_graph=True meets a tensor loop, or a branch that may cut the gradient",
                 "Use a loop of fixed length and where().",
             )
-
-
-@op("constant", differentiable=False)
-def _constant(*, value: Constant) -> jax.Array:
-    return jnp.asarray(value.array)
-
-
-@op("check", differentiable=False)
-def _first_failure(failure: jax.Array, ok: jax.Array, *, code: int) -> jax.Array:
-    return jnp.where((failure == 0) & ~jnp.all(ok), code, failure)
-
-
-@op("in_range", differentiable=False)
-def _in_range(index: jax.Array, low: jax.Array, high: jax.Array, allow: Any) -> jax.Array:
-    index = index.astype(int)
-    inside = (index >= low) & (index < high)
-    return jnp.all(inside if allow is None else inside | (index == allow))

@@ -29,8 +29,7 @@ from tracer.core.modes import modes, native
 from tracer.core.storage import Symbolic
 from tracer.core.tensor import Tensor, assign_all
 from tracer.nn.clip import clip_stacks
-
-SMALL = 4096
+from tracer.runtime.state import MAX_PACKED
 
 # (value, gradient, state, rate, count, *numbers, **options) -> (value, state)
 Rule = Callable[..., tuple[jax.Array, Sequence[jax.Array]]]
@@ -199,7 +198,7 @@ def _key(number: object) -> object:
 
 
 def _layout(parameter: Tensor) -> tuple[str, int]:
-    return parameter._type.dtype.char, min(parameter._type.size, SMALL + 1)
+    return parameter._type.dtype.char, min(parameter._type.size, MAX_PACKED + 1)
 
 
 @native
@@ -259,7 +258,7 @@ def apply_update(
         targets += [] if counts is None else [counts]
         # Only a whole step packs its state. With several devices even a small one may be sharded.
         packed = modes.recorder is not None and modes.recorder.whole and jax.device_count() == 1
-        attrs = {"parts": tuple(parts), "slots": len(state), "limit": SMALL if packed else 0}
+        attrs = {"parts": tuple(parts), "slots": len(state), "limit": MAX_PACKED if packed else 0}
         assign_all(targets, _UPDATES[name](*operands, **attrs))
 
 

@@ -18,20 +18,20 @@ import jax.numpy as jnp
 from jax import lax
 
 from tracer.core.dispatch import op
-from tracer.core.registry import strong
+from tracer.core.reach import Reach, reach_from
+from tracer.core.registry import Signature, strong
 from tracer.ir.block import Block, Value
 from tracer.ir.types import TensorType, number_type, tensor_type
 from tracer.runtime.lowering import evaluate
-from tracer.runtime.reverse import Flow, Reach, dense, dependence, pull_block, through
+from tracer.runtime.reverse import Flow, dense, dependence, pull_block
 
-# A `while` is reversed from at most this many copies of its state: in O(n) steps if they are
-# enough for every iteration, and by bisection in O(n log n) for any count below 2**31.
-CHECKPOINTS = 32
+CHECKPOINTS = 32  # copies of its state that a `while` is reversed from; see _WhileRule
 _BOOL = number_type(bool)
 Attrs = Mapping[str, Any]
+Arrays = tuple[jax.Array, ...]
 
 
-def _run(block: Block, inputs: Sequence[Any]) -> tuple[Any, ...]:
+def _run(block: Block, inputs: Sequence[jax.Array]) -> Arrays:
     return tuple(evaluate(block, inputs, guarded=any(op.diff for op in block.ops)))
 
 
@@ -47,28 +47,30 @@ class Rule:
         raise NotImplementedError
 
     def pull(
-        self, xs: Sequence[Any], seeds: Sequence[Flow | None], wanted: list[int], attrs: Attrs
+        self, xs: Sequence[jax.Array], seeds: Sequence[Flow | None], wanted: list[int], attrs: Attrs
     ) -> Sequence[Flow]:
         raise NotImplementedError
 
     def flows(
-        self, xs: Sequence[Any], seeds: Sequence[Flow | None], wrt: Sequence[bool], attrs: Attrs
+        self,
+        xs: Sequence[jax.Array],
+        seeds: Sequence[Flow | None],
+        wrt: Sequence[bool],
+        attrs: Attrs,
     ) -> list[Flow | None]:
         """For `reverse.sweep`: flags that are known in advance are not traced."""
-        may = must = 0
-        for seed, reach in zip(seeds, self.dependence(attrs, len(xs))):
-            if seed is not None:
-                may |= reach.may
-                must |= reach.must if seed[1] is True else 0
-        wanted = _positions(wrt)
-        return [
-            (gradient, True if must >> i & 1 else exists) if may >> i & 1 else None
-            for i, (gradient, exists) in zip(wanted, self.pull(xs, seeds, wanted, attrs))
-        ]
+        is_sure = {i: seed[1] is True for i, seed in enumerate(seeds) if seed is not None}
+        reach, wanted = reach_from(self.dependence(attrs, len(xs)), is_sure), _positions(wrt)
+        return reach.flagged(wanted, self.pull(xs, seeds, wanted, attrs), True)
 
     def gradient(
-        self, xs: Sequence[Any], rest: Sequence[Any], wrt: Any, given: Any, attrs: Attrs
-    ) -> list[Any]:
+        self,
+        xs: Sequence[jax.Array],
+        rest: Sequence[jax.Array],
+        wrt: Sequence[bool],
+        given: Sequence[bool],
+        attrs: Attrs,
+    ) -> list[jax.Array | bool]:
         """The `_grad` op: from cotangents and then their flags, gradients and then theirs."""
         pairs = zip(rest, rest[len(rest) // 2 :])
         seeds = [next(pairs) if has else None for has in given]
@@ -78,11 +80,11 @@ class Rule:
 
 class _CondRule(Rule):
     def dependence(self, attrs: Attrs, count: int) -> list[Reach]:
-        pairs = zip(dependence(attrs["then"]), dependence(attrs["otherwise"]))
-        return [Reach((a.may | b.may) << 1, (a.must & b.must) << 1) for a, b in pairs]
+        reaches = map(Reach.either, dependence(attrs["then"]), dependence(attrs["otherwise"]))
+        return [Reach(may << 1, must << 1) for may, must in reaches]  # operand 0 is the test
 
     def pull(
-        self, xs: Sequence[Any], seeds: Sequence[Flow | None], wanted: list[int], attrs: Attrs
+        self, xs: Sequence[jax.Array], seeds: Sequence[Flow | None], wanted: list[int], attrs: Attrs
     ) -> Sequence[Flow]:
         def side(name: str) -> Any:
             return lambda: pull_block(attrs[name], xs[1:], seeds, [i - 1 for i in wanted])
@@ -95,7 +97,7 @@ def _types(values: Sequence[Value]) -> list[TensorType]:
     return [value.type for value in values]
 
 
-def _infer_cond(signature: Sequence[Any], attrs: Attrs) -> list[TensorType]:
+def _infer_cond(signature: Signature, attrs: Attrs) -> list[TensorType]:
     outputs = _types(attrs["then"].outputs)
     for block in (attrs["then"], attrs["otherwise"]):
         if [_BOOL, *_types(block.inputs)] != list(signature) or _types(block.outputs) != outputs:
@@ -103,7 +105,7 @@ def _infer_cond(signature: Sequence[Any], attrs: Attrs) -> list[TensorType]:
     return outputs
 
 
-def _infer_loop(signature: Sequence[Any], attrs: Attrs) -> list[TensorType]:
+def _infer_loop(signature: Signature, attrs: Attrs) -> list[TensorType]:
     inputs, outputs = _types(attrs["body"].inputs), _types(attrs["body"].outputs)
     carried, scanned = attrs["carried"], attrs.get("scanned", 0)
 
@@ -129,8 +131,8 @@ class _LoopRule(Rule):
         # `state` holds for any number of iterations, zero included.
         state = start
         while True:
-            after = [through(reach, state) for reach in step]
-            merged = [Reach(a.may | b.may, a.must & b.must) for a, b in zip(start, after[:carried])]
+            after = [reach.through(state) for reach in step]
+            merged = list(map(Reach.either, start, after[:carried]))
             if merged == state[:carried]:
                 return after if attrs.get("length") else merged
             state = merged + start[carried:]
@@ -154,7 +156,10 @@ class _Reversal:
         return flows | {i: dense(None, inputs[i]) for i in self.captured}
 
     def step(
-        self, flows: dict[int, Flow], inputs: Sequence[Any], stacked: Sequence[Flow | None] = ()
+        self,
+        flows: dict[int, Flow],
+        inputs: Sequence[jax.Array],
+        stacked: Sequence[Flow | None] = (),
     ) -> tuple[dict[int, Flow], dict[int, Flow]]:
         seeds = [*[flows.get(i) for i in range(self.carried)], *stacked]
         asked = self.state + self.rows + self.captured
@@ -166,8 +171,20 @@ class _Reversal:
 
 
 class _WhileRule(_LoopRule):
+    """Reverses a loop whose number of iterations is not known when it is compiled.
+
+    Undoing an iteration needs the state from before it, and XLA cannot grow a list of states. So
+    the loop runs once to count its steps, which are then undone from the last to the first with a
+    stack of CHECKPOINTS states. To get to a step's state, the loop is run on from the top of the
+    stack. It pushes every state if the stack has room for all that remain, and otherwise the one
+    half way there. This is recursive checkpointing by bisection.
+
+    Memory is CHECKPOINTS states. The body runs O(n) times while n is below CHECKPOINTS, and
+    O(n log n) times for any n below 2**31. The result cannot be differentiated again.
+    """
+
     def pull(
-        self, xs: Sequence[Any], seeds: Sequence[Flow | None], wanted: list[int], attrs: Attrs
+        self, xs: Sequence[jax.Array], seeds: Sequence[Flow | None], wanted: list[int], attrs: Attrs
     ) -> Sequence[Flow]:
         reversal = _Reversal(attrs, wanted)
         first, captured = tuple(xs[: reversal.carried]), xs[reversal.carried :]
@@ -205,14 +222,14 @@ _WHILE = _WhileRule()
 
 @op("while", reverse=_WHILE, infer=_infer_loop)
 def while_loop(*xs: jax.Array, body: Block, carried: int) -> Any:
-    def forward(*xs: Any) -> Any:
+    def forward(*xs: jax.Array) -> Arrays:
         return lax.while_loop(
             lambda state: state[0],
             lambda state: tuple(evaluate(body, [*state, *xs[carried:]])),
             tuple(xs[:carried]),
         )
 
-    def backward(xs: Any, cotangents: Any) -> Any:
+    def backward(xs: Arrays, cotangents: Arrays) -> tuple[jax.Array | None, ...]:
         wanted = [i for i, value in enumerate(body.inputs) if value.type.inexact]
         seeds = [(c, True) if v.type.inexact else None for c, v in zip(cotangents, body.outputs)]
         flows = dict(
@@ -227,8 +244,10 @@ def while_loop(*xs: jax.Array, body: Block, carried: int) -> Any:
 
 
 class _ScanRule(_LoopRule):
+    """Runs the loop again to stack the state before each step, then undoes them in reverse."""
+
     def pull(
-        self, xs: Sequence[Any], seeds: Sequence[Flow | None], wanted: list[int], attrs: Attrs
+        self, xs: Sequence[jax.Array], seeds: Sequence[Flow | None], wanted: list[int], attrs: Attrs
     ) -> Sequence[Flow]:
         reversal = _Reversal(attrs, wanted)
         carried, end, length = (
@@ -238,7 +257,7 @@ class _ScanRule(_LoopRule):
         )
         rows, captured, stacked = tuple(xs[carried:end]), xs[end:], seeds[carried:]
 
-        def advance(state: Any, row: Any) -> Any:
+        def advance(state: Arrays, row: Arrays) -> tuple[Arrays, Arrays]:
             return _run(reversal.body, [*state, *row, *captured])[:carried], state
 
         def undo_step(flows: dict[int, Flow], step: Any) -> Any:
@@ -254,8 +273,8 @@ class _ScanRule(_LoopRule):
 
 
 @op("scan", reverse=_ScanRule(), infer=_infer_loop)
-def scan(*xs: jax.Array, body: Block, carried: int, scanned: int, length: int) -> Any:
-    def step(state: Any, row: Any) -> Any:
+def scan(*xs: jax.Array, body: Block, carried: int, scanned: int, length: int) -> Arrays:
+    def step(state: Arrays, row: Arrays) -> tuple[Arrays, Arrays]:
         outputs = _run(body, [*state, *row, *xs[carried + scanned :]])
         return outputs[:carried], outputs[carried:]
 
@@ -268,7 +287,7 @@ def custom_gradient(*xs: jax.Array, backward: Block, outputs: int, inputs: int) 
     """The first `outputs` operands. `backward(*cotangents, *the operands after the inputs)` gives
     the gradients of the next `inputs` operands."""
 
-    def pull(kept: Any, cotangents: Any) -> Any:
+    def pull(kept: Arrays, cotangents: Arrays) -> tuple[jax.Array | None, ...]:
         gradients = evaluate(backward, [*cotangents, *kept])
         return (*[None] * outputs, *gradients, *[None] * len(kept))
 

@@ -1,4 +1,4 @@
-"""The deferred tier: Python runs as usual, and its ops run in stretches when a value is needed."""
+"""The deferred tier: Python runs as usual, and its ops wait until a value is needed."""
 
 from __future__ import annotations
 
@@ -21,23 +21,23 @@ from tracer.runtime.cache import BoundedCache
 from tracer.runtime.executable import MAX_EXECUTABLES, executables_for
 from tracer.runtime.numbers import lift_changing
 
-MAX_STRETCH = 20_000  # ops; a longer one is cut here, so that a loop without end holds no memory
+MAX_PENDING = 20_000  # ops; a longer one is cut here, so that a loop without end holds no memory
 
 
-class _Plan:
-    """How to run one structure of stretch: its executable, and which literals it assumes."""
+class _Compiled:
+    """For one structure of graph: by its literals, the executable, its inputs and its numbers."""
 
     def __init__(self) -> None:
         self.by_numbers: dict[Hashable, tuple[Any, list[int], tuple[Any, ...]]] = {}
 
 
-_plans: BoundedCache[Hashable, _Plan] = BoundedCache(MAX_EXECUTABLES)
+_compiled: BoundedCache[Hashable, _Compiled] = BoundedCache(MAX_EXECUTABLES)
 
 
-class Stretch:
+class PendingGraph:
     """The ops recorded since Python last needed a value.
 
-    A step is a kernel followed by its operands, each a position among the stretch's values (an
+    A step is a kernel followed by its operands, each a position among the graph's values (an
     input's is negative), a number's class, or None. That is also the key of its executable.
     """
 
@@ -52,9 +52,9 @@ class Stretch:
 
     def compute(self, lazy: Lazy) -> Any:
         recorder = self.recorder()
-        if recorder is not None and recorder.stretch is self:
+        if recorder is not None and recorder.pending is self:
             recorder.on_break(user_source())
-            recorder.stretch = Stretch(recorder)
+            recorder.pending = PendingGraph(recorder)
         self.run()
         return lazy.array
 
@@ -67,13 +67,13 @@ class Stretch:
         live = [x for x in (ref() for ref in self.results) if x is not None and x.array is None]
         if live:
             wanted = tuple([lazy.value for lazy in live])
-            plan = _plans.get((tuple(self.steps), wanted), _Plan)
+            compiled = _compiled.get((tuple(self.steps), wanted), _Compiled)
             numbers = repr(self.numbers)
-            found = plan.by_numbers.get(numbers)
+            found = compiled.by_numbers.get(numbers)
             if found is None:
-                if len(plan.by_numbers) >= 8:
-                    plan.by_numbers.clear()
-                found = plan.by_numbers[numbers] = self._compile(wanted)
+                if len(compiled.by_numbers) >= 8:
+                    compiled.by_numbers.clear()
+                found = compiled.by_numbers[numbers] = self._compile(wanted)
             executable, kept, packed = found
             inputs = map(self.inputs.__getitem__, kept)
             arrays = executable(*[x.fetch() if type(x) is Host else x for x in inputs], *packed)
@@ -103,21 +103,21 @@ class Stretch:
 
 
 class Deferred(Recorder):
-    """Records stretch after stretch. `on_break` hears where Python forced one to run."""
+    """Records one PendingGraph after another. `on_break` hears where Python forced one to run."""
 
     def __init__(self, on_break: Callable[[Source | None], None]) -> None:
         self.on_break = on_break
-        self.stretch = Stretch(self)
+        self.pending = PendingGraph(self)
 
     def record(
         self, kernel: Kernel, operands: list[Any], parents: list[Parent] | None
     ) -> list[Any]:
-        stretch = self.stretch
+        pending = self.pending
         step: list[Any] = [kernel]
         numbers = []
         for item in operands:
             kind = type(item)
-            if kind is Lazy and item.owner is stretch:
+            if kind is Lazy and item.owner is pending:
                 step.append(item.value)
             elif item is None:
                 step.append(None)
@@ -126,22 +126,22 @@ class Deferred(Recorder):
                 numbers.append(item)
             else:
                 item = item.fetch() if kind is Lazy else item
-                place = stretch.positions.get(id(item))
+                place = pending.positions.get(id(item))
                 if place is None:
-                    place = ~len(stretch.inputs)
-                    stretch.inputs.append(item)
-                    stretch.positions[id(item)] = place
+                    place = ~len(pending.inputs)
+                    pending.inputs.append(item)
+                    pending.positions[id(item)] = place
                 step.append(place)
-        start = len(stretch.results)
-        outputs = [Lazy(i, stretch) for i in range(start, start + len(kernel.outputs))]
+        start = len(pending.results)
+        outputs = [Lazy(i, pending) for i in range(start, start + len(kernel.outputs))]
         references = list(map(weakref.ref, outputs))
         # No call between these three, so Ctrl-C cannot leave them out of step.
-        stretch.steps += (tuple(step),)
-        stretch.numbers += numbers
-        stretch.results += references
-        if len(stretch.steps) >= MAX_STRETCH:
-            self.stretch = Stretch(self)
-            stretch.run()
+        pending.steps += (tuple(step),)
+        pending.numbers += numbers
+        pending.results += references
+        if len(pending.steps) >= MAX_PENDING:
+            self.pending = PendingGraph(self)
+            pending.run()
         return outputs
 
 
@@ -159,4 +159,4 @@ def run_deferred(
         return function(*args, **kwargs)
     finally:
         modes.recorder = None
-        recorder.stretch.run()
+        recorder.pending.run()

@@ -11,10 +11,10 @@ import jax
 from tracer.core.residuals import Residuals
 from tracer.ir.block import Block
 from tracer.runtime.cache import BoundedCache
-from tracer.runtime.fusion import fuse_lookups
 from tracer.runtime.lowering import evaluate
+from tracer.runtime.passes.fusion import fuse_lookups
+from tracer.runtime.passes.shortcuts import keep_shortcuts
 from tracer.runtime.reverse import dependence, sweep
-from tracer.runtime.shortcuts import keep_shortcuts
 
 MAX_EXECUTABLES = 256
 

@@ -8,32 +8,18 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
+import jax
 import jax.numpy as jnp
 
+from tracer.core.reach import Reach
 from tracer.core.registry import lookup, pull
 from tracer.ir.block import Block, Operand, Value
 from tracer.runtime.lowering import evaluate
 
 # A gradient and whether it exists: True, or a traced boolean. It is zeros when it does not.
-Flow = tuple[Any, Any]
-
-
-class Reach(NamedTuple):
-    """Bit sets of the inputs that an output's gradient may get to, and always gets to."""
-
-    may: int = 0
-    must: int = 0
-
-
-def through(reach: Reach, operands: Sequence[Reach]) -> Reach:
-    """`reach`, which is in terms of some operands, in terms of what those operands reach."""
-    may = must = 0
-    for i, operand in enumerate(operands):
-        may |= operand.may if reach.may >> i & 1 else 0
-        must |= operand.must if reach.must >> i & 1 else 0
-    return Reach(may, must)
+Flow = tuple[jax.Array, jax.Array | bool]
 
 
 @functools.lru_cache(maxsize=256)
@@ -46,14 +32,14 @@ def dependence(block: Block) -> list[Reach]:
             operands = [known.get(x, none) if on else none for x, on in zip(op.inputs, op.diff)]
             rule = lookup(op.type).reverse
             if rule is None:
-                reaches = [through(Reach(-1, -1), operands)] * len(op.outputs)
+                reaches = [Reach(-1, -1).through(operands)] * len(op.outputs)
             else:
-                reaches = [through(r, operands) for r in rule.dependence(op.attrs, len(operands))]
+                reaches = [r.through(operands) for r in rule.dependence(op.attrs, len(operands))]
             known.update(zip(op.outputs, reaches))
     return [known.get(x, none) if x.type.inexact else none for x in block.outputs]
 
 
-def either(a: Any, b: Any) -> Any:
+def either(a: jax.Array | bool, b: jax.Array | bool) -> jax.Array | bool:
     return True if a is True or b is True else a if a is b else jnp.logical_or(a, b)
 
 
@@ -92,7 +78,7 @@ def sweep(block: Block, saved: Sequence[Any], seeds: Sequence[Flow | None]) -> l
 
 
 def pull_block(
-    block: Block, inputs: Sequence[Any], seeds: Sequence[Flow | None], wanted: Sequence[int]
+    block: Block, inputs: Sequence[jax.Array], seeds: Sequence[Flow | None], wanted: Sequence[int]
 ) -> list[Flow]:
     """Run `block` forward and back. The Flows of the `wanted` inputs come as arrays throughout."""
     saved: list[Any] = []

@@ -1,12 +1,20 @@
 """State that a compiled step overwrites: packed, donated, and safe from Ctrl-C.
 
-A Store owns the arrays of one step's state; the tensors only hold Slots that point into it. So a
-step commits by replacing one list item, in the same chain of C calls that runs the executable: an
-interrupt finds the old arrays not yet donated, or the new ones in place. JAX charges for every
-array that crosses a call, so small tensors share one flat buffer for each dtype.
+A donated array is dead once the executable has run. If each tensor held its own, an interrupt
+between the call and the last assignment would lose the weights. So a Store owns the arrays of a
+step's state, and the tensors only hold Slots that point into it. The step commits with
 
-An array that was lent out (to an op, a clone, the tape, the user) is copied before the next step
-instead of being donated.
+    box[:] = itertools.starmap(executable, [arguments])
+
+which calls the executable and stores its results without returning to Python's bytecode, where
+signals are handled. An interrupt finds the old arrays not yet donated, or the new ones in place.
+
+JAX charges for every array that crosses a call, so small tensors share one flat buffer for each
+dtype. An array that was lent out (to an op, a clone, the tape, the user) is copied before the next
+step instead of being donated.
+
+Limits: the first call for each signature runs JAX's own Python, so it donates copies. A device
+that fails in the middle of a step loses the state. One Store serves one training thread.
 """
 
 from __future__ import annotations
@@ -31,7 +39,8 @@ from tracer.ir.types import TensorType
 from tracer.runtime.executable import Executables
 from tracer.runtime.lowering import evaluate
 
-MAX_PACKED = 4096  # elements
+# Tensors of up to this many elements share a buffer. Optimizers update the same ones together.
+MAX_PACKED = 4096
 MIN_PACK = 3  # tensors; fewer gain nothing from sharing a buffer
 MANY = 8  # tensors in one buffer, from which compile time is worth a slower slice
 _KEY, _NONE = itertools.repeat("key"), itertools.repeat(None)
@@ -83,6 +92,12 @@ class Layout:
 
 @functools.partial(jax.jit, static_argnums=2)
 def _slice_at(buffer: jax.Array, choices: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    """The entries of `buffer` from `choices[0]` on, with that offset hidden from XLA.
+
+    The offset is `choices[never]`, where `never` is "x > 1 and x * x < 0.5" for the buffer's first
+    entry. That is false for every x, NaN included, but XLA does not prove it, so the offset stays
+    an operand and equal layers share a kernel. Should XLA learn to, only compile time suffers.
+    """
     first = lax.convert_element_type(lax.index_in_dim(buffer, 0, keepdims=False), np.float32)
     never = lax.convert_element_type(lax.bitwise_and(first > 1, first * first < 0.5), np.uint32)
     offset = lax.dynamic_index_in_dim(choices, never, keepdims=False)
@@ -90,7 +105,7 @@ def _slice_at(buffer: jax.Array, choices: jax.Array, shape: tuple[int, ...]) -> 
 
 
 class Store:
-    """`box[0]` is the last step's buffers and its other results."""
+    """The arrays of one step's state. `box[0]` is its buffers, and the call's other results."""
 
     def __init__(self, layout: Layout, buffers: Sequence[Any]) -> None:
         self.layout = layout

@@ -12,19 +12,16 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-import jax
-import jax.numpy as jnp
-
-from tracer.core.dispatch import op, parent_of
+from tracer.core.dispatch import parent_of
 from tracer.core.node import Node, Parent
 from tracer.core.tensor import Tensor
 from tracer.jit.errors import Unsupported
-from tracer.jit.numbers import DeviceNumber, scalar, where
+from tracer.jit.numbers import DeviceNumber, scalar
+from tracer.runtime.ops import SERIAL_BITS, same_tag, where
 
 if TYPE_CHECKING:
     from tracer.jit.trace import Trace
 
-SERIAL_BITS = 14  # the low bits of a tag; the others count the loop iterations since its birth
 _ALIASED = RuntimeError("A branch made two tensors one, which this Program does not allow for.")
 
 
@@ -90,7 +87,7 @@ class Aliases:
             return a is b
         if not self.can_tell(a, b):
             raise Unsupported("a tensor that a long loop put in a list is changed in place")
-        return DeviceNumber(self.trace, _equal(self.identity(a).tag, self.identity(b).tag))
+        return DeviceNumber(self.trace, same_tag(self.identity(a).tag, self.identity(b).tag))
 
     def write_through(self, tensor: Tensor, result: Tensor) -> None:
         for other in self.partners(tensor):
@@ -125,15 +122,3 @@ class Aliases:
         if tag is None:  # from here on it counts as a tensor of its own
             return scalar(0, int)
         return tag if isinstance(tag, Tensor) else scalar(tag, int)
-
-
-@op("same_tag", differentiable=False)
-def _equal(a: jax.Array, b: jax.Array) -> jax.Array:
-    return (a == b) & (a != 0)
-
-
-@op("age_tag", differentiable=False)
-def aged(tag: jax.Array, *, serials: tuple[int, ...], stride: int) -> jax.Array:
-    """Tell a tensor that a loop body made from the one that the next iteration will make."""
-    made_here = jnp.any(tag % (1 << SERIAL_BITS) == jnp.array(serials, tag.dtype))
-    return jnp.where(made_here, tag + (stride << SERIAL_BITS), tag)

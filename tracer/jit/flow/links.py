@@ -9,9 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-import jax
-
-from tracer.core.dispatch import op, parent_of
+from tracer.core.dispatch import parent_of
 from tracer.core.node import Node, Parent
 from tracer.core.recorder import Lazy
 from tracer.core.registry import lookup
@@ -25,15 +23,6 @@ if TYPE_CHECKING:
 
 class Boundary(Node):
     """Stands for a graph that the trace cannot see: the caller's, or an earlier iteration's."""
-
-
-@op("tie")
-def _tie(value: jax.Array, home: jax.Array) -> jax.Array:
-    """`value`, with its gradient going to `home`: a tensor was overwritten unseen by the tape."""
-    tied = jax.custom_jvp(lambda value, home: value)
-    tied.defjvp(lambda primals, tangents: (primals[0], tangents[1]))
-    result: jax.Array = tied(value, home)
-    return result
 
 
 class Links:

@@ -10,12 +10,12 @@ from tracer.core.tensor import Tensor, wrap
 from tracer.ir.block import Value
 from tracer.ir.types import TensorType, tensor_type
 from tracer.jit.errors import SideExit, Unsupported
-from tracer.jit.flow.aliases import aged
 from tracer.jit.flow.blocks import close, emit, export
 from tracer.jit.flow.links import Boundary
 from tracer.jit.flow.templates import Describer, Leaf, NumberTemplate, Template, pack, unify
 from tracer.jit.journal import Contents, Location, Spent, Variable
 from tracer.jit.numbers import DeviceNumber, scalar
+from tracer.runtime.ops import age_tag
 from tracer.tensor.indexing import row
 
 if TYPE_CHECKING:
@@ -113,7 +113,7 @@ class _Loop:
         serials = tuple(i for i, born in enumerate(births) if born >= self.region.started)
         stride = 1 + 2 * 509 * (len(trace.regions) - 2)  # nested loops must not undo each other
         tensors = [
-            aged(x, serials=serials, stride=stride) if leaf.is_tag and serials else x
+            age_tag(x, serials=serials, stride=stride) if leaf.is_tag and serials else x
             for x, leaf in zip(tensors, self.leaves)
         ]
         self.appended = [
