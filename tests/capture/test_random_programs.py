@@ -29,6 +29,6 @@ def test_random_programs_agree_when_xla_compiles_them(seed):
 
 
 def test_the_comparison_notices_a_missing_guard():
-    sabotage = "from tracer.jit.guards import Guards; Guards.require_value = lambda *args: None"
+    sabotage = "from tracer.jit.guards.builder import Guards; Guards.require_value = lambda *_: 0"
     done = run_without_xla(20, sabotage=sabotage)
     assert done.returncode == 1 and re.search("FAILED .* eager .* static", done.stdout)

@@ -10,7 +10,7 @@ from update_oracle import everything, give_gradients, make_parameters
 
 import tracer
 from tracer import nn
-from tracer.core.gradients import MaybeGradient
+from tracer.core.gradients import Gradient
 from tracer.optimizer import SGD, Adagrad, Adam, AdamW, Momentum, Optax, RMSProp, lr
 from tracer.regularizer import L1Decay, L2Decay
 
@@ -128,8 +128,8 @@ def test_a_gradient_that_a_branch_did_not_make_moves_nothing(make):
         give_gradients(parameters, 0)
         optimizer.step()
         if flagged:
-            parameters[0]._grad = MaybeGradient(None, tracer.to_tensor(False))
-            parameters[1]._grad = MaybeGradient(parameters[1].grad, tracer.to_tensor(True))
+            parameters[0]._grad = Gradient(None, tracer.to_tensor(False))
+            parameters[1]._grad = Gradient(parameters[1].grad, tracer.to_tensor(True))
         else:
             parameters[0].grad = None
         optimizer.step()

@@ -11,6 +11,7 @@ from tracer.core.storage import Host, Indirect
 from tracer.ir.block import Source
 
 if TYPE_CHECKING:
+    from tracer.core.gradients import Gradient
     from tracer.core.node import Node, Parent
     from tracer.core.registry import Kernel
     from tracer.core.tensor import Tensor
@@ -69,7 +70,7 @@ class Recorder:
         """The tensor's numbers as an array, which may hold sizes that are None in `jit.save`."""
         return tensor.numpy()
 
-    def distance(self, start: Any, stop: Any) -> int | None:
+    def distance(self, start: object, stop: object) -> int | None:
         """`stop - start` for two tensors or number stand-ins, if it is known without them."""
         return None
 
@@ -86,7 +87,9 @@ class Recorder:
     def will_change(self, tensor: Tensor, field: str) -> None:
         """`_stop` or `_grad` of `tensor` is about to be set."""
 
-    def will_walk(self, nodes: Sequence[Node], ends: Sequence[Parent], targets: Any) -> None:
+    def will_walk(
+        self, nodes: Sequence[Node], ends: Sequence[Parent], targets: Sequence[Parent] | None
+    ) -> None:
         """A backward pass is about to go through `nodes` to `ends`, for `targets` or all leaves."""
 
     def release(self, node: Node, outputs: Sequence[int]) -> None:
@@ -99,8 +102,8 @@ class Recorder:
         """A boolean scalar, if a branch decides whether `tensor` needs a gradient."""
         return None
 
-    def gradient(self, tensor: Tensor, exact: bool) -> Any:
-        """`tensor._grad`. Unless `exact`, the caller can also take a MaybeGradient."""
+    def gradient(self, tensor: Tensor, exact: bool) -> Gradient | None:
+        """`tensor._grad`. With `exact`, the caller has to know now whether it exists."""
         return tensor._grad
 
     def check(self, ok: Tensor, error: Exception) -> None:

@@ -20,6 +20,7 @@ from tracer.core.storage import INDIRECT, Host, placed, to_host
 from tracer.ir.types import TensorType, tensor_type
 
 if TYPE_CHECKING:
+    from tracer.core.gradients import Gradient
     from tracer.core.node import Edge
 
 T = TypeVar("T", bound="Tensor")
@@ -38,7 +39,7 @@ class Tensor:
     _type: TensorType
     _edge: Edge | None  # the op output that this is, or None for a leaf
     _stop: bool
-    _grad: Any  # see tracer.core.gradients
+    _grad: Gradient | None
     _bounds: Any  # of an integer tensor: (low, high), both inclusive, if known
 
     _hooks: dict[int, Callable[[Tensor], Tensor | None]] | None = None

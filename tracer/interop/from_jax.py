@@ -18,8 +18,9 @@ from tracer.core.recorder import Recorder
 from tracer.core.storage import Opaque, Symbolic, pinned
 from tracer.core.tensor import Tensor, from_host
 from tracer.jit.errors import Unsupported
-from tracer.jit.interpreter import library
-from tracer.jit.trace import Trace
+from tracer.jit.frontend import library
+from tracer.jit.frontend.state import Trace
+from tracer.jit.guards.sources import Constant
 from tracer.ragged import Ragged
 from tracer.runtime.cache import BoundedCache
 
@@ -139,13 +140,13 @@ def _apply(rule: Opaque, args: Any, kwargs: Any) -> Any:
 def _from_jax_in_trace(trace: Trace, fn: Any) -> Any:
     """`from_jax` inside a `to_static` function: the JAX function is guarded by identity."""
     for part in (fn.__self__, fn.__func__) if type(fn) is MethodType else (fn,):
-        if not trace.outer.holds(part):
+        if not trace.tracker.tracks(part):
             raise Unsupported(
                 "from_jax is given a function that is made anew on each call",
                 "Define that function outside.",
             )
-        original = trace.guards.constant(trace.outer.known[id(part)].original)
-        trace.guards.require(f"{trace.outer.name(part)} is {original}")
+        tracked = trace.tracker.tracked[id(part)]
+        trace.guards.require_same(tracked.source, Constant(tracked.original))
     return from_jax(fn)
 
 

@@ -14,7 +14,8 @@ from tracer.core.node import Node
 from tracer.core.random import state_tensor
 from tracer.core.tensor import Tensor, from_host, wrap
 from tracer.ir.types import tensor_type
-from tracer.jit.guards import MISS
+from tracer.jit.codegen import MISS, Entry, compile_guards
+from tracer.jit.guards.outputs import TupleOf
 from tracer.jit.saving.closed import Closed, in_modes, trace_alone
 from tracer.jit.saving.export import Arrays
 from tracer.nn.layer import Layer
@@ -46,7 +47,7 @@ def to_jax(layer: Layer) -> tuple[Callable[..., tuple[Any, State]], State]:
 
 
 class _Entry(NamedTuple):
-    tensors: Any  # the guards: MISS, or the Program's inputs followed by what it overwrites
+    tensors: Entry  # the guards: MISS, or the Program's inputs followed by what it overwrites
     closed: Closed
     run: Any
 
@@ -114,19 +115,20 @@ class _PureLayer:
                     leaf._edge = (Node(()), 0)
             found = trace_alone(self.layer, args, kwargs)
         closed = Closed(type(self.layer).__name__, found)
-        for known, _ in closed.writes:
-            tensor = known.original
+        for tracked, _ in closed.writes:
+            tensor = tracked.original
             if tensor._data is not None and tensor not in names and tensor is not state_tensor():
                 raise closed.refusal(
-                    f"it overwrites {known.path}, which is not in the state_dict",
+                    f"it overwrites {tracked.path}, which is not in the state_dict",
                     "Register it as a persistable buffer.",
-                    known.path,
+                    tracked.path,
                 )
-        used = [*closed.tensors, *[known for known, _ in closed.writes]]
-        guards = found.guards.compile([f"return [{', '.join(known.name for known in used)}]"])
+        used = [*closed.tensors, *[tracked for tracked, _ in closed.writes]]
+        sources = TupleOf(tuple([tracked.source for tracked in used]))
+        guards = compile_guards(closed.name, found.guards, sources)
         entry = _Entry(guards, closed, jax.jit(closed.program.to_jax()))
         self.entries = [entry, *self.entries[: MAX_TRACES - 1]]
-        return entry, [known.original for known in used]
+        return entry, [tracked.original for tracked in used]
 
 
 def _is_ragged(item: Any) -> bool:

@@ -8,6 +8,10 @@ from tracer.ir.block import Block, Op, Value
 from tracer.ir.types import TensorType
 
 
+class WrongOutputs(ValueError):
+    """An op declares other output types than it gives for its operands."""
+
+
 def verify(block: Block, infer: Callable[[Op], Sequence[TensorType]]) -> None:
     """Raise ValueError unless every value is defined once, before its uses, with the type that
     `infer` gives for its op."""
@@ -31,7 +35,7 @@ def verify(block: Block, infer: Callable[[Op], Sequence[TensorType]]) -> None:
         except KeyError as error:
             raise ValueError(f"{where} needs {error}, which is not known.") from None
         if declared != inferred:
-            raise ValueError(f"{where} declares the outputs {declared} but gives {inferred}.")
+            raise WrongOutputs(f"{where} declares the outputs {declared} but gives {inferred}.")
         for value in op.outputs:
             if value in defined:
                 raise ValueError(f"{where} defines a value a second time.")

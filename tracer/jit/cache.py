@@ -9,12 +9,16 @@ from typing import Any, NamedTuple
 from tracer.core.errors import user_source
 from tracer.core.modes import modes, settings
 from tracer.core.tensor import Tensor
-from tracer.jit.capture import Capture, capture
-from tracer.jit.entry import compile_entry
+from tracer.ir.block import Source
+from tracer.ir.types import TensorType
+from tracer.jit.capture import Args, Capture, Function, Kwargs, capture
+from tracer.jit.codegen import DEFER, MISS, Entry, compile_guards, compile_plan
 from tracer.jit.errors import Unsupported, capture_error
-from tracer.jit.guards import DEFER, MISS, Fact
+from tracer.jit.guards.builder import Fact
+from tracer.jit.guards.sources import Constant
 from tracer.jit.history import History, difference
-from tracer.jit.trace import Lessons
+from tracer.jit.launch import choose_launch
+from tracer.jit.symbolic.profile import Profile
 from tracer.runtime.deferred import run_deferred
 from tracer.runtime.program import Program
 
@@ -24,13 +28,13 @@ PATIENCE = 16  # traces that gave nothing new, after which only one miss in RETR
 RETRY_EVERY = 64
 
 
-class _Entry(NamedTuple):
-    call: Any
+class _Cached(NamedTuple):
+    call: Entry
     facts: dict[str, Fact]
     program: Program | None
 
 
-def _missed(function: Any, args: Any, kwargs: Any) -> Any:
+def _missed(function: object, args: Args, kwargs: Kwargs) -> object:
     return MISS
 
 
@@ -41,15 +45,15 @@ class Cache:
 
     def __init__(self, name: str, full_graph: bool, donate: bool) -> None:
         self.name, self.full_graph, self.donate = name, full_graph, donate
-        self.recent: Any = _missed
-        self.entries: list[_Entry] = []
-        self.lessons = Lessons()
+        self.recent: Entry = _missed
+        self.entries: list[_Cached] = []
+        self.profile = Profile()
         self.history = History()
         self.lock = threading.RLock()
         self.traces = self.wasted = self.skipped = 0
-        self.last_traced: list[Any] | None = None  # the arguments' types, for `jit.save`
+        self.last_traced: list[TensorType] | None = None  # the arguments' types, for `jit.save`
 
-    def call(self, function: Any, args: Any, kwargs: Any, result: Any) -> Any:
+    def call(self, function: Function, args: Args, kwargs: Kwargs, result: object) -> object:
         """The rest of a call for which the most recent trace gave MISS or DEFER."""
         __tracebackhide__ = True
         if modes.recorder is not None or not settings.to_static or settings.check_numerics:
@@ -62,13 +66,13 @@ class Cache:
             return result
         return run_deferred(function, args, kwargs, self._note_break)
 
-    def _note_break(self, source: Any) -> None:
+    def _note_break(self, source: Source | None) -> None:
         self.history.add("break", "Python needed the value of a tensor", source)
 
     def _note_rerun(self) -> None:
         self.history.add("rerun", "a check on a tensor's value failed", user_source())
 
-    def _search(self, function: Any, args: Any, kwargs: Any) -> Any:
+    def _search(self, function: Function, args: Args, kwargs: Kwargs) -> object:
         __tracebackhide__ = True
         entries = self.entries
         for whole in (True, False):  # guards that end in DEFER are partial, so they go last
@@ -93,54 +97,58 @@ class Cache:
             self._note_rerun()
         return result
 
-    def _promote(self, entry: _Entry) -> None:
+    def _promote(self, entry: _Cached) -> None:
         entries = [entry, *[other for other in self.entries if other is not entry]]
         if entry.program is not None or all(other.program is None for other in entries):
             self.entries, self.recent = entries[:MAX_ENTRIES], entry.call
         elif not any(other is entry for other in self.entries):
             self.entries = [*self.entries[: MAX_ENTRIES - 1], entry]
 
-    def _trace(self, function: Any, args: Any, kwargs: Any) -> Any:
+    def _trace(self, function: Function, args: Args, kwargs: Kwargs) -> Entry:
         if self.wasted >= PATIENCE and not self.full_graph:
             self.skipped += 1
             if self.skipped % RETRY_EVERY:
                 self.history.add("defer", "what the function reads keeps changing", None)
                 return _missed
-        found = capture(function, args, kwargs, self.lessons, self.full_graph)
+        found = capture(function, args, kwargs, self.profile, self.full_graph)
         if found.error is not None:
             return self._raising(found)
-        tensors = not kwargs and all(isinstance(x, Tensor) for x in args)
-        self.last_traced = [x._type for x in args] if tensors else None
+        types = [x._type for x in args if isinstance(x, Tensor)]
+        self.last_traced = types if not kwargs and len(types) == len(args) else None
         program = None if found.plan is None else found.plan.program
         self._note_trace(found, program)
         if found.problem is not None and self.full_graph:
             raise capture_error(self.name, found.problem, can_defer=True)
         if found.plan is None:
-            call = found.guards.compile(["return DEFER"])
+            call = self._deferring(found)
         else:
-            call = compile_entry(found.plan, self.donate)
-        self._promote(_Entry(call, found.guards.facts, program))
+            launch = choose_launch(found.plan, self.donate)
+            call = compile_plan(self.name, found.guards, found.plan, launch)
+        self._promote(_Cached(call, found.guards.facts, program))
         found.trace.close()
         return call
 
-    def _raising(self, found: Capture) -> Any:
+    def _deferring(self, found: Capture) -> Entry:
+        return compile_guards(self.name, found.guards, Constant(DEFER))
+
+    def _raising(self, found: Capture) -> Entry:
         """The function raises for these arguments. Let it do so itself, from its own line."""
 
-        def run(function: Any, args: Any, kwargs: Any) -> Any:
+        def run(function: Any, args: Args, kwargs: Kwargs) -> object:
             __tracebackhide__ = True
             result = run_deferred(function, args, kwargs, self._note_break)
             problem = Unsupported(f"tracing it raised {found.error!r}, though running it did not")
             self.history.add("defer", problem.reason, problem.source)
             if self.full_graph:
                 raise capture_error(self.name, problem, can_defer=True) from found.error
-            self._promote(_Entry(found.guards.compile(["return DEFER"]), found.guards.facts, None))
+            self._promote(_Cached(self._deferring(found), found.guards.facts, None))
             return result
 
         return run
 
     def _note_trace(self, found: Capture, program: Program | None) -> None:
         facts = found.guards.facts
-        cause, source = "the first call", facts["gradient mode"].source
+        cause, source = "the first call", found.first_line
         if self.entries:
             cause, source = difference([entry.facts for entry in self.entries], facts)
         self.history.add("recompile" if self.entries else "trace", cause, source)

@@ -3,18 +3,25 @@
 from __future__ import annotations
 
 import inspect
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from tracer.core.errors import is_library_file, user_source
 from tracer.core.modes import modes, settings
 from tracer.core.registry import x64
-from tracer.ir.block import Source
+from tracer.ir.block import Source as Line
 from tracer.jit.errors import Retry, SideExit, Unsupported
-from tracer.jit.guards import Guards
-from tracer.jit.interpreter import calls, iterators
-from tracer.jit.plan import Plan
-from tracer.jit.trace import Lessons, Trace
+from tracer.jit.frontend import calls, iterators
+from tracer.jit.frontend.state import Trace
+from tracer.jit.guards.builder import Guards
+from tracer.jit.guards.conditions import Equals, HasKeys, Is, IsTrue
+from tracer.jit.guards.sources import ARGS, FUNCTION, KWARGS, NONE, Constant, Field, Item
+from tracer.jit.plan import Plan, make_plan
+from tracer.jit.symbolic.profile import Profile
+
+Function = Callable[..., object]
+Args = Sequence[object]
+Kwargs = Mapping[str, object]
 
 
 @dataclass
@@ -23,36 +30,41 @@ class Capture:
 
     trace: Trace
     guards: Guards
+    first_line: Line | None  # of the function, or of the call if the function is the library's
     plan: Plan | None = None
     problem: Unsupported | None = None
     error: BaseException | None = None
-    result: Any = None  # as the trace saw it
-    source: Source | None = None  # where `error` was raised
+    error_line: Line | None = None
+    result: object = None  # as the trace saw it
 
 
 def capture(
-    function: Any,
-    args: tuple[Any, ...],
-    kwargs: dict[str, Any],
-    lessons: Lessons,
-    insist: bool,
+    function: Function,
+    args: Args,
+    kwargs: Kwargs,
+    profile: Profile,
+    must_capture: bool,
     guarded: bool = True,
 ) -> Capture:
-    """Trace `function(*args, **kwargs)`. Nothing outside changes."""
-    lessons.unrolled = set()
-    lessons.exact_gradients = False
+    """Trace `function(*args, **kwargs)`. Nothing outside changes.
+
+    If that fails after a loop became one op, it is tried again with that loop unrolled.
+    """
+    profile.unrolled = set()
+    profile.exact_gradients = False
     while True:
-        trace = Trace(lessons, insist, guarded)
-        found = Capture(trace, trace.guards)
+        trace = Trace(profile, must_capture, guarded)
+        found = Capture(trace, trace.guards, None)
         outer = modes.recorder, modes.grad, modes.amp
         try:
-            modes.recorder = trace
+            modes.recorder = trace.graph
+            found.first_line = trace.graph.source = _first_line(function)
             found.result = _run(trace, function, args, kwargs)
             if (modes.grad, modes.amp) != outer[1:]:
                 raise Unsupported("the gradient or AMP mode is left changed", "Use a `with` block.")
-            found.plan = Plan(trace, found.result)
-            for path, value in trace.pinned.items():
-                lessons.pins.setdefault(path, set()).add(value)
+            found.plan = make_plan(trace, found.result)
+            for path, value in trace.graph.numbers.pinned.items():
+                profile.pins.setdefault(path, set()).add(value)
             return found
         except Retry:
             continue
@@ -62,39 +74,45 @@ def capture(
             found.problem = Unsupported("calls nest too deeply to trace")
         except (Exception, SideExit) as error:
             found.error = iterators.uncarried(error) if isinstance(error, Exception) else error
-            found.source = trace.raised[1]
+            found.error_line = trace.raised[1]
         finally:
             modes.recorder, modes.grad, modes.amp = outer
         if not trace.rolled:
             return found
-        lessons.unrolled.add(trace.rolled[-1])
+        profile.unrolled.add(trace.rolled[-1])
 
 
-def _run(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    guards, outer = trace.guards, trace.outer
+def _first_line(function: Function) -> Line | None:
     code = getattr(inspect.unwrap(getattr(function, "__func__", function)), "__code__", None)
-    if code is not None and not is_library_file(code.co_filename):
-        trace.source = Source(code.co_filename, code.co_firstlineno)
-    else:
-        trace.source = user_source()
-    guards.namespace.update(modes=modes, settings=settings, x64=x64)
-    guards.require("modes.recorder is None")
-    guards.require(f"{'' if modes.grad else 'not '}modes.grad")
-    guards.require(f"modes.amp {'is' if modes.amp is None else '=='} {guards.constant(modes.amp)}")
-    guards.require(f"settings.state is {guards.constant(settings.state)}")
-    guards.require(f"{'' if x64.value else 'not '}x64.value")
+    if code is None or is_library_file(code.co_filename):
+        return user_source()
+    return Line(code.co_filename, code.co_firstlineno)
+
+
+def _run(trace: Trace, function: Function, args: Args, kwargs: Kwargs) -> object:
+    guards, track = trace.guards, trace.tracker.track
+    _guard_modes(guards)
+    guards.note("the arguments", f"{len(args)} by position and {list(kwargs)} by name")
+    names = _argument_names(function, len(args))
+    given = [track(*entry) for entry in zip(args, guards.unpack(ARGS, len(args)), names)]
+    guards.require(HasKeys(KWARGS, tuple(kwargs)) if kwargs else IsTrue(KWARGS, expected=False))
+    named = {name: track(x, Item(KWARGS, Constant(name)), name) for name, x in kwargs.items()}
+    return calls.call(trace, track(function, FUNCTION, ""), given, named)
+
+
+def _guard_modes(guards: Guards) -> None:
+    amp = Field(Constant(modes), "amp")
+    guards.require(Is(Field(Constant(modes), "recorder"), NONE))
+    guards.require(IsTrue(Field(Constant(modes), "grad"), bool(modes.grad)))
+    guards.require(Is(amp, NONE) if modes.amp is None else Equals(amp, Constant(modes.amp)))
+    guards.require(Is(Field(Constant(settings), "state"), Constant(settings.state)))
+    guards.require(IsTrue(Field(Constant(x64), "value"), bool(x64.value)))
     guards.note("gradient mode", "on" if modes.grad else "off")
     guards.note("auto_cast", "off" if modes.amp is None else repr(modes.amp))
     guards.note("the default dtype", settings.default_dtype + ", x64" * x64.value)
-    guards.note("the arguments", f"{len(args)} by position and {list(kwargs)} by name")
-    names = _argument_names(function, len(args))
-    given = [outer.track(*entry) for entry in zip(args, guards.unpack("args", len(args)), names)]
-    guards.require(f"[*kwargs] == {guards.constant(list(kwargs))}" if kwargs else "not kwargs")
-    named = {name: outer.track(x, f"kwargs[{name!r}]", name) for name, x in kwargs.items()}
-    return calls.call(trace, outer.track(function, "function", ""), given, named)
 
 
-def _argument_names(function: Any, count: int) -> list[str]:
+def _argument_names(function: Function, count: int) -> list[str]:
     try:
         parameters = list(inspect.signature(function).parameters.values())
     except (TypeError, ValueError):

@@ -13,11 +13,12 @@ from typing import Any, TypeVar, overload
 from tracer.core.modes import modes, require_python, settings
 from tracer.jit.cache import Cache
 from tracer.jit.capture import Capture, capture
+from tracer.jit.codegen import DEFER, MISS
 from tracer.jit.errors import Unsupported, capture_error
-from tracer.jit.guards import DEFER, MISS
+from tracer.jit.frontend import attributes, calls, library
+from tracer.jit.frontend.ipython import let_autoreload_update
+from tracer.jit.frontend.state import Trace
 from tracer.jit.history import Explanation
-from tracer.jit.interpreter import attributes, calls, library
-from tracer.jit.ipython import let_autoreload_update
 from tracer.jit.plan import Plan
 from tracer.nn.layer import Layer
 from tracer.runtime.program import Program
@@ -82,7 +83,8 @@ class StaticFunction:
         """The Program for these arguments. Nothing is run, and no weight or other state changes."""
         cache = self._cache
         with cache.lock:
-            found = capture(self._function, args, kwargs, copy.deepcopy(cache.lessons), insist=True)
+            profile = copy.deepcopy(cache.profile)
+            found = capture(self._function, args, kwargs, profile, must_capture=True)
         return planned(cache.name, found).program
 
     def explain(self) -> Explanation:
@@ -103,12 +105,12 @@ def planned(name: str, found: Capture) -> Plan:
     return found.plan
 
 
-def _call_nested(trace: Any, static: StaticFunction, *args: Any, **kwargs: Any) -> Any:
+def _call_nested(trace: Trace, static: StaticFunction, *args: Any, **kwargs: Any) -> Any:
     function = attributes.get_attribute(trace, static, "_function")
     return calls.call(trace, function, list(args), kwargs)
 
 
-def _bind_nested(trace: Any, static: StaticFunction, instance: Any, owner: Any = None) -> Any:
+def _bind_nested(trace: Trace, static: StaticFunction, instance: Any, owner: Any = None) -> Any:
     function = attributes.get_attribute(trace, static, "_function")
     binds = instance is not None and type(function) is FunctionType
     return MethodType(function, instance) if binds else function

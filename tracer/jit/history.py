@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from tracer.ir.block import Source
-from tracer.jit.guards import Fact
+from tracer.jit.guards.builder import Fact
 
 MAX_EVENTS = 200
 
@@ -46,7 +45,7 @@ class Explanation(str):
 
 class History:
     def __init__(self) -> None:
-        self._events: dict[Any, Event] = {}
+        self._events: dict[tuple[str, str, Source | None], Event] = {}
 
     def add(self, kind: str, cause: str, source: Source | None) -> None:
         event = self._events.get((kind, cause, source))
@@ -61,7 +60,9 @@ class History:
         return (Event(**vars(event)) for event in list(self._events.values()))
 
 
-def difference(earlier: Sequence[dict[str, Fact]], facts: dict[str, Fact]) -> tuple[str, Any]:
+def difference(
+    earlier: Sequence[dict[str, Fact]], facts: dict[str, Fact]
+) -> tuple[str, Source | None]:
     """How `facts` differ from the closest earlier trace's, and where that was first read."""
 
     def changes(old: dict[str, Fact]) -> list[str]:
@@ -75,4 +76,4 @@ def difference(earlier: Sequence[dict[str, Fact]], facts: dict[str, Fact]) -> tu
         f"{path} changed from {closest[path].text} to {facts[path].text}" for path in paths[:3]
     ]
     more = f", and {len(paths) - 3} more" if len(paths) > 3 else ""
-    return "; ".join(shown) + more, facts[paths[0]].source
+    return "; ".join(shown) + more, facts[paths[0]].line

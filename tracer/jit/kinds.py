@@ -1,19 +1,67 @@
-"""Tells library code, built-ins and other things that never change from the user's own."""
+"""Kinds of Python object: immutable atoms, library code, built-ins, and a trace's own."""
 
 from __future__ import annotations
 
+import enum
+import re
 import sys
 from collections import OrderedDict, defaultdict, deque
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
+import jax
 import numpy as np
 
+from tracer.core.dtypes import WideDType
 from tracer.core.errors import is_library_file
-from tracer.jit.guards import UNBOUND
+from tracer.core.storage import Opaque
 
 CONTAINERS = (list, dict, OrderedDict, defaultdict, set, deque)
 _IMMUTABLE_TYPE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE
+
+
+class TraceOnly:
+    """Marks a class whose instances mean something only inside a trace.
+
+    Traced code may hold one, but may not look at its attributes, and it cannot outlive the call.
+    """
+
+    __slots__ = ()
+
+
+def is_trace_only(item: object) -> bool:
+    return issubclass(type(item), TraceOnly)  # `isinstance` would run a user's `__class__`
+
+
+class Marker(TraceOnly):
+    """A sentinel with a readable name."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+UNBOUND = Marker("not set")
+
+_ATOMS = {type(None), bool, int, float, complex, str, bytes, range, type(...), type(NotImplemented)}
+_ATOM_BASES = (np.dtype, np.number, np.bool_, WideDType, enum.Enum, re.Pattern, Opaque)
+
+
+def is_atom(item: Any) -> bool:
+    """Whether `item` is immutable and holds nothing else."""
+    kind = type(item)
+    return kind in _ATOMS or issubclass(kind, _ATOM_BASES) or jax.export.is_symbolic_dim(item)
+
+
+def same_atom(a: Any, b: Any) -> bool:
+    """Equal in type and value: 1, 1.0 and True differ, 0.0 and -0.0 differ, NaN equals NaN."""
+    if type(a) is not type(b) or isinstance(a, enum.Enum):
+        return a is b
+    return (
+        repr(a) == repr(b) if isinstance(a, float | complex | np.inexact | range) else bool(a == b)
+    )
 
 
 def member_of(owner: Any, name: str) -> Any:
@@ -46,6 +94,10 @@ def _is_library_class(cls: type) -> bool:
 
 def is_builtin_class(cls: type) -> bool:
     return bool(cls.__flags__ & _IMMUTABLE_TYPE)
+
+
+def builtin_base(cls: type) -> type:
+    return next(base for base in cls.__mro__ if is_builtin_class(base))
 
 
 def is_permanent(item: Any) -> bool:

@@ -1,245 +1,115 @@
-"""Turns a finished trace into a Program, and the code that builds its results and effects."""
+"""Turns a finished trace into a Program, with the Outputs and Effects that go around it."""
 
 from __future__ import annotations
 
 import collections
-from collections import OrderedDict, defaultdict, deque
+import itertools
+from collections import defaultdict, deque
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from types import MethodType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from tracer.core.dispatch import Composite
-from tracer.core.gradients import ZERO, MaybeGradient
+from tracer.core.gradients import CLEARED, Gradient
 from tracer.core.tensor import Tensor
 from tracer.ir.block import Value
 from tracer.ir.passes import remove_dead_code
-from tracer.jit.copies import is_unchanged
 from tracer.jit.errors import Unsupported
-from tracer.jit.flow.links import Liveness, ancestors
-from tracer.jit.flow.templates import Choice
-from tracer.jit.guards import UNBOUND, is_atom, is_trace_only
-from tracer.jit.interpreter.instances import builtin_base
-from tracer.jit.journal import LOST, UNREAD
-from tracer.jit.numbers import DeviceNumber, HostNumber
-from tracer.jit.outside import Input
-from tracer.jit.trace import Trace
+from tracer.jit.frontend.state import Trace
+from tracer.jit.guards.effects import Assign, AssignOrDelete, Delete, Effect, Invoke, MoveOnTape
+from tracer.jit.guards.outputs import (
+    Apply,
+    Chosen,
+    Construction,
+    DictOf,
+    Made,
+    Make,
+    MakeTensor,
+    Output,
+    Reuse,
+    Scalar,
+    TapePlace,
+    TupleOf,
+    apply,
+)
+from tracer.jit.guards.sources import NONE, Constant, Field, Source
+from tracer.jit.kinds import CONTAINERS, UNBOUND, builtin_base, is_atom, is_trace_only
+from tracer.jit.results import ResultBuilder
+from tracer.jit.symbolic.links import ancestors
+from tracer.jit.symbolic.numbers import HostNumber
+from tracer.jit.symbolic.overlay import Appended, OutsideVariable, WorkingCopy
+from tracer.jit.symbolic.speculation import LOST
+from tracer.jit.symbolic.templates import Choice
+from tracer.jit.symbolic.tracker import UNREAD_GRADIENT, TensorInput
 from tracer.runtime.numbers import with_number_input
 from tracer.runtime.program import Program
 
 
+@dataclass
 class Plan:
-    """Nesting, Python values and repeated tensors are settled here, once, as lines of Python.
+    """What a call does once its guards have passed. Numbers are positions of Program outputs."""
 
-    In those lines `o0`, `o1`, ... are the Program's outputs.
-    """
+    program: Program
+    tensors: list[TensorInput]  # the Program's inputs...
+    numbers: list[HostNumber]  # ...and these, packed in one more, if there are any
+    live: list[int]  # the outputs that a gradient flows through
+    on_tape: set[Value]  # the values that a gradient can flow to
+    has_pins: bool  # whether its literals may be all that tells it from another trace's Program
+    uses: collections.Counter[int]  # how often the fields below refer to each output
+    failure: int | None  # if this output is not 0, the call stops here and runs the Python
+    constructions: list[Construction | Invoke]
+    result: Output
+    overwrites: dict[TensorInput, int]  # outside tensors that take over an output, all at once
+    effects: list[Effect]
 
-    def __init__(self, trace: Trace, result: Any) -> None:
-        self.trace, self.guards, self.outer = trace, trace.guards, trace.outer
-        self.liveness = Liveness()
-        self.outputs: dict[tuple[Value, bool], int] = {}
-        self.uses: collections.Counter[int] = collections.Counter()
-        self.live: list[Tensor] = []
-        self.building: list[str] = []  # makes the results
-        self.effects: list[str] = []  # changes outside state
-        self.built: dict[int, str] = {}
-        self.fresh: list[Tensor] = []
-        self.overwritten: list[tuple[Input, str]] = []
-        self.result = self.expression(result)
-        self._replay_containers()
-        for known in self.outer.inputs:  # this list may grow as gradients are looked at
-            self._replay_tensor(known)
-        failure = trace.failure.value
-        self.failure = self.output(failure.tensor) if type(failure) is DeviceNumber else None
-        self._check_graph()
-        self.outer.require_distinct()
-        self._build_program()
 
-    def output(self, tensor: Tensor, live: bool = False) -> str:
-        value = self.trace.links.exported(tensor, live).value
-        self.live += [tensor] if live else []
-        position = self.outputs.setdefault((value, live), len(self.outputs))
-        self.uses[position] += 1
-        return f"o{position}"
+def make_plan(trace: Trace, result: object) -> Plan:
+    return _Planner(trace).plan(result)
 
-    def _variable(self, item: Any, expression: str) -> str:
-        name = self.built[id(item)] = f"r{len(self.built)}"
-        self.building.append(f"{name} = {expression}")
-        return name
 
-    def expression(self, item: Any) -> str:
-        """Code for what `item` is after the call."""
-        kind, guards = type(item), self.guards
-        if id(item) in self.built:
-            return self.built[id(item)]
-        if self.outer.holds(item):
-            return self.outer.name(item)
-        if is_atom(item) or item is UNBOUND:
-            return guards.constant(item)
-        if kind is HostNumber:
-            return str(item.expression)
-        if kind is DeviceNumber:
-            return f"{self.output(item.tensor)}.item()"
-        if isinstance(item, Tensor):
-            return self._tensor(item)
-        if kind is Choice:
-            options = self._listed(item.options)
-            return f"({options})[{self.expression(item.index)}]"
-        if isinstance(item, type):
-            return self.outer.track_class(item)
-        if kind is tuple:
-            return f"({self._listed(item)})"
-        if kind is slice:
-            return f"slice({self._listed((item.start, item.stop, item.step))})"
-        if kind is frozenset:
-            return f"frozenset(({self._listed(item)}))"
-        if kind is MethodType and self.outer.holds(item.__func__):
-            return f"{guards.constant(MethodType)}({self._listed((item.__func__, item.__self__))})"
-        if kind is np.ndarray and item.base is None:
-            return self._variable(item, f"{guards.constant(item)}.copy()")
-        if is_trace_only(item):
-            raise _escapes(item)
-        cls = self.outer.track_class(kind)
-        if isinstance(item, Composite):
-            return self._variable(item, f"{cls}._from_parts(({self._listed(item._parts())}))")
-        return self._object(item, cls)
+class _Planner(ResultBuilder[Output]):
+    def __init__(self, trace: Trace) -> None:
+        super().__init__(trace)
+        self.tracker = trace.tracker
+        self.constructions: list[Construction | Invoke] = []
+        self.effects: list[Effect] = []
+        self.overwrites: dict[TensorInput, int] = {}
+        self._made: dict[int, Made] = {}  # by the id of the traced object
+        self._names = map(Made, itertools.count())
+        self._merged: list[Tensor] = []  # new tensors that a later one may turn out to be
 
-    def _listed(self, items: Any) -> str:
-        return "".join(f"{self.expression(item)}, " for item in items)
-
-    def _pairs(self, table: Any) -> str:
-        pairs = [f"{self.expression(k)}: {self.expression(v)}" for k, v in dict.items(table)]
-        return "{" + ", ".join(pairs) + "}"
-
-    def _object(self, item: Any, cls: str) -> str:
-        self.trace.require_current(item)
-        base: Any = builtin_base(type(item))
-        maker = self.guards.constant(base)
-        if base is tuple:
-            return self._variable(item, f"tuple.__new__({cls}, ({self._listed(item)}))")
-        if base not in (object, SimpleNamespace, list, dict, OrderedDict, defaultdict, set, deque):
-            raise _escapes(item)
-        name = self._variable(item, f"{maker}.__new__({cls})")
-        if issubclass(base, dict):
-            factory = f"{self.expression(item.default_factory)}, " if base is defaultdict else ""
-            self.building.append(
-                f"{maker}.__init__({name}, {factory}{self._pairs(dict(base.items(item)))})"
-            )
-        elif base in (list, set, deque):
-            limit = f", {item.maxlen}" if base is deque else ""
-            self.building.append(
-                f"{maker}.__init__({name}, ({self._listed(base.__iter__(item))}){limit})"
-            )
-        if type(item).__dictoffset__ and (table := object.__getattribute__(item, "__dict__")):
-            self.building.append(
-                f"object.__getattribute__({name}, '__dict__').update({self._pairs(table)})"
-            )
-        for field, variable in self.trace.members.get(id(item), (item, {}))[1].items():
-            if variable.value is not UNBOUND and base is object:
-                self.building.append(
-                    f"object.__setattr__({name}, {field!r}, {self.expression(variable.value)})"
-                )
-        return name
-
-    def _graph(self, tensor: Tensor) -> tuple[str, str, str]:
-        """Code for a tensor's data, edge and stop_gradient."""
-        state = "none" if tensor._edge is None else self.liveness.of(tensor)
-        data = self.output(tensor, state == "live")
-        if state == "none":
-            return data, "None", repr(tensor._stop)
-        edge = "SPENT" if state == "spent" else f"(node, {data[1:]})"
-        flag = self.trace.tracked(tensor)
-        if flag is None:
-            return data, edge, "False"
-        tracked = f"{self.output(flag)}.item()"
-        return data, f"({edge} if {tracked} else None)", f"not {tracked}"
-
-    def _tensor(self, tensor: Tensor) -> str:
-        if tensor._on_write is not None:
-            raise Unsupported(
-                "a tensor's .data, or a cleared .grad, outlives the call", "Clone it."
-            )
-        data, edge, stop = self._graph(tensor)
-        name = self._variable(tensor, f"new({self.guards.constant(type(tensor))})")
-        bounds = tensor._bounds if type(tensor._bounds) is tuple else None
-        self.building.append(
-            f"{name}._data = {data}; {name}._type = {self.guards.constant(tensor._type)}; "
-            f"{name}._edge = {edge}; {name}._stop = {stop}; {name}._bounds = {bounds}; "
-            f"{name}._grad = None"
+    def plan(self, result: object) -> Plan:
+        graph = self.trace.graph
+        output = self.build(result)
+        for write in list(self.trace.overlay.log):
+            self._replay(write)
+        for tracked in self.tracker.inputs:
+            self._replay_tensor(tracked)
+        failure = self.failure()
+        self._require_nothing_left_open()
+        self.trace.overlay.require_distinct()
+        program, tensors, numbers = self._program()
+        return Plan(
+            program,
+            tensors,
+            numbers,
+            live=[position for (_, live), position in self.outputs.items() if live],
+            on_tape=set(graph.links.parents),
+            has_pins=bool(graph.numbers.pinned),
+            uses=self.uses,
+            failure=failure,
+            constructions=self.constructions,
+            result=output,
+            overwrites=self.overwrites,
+            effects=self.effects,
         )
-        if tensor._grad is not None:
-            self.building.append(f"{name}._grad = {self._gradient(tensor._grad)}")
-        aliases = self.trace.aliases
-        for other in (*[known.stand_in for known in self.outer.inputs], *self.fresh):
-            if aliases.may_be_same(tensor, other) and aliases.can_tell(tensor, other):
-                same = self.expression(aliases.same(tensor, other))
-                self.building.append(f"if {same}: {name} = {self.expression(other)}")
-        self.fresh += [tensor] if aliases.find(tensor) else []
-        return name
 
-    def _gradient(self, state: Any) -> str:
-        if type(state) is MaybeGradient:
-            value = "ZERO" if state.value is None else self.expression(state.value)
-            return f"({value} if {self.output(state.present)}.item() else None)"
-        return "ZERO" if state is ZERO else self.expression(state)
-
-    def _replay_tensor(self, known: Input) -> None:
-        tensor, name = known.stand_in, known.name
-        if tensor._data is not known.lazy:
-            if tensor._edge == known.before[0]:
-                data = self.output(tensor)
-            else:
-                data, edge, stop = self._graph(tensor)
-                self.effects.append(f"{name}._edge = {edge}; {name}._stop = {stop}")
-            self.overwritten.append((known, data))
-            if tensor._type is not known.lazy.value.type:
-                self.effects.append(f"{name}._type = {self.guards.constant(tensor._type)}")
-            if not tensor._type.inexact:
-                self.effects.append(f"{name}._bounds = None")
-        if tensor._stop != known.before[1] and (tensor._stop or tensor._edge == known.before[0]):
-            self.effects.append(f"{name}._stop = {tensor._stop}")
-        if tensor._grad is not UNREAD and tensor._grad is not known.gradient:
-            self.effects.append(f"{name}._grad = {self._gradient(tensor._grad)}")
-
-    def _replay_containers(self) -> None:
-        outer = self.outer
-        for slot in outer.written.values():
-            value = slot.value
-            if value is UNREAD or value is slot.first:
-                continue
-            if value is UNBOUND:
-                self.effects.append(slot.delete)
-            elif type(value) is Choice and any(option is UNBOUND for option in value.options):
-                chosen = self._variable(value, self.expression(value))
-                self.effects.append(f"if {chosen} is not UNBOUND: {slot.store(chosen)}")
-                if slot.first is not UNBOUND:
-                    self.effects.append(f"else: {slot.delete}")
-            else:
-                self.effects.append(slot.store(self.expression(value)))
-        for key, items in outer.appended.items():
-            self.effects.append(f"{outer.known[key].name}.extend(({self._listed(items)}))")
-        for key, (copy, first) in outer.copies.items():
-            if copy is not first and not is_unchanged(copy, first):
-                known = outer.known[key]
-                if type(known.original) not in (list, dict, OrderedDict, defaultdict, set, deque):
-                    raise Unsupported(
-                        f"{known.path}, a {type(known.original).__name__}, is changed"
-                    )
-                self.effects.append(self._refill(known.name, copy, first))
-
-    def _refill(self, name: str, copy: Any, first: Any) -> str:
-        if isinstance(copy, dict):
-            in_order = all(a is b or (is_atom(a) and a == b) for a, b in zip(copy, first))
-            if in_order and len(copy) >= len(first):
-                changed = {k: v for k, v in copy.items() if first.get(k, UNBOUND) is not v}
-                return f"{name}.update({self._pairs(changed)})"
-            return f"{name}.clear(); {name}.update({self._pairs(dict(copy))})"
-        method = "update" if isinstance(copy, set) else "extend"
-        return f"{name}.clear(); {name}.{method}(({self._listed(copy)}))"
-
-    def _check_graph(self) -> None:
+    def _require_nothing_left_open(self) -> None:
         leaves = ancestors([tensor._edge for tensor in self.live])[1]
-        if any(id(leaf) in self.built for leaf in leaves):
+        if any(id(leaf) in self._made for leaf in leaves):
             raise Unsupported(
                 "a leaf made in the function is returned along with results that depend on it",
                 "Make the leaf outside, or call backward() inside.",
@@ -247,24 +117,201 @@ class Plan:
         if self.trace.generators:
             raise Unsupported("a generator is left inside a `try` or `with`")
 
-    def _build_program(self) -> None:
-        """Sets `program`, and what its inputs are: `tensors`, then `numbers` if there are any."""
-        trace = self.trace
-        outputs = [value for value, _ in self.outputs]
-        by_value = {known.lazy.value: known for known in self.outer.inputs}
-        numbers = {lazy.value: number for number, lazy in trace.numbers.values()}
-        block, _ = remove_dead_code([*by_value, *numbers], trace.root.ops, outputs)
-        self.tensors = [by_value[value] for value in block.inputs if value in by_value]
-        self.numbers = [numbers[value] for value in block.inputs if value in numbers]
-        if self.numbers:
-            block = with_number_input(block, [value for value in block.inputs if value in numbers])
-        written = {data: known.path for known, data in self.overwritten}
-        for position, value in enumerate(outputs):
-            if f"o{position}" in written and not value.name:
-                value.name = f"new {written[f'o{position}']}"
-        self.program = Program(block.inputs, block.ops, block.outputs)
+    def _program(self) -> tuple[Program, list[TensorInput], list[HostNumber]]:
+        graph, outputs = self.trace.graph, [value for value, _ in self.outputs]
+        tensors = {tracked.lazy.value: tracked for tracked in self.tracker.inputs}
+        numbers = {lazy.value: number for number, lazy in graph.numbers.operands.values()}
+        block, _ = remove_dead_code([*tensors, *numbers], graph.speculation.root.ops, outputs)
+        used = [value for value in block.inputs if value in numbers]
+        if used:
+            block = with_number_input(block, used)
+        for position, path in {i: x.path for x, i in self.overwrites.items()}.items():
+            outputs[position].name = outputs[position].name or f"new {path}"
+        return (
+            Program(block.inputs, block.ops, block.outputs),
+            [tensors[value] for value in block.inputs if value in tensors],
+            [numbers[value] for value in used],
+        )
+
+    # Outputs
+
+    def build(self, item: object) -> Output:
+        if id(item) in self._made:
+            return self._made[id(item)]
+        return self.tracker.source(item) if self.tracker.tracks(item) else super().build(item)
+
+    def _make(self, item: object, value: Output) -> Made:
+        made = self._made[id(item)] = next(self._names)
+        self.constructions.append(Make(made, value))
+        return made
+
+    def _tuple(self, items: Iterable[object]) -> TupleOf:
+        return TupleOf(tuple([self.build(item) for item in items]))
+
+    def _dict(self, table: Mapping[Any, object]) -> DictOf:
+        return DictOf(tuple([(self.build(key), self.build(x)) for key, x in table.items()]))
+
+    def atom(self, item: object) -> Output:
+        return Constant(item)
+
+    def host_number(self, number: HostNumber) -> Output:
+        return number.source
+
+    def device_number(self, position: int) -> Output:
+        return Scalar(position)
+
+    def choice(self, choice: Choice) -> Output:
+        return Chosen(self._tuple(choice.options).items, Scalar(self.output(choice.index.tensor)))
+
+    def composite(self, item: Composite, parts: list[Output]) -> Output:
+        from_parts = Field(self.tracker.track_class(type(item)), "_from_parts")
+        return self._make(item, Apply(from_parts, (TupleOf(tuple(parts)),)))
+
+    def container(self, item: object) -> Output:
+        if item is UNBOUND:
+            return Constant(item)
+        if isinstance(item, type):
+            return self.tracker.track_class(item)
+        if type(item) is tuple:
+            return self._tuple(item)
+        if type(item) is slice:
+            return apply(slice, *self._tuple((item.start, item.stop, item.step)).items)
+        if type(item) is frozenset:
+            return apply(frozenset, self._tuple(item))
+        if type(item) is MethodType and self.tracker.tracks(item.__func__):
+            return apply(MethodType, self.build(item.__func__), self.build(item.__self__))
+        if type(item) is np.ndarray and item.base is None:
+            return self._make(item, apply(np.ndarray.copy, Constant(item)))
+        if is_trace_only(item):
+            raise _escapes(item)
+        return self._object(item)
+
+    def _object(self, item: Any) -> Output:
+        """It is made empty and then filled, since what it holds may lead back to it."""
+
+        def fill(call: Apply) -> None:
+            self.constructions.append(Invoke(call))
+
+        cls = self.tracker.track_class(type(item))
+        self.trace.speculation.require_current(item)
+        base: Any = builtin_base(type(item))
+        if base is tuple:
+            return self._make(item, apply(tuple.__new__, cls, self._tuple(item)))
+        if base not in (object, SimpleNamespace, *CONTAINERS):
+            raise _escapes(item)
+        made = self._make(item, apply(base.__new__, cls))
+        if issubclass(base, dict):
+            factory = [self.build(item.default_factory)] if base is defaultdict else []
+            fill(apply(base.__init__, made, *factory, self._dict(dict(base.items(item)))))
+        elif base in CONTAINERS:
+            limit = [Constant(item.maxlen)] if base is deque else []
+            fill(apply(base.__init__, made, self._tuple(base.__iter__(item)), *limit))
+        if type(item).__dictoffset__ and (table := object.__getattribute__(item, "__dict__")):
+            own = apply(object.__getattribute__, made, Constant("__dict__"))
+            fill(apply(dict.update, own, self._dict(table)))
+        for name, variable in self.trace.members.get(id(item), (item, {}))[1].items():
+            if variable.value is not UNBOUND and base is object:
+                fill(apply(object.__setattr__, made, Constant(name), self.build(variable.value)))
+        return made
+
+    def tensor(self, tensor: Tensor) -> Output:
+        if tensor._on_write is not None:
+            raise Unsupported(
+                "a tensor's .data, or a cleared .grad, outlives the call", "Clone it."
+            )
+        place = self._tape_place(tensor)
+        made = self._made[id(tensor)] = next(self._names)
+        bounds = tensor._bounds if type(tensor._bounds) is tuple else None
+        self.constructions.append(MakeTensor(made, type(tensor), tensor._type, place, bounds))
+        if tensor._grad is not None:
+            gradient = self._gradient(tensor._grad)
+            self.constructions.append(Invoke(apply(setattr, made, Constant("_grad"), gradient)))
+        aliases = self.trace.graph.aliases
+        for other in (*[tracked.stand_in for tracked in self.tracker.inputs], *self._merged):
+            if aliases.may_be_same(tensor, other) and aliases.can_tell(tensor, other):
+                same = self.build(aliases.same(tensor, other))
+                self.constructions.append(Reuse(made, same, self.build(other)))
+        self._merged += [tensor] if aliases.find(tensor) else []
+        return made
+
+    def _tape_place(self, tensor: Tensor) -> TapePlace:
+        graph = "none" if tensor._edge is None else self.liveness.of(tensor)
+        position = self.output(tensor, graph == "live")
+        if graph == "none":
+            return TapePlace(position, graph, stop=tensor._stop)
+        flag = self.trace.graph.tracked(tensor)
+        tracked = None if flag is None else Scalar(self.output(flag))
+        return TapePlace(position, graph, tracked=tracked)
+
+    def _gradient(self, state: Gradient | None) -> Output:
+        if state is None:
+            return NONE
+        found: Output = Constant(CLEARED)
+        if state.value is not None:  # `Gradient(value)` would run a Python frame for each weight
+            found = apply(tuple.__new__, Constant(Gradient), self._tuple((state.value, None)))
+        if state.present is None:
+            return found
+        return Chosen((NONE, found), Scalar(self.output(state.present)))
+
+    # Effects
+
+    def _replay(self, write: OutsideVariable | Appended | WorkingCopy) -> None:
+        if isinstance(write, Appended):
+            self._call_method(write.target.source, "extend", self._tuple(write.items))
+        elif write.is_changed and isinstance(write, WorkingCopy):
+            self._replay_container(write)
+        elif write.is_changed and isinstance(write, OutsideVariable):
+            self.effects.append(self._assignment(write))
+
+    def _call_method(self, owner: Source, name: str, *args: Output) -> None:
+        self.effects.append(Invoke(Apply(Field(owner, name), args)))
+
+    def _assignment(self, variable: OutsideVariable) -> Effect:
+        value = variable.value
+        if value is UNBOUND:
+            return Delete(variable.place)
+        if type(value) is Choice and any(option is UNBOUND for option in value.options):
+            chosen = self._make(value, self.build(value))
+            return AssignOrDelete(variable.place, chosen, existed=variable.first is not UNBOUND)
+        return Assign(variable.place, self.build(value))
+
+    def _replay_container(self, copy: WorkingCopy) -> None:
+        target, now, first = copy.target, copy.contents, copy.first
+        if type(target.original) not in CONTAINERS:
+            raise Unsupported(f"{target.path}, a {type(target.original).__name__}, is changed")
+        if isinstance(now, dict):
+            in_order = all(a is b or (is_atom(a) and a == b) for a, b in zip(now, first))
+            if in_order and len(now) >= len(first):
+                now = {key: x for key, x in now.items() if first.get(key, UNBOUND) is not x}
+            else:
+                self._call_method(target.source, "clear")
+            self._call_method(target.source, "update", self._dict(now))
+        else:
+            self._call_method(target.source, "clear")
+            name = "update" if isinstance(now, set) else "extend"
+            self._call_method(target.source, name, self._tuple(now))
+
+    def _replay_tensor(self, tracked: TensorInput) -> None:
+        def assign(name: str, value: Output) -> None:
+            self.effects.append(Assign(Field(tracked.source, name), value))
+
+        tensor = tracked.stand_in
+        has_moved = tensor._edge != tracked.edge
+        if tensor._data is not tracked.lazy:
+            if has_moved:
+                place = self._tape_place(tensor)
+                self.effects.append(MoveOnTape(tracked.source, place))
+            self.overwrites[tracked] = place.position if has_moved else self.output(tensor)
+            if tensor._type is not tracked.lazy.value.type:
+                assign("_type", Constant(tensor._type))
+            if not tensor._type.inexact:
+                assign("_bounds", NONE)
+        if tensor._stop != tracked.stop and (tensor._stop or not has_moved):
+            assign("_stop", Constant(tensor._stop))
+        if tensor._grad is not UNREAD_GRADIENT and tensor._grad is not tracked.gradient:
+            assign("_grad", self._gradient(tensor._grad))
 
 
-def _escapes(item: Any) -> Unsupported:
+def _escapes(item: object) -> Unsupported:
     what = repr(item) if item is LOST else f"a {type(item).__name__} made in the function"
     return Unsupported(f"{what} outlives the call", "Return tensors and plain containers.")

@@ -6,7 +6,7 @@ import collections
 import itertools
 import threading
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 from tracer.core.errors import user_source
@@ -146,11 +146,11 @@ class Deferred(Recorder):
 
 
 def run_deferred(
-    function: Callable[..., Any],
-    args: tuple[Any, ...],
-    kwargs: dict[str, Any],
+    function: Callable[..., object],
+    args: Sequence[object],
+    kwargs: Mapping[str, object],
     on_break: Callable[[Source | None], None],
-) -> Any:
+) -> object:
     """`function(*args, **kwargs)`, with its ops run in as few XLA calls as it allows."""
     __tracebackhide__ = True
     recorder = Deferred(on_break)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from tracer.core.gradients import Gradient
 from tracer.core.modes import modes
 from tracer.core.node import Cotangent, Node, Parent, second_backward
 from tracer.core.tensor import Tensor, wrap
@@ -70,14 +71,15 @@ class ProgramNode(Node):
         leaves: Sequence[Any] = self.parents
         stored = []
         for leaf in leaves:
-            old = None if type(leaf) is tuple or leaf._hooks else leaf._grad
+            state = None if type(leaf) is tuple or leaf._hooks else leaf._grad
+            old = None if state is None else state.value
             if type(old) is not Tensor or not old._stop:
                 return False
             stored.append(old._fetch())
         totals, _ = self._run_backward(cotangents, self.program.wrt, stored)
         for leaf, total, kind in zip(leaves, totals, self.program.types):
             if total is not None:
-                leaf._grad = wrap(total, kind)
+                leaf._grad = Gradient(wrap(total, kind))
         return True
 
     def _run_backward(

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping
 
 import jax
 import jax.numpy as jnp
@@ -12,25 +11,24 @@ import jax.numpy as jnp
 from tracer.core.modes import ModeScope
 from tracer.core.random import state_tensor
 from tracer.core.tensor import Tensor
-from tracer.ir.block import Op, Source, Value
+from tracer.ir.block import Op, Source
 from tracer.ir.passes import remove_dead_code
-from tracer.jit.capture import Capture, capture
-from tracer.jit.copies import is_unchanged
+from tracer.jit.capture import Args, Capture, Function, Kwargs, capture
 from tracer.jit.errors import Unsupported, capture_error
 from tracer.jit.function import planned
-from tracer.jit.journal import UNREAD
-from tracer.jit.numbers import DeviceNumber
-from tracer.jit.outside import Input, Slot
-from tracer.jit.saving.results import describe
-from tracer.jit.trace import Lessons
+from tracer.jit.saving.results import Describer
+from tracer.jit.symbolic.overlay import OutsideVariable, WorkingCopy
+from tracer.jit.symbolic.profile import Profile
+from tracer.jit.symbolic.speculation import UNREAD
+from tracer.jit.symbolic.tracker import UNREAD_GRADIENT, TensorInput
 from tracer.nn.layer import Layer
 from tracer.runtime.program import Program
 
 
-def trace_alone(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Capture:
+def trace_alone(function: Function, args: Args, kwargs: Kwargs) -> Capture:
     """Trace with gradients on, whatever is going on around the call."""
     with ModeScope("recorder", None), ModeScope("grad", True):
-        return capture(function, tuple(args), kwargs, Lessons(), insist=True, guarded=False)
+        return capture(function, tuple(args), kwargs, Profile(), must_capture=True, guarded=False)
 
 
 @contextlib.contextmanager
@@ -55,81 +53,71 @@ class Closed:
 
     def __init__(self, name: str, found: Capture) -> None:
         self.name = name
-        plan = planned(name, found)
-        self._trace, self._liveness = plan.trace, plan.liveness
-        self._outputs: dict[Value, int] = {}
-        trace = self._trace
+        planned(name, found)
+        self._trace, self._first_line = found.trace, found.first_line
+        graph, describer = found.trace.graph, Describer(found.trace)
         try:
-            with ModeScope("recorder", trace):
-                self.result = describe(trace, found.result, self._output)
-                self.writes = [(known, self._output(new)[0]) for known, new in self._written()]
+            with ModeScope("recorder", graph):
+                self.result = describer.build(found.result)
+                self.writes: list[tuple[TensorInput, int]] = [
+                    (tracked, describer.tensor(new)[1]) for tracked, new in self._written()
+                ]
         except Unsupported as problem:
             raise capture_error(name, problem, can_defer=False) from None
-        failure = trace.failure.value
-        self.failure = self._output(failure.tensor)[0] if type(failure) is DeviceNumber else None
-        self.errors: list[BaseException] = trace.errors
-        inputs: list[Input] = trace.outer.inputs
-        ops = [*self._fixed_numbers(), *trace.root.ops]
-        block, kept = remove_dead_code([x.lazy.value for x in inputs], ops, list(self._outputs))
+        self.failure = describer.failure()
+        self.errors = graph.errors
+        inputs, outputs = graph.tracker.inputs, [value for value, _ in describer.outputs]
+        ops = [*self._fixed_numbers(), *graph.speculation.root.ops]
+        block, kept = remove_dead_code([x.lazy.value for x in inputs], ops, outputs)
         self.tensors = [inputs[i] for i in kept]
         self.program = Program(block.inputs, block.ops, block.outputs)
-        self.is_random = any(known.original is state_tensor() for known in self.tensors)
-
-    def _output(self, tensor: Tensor) -> tuple[int, bool]:
-        live = self._liveness.of(tensor) == "live"
-        value = self._trace.links.exported(tensor, live).value
-        return self._outputs.setdefault(value, len(self._outputs)), live
+        self.is_random = any(tracked.original is state_tensor() for tracked in self.tensors)
 
     def _fixed_numbers(self) -> Iterator[Op]:
         """Ops that give the numbers which `to_static` would pass in the values they have now."""
-        for number, lazy in self._trace.numbers.values():
+        for number, lazy in self._trace.graph.numbers.operands.values():
             yield Op("weak", (number.kind(number.pin()),), (lazy.value,))
 
-    def _written(self) -> list[tuple[Input, Tensor]]:
+    def _written(self) -> list[tuple[TensorInput, Tensor]]:
         """Each outside tensor that changes, with its successor.
 
         Python state that is only written, such as a log, is left out: no result depends on it.
         """
-        outer = self._trace.outer
-        written = {x: x.stand_in for x in outer.inputs if x.stand_in._data is not x.lazy}
-        for known in outer.inputs:
-            if known.stand_in._grad is not UNREAD and known.original._data is not None:
+        inputs = self._trace.tracker.inputs
+        written = {x: x.stand_in for x in inputs if x.stand_in._data is not x.lazy}
+        for tracked in inputs:
+            if tracked.stand_in._grad is not UNREAD_GRADIENT and tracked.original._data is not None:
                 raise self.refusal(
-                    f"it uses {known.path}.grad", "Leave backward() and the optimizer out of it."
+                    f"it uses {tracked.path}.grad", "Leave backward() and the optimizer out of it."
                 )
-        for (_, key), slot in outer.written.items():
+        for write in self._trace.overlay.log:
+            if isinstance(write, WorkingCopy) and write.is_changed:
+                raise self._python_state(write.target.path)
             if (
-                slot.first is not UNREAD
-                and slot.value is not UNREAD
-                and slot.value is not slot.first
+                isinstance(write, OutsideVariable)
+                and write.is_changed
+                and write.first is not UNREAD
             ):
-                written[self._rebound(key, slot)] = slot.value
-        for key, (copy, first) in outer.copies.items():
-            if copy is not first and not is_unchanged(copy, first):
-                raise self._python_state(outer.known[key].path)
-        for known, new in written.items():
-            if new._type is not known.lazy.value.type and known.original._data is not None:
+                written[self._rebound(write)] = write.value
+        for tracked, new in written.items():
+            if new._type is not tracked.lazy.value.type and tracked.original._data is not None:
                 raise self.refusal(
-                    f"it changes {known.path} from {known.lazy.value.type} to {new._type}",
+                    f"it changes {tracked.path} from {tracked.lazy.value.type} to {new._type}",
                     "Pass such state in as an argument, and return its successor.",
-                    known.path,
+                    tracked.path,
                 )
         return list(written.items())
 
-    def _rebound(self, key: Any, slot: Slot) -> Input:
-        """The tensor that an assignment replaces, if overwriting it would do the same."""
-        outer, facts = self._trace.outer, self._trace.guards.facts
-        endings = (f".{key}", f"[{key!r}]")
-        path = next((path for path in facts if path.endswith(endings) or path == key), str(key))
-        known = outer.known.get(id(slot.first))
-        if not isinstance(known, Input) or not isinstance(slot.value, Tensor):
-            raise self._python_state(path)
-        aliases = [
-            p for p, fact in facts.items() if fact.text == f"the same object as {known.path}"
-        ]
-        if not all(p.endswith(endings) or p == key for p in (known.path, *aliases)):
-            raise self._python_state(path)
-        return known
+    def _rebound(self, variable: OutsideVariable) -> TensorInput:
+        """The tensor that an assignment replaces, if overwriting it would do the same.
+
+        It would not if the tensor is also held under another name, which keeps the old one.
+        """
+        tracked = self._trace.tracker.tracked.get(id(variable.first))
+        if isinstance(tracked, TensorInput) and isinstance(variable.value, Tensor):
+            if variable.name is not None and tracked.keys == {variable.name}:
+                return tracked
+        raise self._python_state(variable.path)
 
     def _python_state(self, path: str) -> Exception:
         return self.refusal(
@@ -140,9 +128,11 @@ class Closed:
 
     def refusal(self, reason: str, remedy: str, where: str | Source | None = None) -> Exception:
         """A CaptureError at a line, or at the first use of the outside value with this path."""
-        facts, problem = self._trace.guards.facts, Unsupported(reason, remedy)
-        fact = facts.get(str(where), facts["gradient mode"])
-        problem.source = where if isinstance(where, Source) else fact.source
+        problem = Unsupported(reason, remedy)
+        if isinstance(where, str):
+            fact = self._trace.guards.facts.get(where)
+            where = None if fact is None else fact.line
+        problem.source = where or self._first_line
         return capture_error(self.name, problem, can_defer=False)
 
 

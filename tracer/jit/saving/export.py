@@ -9,7 +9,7 @@ import jax
 
 from tracer.core.modes import require_python
 from tracer.jit.saving.closed import Closed, poisoned
-from tracer.jit.saving.results import Builder
+from tracer.jit.saving.results import Assembler
 from tracer.jit.saving.target import Target
 from tracer.storage.atomic import replacing
 from tracer.storage.tensor_file import FilePath, host_array
@@ -34,12 +34,12 @@ def export(
         raise ValueError(f"platforms is a list of some of {_PLATFORMS}, not {platforms!r}.")
     traced = Target(layer, input_spec).trace(training=False)
     closed = traced.closed
-    for known, _ in closed.writes:
-        reason = "draws random numbers" if closed.is_random else f"overwrites {known.path}"
+    for tracked, _ in closed.writes:
+        reason = "draws random numbers" if closed.is_random else f"overwrites {tracked.path}"
         remedy = "An export has no state. Use jit.save, or to_jax with jax.export."
-        raise closed.refusal(f"it {reason}", remedy, known.path)
+        raise closed.refusal(f"it {reason}", remedy, tracked.path)
     examples = [tensor for parts in traced.inputs for tensor in parts]
-    tensors = [known.original for known in closed.tensors]
+    tensors = [tracked.original for tracked in closed.tensors]
     weights = {x: host_array(x) for x in tensors if x._data is not None}
     program = closed.program.to_jax()
 
@@ -56,7 +56,7 @@ def export(
         scratch.write_bytes(exported.serialize())
 
 
-class Arrays(Builder):
+class Arrays(Assembler):
     """A Result with JAX arrays for leaves."""
 
     def __init__(self, closed: Closed, outputs: Sequence[jax.Array]) -> None:

@@ -14,54 +14,63 @@ from __future__ import annotations
 import collections
 import dataclasses
 import functools
-from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
 import jax
 import numpy as np
 
+from tracer.core.dispatch import Composite
 from tracer.core.tensor import Tensor
 from tracer.jit.errors import Unsupported
-from tracer.jit.flow.templates import Choice
-from tracer.jit.interpreter import attributes, containers
-from tracer.jit.numbers import DeviceNumber, HostNumber
-from tracer.jit.trace import Trace
+from tracer.jit.frontend import attributes, containers
+from tracer.jit.results import ResultBuilder
+from tracer.jit.symbolic.numbers import HostNumber
+from tracer.jit.symbolic.templates import Choice
 from tracer.ragged import Ragged
 
 Result = tuple[Any, ...]
 
 
-def describe(trace: Trace, item: Any, output: Callable[[Tensor], tuple[int, bool]]) -> Result:
-    """The Result for a traced value. `output` makes a tensor an output of the Program."""
+class Describer(ResultBuilder[Result]):
+    """Gives the Result for a traced value. It copies what it finds in the user's containers."""
 
-    def part(item: Any) -> Result:
-        return describe(trace, item, output)
+    def atom(self, item: object) -> Result:
+        return "value", _constant(item)
 
-    kind = type(item)
-    if kind is DeviceNumber:
-        return "number", output(item.tensor)[0]
-    if kind is Choice:
-        return "choice", output(item.index.tensor)[0], *map(part, item.options)
-    if isinstance(item, Tensor):
-        return "tensor", *output(item)
-    if isinstance(item, Ragged):
-        return "ragged", *map(part, item._parts())
-    if isinstance(item, tuple) and hasattr(kind, "_fields"):
-        return "fields", kind.__name__, *zip(kind._fields, map(part, item))
-    if isinstance(item, list | tuple):
-        return "list" if isinstance(item, list) else "tuple", *map(
-            part, containers.view(trace, item)
-        )
-    if isinstance(item, dict):
-        pairs = containers.view(trace, item).items()
-        return "dict", *[(_constant(key), part(x)) for key, x in pairs]
-    if kind is SimpleNamespace or dataclasses.is_dataclass(kind):
-        names = (
-            vars(item) if kind is SimpleNamespace else [f.name for f in dataclasses.fields(kind)]
-        )
-        return "object", *[(x, part(attributes.get_attribute(trace, item, x))) for x in names]
-    return "value", _constant(item)
+    def host_number(self, number: HostNumber) -> Result:
+        return self.atom(number.pin())
+
+    def device_number(self, position: int) -> Result:
+        return "number", position
+
+    def choice(self, choice: Choice) -> Result:
+        return "choice", self.output(choice.index.tensor), *map(self.build, choice.options)
+
+    def tensor(self, tensor: Tensor) -> Result:
+        live = self.liveness.of(tensor) == "live"
+        return "tensor", self.output(tensor, live), live
+
+    def composite(self, item: Composite, parts: list[Result]) -> Result:
+        return "ragged", *parts
+
+    def container(self, item: Any) -> Result:
+        trace, kind = self.trace, type(item)
+        if isinstance(item, tuple) and hasattr(kind, "_fields"):
+            return "fields", kind.__name__, *zip(kind._fields, map(self.build, item))
+        if isinstance(item, list | tuple):
+            parts = map(self.build, containers.view(trace, item))
+            return "list" if isinstance(item, list) else "tuple", *parts
+        if isinstance(item, dict):
+            pairs = containers.view(trace, item).items()
+            return "dict", *[(_constant(key), self.build(x)) for key, x in pairs]
+        if kind is SimpleNamespace:
+            names = list(vars(item))
+        elif dataclasses.is_dataclass(kind):
+            names = [field.name for field in dataclasses.fields(kind)]
+        else:
+            return self.atom(item)  # which refuses it
+        return "object", *[(x, self.build(attributes.get_attribute(trace, item, x))) for x in names]
 
 
 def _constant(item: Any) -> Any:
@@ -87,7 +96,7 @@ def _named_tuple(name: str, fields: tuple[str, ...]) -> Any:
     return collections.namedtuple(name, fields, rename=True)
 
 
-class Builder:
+class Assembler:
     """Puts a Result together. A subclass says what its leaves become."""
 
     def tensor(self, output: int, live: bool) -> Any:

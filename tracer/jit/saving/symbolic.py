@@ -60,7 +60,7 @@ class _Attempt:
     @property
     def place(self) -> Any:
         """Tells one fault from another that comes later, perhaps on the same line."""
-        return self.found.source, str(self.fault).partition(" ")[0]
+        return self.found.error_line, str(self.fault).partition(" ")[0]
 
 
 def trace_for(name: str, function: Any, signature: Signature, frozen: Sequence[Tensor]) -> Traced:
@@ -83,7 +83,7 @@ def trace_for(name: str, function: Any, signature: Signature, frozen: Sequence[T
         f"it does not work on these InputSpecs for every size that is None ({cause})",
         "Check their shapes. Then give that size, or compute with it in a way that holds for any.",
     )
-    problem.source = attempt.found.source
+    problem.source = attempt.found.error_line
     raise capture_error(name, problem, can_defer=False) from attempt.fault
 
 
@@ -140,7 +140,7 @@ class _Search:
         fault = found.error or found.problem
         if found.plan is not None:
             # In a tensor branch, an op that refuses its operands has become a check that fails.
-            fault = next(filter(self.is_about_sizes, found.plan.trace.errors), None)
+            fault = next(filter(self.is_about_sizes, found.trace.graph.errors), None)
         return _Attempt(assumptions, inputs, found, fault)
 
     def example(self, type: TensorType, stop_gradient: bool) -> Tensor:

@@ -20,11 +20,11 @@ from tracer.ir.block import Block, Op, Value
 from tracer.ir.document import Reader, at, expect
 from tracer.ir.sizes import evaluate_size, names_in
 from tracer.ir.types import TensorType
-from tracer.ir.verify import verify
-from tracer.jit.flow.templates import Choice
-from tracer.jit.numbers import DeviceNumber
-from tracer.jit.saving.results import Builder, Result
+from tracer.ir.verify import WrongOutputs, verify
+from tracer.jit.saving.results import Assembler, Result
 from tracer.jit.saving.signature import Signature
+from tracer.jit.symbolic.numbers import DeviceNumber
+from tracer.jit.symbolic.templates import Choice
 from tracer.ragged import Ragged
 from tracer.ragged.layout import is_whole_trace
 from tracer.runtime.cache import BoundedCache
@@ -137,7 +137,7 @@ class Variant:
         except (ValueError, IndexError) as error:
             shapes = [f"{spec.name!r} {x.shape}" for spec, x in zip(self.signature.specs, values)]
             cause = f"The saved Program cannot take {', '.join(shapes)}: {error}"
-            if "declares the outputs" in cause:
+            if isinstance(error, WrongOutputs):
                 cause += (
                     " That op treats this size in a way of its own, as squeeze() does a 1. Name "
                     "its axis, or save with this size in the InputSpec."
@@ -200,7 +200,7 @@ def _require_cheap(name: str, attrs: Mapping[str, Any], shapes: list[Any], op: O
             raise ValueError(f"{name} has an axis of more than {MAX_RESAMPLED}")
 
 
-class _Checker(Builder):
+class _Checker(Assembler):
     def __init__(self, block: Block) -> None:
         self.outputs = block.outputs
 
@@ -221,7 +221,7 @@ class _Checker(Builder):
             raise ValueError("it returns a Ragged without rows and offsets")
 
 
-class _Tensors(Builder):
+class _Tensors(Assembler):
     def __init__(self, outputs: list[Tensor]) -> None:
         self.outputs = outputs
         self.made: dict[tuple[int, bool], Tensor] = {}
@@ -232,9 +232,8 @@ class _Tensors(Builder):
         return self.made[output, live]
 
     def number(self, output: int) -> Any:
-        trace: Any = modes.recorder
         tensor = self.outputs[output]
-        return DeviceNumber(trace, tensor) if is_whole_trace() else tensor.item()
+        return DeviceNumber(tensor) if is_whole_trace() else tensor.item()
 
     def choice(self, output: int, options: list[Any]) -> Any:
         index = self.number(output)

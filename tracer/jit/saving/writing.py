@@ -83,11 +83,11 @@ class _State:
     def add_used(self, traced: Traced) -> None:
         """Add what the function reaches outside any `state_dict`, named by how it gets there."""
         closed = traced.closed
-        for known in (*closed.tensors, *[known for known, _ in closed.writes]):
-            tensor = known.original
+        for tracked in (*closed.tensors, *[tracked for tracked, _ in closed.writes]):
+            tensor = tracked.original
             if tensor._data is None or tensor is state_tensor() or tensor in self.positions:
                 continue
-            words = re.findall(r"[A-Za-z0-9][A-Za-z0-9_]*", known.path)
+            words = re.findall(r"[A-Za-z0-9][A-Za-z0-9_]*", tracked.path)
             name = "_".join(x for x in words if x not in ("function", "self", "sub_layers"))
             name = f"{name or 'tensor'}_{len(self.entries)}"
             self._add(name, tensor, "buffer" if tensor.persistable else "other")
@@ -110,8 +110,8 @@ def _variant(traced: Traced, target: Target, state: _State, writer: Writer) -> d
         "inputs": [[writer.type(x._type) for x in parts] for parts in traced.inputs],
         "bounds": [list(bound) for bound in traced.bounds],
         "block": block,
-        "places": [places[known.original] for known in closed.tensors],
-        "writes": [[places[known.original], output] for known, output in closed.writes],
+        "places": [places[tracked.original] for tracked in closed.tensors],
+        "writes": [[places[tracked.original], output] for tracked, output in closed.writes],
         "result": writer.attribute(closed.result),
         "failure": closed.failure,
         "errors": [_described(error) for error in closed.errors],

@@ -1,1 +1,0 @@
-"""Turns branches and loops on tensor values into `cond`, `while` and `scan` ops."""

@@ -1,0 +1,289 @@
+"""The short list of built-in and NumPy functions that a trace can do without effects."""
+
+from __future__ import annotations
+
+import ast
+import copy
+import functools
+import itertools
+import math
+import operator
+import typing
+from collections.abc import Callable
+from types import FunctionType, GeneratorType, MethodType, UnionType
+from typing import Any
+
+import jax
+import numpy as np
+
+from tracer.core.tensor import Tensor
+from tracer.jit.errors import Unsupported
+from tracer.jit.frontend import attributes, calls, containers, iterators, operators, prelude
+from tracer.jit.frontend.state import Closure, Trace
+from tracer.jit.guards.conditions import Equals, IsTrue
+from tracer.jit.guards.sources import (
+    USER_CODE,
+    Constant,
+    call_of,
+)
+from tracer.jit.kinds import UNBOUND, is_atom
+from tracer.jit.symbolic.numbers import DeviceNumber, HostNumber, Number, convert, kind_of, on_host
+from tracer.jit.symbolic.sizes import extreme_size
+
+Handler = Callable[..., Any]
+_NUMPY = """allclose amax amin any all arange argmax argmin argsort array array_equal asarray
+    ascontiguousarray clip concatenate cumprod cumsum diag diff dot expand_dims eye finfo full iinfo
+    isscalar linspace max mean meshgrid min ndim ones ones_like outer prod repeat reshape round
+    shape size sort squeeze stack sum tile transpose tril triu where zeros zeros_like"""
+_ITERTOOLS: dict[str, int | None] = {  # how many of the arguments are iterables; None for all
+    **dict.fromkeys(("product", "zip_longest")),
+    **dict.fromkeys(("islice", "pairwise", "cycle", "combinations", "permutations"), 1),
+    "repeat": 0,
+}
+
+
+def _pure(function: Callable[..., Any]) -> Handler:
+    return lambda trace, *args, **kwargs: calls.pure(trace, function, list(args), kwargs)
+
+
+def _traced(name: str) -> Handler:
+    return lambda trace, *args, **kwargs: calls.prelude_call(trace, name, *args, **kwargs)
+
+
+def numeric(function: Callable[..., Any], method: str | None = None) -> Handler:
+    """A function of numbers, which the guards can compute when the numbers vary."""
+
+    def apply(trace: Trace, *args: Any, **kwargs: Any) -> Any:
+        kinds = set(map(type, args))
+        only_numbers = not kwargs and all(map(kind_of, args))
+        if only_numbers and HostNumber in kinds and DeviceNumber not in kinds:
+            return on_host(function, *args)
+        if len(args) == 1 and (DeviceNumber in kinds or jax.export.is_symbolic_dim(args[0])):
+            return _of_device_number(trace, function, args[0])
+        if method and args and not (is_atom(args[0]) or isinstance(args[0], Number | np.ndarray)):
+            if (own := attributes.special(trace, args[0], method)) is not UNBOUND:
+                return calls.call(trace, own, list(args[1:]), kwargs)
+        return calls.pure(trace, function, list(args), kwargs)
+
+    return apply
+
+
+def _of_device_number(trace: Trace, function: Any, number: Any) -> Any:
+    if type(number) is not DeviceNumber:
+        if function in (int, abs, operator.index):
+            return number
+        number = operators.binary(trace, ast.Mult(), number, 1.0)
+    if function in (int, float):
+        return convert(number, function)
+    if function is math.sqrt:
+        return number**0.5
+    return abs(number) if function is abs else number.pin()
+
+
+def _extreme(function: Any) -> Handler:
+    def apply(trace: Trace, *args: Any, **kwargs: Any) -> Any:
+        if len(args) > 1 and not kwargs and all(type(x) in (int, float, HostNumber) for x in args):
+            return numeric(function)(trace, *args)
+        if not kwargs and (size := extreme_size(function is max, args)) is not None:
+            return size
+        return calls.prelude_call(trace, "extreme", function is max, args, **kwargs)
+
+    return apply
+
+
+def _text(function: Any, *methods: str) -> Handler:
+    def apply(trace: Trace, *args: Any) -> Any:
+        kind: Any = type(args[0] if args else "")
+        if issubclass(kind, BaseException) and kind.__str__ is BaseException.__str__:
+            containers.plain(trace, args[0].args)
+            return function(*args)
+        if args and not is_atom(args[0]) and not isinstance(args[0], Number | Tensor | type):
+            for name in methods:
+                if type(attributes.class_attribute(trace, type(args[0]), name)) is FunctionType:
+                    rest = list(args[1:] or [""]) if name == "__format__" else []
+                    if name == "__format__" or not any(args[1:]):
+                        return calls.call(trace, attributes.special(trace, args[0], name), rest, {})
+        return calls.pure(trace, function, list(args), {})
+
+    return apply
+
+
+def _bool(trace: Trace, item: Any = False) -> Any:
+    return bool(item) if isinstance(item, Tensor) else operators.truth(trace, item)
+
+
+def _is_subclass(trace: Trace, cls: type, spec: Any) -> bool:
+    tracker, guards = trace.tracker, trace.guards
+    if type(spec) is UnionType and tracker.tracks(spec):
+        guards.require(Equals(tracker.source(spec), Constant(spec)))
+    if type(spec) in (tuple, UnionType):
+        return any(_is_subclass(trace, cls, part) for part in getattr(spec, "__args__", spec))
+    test = getattr(type(spec), "__instancecheck__", None)
+    if type(test) is not FunctionType:
+        return issubclass(cls, spec)
+    known = test.__module__.partition(".")[0] in ("abc", "typing", "jax", "jaxlib")
+    if not known or getattr(spec, "_is_protocol", False):
+        raise Unsupported(f"{spec.__name__} has an isinstance test of its own")
+    found = issubclass(cls, spec)
+    if isinstance(spec, type):  # an abstract class can adopt others at any time
+        classes = tracker.track_class(cls), tracker.track_class(spec)
+        guards.require(IsTrue(call_of(issubclass, *classes, raises=USER_CODE), found))
+    return found
+
+
+def is_instance(trace: Trace, item: Any, spec: Any) -> bool:
+    if type(item) is iterators.Cursor or type(item) is iterators.DynamicRange:
+        raise Unsupported("the class of an iterator is tested")
+    return _is_subclass(trace, attributes.class_of(trace, item), spec)
+
+
+def _callable(trace: Trace, item: Any) -> bool:
+    if type(item) in (Closure, MethodType):
+        return True
+    cls = attributes.class_of(trace, item)
+    return attributes.class_attribute(trace, cls, "__call__") is not UNBOUND
+
+
+def _type(trace: Trace, *args: Any) -> type:
+    if len(args) != 1:
+        raise Unsupported("a class is made")
+    return attributes.class_of(trace, args[0])
+
+
+def get_attr(
+    trace: Trace, item: Any, name: Any, default: Any = UNBOUND, optional: bool = False
+) -> Any:
+    try:
+        return attributes.get_attribute(trace, item, containers.plain(trace, name))
+    except AttributeError:
+        if default is UNBOUND and not optional:
+            raise
+        return default
+
+
+def _range(trace: Trace, *bounds: Any) -> Any:
+    if any(isinstance(x, Tensor | DeviceNumber) or jax.export.is_symbolic_dim(x) for x in bounds):
+        return iterators.DynamicRange(*bounds)
+    return range(*containers.plain(trace, bounds))
+
+
+def _sorted(trace: Trace, items: Any, /, *, key: Any = None, reverse: Any = False) -> Any:
+    listed = iterators.listed(trace, items)
+    keys = listed if key is None else [calls.call(trace, key, [item], {}) for item in listed]
+    keys = containers.plain(trace, keys, tensors=True)
+    order = sorted(
+        range(len(keys)), key=keys.__getitem__, reverse=operators.decided(trace, reverse)
+    )
+    return trace.fresh([listed[i] for i in order])
+
+
+def _copy(trace: Trace, item: Any) -> Any:
+    if type(item) in containers.BUILTIN:
+        return trace.fresh(copy.copy(containers.view(trace, item)))
+    if not is_atom(item) and not isinstance(item, Number):
+        raise Unsupported(f"a {type(item).__name__} is copied")
+    return item
+
+
+def _as_array(function: Any) -> Handler:
+    def apply(trace: Trace, *args: Any, **kwargs: Any) -> Any:
+        given, named = containers.plain(trace, (args, kwargs))
+        result = function(*given, **named)
+        if type(result) in (np.finfo, np.iinfo):
+            return trace.tracker.track_constant(result, repr(result.dtype))
+        return result
+
+    return apply if function in (np.finfo, np.iinfo) else numeric(function)
+
+
+def _partial(trace: Trace, function: Any, *args: Any, **kwargs: Any) -> Any:
+    if type(function) is functools.partial:
+        raise Unsupported("a partial is made of a partial")
+    return trace.fresh(functools.partial(function, *args, **kwargs))
+
+
+def _operator(node: Any) -> Handler:
+    apply = operators.unary if isinstance(node, ast.unaryop) else operators.binary
+    return lambda trace, *args: apply(trace, node, *args)
+
+
+def _wraps(trace: Trace, wrapped: Any, *rest: Any, **options: Any) -> Any:
+    raise Unsupported("functools.wraps is used inside the function")
+
+
+_HANDLERS: dict[Any, Handler] = {
+    **{f: numeric(f) for name, f in vars(math).items() if callable(f) and name[0] != "_"},
+    **{getattr(np, name): _as_array(getattr(np, name)) for name in _NUMPY.split()},
+    **{getattr(operator, f"__{n}__"): _operator(node()) for node, n in operators.NAMES.items()},
+    **{
+        getattr(operator, n + "_" * (n in ("and", "or"))): _operator(x())
+        for x, n in operators.NAMES.items()
+    },
+    **{f: _pure(f) for f in (chr, ord, bin, hex, oct, bytes, complex, divmod)},
+    abs: numeric(abs, "__abs__"),
+    round: numeric(round, "__round__"),
+    int: numeric(int, "__int__"),
+    float: numeric(float, "__float__"),
+    operator.index: numeric(operator.index, "__index__"),
+    pow: lambda trace, a, b: operators.binary(trace, ast.Pow(), a, b),
+    bool: _bool,
+    str: _text(str, "__str__", "__repr__"),
+    repr: _text(repr, "__repr__"),
+    format: _text(format, "__format__", "__str__", "__repr__"),
+    min: _extreme(min),
+    max: _extreme(max),
+    sum: _traced("sum_"),
+    any: _traced("any_"),
+    all: _traced("all_"),
+    math.prod: _traced("prod"),
+    prelude.is_surely: lambda trace, value, answer: value is answer,
+    sorted: _sorted,
+    len: lambda trace, item: containers.length(trace, item),
+    range: _range,
+    slice: lambda trace, *args: slice(*args),
+    tuple: lambda trace, items=(): tuple(iterators.listed(trace, items)),
+    frozenset: lambda trace, items=(): frozenset(
+        containers.key(trace, x) for x in iterators.listed(trace, items)
+    ),
+    iter: lambda trace, item: iterators.iterate(trace, item),
+    next: lambda trace, *args: iterators.advance(trace, *args),
+    zip: lambda trace, *args, **kwargs: iterators.zipped(trace, *args, **kwargs),
+    enumerate: lambda trace, *args, **kwargs: iterators.enumerated(trace, *args, **kwargs),
+    reversed: lambda trace, item: iterators.reversed_(trace, item),
+    map: lambda trace, f, *xs: calls.prelude_call(trace, "map_", f, iterators.zipped(trace, *xs)),
+    filter: lambda trace, f, xs: calls.prelude_call(
+        trace, "filter_", f, iterators.iterate(trace, xs)
+    ),
+    isinstance: is_instance,
+    issubclass: _is_subclass,
+    callable: _callable,
+    type: _type,
+    id: lambda trace, item: containers.Identity(containers.by_identity(trace, item)),
+    super: lambda trace, cls, instance: attributes.Super(cls, instance),
+    getattr: get_attr,
+    hasattr: lambda trace, item, name: get_attr(trace, item, name, UNBOUND, True) is not UNBOUND,
+    setattr: lambda trace, *args: attributes.set_attribute(trace, *args),
+    delattr: lambda trace, item, name: attributes.set_attribute(trace, item, name, UNBOUND),
+    vars: lambda trace, item: attributes.get_attribute(trace, item, "__dict__"),
+    copy.copy: _copy,
+    typing.cast: lambda trace, kind, item: item,
+    operator.getitem: lambda trace, holder, index: containers.get_item(trace, holder, index),
+    functools.reduce: _traced("reduce"),
+    functools.partial: _partial,
+    functools.wraps: _wraps,
+    itertools.chain: lambda trace, *groups: calls.prelude_call(trace, "chain", groups),
+    itertools.count: lambda trace, start=0, step=1: iterators.count(trace, start, step),
+    itertools.accumulate: _traced("accumulate"),
+    GeneratorType.send: lambda trace, it, value: iterators.resume(trace, it, "send", value),
+    GeneratorType.throw: lambda trace, it, *error: iterators.resume(
+        trace, it, "throw", iterators.carried(error[len(error) > 1])
+    ),
+    GeneratorType.close: lambda trace, it: iterators.close(trace, it),
+    GeneratorType.__next__: lambda trace, it: iterators.advance(trace, it),
+}
+for _name, _count in _ITERTOOLS.items():
+    _HANDLERS[getattr(itertools, _name)] = iterators.combinator(getattr(itertools, _name), _count)
+
+# By id, since a callable need not be hashable. _HANDLERS keeps the functions alive.
+HANDLERS = {id(function): handler for function, handler in _HANDLERS.items()}
+BY_CLASS: dict[type, Handler] = {functools.partial: _traced("call_partial")}

@@ -1,0 +1,171 @@
+"""Calls. A callee is traced, is native library code, is listed in `builtins`, or ends the trace."""
+
+from __future__ import annotations
+
+import enum
+import re
+from collections.abc import Callable
+from types import FunctionType, MethodType
+from typing import Any
+
+import numpy as np
+
+from tracer.jit.errors import Unsupported
+from tracer.jit.frontend import (
+    attributes,
+    builtins,
+    containers,
+    functions,
+    instances,
+    iterators,
+    library,
+    prelude,
+)
+from tracer.jit.frontend.state import Closure, Trace
+from tracer.jit.kinds import UNBOUND, is_atom, is_builtin_class, is_native
+from tracer.jit.symbolic.branches import distribute, resolved
+from tracer.jit.symbolic.numbers import Number
+from tracer.jit.symbolic.templates import Choice
+
+_ARRAY_METHODS = {"all", "any", "argmax", "argmin", "argsort", "astype", "copy", "cumsum", "dot"}
+_ARRAY_METHODS |= {"flatten", "item", "max", "mean", "min", "prod", "reshape", "std", "sum"}
+_ARRAY_METHODS |= {"tolist", "transpose", "squeeze", "ravel", "round"}
+
+
+def call(trace: Trace, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    kind = type(function)
+    if kind is MethodType:
+        return call(trace, function.__func__, [function.__self__, *args], kwargs)
+    if kind is Choice:
+        return distribute(trace.graph, function, lambda option: call(trace, option, args, kwargs))
+    if kind is Closure:
+        return functions.run(trace, function, args, kwargs)
+    handler = builtins.HANDLERS.get(id(function)) or library.HANDLERS.get(id(function))
+    if handler is None and kind is FunctionType and not is_native(function):
+        if instances.is_dataclass_init(function):
+            return instances.initialise_dataclass(trace, function, args, kwargs)
+        return functions.run(trace, functions.closure_of(trace, function), args, kwargs)
+    if handler is None and isinstance(function, type):
+        if not is_builtin_class(function):
+            return instances.construct(trace, function, args, kwargs)
+    elif handler is None and not is_builtin_class(kind) and not is_atom(function):
+        if (method := attributes.special(trace, function, "__call__")) is not UNBOUND:
+            return call(trace, method, args, kwargs)
+    names = list(kwargs)
+
+    def apply(*values: Any) -> Any:
+        given, named = list(values[: len(args)]), dict(zip(names, values[len(args) :]))
+        if handler is not None:
+            return handler(trace, *given, **named)
+        if kind is FunctionType:
+            return native(trace, function, given, named)
+        if isinstance(function, type):
+            return instances.construct(trace, function, given, named)
+        return _call_c(trace, function, given, named)
+
+    return resolved(trace.graph, apply, *args, *kwargs.values())
+
+
+def native(trace: Trace, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    """Call library code that dispatches ops, and depends on nothing but its arguments."""
+    if (choice := _choice_in(trace, [args, list(kwargs.values())])) is not None:
+        return distribute(
+            trace.graph,
+            choice,
+            lambda x: native(trace, function, *_replaced(trace, (args, kwargs), choice, x)),
+        )
+    given, named = containers.plain(trace, (args, kwargs), tensors=True)
+    try:
+        result = function(*given, **named)
+    except (TypeError, AttributeError, ValueError) as error:
+        if _has_number((given, list(named.values()))):  # the fault may be the stand-in's
+            raise Unsupported(f"{function.__name__}() cannot take a number that varies") from error
+        raise
+    if hasattr(result, "__next__"):
+        raise Unsupported(f"{function.__name__}() gives an iterator")
+    return trace.fresh(result) if type(result) in containers.MUTABLE else result
+
+
+def _choice_in(trace: Trace, item: Any) -> Any:
+    if type(item) in (list, tuple):
+        parts = (_choice_in(trace, part) for part in containers.view(trace, item))
+        return next((found for found in parts if found is not None), None)
+    return item if type(item) is Choice else None
+
+
+def _replaced(trace: Trace, item: Any, old: Any, new: Any) -> Any:
+    if type(item) in (list, tuple):
+        return type(item)(_replaced(trace, x, old, new) for x in containers.view(trace, item))
+    if type(item) is dict and not trace.tracker.tracks(item):
+        return {name: _replaced(trace, value, old, new) for name, value in item.items()}
+    return new if item is old else item
+
+
+def _has_number(item: Any) -> bool:
+    if type(item) is slice:
+        item = (item.start, item.stop, item.step)
+    return any(map(_has_number, item)) if type(item) in (list, tuple) else isinstance(item, Number)
+
+
+def pure(
+    trace: Trace, function: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]
+) -> Any:
+    """Call C code that only computes, on plain values."""
+    if "out" in kwargs or (type(function) is np.ufunc and len(args) > function.nin):
+        raise Unsupported("NumPy writes to an `out` array")
+    given, named = containers.plain(trace, (args, kwargs))
+    try:
+        result = function(*given, **named)
+    except Exception as error:
+        trace.genuine(error)
+        raise
+    return trace.fresh(result) if type(result) in (list, dict, np.ndarray) else result
+
+
+def write_array(trace: Trace, array: Any, function: Any, args: list[Any]) -> None:
+    if trace.tracker.tracks(array) or not array.flags.writeable or trace.speculation.active:
+        raise Unsupported("a NumPy array is changed in place")
+    function(array, *containers.plain(trace, args))
+
+
+def _call_c(trace: Trace, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    owner, name = getattr(function, "__objclass__", None), getattr(function, "__name__", "")
+    if owner is not None and args:
+        if name == "__init__":
+            return instances.initialise_builtin(trace, owner, args, kwargs)
+        if name in ("__setattr__", "__delattr__"):
+            return attributes.set_plain_attribute(trace, *args)
+        if name == "__getattribute__":
+            return attributes.plain_attribute(trace, *args)
+        if owner in containers.BUILTIN:
+            return containers.method(trace, function, args[0], args[1:], kwargs)
+        if owner is object and name in ("__eq__", "__lt__", "__le__", "__gt__", "__ge__"):
+            return NotImplemented
+        if owner is object and name == "__ne__":
+            return prelude_call(trace, "not_equal", *args)
+        if owner is str and name == "join":
+            args = [args[0], iterators.listed(trace, args[1])]
+        if owner is np.ndarray and name in _ARRAY_METHODS:
+            return pure(trace, function, args, kwargs)
+        if is_atom(args[0]) and not isinstance(args[0], enum.Enum | re.Pattern):
+            return pure(trace, function, args, kwargs)
+    if name == "__new__" and args and isinstance(getattr(function, "__self__", None), type):
+        return instances.allocate(trace, args[0], args[1:], kwargs)
+    if type(function) is np.ufunc:
+        return builtins.numeric(function)(trace, *args, **kwargs)
+    if (handler := builtins.BY_CLASS.get(type(function))) is not None:
+        return handler(trace, function, *args, **kwargs)
+    if name == "fromkeys" and getattr(function, "__self__", None) is dict:
+        keys = [containers.key(trace, x) for x in iterators.listed(trace, args[0])]
+        return trace.fresh(dict.fromkeys(keys, *args[1:]))
+    if not callable(function):
+        raise TypeError(f"{type(function).__name__!r} object is not callable")
+    owner = owner or type(getattr(function, "__self__", None))
+    place = getattr(function, "__module__", None) or f"{owner.__module__}.{owner.__name__}"
+    shown = f"{place}.{name}".removeprefix("builtins.") if name else type(function).__name__
+    raise Unsupported(f"{shown}() is not known to be free of effects")
+
+
+def prelude_call(trace: Trace, name: str, *args: Any, **kwargs: Any) -> Any:
+    function = trace.tracker.track_constant(getattr(prelude, name), name)
+    return call(trace, function, list(args), kwargs)

@@ -1,0 +1,419 @@
+"""Lists, dicts, sets and the like, and the test of what may be handed to native code."""
+
+from __future__ import annotations
+
+import gc
+import operator
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tracer.core.checks import check_index
+from tracer.core.dispatch import Composite
+from tracer.core.tensor import Tensor
+from tracer.jit.errors import Unsupported
+from tracer.jit.frontend import attributes, calls, iterators
+from tracer.jit.frontend.frames import bound
+from tracer.jit.frontend.state import Trace
+from tracer.jit.guards.conditions import IsTrue
+from tracer.jit.guards.sources import (
+    Constant,
+    Item,
+    Source,
+    call_of,
+)
+from tracer.jit.kinds import UNBOUND, TraceOnly, is_atom
+from tracer.jit.symbolic.branches import distribute, resolved
+from tracer.jit.symbolic.copies import array_value, working_copy
+from tracer.jit.symbolic.numbers import DeviceNumber, HostNumber, Number, integer_of, kind_of
+from tracer.jit.symbolic.sizes import require_fixed
+from tracer.jit.symbolic.templates import Choice
+
+MUTABLE = (list, dict, set, deque)
+BUILTIN = (list, dict, OrderedDict, defaultdict, set, deque, tuple, frozenset)
+VIEWS = {
+    type(getattr(cls(), name)())
+    for cls in (dict, OrderedDict)
+    for name in ("keys", "values", "items")
+}
+MAX_PICKED = 16  # items of a list that a tensor may choose among
+_READERS = {"copy", "keys", "values", "items", "index", "count", "union", "intersection"}
+_READERS |= {"difference", "issubset", "issuperset", "isdisjoint", "symmetric_difference"}
+_WRITERS = {"append", "appendleft", "insert", "pop", "popleft", "popitem", "clear", "reverse"}
+_WRITERS |= {"rotate", "setdefault", "move_to_end", "add", "discard", "remove"}
+_KEYED = {"setdefault", "move_to_end", "add", "discard"}
+
+
+class Identity(TraceOnly):
+    """What `id()` gives. It can be compared and hashed, but is no number."""
+
+    def __init__(self, item: Any) -> None:
+        self.item = item
+
+    def __eq__(self, other: object) -> bool:
+        if type(other) is not Identity:
+            raise Unsupported("the id() of an object is used as a number")
+        return self.item is other.item
+
+    def __hash__(self) -> int:
+        return id(self.item)
+
+    def __repr__(self) -> str:
+        raise Unsupported("the id() of an object is used as a number")
+
+
+def is_builtin(trace: Trace, item: Any, method: str) -> bool:
+    """Whether `item` is a container whose `method` is the built-in one."""
+    if type(item) in BUILTIN:
+        return True
+    if not isinstance(item, BUILTIN):
+        return False
+    found = attributes.class_attribute(trace, type(item), method)
+    return getattr(found, "__objclass__", None) in BUILTIN
+
+
+def view(trace: Trace, item: Any) -> Any:
+    """A container or array that native code may look into."""
+    tracker = trace.tracker
+    if id(item) in trace.speculation.append_only:
+        raise Unsupported("a long loop reads the list that it appends to")
+    trace.speculation.require_current(gc.get_referents(item)[0] if type(item) in VIEWS else item)
+    if tracker.tracks(item):
+        if type(item) is np.ndarray:
+            return array_value(trace.overlay, item, trace.profile, trace.must_capture)
+        if isinstance(item, MUTABLE):
+            return view(trace, working_copy(trace.overlay, item))
+        if isinstance(item, tuple) and not (type(item) is tuple or hasattr(type(item), "_fields")):
+            raise Unsupported(f"{tracker.path(item)} is a {type(item).__name__}", "Use a tuple.")
+    return item
+
+
+def mutable(trace: Trace, container: Any) -> Any:
+    """The container to write to."""
+    if trace.tracker.tracks(container):
+        trace.tracker.distinct.add(type(container))
+    target = view(trace, container)
+    trace.speculation.will_mutate(target)
+    return target
+
+
+def by_identity(trace: Trace, item: Any) -> Any:
+    """`item`, which is about to be compared by identity."""
+    if isinstance(item, Number | Choice) or (
+        isinstance(item, Tensor) and trace.graph.aliases.is_merged(item)
+    ):
+        raise Unsupported("the identity of a value that a tensor decides is needed")
+    if trace.tracker.tracks(item):
+        trace.tracker.distinct.add(Tensor if isinstance(item, Tensor) else type(item))
+    return item
+
+
+def key(trace: Trace, item: Any) -> Any:
+    """`item` as a key whose hashing runs no traced code."""
+    kind: Any = type(item)
+    if isinstance(item, Number):
+        return item.pin()
+    if is_atom(item) or kind in (Identity, frozenset):
+        require_fixed(item)
+        return item
+    if isinstance(item, tuple) and kind.__hash__ is tuple.__hash__:
+        return tuple.__new__(kind, [key(trace, part) for part in item])
+    if kind.__hash__ is None:
+        raise TypeError(f"unhashable type: {kind.__name__!r}")
+    if kind.__hash__ is not object.__hash__:
+        raise Unsupported(f"a {kind.__name__} is hashed")
+    return by_identity(trace, item)
+
+
+def plain(trace: Trace, item: Any, tensors: bool = False, objects: bool = False) -> Any:
+    """`item` with nothing in it that native code could misread or call back through.
+
+    `tensors` lets tensors and number stand-ins through, and `objects` those compared by identity.
+    """
+    kind: Any = type(item)
+    if isinstance(item, Number):
+        return item if tensors else item.pin()
+    if is_atom(item) or (isinstance(item, type) and kind is type):
+        return item
+    if tensors and isinstance(item, Tensor | Composite):
+        return by_identity(trace, item) if objects else item
+    if kind is np.ndarray:
+        return view(trace, item)
+    if kind is slice:
+        return slice(*[plain(trace, x, tensors) for x in (item.start, item.stop, item.step)])
+    if isinstance(item, tuple) and is_builtin(trace, item, "__eq__"):
+        return tuple.__new__(kind, [plain(trace, x, tensors, objects) for x in view(trace, item)])
+    if kind in BUILTIN or kind in VIEWS:
+        contents = view(trace, item)
+        if isinstance(contents, dict):
+            return type(contents)(
+                {k: plain(trace, v, tensors, objects) for k, v in contents.items()}
+            )
+        parts = [plain(trace, part, tensors, objects) for part in contents]
+        if kind is deque:
+            return deque(parts, contents.maxlen)
+        return contents if kind in VIEWS or isinstance(item, set | frozenset) else kind(parts)
+    if objects and (kind is Identity or kind.__eq__ is object.__eq__):
+        return by_identity(trace, item)
+    if isinstance(item, Tensor):
+        item._peek()  # unless it is a constant, this says that Python needs its value
+    raise Unsupported(f"a {kind.__name__} is handed to code that cannot be traced")
+
+
+def _is_unopened(trace: Trace, container: Any) -> bool:
+    return trace.tracker.tracks(container) and id(container) not in trace.overlay.copies
+
+
+def _is_simple(name: Any) -> bool:
+    return is_atom(name) or (type(name) is tuple and all(map(is_atom, name)))
+
+
+def lookup(trace: Trace, table: Any, name: Any) -> Any:
+    """`dict.get(table, name, UNBOUND)`. Of an outside dict, only that one item is guarded."""
+    name = key(trace, name)
+    if _is_unopened(trace, table) and _is_simple(name):
+        return trace.overlay.item(table, name).get()
+    return dict.get(view(trace, table), name, UNBOUND)
+
+
+def mapping(trace: Trace, item: Any) -> dict[Any, Any]:
+    """`{**item}`."""
+    if is_builtin(trace, item, "__iter__") and isinstance(item, dict):
+        return dict(view(trace, item))
+    keys = calls.call(trace, attributes.get_attribute(trace, item, "keys"), [], {})
+    return {key(trace, name): get_item(trace, item, name) for name in iterators.listed(trace, keys)}
+
+
+def length(trace: Trace, item: Any) -> Any:
+    tracker = trace.tracker
+    if isinstance(item, Tensor) and item.ndim:
+        return item._type.shape[0]
+    if type(item) is np.ndarray or type(item) in VIEWS or is_atom(item):
+        return len(item)
+    if not is_builtin(trace, item, "__len__"):
+        method = attributes.special(trace, item, "__len__")
+        if method is UNBOUND:
+            raise TypeError(f"object of type {type(item).__name__!r} has no len()")
+        return calls.call(trace, method, [], {})
+    return _builtin_length(trace, item) if tracker.tracks(item) else len(view(trace, item))
+
+
+def _builtin_length(trace: Trace, item: Any) -> Any:
+    tracker = trace.tracker
+    written = trace.overlay.has_written(item)
+    if type(item) not in (list, dict, OrderedDict, set) or written or not _is_unopened(trace, item):
+        return len(view(trace, item))
+    count = tracker.track(
+        len(item), call_of(len, tracker.source(item)), f"len({tracker.path(item)})"
+    )
+    appended = trace.overlay.appended.get(id(item))
+    return count if appended is None else count + len(view(trace, appended.items))
+
+
+def is_empty(trace: Trace, item: Any) -> bool:
+    tracker = trace.tracker
+    untouched = id(item) not in trace.overlay.appended and not trace.overlay.has_written(item)
+    if type(item) in (list, dict, set) and untouched and _is_unopened(trace, item):
+        trace.guards.require(IsTrue(tracker.source(item), bool(item)))
+        trace.guards.note(f"whether {tracker.path(item)} is empty", str(not item))
+        return not item
+    return not view(trace, item)
+
+
+def get_item(trace: Trace, holder: Any, index: Any) -> Any:
+    if type(holder) is Choice or type(index) is Choice:
+        return resolved(trace.graph, lambda a, b: get_item(trace, a, b), holder, index)
+    if is_builtin(trace, holder, "__getitem__"):
+        return builtin_item(trace, holder, index)
+    if is_atom(holder) or type(holder) is np.ndarray:
+        if type(index) is DeviceNumber and type(holder) is not np.ndarray:
+            return builtin_item(trace, tuple(holder), index)
+        return calls.pure(trace, operator.getitem, [holder, index], {})
+    if isinstance(holder, type):
+        raise Unsupported(f"the class {holder.__name__} is subscripted")
+    method = attributes.special(trace, holder, "__getitem__")
+    if method is UNBOUND:
+        raise TypeError(f"{type(holder).__name__!r} object is not subscriptable")
+    return calls.call(trace, method, [index], {})
+
+
+def builtin_item(trace: Trace, holder: Any, index: Any) -> Any:
+    tracker = trace.tracker
+    if isinstance(holder, dict):
+        value = lookup(trace, holder, index)
+        if value is UNBOUND and type(holder) is defaultdict:
+            if (factory := attributes.get_attribute(trace, holder, "default_factory")) is not None:
+                value = calls.call(trace, factory, [], {})
+                set_builtin_item(trace, holder, index, value)
+        elif value is UNBOUND:
+            if (hook := attributes.special(trace, holder, "__missing__")) is not UNBOUND:
+                return calls.call(trace, hook, [index], {})
+        return bound(trace, value, lambda: KeyError(key(trace, index)))
+    if isinstance(index, Tensor | DeviceNumber):
+        return _picked(trace, view(trace, holder), index, lambda item: item)
+    untouched = _is_unopened(trace, holder) and id(holder) not in trace.overlay.appended
+    if type(holder) is list and untouched and kind_of(index) is int:
+        position = shown = index
+        at: Source = Constant(index)
+        if type(index) is HostNumber:
+            position, at, shown = index.value, index.source, index.path
+        if type(position) is int and -len(holder) <= position < len(holder):
+            path = f"{tracker.path(holder)}[{shown}]"
+            return tracker.track(holder[position], Item(tracker.source(holder), at), path)
+    found = view(trace, holder)[plain(trace, index)]
+    return trace.fresh(found) if type(index) is slice and type(found) is list else found
+
+
+def _picked(trace: Trace, items: Sequence[Any], index: Any, use: Any) -> Any:
+    count = len(items)
+    if not 0 < count <= MAX_PICKED:
+        raise Unsupported(
+            f"a tensor chooses among {count} Python items", "Stack them and index that."
+        )
+    position: Any = integer_of(index) if isinstance(index, Tensor) else index
+    if position.kind is float:
+        raise TypeError("indices must be integers, not float")
+    check_index(position, -count, count, "list index")
+    return distribute(trace.graph, Choice(position % count, list(items)), use)
+
+
+def set_item(trace: Trace, holder: Any, index: Any, value: Any) -> None:
+    """`holder[index] = value`, or `del holder[index]` if `value` is UNBOUND."""
+    name = "__delitem__" if value is UNBOUND else "__setitem__"
+    if type(holder) is Choice or type(index) is Choice:
+        resolved(trace.graph, lambda a, b: set_item(trace, a, b, value), holder, index)
+    elif is_builtin(trace, holder, name):
+        set_builtin_item(trace, holder, index, value)
+    elif type(holder) is np.ndarray:
+        calls.write_array(trace, holder, operator.setitem, [index, value])
+    elif (method := attributes.special(trace, holder, name)) is not UNBOUND:
+        calls.call(trace, method, [index] if value is UNBOUND else [index, value], {})
+    else:
+        raise TypeError(f"{type(holder).__name__!r} object does not support item assignment")
+
+
+def set_builtin_item(trace: Trace, holder: Any, index: Any, value: Any = UNBOUND) -> None:
+    if isinstance(holder, dict):
+        index = key(trace, index)
+        simple = type(holder) in BUILTIN and _is_simple(index) and value is not UNBOUND
+        if simple and _is_unopened(trace, holder):
+            trace.overlay.item(holder, index)
+            trace.overlay.write(holder, holder, index, value)
+            return
+    elif isinstance(index, Tensor | DeviceNumber):
+        places = range(len(view(trace, holder)))
+        _picked(trace, places, index, lambda i: set_builtin_item(trace, holder, i, value))
+        return
+    else:
+        index = plain(trace, index)
+        if type(index) is slice and value is not UNBOUND:
+            value = iterators.listed(trace, value)
+    target = mutable(trace, holder)
+    if value is UNBOUND:
+        _base(target).__delitem__(target, index)
+    else:
+        _base(target).__setitem__(target, index, value)
+
+
+def contains(trace: Trace, holder: Any, item: Any) -> Any:
+    """`item in holder`, for a built-in container."""
+    if isinstance(holder, dict):
+        found = lookup(trace, holder, item)
+        return resolved(trace.graph, lambda value: value is not UNBOUND, found)
+    if isinstance(holder, set | frozenset):
+        return key(trace, item) in view(trace, holder)
+    return calls.prelude_call(trace, "contains", holder, item)
+
+
+def append(trace: Trace, items: Any, item: Any) -> None:
+    tracker = trace.tracker
+    if type(items) is list and _is_unopened(trace, items):
+        items = trace.overlay.append_buffer(items)
+    elif tracker.tracks(items):
+        tracker.distinct.add(type(items))
+        items = working_copy(trace.overlay, items)
+    trace.speculation.require_current(items)
+    trace.speculation.will_mutate(items)
+    list.append(items, item) if isinstance(items, list) else deque.append(items, item)
+
+
+def method(
+    trace: Trace, function: Any, holder: Any, args: list[Any], kwargs: dict[str, Any]
+) -> Any:
+    """A built-in container's method, `function(holder, *args, **kwargs)`."""
+    name = function.__name__
+    simple: Any = _METHODS.get(name)
+    if simple is not None:
+        return simple(trace, holder, *args, **kwargs)
+    if name in ("index", "count", "remove") and not isinstance(holder, set):
+        items, wanted = plain(trace, (list(view(trace, holder)), args), tensors=True, objects=True)
+        require_fixed((items, wanted))
+        if name != "remove":
+            return getattr(items, name)(*wanted)
+        return set_builtin_item(trace, holder, items.index(*wanted))
+    if name in _KEYED or (name in ("pop", "remove") and isinstance(holder, dict | set) and args):
+        args = [key(trace, args[0]), *args[1:]]
+    elif name in _READERS:
+        args = [[key(trace, x) for x in iterators.listed(trace, arg)] for arg in args]
+    if name in _READERS:
+        target = view(trace, holder)
+        return trace.fresh(getattr(_base(target), name)(target, *args, **kwargs))
+    if name in _WRITERS:
+        target = mutable(trace, holder)
+        return getattr(_base(target), name)(target, *args, **kwargs)
+    raise Unsupported(f"{type(holder).__name__}.{name}() is not traced")
+
+
+def _base(container: Any) -> Any:
+    return next(cls for cls in type(container).__mro__ if cls in BUILTIN)
+
+
+def _get(trace: Trace, table: Any, name: Any, default: Any = None) -> Any:
+    return resolved(
+        trace.graph, lambda x: default if x is UNBOUND else x, lookup(trace, table, name)
+    )
+
+
+def extend(trace: Trace, items: Any, more: Any) -> None:
+    for item in iterators.listed(trace, more):
+        append(trace, items, item)
+
+
+def update(trace: Trace, holder: Any, *sources: Any, **named: Any) -> None:
+    for source in sources:
+        if isinstance(holder, set):
+            added = [key(trace, item) for item in iterators.listed(trace, source)]
+            set.update(mutable(trace, holder), added)
+            continue
+        has_keys = isinstance(source, dict) or hasattr(type(source), "keys")
+        pairs = mapping(trace, source).items() if has_keys else iterators.listed(trace, source)
+        for pair in pairs:
+            set_builtin_item(trace, holder, *iterators.unpacked(trace, pair, 2, []))
+    for name, value in named.items():
+        set_builtin_item(trace, holder, name, value)
+
+
+def _iterate(trace: Trace, holder: Any) -> iterators.Cursor:
+    contents = view(trace, holder)
+    return iterators.Cursor(trace, _base(contents).__iter__(contents))
+
+
+def _sort(trace: Trace, items: Any, **kwargs: Any) -> None:
+    set_builtin_item(trace, items, slice(None), calls.call(trace, sorted, [items], kwargs))
+
+
+_METHODS = {
+    "__getitem__": builtin_item,
+    "__setitem__": set_builtin_item,
+    "__delitem__": set_builtin_item,
+    "__contains__": contains,
+    "__len__": lambda trace, holder: len(view(trace, holder)),
+    "__iter__": _iterate,
+    "get": _get,
+    "append": append,
+    "extend": extend,
+    "update": update,
+    "sort": _sort,
+}

@@ -1,0 +1,217 @@
+"""Expressions."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from tracer.jit.errors import Unsupported
+from tracer.jit.frontend import (
+    attributes,
+    calls,
+    containers,
+    functions,
+    iterators,
+    operators,
+    statements,
+)
+from tracer.jit.frontend.frames import Frame, parameter_names
+from tracer.jit.symbolic.branches import branch
+
+
+def evaluate(frame: Frame, node: ast.expr) -> Any:
+    handler = _HANDLERS.get(type(node))
+    if handler is None:
+        raise Unsupported(f"a {type(node).__name__} expression is not traced")
+    return handler(frame, node)
+
+
+def condition(frame: Frame, node: ast.expr) -> Any:
+    """The truth of an expression: a bool, or a DeviceNumber if a tensor decides it."""
+    if isinstance(node, ast.BoolOp):
+        return _short_circuit(frame, node, node.values, condition)
+    return operators.truth(frame.trace, evaluate(frame, node))
+
+
+def _short_circuit(
+    frame: Frame, node: ast.BoolOp, operands: Sequence[ast.expr], value_of: Callable[..., Any]
+) -> Any:
+    value = value_of(frame, operands[0])
+    if len(operands) == 1:
+        return value
+    goes_on = isinstance(node.op, ast.And)
+    stop = (lambda: not goes_on) if value_of is condition else (lambda: value)
+    sides = (lambda: _short_circuit(frame, node, operands[1:], value_of), stop)
+    return branch(
+        frame.trace.graph, operators.truth(frame.trace, value), *(sides if goes_on else sides[::-1])
+    )
+
+
+def _compare(frame: Frame, node: ast.Compare) -> Any:
+    def chain(left: Any, position: int) -> Any:
+        right = evaluate(frame, node.comparators[position])
+        value = operators.compare(frame.trace, node.ops[position], left, right)
+        if position == len(node.ops) - 1:
+            return value
+        test = operators.truth(frame.trace, value)
+        return branch(frame.trace.graph, test, lambda: chain(right, position + 1), lambda: value)
+
+    return chain(evaluate(frame, node.left), 0)
+
+
+def _conditional(frame: Frame, node: ast.IfExp) -> Any:
+    test = condition(frame, node.test)
+    return branch(
+        frame.trace.graph,
+        test,
+        lambda: evaluate(frame, node.body),
+        lambda: evaluate(frame, node.orelse),
+    )
+
+
+def _unary(frame: Frame, node: ast.UnaryOp) -> Any:
+    if isinstance(node.op, ast.Not):
+        return condition(frame, node.operand) ^ True
+    return operators.unary(frame.trace, node.op, evaluate(frame, node.operand))
+
+
+def _binary(frame: Frame, node: ast.BinOp) -> Any:
+    left = evaluate(frame, node.left)
+    return operators.binary(frame.trace, node.op, left, evaluate(frame, node.right))
+
+
+def _items(frame: Frame, nodes: Sequence[ast.expr]) -> list[Any]:
+    items = []
+    for node in nodes:
+        if isinstance(node, ast.Starred):
+            items += iterators.listed(frame.trace, evaluate(frame, node.value))
+        else:
+            items.append(evaluate(frame, node))
+    return items
+
+
+def _call(frame: Frame, node: ast.Call) -> Any:
+    trace = frame.trace
+    function = evaluate(frame, node.func)
+    args = _items(frame, node.args)
+    kwargs: dict[str, Any] = {}
+    for keyword in node.keywords:
+        value = evaluate(frame, keyword.value)
+        added = {keyword.arg: value} if keyword.arg else containers.mapping(trace, value)
+        if not kwargs.keys().isdisjoint(added):
+            raise TypeError("got multiple values for a keyword argument")
+        kwargs.update(added)
+    if function is super and not args:
+        args = [frame.load("__class__"), frame.load(parameter_names(frame.function.node)[0])]
+    frame.at(node)
+    return calls.call(trace, function, args, kwargs)
+
+
+def _dict(frame: Frame, node: ast.Dict) -> Any:
+    table = frame.trace.fresh({})
+    for key, value in zip(node.keys, node.values):
+        if key is None:
+            table.update(containers.mapping(frame.trace, evaluate(frame, value)))
+        else:
+            name = containers.key(frame.trace, evaluate(frame, key))
+            table[name] = evaluate(frame, value)
+    return table
+
+
+def _comprehend(frame: Frame, node: Any, make: Callable[[Frame], Any]) -> Iterator[Any]:
+    """The first iterable is evaluated at once, and the rest as items are asked for."""
+    trace, clauses = frame.trace, node.generators
+    targets = [item for clause in clauses for item in ast.walk(clause.target)]
+    inner = frame.nested(item.id for item in targets if isinstance(item, ast.Name))
+
+    def loop(depth: int, cursor: iterators.Cursor) -> Iterator[Any]:
+        clause = clauses[depth]
+        for item in cursor:
+            statements.assign(inner, clause.target, item)
+            if not all(operators.decided(trace, condition(inner, test)) for test in clause.ifs):
+                continue
+            if depth + 1 == len(clauses):
+                yield make(inner)
+            else:
+                following = evaluate(inner, clauses[depth + 1].iter)
+                yield from loop(depth + 1, iterators.iterate(trace, following))
+
+    return loop(0, iterators.iterate(trace, evaluate(frame, clauses[0].iter)))
+
+
+def _elements(frame: Frame, node: Any) -> Iterator[Any]:
+    return _comprehend(frame, node, lambda inner: evaluate(inner, node.elt))
+
+
+def _dict_comprehension(frame: Frame, node: ast.DictComp) -> Any:
+    def pair(inner: Frame) -> tuple[Any, Any]:
+        return containers.key(frame.trace, evaluate(inner, node.key)), evaluate(inner, node.value)
+
+    return frame.trace.fresh(dict(_comprehend(frame, node, pair)))
+
+
+def _set(frame: Frame, items: Any) -> Any:
+    return frame.trace.fresh({containers.key(frame.trace, item) for item in items})
+
+
+def _formatted(frame: Frame, node: ast.FormattedValue) -> Any:
+    value = evaluate(frame, node.value)
+    if node.conversion != -1:
+        convert = {"r": repr, "s": str, "a": ascii}[chr(node.conversion)]
+        value = calls.call(frame.trace, convert, [value], {})
+    spec = "" if node.format_spec is None else evaluate(frame, node.format_spec)
+    return calls.call(frame.trace, format, [value, spec], {})
+
+
+def _joined(frame: Frame, node: ast.JoinedStr) -> Any:
+    parts = [evaluate(frame, part) for part in node.values]
+    if not all(type(part) is str for part in parts):
+        raise Unsupported("text is made from a value that a tensor branch decides")
+    return "".join(parts)
+
+
+def _walrus(frame: Frame, node: ast.NamedExpr) -> Any:
+    value = evaluate(frame, node.value)
+    frame.store(node.target.id, value)
+    return value
+
+
+def _subscript(frame: Frame, node: ast.Subscript) -> Any:
+    holder = evaluate(frame, node.value)
+    return containers.get_item(frame.trace, holder, evaluate(frame, node.slice))
+
+
+def _slice(frame: Frame, node: ast.Slice) -> slice:
+    return slice(*[part and evaluate(frame, part) for part in (node.lower, node.upper, node.step)])
+
+
+def _attribute(frame: Frame, node: ast.Attribute) -> Any:
+    return attributes.get_attribute(frame.trace, evaluate(frame, node.value), node.attr)
+
+
+_HANDLERS: dict[type, Callable[[Frame, Any], Any]] = {
+    ast.Constant: lambda frame, node: node.value,
+    ast.Name: lambda frame, node: frame.load(node.id),
+    ast.Attribute: _attribute,
+    ast.Subscript: _subscript,
+    ast.Slice: _slice,
+    ast.Call: _call,
+    ast.BinOp: _binary,
+    ast.UnaryOp: _unary,
+    ast.BoolOp: lambda frame, node: _short_circuit(frame, node, node.values, evaluate),
+    ast.Compare: _compare,
+    ast.IfExp: _conditional,
+    ast.NamedExpr: _walrus,
+    ast.Lambda: lambda frame, node: functions.define(frame, node),
+    ast.Tuple: lambda frame, node: tuple(_items(frame, node.elts)),
+    ast.List: lambda frame, node: frame.trace.fresh(_items(frame, node.elts)),
+    ast.Set: lambda frame, node: _set(frame, _items(frame, node.elts)),
+    ast.Dict: _dict,
+    ast.ListComp: lambda frame, node: frame.trace.fresh(list(_elements(frame, node))),
+    ast.SetComp: lambda frame, node: _set(frame, _elements(frame, node)),
+    ast.DictComp: _dict_comprehension,
+    ast.GeneratorExp: lambda frame, node: iterators.Generator(frame.trace, _elements(frame, node)),
+    ast.JoinedStr: _joined,
+    ast.FormattedValue: _formatted,
+}

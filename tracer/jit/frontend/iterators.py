@@ -1,0 +1,296 @@
+"""Iteration. Every iterator in a trace is a Cursor, since advancing one cannot be undone."""
+
+from __future__ import annotations
+
+import itertools
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from types import GeneratorType
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from tracer.core.tensor import Tensor
+from tracer.jit.errors import Unsupported
+from tracer.jit.frontend import attributes, calls, containers
+from tracer.jit.frontend.state import Trace
+from tracer.jit.kinds import UNBOUND, TraceOnly, is_atom
+from tracer.jit.symbolic.branches import distribute
+from tracer.jit.symbolic.numbers import DeviceNumber, integer_of, select
+from tracer.jit.symbolic.templates import Choice
+from tracer.tensor.indexing import row
+
+ENDLESS = 2**31 - 1  # the length of `itertools.count()`
+
+
+class Stopped(Exception, TraceOnly):
+    """Carries the traced code's StopIteration, which Python would not let out of a generator."""
+
+
+def carried(error: Exception) -> Exception:
+    return Stopped(error) if isinstance(error, StopIteration) else error
+
+
+def uncarried(error: Exception) -> Exception:
+    found: Exception = error.args[0] if isinstance(error, Stopped) else error
+    return found
+
+
+class Rows(NamedTuple):
+    """A sequence by position: `item(i, rows)` makes item i from row i of each of `tensors`."""
+
+    length: Any
+    tensors: list[Tensor]
+    item: Callable[[Any, Iterator[Tensor]], Any]
+
+
+class Cursor(TraceOnly):
+    """An iterator in a trace. It is `pure` if advancing it runs no traced code.
+
+    Until it is first advanced, `rows` may describe its items by position, which a scan needs.
+    """
+
+    def __init__(
+        self,
+        trace: Trace,
+        items: Iterable[Any],
+        sources: Sequence[Cursor] = (),
+        rows: Rows | None = None,
+    ) -> None:
+        self.trace = trace
+        self.items = iter(items)
+        self.created: int = min([trace.speculation.clock, *[source.created for source in sources]])
+        self.pure: bool = all(source.pure for source in sources)
+        self.rows = rows
+        trace.fresh(self)
+
+    def __iter__(self) -> Iterator[Any]:
+        return self
+
+    def __next__(self) -> Any:
+        self._will_advance()
+        return next(self.items)
+
+    def _will_advance(self) -> None:
+        self.rows = None
+        if self.created < self.trace.speculation.regions[-1].started:
+            raise Unsupported("an iterator is advanced under a tensor condition")
+
+
+class Generator(Cursor):
+    """A traced generator. One that is dropped half way must have no cleanup left to run."""
+
+    def __init__(self, trace: Trace, steps: Any, has_cleanup: bool = False) -> None:
+        super().__init__(trace, steps)
+        self.pure = False
+        self.steps = steps
+        self.returned: Any = None
+        self.needs_cleanup = has_cleanup
+
+    def __next__(self) -> Any:
+        return self.resume(self.steps.send, None)
+
+    def resume(self, method: Any, argument: Any) -> Any:
+        self._will_advance()
+        trace, source = self.trace, self.trace.graph.source
+        trace.generators.discard(self)
+        try:
+            item = method(argument)
+        except StopIteration as end:
+            self.returned = end.value
+            raise
+        except Stopped as stopped:
+            raise RuntimeError("generator raised StopIteration") from stopped.args[0]
+        finally:
+            trace.graph.source = source
+        if self.needs_cleanup:
+            trace.generators.add(self)
+        return item
+
+
+GENERATOR_METHODS = {
+    name: getattr(GeneratorType, name) for name in ("send", "throw", "close", "__next__")
+}
+
+
+def resume(trace: Trace, generator: Generator, method: str, argument: Any = None) -> Any:
+    """`generator.send(argument)` or `generator.throw(argument)`."""
+    try:
+        return generator.resume(getattr(generator.steps, method), argument)
+    except StopIteration as end:
+        raise Stopped(end) from None
+
+
+def close(trace: Trace, generator: Generator) -> None:
+    if generator in trace.generators:
+        raise Unsupported("a generator is closed inside a `try` or `with`")
+    generator.steps.close()
+
+
+class DynamicRange(TraceOnly):
+    """A `range` whose bounds a tensor decides."""
+
+    def __init__(self, *bounds: Any) -> None:
+        numbers: list[Any] = [integer_of(x) if isinstance(x, Tensor) else x for x in bounds]
+        self.start, stop, step = (0, *numbers, 1) if len(numbers) == 1 else (*numbers, 1)[:3]
+        self.step = step.__index__()
+        if self.step == 0:
+            raise ValueError("range() arg 3 must not be zero")
+        length = stop if type(self.start) is int and self.start == 0 else stop - self.start
+        self.length = length if self.step == 1 else -(-length // self.step)
+        if type(self.length) is not int and len(bounds) > 1:
+            self.length = DeviceNumber(select(True, self.length, 0))
+
+
+def _counting(start: Any, step: int, length: Any) -> Rows:
+    def item(position: Any, rows: Iterator[Tensor]) -> Any:
+        scaled = position if step == 1 else position * step
+        return scaled if type(start) is int and start == 0 else scaled + start
+
+    return Rows(length, [], item)
+
+
+def count(trace: Trace, start: Any, step: Any) -> Cursor:
+    rows = _counting(start, step, ENDLESS) if type(start) is type(step) is int else None
+    return Cursor(trace, itertools.count(*containers.plain(trace, (start, step))), rows=rows)
+
+
+def _only_by_position() -> Iterator[Any]:
+    raise Unsupported(
+        "Python needs the items of a sequence whose length is not fixed",
+        "Use it directly in a `for` statement.",
+    )
+    yield
+
+
+def iterate(trace: Trace, item: Any) -> Cursor:
+    """`iter(item)`."""
+    kind = type(item)
+    if isinstance(item, Cursor):
+        return item
+    if kind is range:
+        return Cursor(trace, item, rows=_counting(item.start, item.step, len(item)))
+    if kind is DynamicRange:
+        return Cursor(
+            trace, _only_by_position(), rows=_counting(item.start, item.step, item.length)
+        )
+    if isinstance(item, Tensor) and item.ndim:
+        length = item._type.shape[0]
+        rows = Rows(length, [item], lambda position, rows: next(rows))
+        if jax.export.is_symbolic_dim(length):
+            return Cursor(trace, _only_by_position(), rows=rows)
+        return Cursor(trace, (row(item, i) for i in range(length)), rows=rows)
+    if kind is np.ndarray:
+        return Cursor(trace, containers.view(trace, item))
+    if kind in containers.VIEWS or is_atom(item) or containers.is_builtin(trace, item, "__iter__"):
+        return Cursor(trace, containers.view(trace, item))
+    if (method := attributes.special(trace, item, "__iter__")) is not UNBOUND:
+        found = calls.call(trace, method, [], {})
+        return found if isinstance(found, Cursor) else Generator(trace, _advancing(trace, found))
+    if attributes.special(trace, item, "__getitem__") is not UNBOUND:
+        return Generator(trace, _indexing(trace, item))
+    raise TypeError(f"{kind.__name__!r} object is not iterable")
+
+
+def _advancing(trace: Trace, iterator: Any) -> Iterator[Any]:
+    while True:
+        try:
+            yield advance(trace, iterator)
+        except Stopped:
+            return
+
+
+def _indexing(trace: Trace, sequence: Any) -> Iterator[Any]:
+    for position in itertools.count():
+        try:
+            yield containers.get_item(trace, sequence, position)
+        except IndexError:
+            return
+
+
+def advance(trace: Trace, iterator: Any, default: Any = UNBOUND) -> Any:
+    """`next(iterator, default)`."""
+    try:
+        if isinstance(iterator, Cursor):
+            return next(iterator)
+        return calls.call(trace, attributes.get_attribute(trace, iterator, "__next__"), [], {})
+    except (StopIteration, Stopped) as end:
+        if default is UNBOUND:
+            raise carried(end) from None
+        return default
+
+
+def listed(trace: Trace, item: Any) -> list[Any]:
+    if type(item) is Choice:
+        found = distribute(trace.graph, item, lambda option: tuple(listed(trace, option)))
+        if type(found) is not tuple:
+            raise Unsupported("the length of a sequence depends on a tensor's value")
+        return list(found)
+    return list(item) if type(item) is tuple else list(iterate(trace, item))
+
+
+def unpacked(trace: Trace, value: Any, count: int, starred: list[bool]) -> list[Any]:
+    """The items for `count` assignment targets."""
+    items = listed(trace, value)
+    if True in starred and len(items) >= count - 1:
+        at = starred.index(True)
+        end = len(items) - (count - 1 - at)
+        return [*items[:at], trace.fresh(items[at:end]), *items[end:]]
+    if len(items) != count:
+        raise ValueError(f"expected {count} values to unpack, got {len(items)}")
+    return items
+
+
+def zipped(trace: Trace, *iterables: Any, strict: bool = False) -> Cursor:
+    cursors = [iterate(trace, iterable) for iterable in iterables]
+    parts = [cursor.rows for cursor in cursors if cursor.rows is not None]
+    rows = None
+    if 0 < len(parts) == len(cursors) and all(_same_length(x, parts[0]) for x in parts):
+        tensors = [tensor for part in parts for tensor in part.tensors]
+        rows = Rows(parts[0].length, tensors, lambda i, it: tuple([x.item(i, it) for x in parts]))
+    return Cursor(trace, zip(*cursors, strict=strict), cursors, rows)
+
+
+def _same_length(a: Rows, b: Rows) -> bool:
+    if DeviceNumber in (type(a.length), type(b.length)):
+        return a.length is b.length
+    return bool(a.length == b.length)
+
+
+def enumerated(trace: Trace, iterable: Any, start: Any = 0) -> Cursor:
+    cursor = iterate(trace, iterable)
+    inner, rows = cursor.rows, None
+    if inner is not None:
+        index = _counting(start, 1, inner.length).item
+        rows = Rows(inner.length, inner.tensors, lambda i, it: (index(i, it), inner.item(i, it)))
+    return Cursor(trace, ((start + i, x) for i, x in enumerate(cursor)), [cursor], rows)
+
+
+def reversed_(trace: Trace, item: Any) -> Any:
+    if type(item) is range:
+        return iterate(trace, item[::-1])
+    if type(item) is DynamicRange:
+        final = item.start + (item.length - 1) * item.step
+        return Cursor(trace, _only_by_position(), rows=_counting(final, -item.step, item.length))
+    if isinstance(item, Tensor):
+        backwards = iterate(trace, range(len(item))[::-1])
+        last = len(item) - 1
+        rows = Rows(len(item), [], lambda position, _: row(item, last - position))
+        return Cursor(trace, (row(item, position) for position in backwards), rows=rows)
+    if type(item) in containers.VIEWS or isinstance(item, list | tuple | dict | deque | str):
+        return Cursor(trace, reversed(containers.view(trace, item)))
+    if (method := attributes.special(trace, item, "__reversed__")) is not UNBOUND:
+        return calls.call(trace, method, [], {})
+    positions = range(containers.length(trace, item).__index__())[::-1]
+    return Generator(trace, (containers.get_item(trace, item, i) for i in positions))
+
+
+def combinator(function: Callable[..., Any], leading: int | None) -> Callable[..., Any]:
+    """An `itertools` function whose `leading` arguments are iterables, and the rest plain."""
+
+    def apply(trace: Trace, *args: Any, **kwargs: Any) -> Cursor:
+        cursors = [iterate(trace, arg) for arg in args[:leading]]
+        return Cursor(trace, function(*cursors, *args[len(cursors) :], **kwargs), cursors)
+
+    return apply

@@ -1,0 +1,129 @@
+"""Library functions that a trace does in a way of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tracer.autograd import PyLayerContext
+from tracer.core import tape
+from tracer.core.dispatch import copy_of, filled, parent_of
+from tracer.core.modes import ModeScope, modes
+from tracer.core.tensor import Tensor, wrap
+from tracer.ir.block import Value
+from tracer.jit.errors import Unsupported
+from tracer.jit.frontend import calls, containers, iterators
+from tracer.jit.frontend.state import Trace
+from tracer.jit.symbolic.blocks import close
+from tracer.runtime.control import custom_gradient
+from tracer.tensor.creation import to_tensor
+from tracer.tensor.manipulation import concat, stack
+
+
+def _to_tensor(trace: Trace, *args: Any, **kwargs: Any) -> Any:
+    """An outside NumPy array becomes an input, so that new contents need no new trace."""
+    if args and type(args[0]) is np.ndarray and trace.tracker.tracks(args[0]):
+        dtype = args[1] if len(args) > 1 else kwargs.get("dtype")
+        args = (trace.tracker.converted(args[0], containers.plain(trace, dtype)), *args[1:])
+    return calls.native(trace, to_tensor, list(args), kwargs)
+
+
+def _joining(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`stack` or `concat`. The rows that a scan put in a list are already stacked."""
+
+    def join(trace: Trace, *args: Any, **kwargs: Any) -> Any:
+        axis = args[1] if len(args) > 1 else kwargs.get("axis", 0)
+        simple = args and type(args[0]) in (list, tuple) and type(axis) is int
+        if not trace.graph.rows or not simple or kwargs.keys() - {"axis"}:
+            return calls.native(trace, function, list(args), kwargs)
+        runs = _runs(trace, containers.view(trace, args[0]))
+        if runs is None:
+            return calls.native(trace, function, list(args), kwargs)
+        rank = runs[0].ndim - (function is concat)
+        if not -rank <= axis < rank:
+            return calls.native(trace, function, list(args), kwargs)
+        axis %= rank
+        stacked = concat(runs).moveaxis(0, axis)
+        return stacked if function is stack else stacked.flatten(axis, axis + 1)
+
+    return join
+
+
+def _runs(trace: Trace, items: Sequence[Any]) -> list[Tensor] | None:
+    """Tensors that concatenate to `stack(items)`, if a whole scan output is among the items."""
+    if not all(isinstance(x, Tensor) and x._type is items[0]._type for x in items):
+        return None
+    pieces: list[Any] = []
+    position = 0
+    while position < len(items):
+        column = _column_from(trace, items, position)
+        pieces.append([items[position]] if column is None else column)
+        position += len(pieces[-1])
+    if all(type(piece) is list for piece in pieces):
+        return None
+    return [stack(piece) if type(piece) is list else piece for piece in pieces]
+
+
+def _column_from(trace: Trace, items: Sequence[Tensor], start: int) -> Tensor | None:
+    """The scan output whose rows, all of them and in order, come next in `items`."""
+    column, first = trace.graph.rows.get(items[start]._data.value, (None, 0))
+    if column is None or first != 0 or start + len(column) > len(items):
+        return None
+    for row, item in enumerate(items[start : start + len(column)]):
+        source, position = trace.graph.rows.get(item._data.value, (None, 0))
+        if source is not column or position != row or item._stop != column._stop:
+            return None
+    return column
+
+
+def _with_backward(trace: Trace, inputs: Any, outputs: Any, function: Any) -> list[Tensor]:
+    """A custom gradient: its function is traced now, into a Block."""
+    inputs, outputs = iterators.listed(trace, inputs), iterators.listed(trace, outputs)
+    results = [copy_of(output) for output in outputs]
+    if not modes.grad or all(parent_of(x) is None for x in inputs):
+        return trace.fresh(results)
+    floats = [i for i, x in enumerate(outputs) if x._type.inexact]
+    region = trace.speculation.new_region()
+    seeds = {i: Value(outputs[i]._type) for i in floats}
+    with trace.speculation.inside(region), ModeScope("grad", False), ModeScope("amp", None):
+        cotangents = [
+            wrap(region.define(seeds[i]), x._type) if i in seeds else filled(x._type, 0)
+            for i, x in enumerate(outputs)
+        ]
+        try:
+            found = containers.plain(
+                trace, calls.call(trace, function, cotangents, {}), tensors=True
+            )
+            gradients = tape.checked_gradients(found, [x._type for x in inputs], False)
+        except Exception as error:
+            raise Unsupported(f"a custom backward raises {error!r}") from None
+        flowing = [i for i, x in enumerate(gradients) if x is not None and not inputs[i]._stop]
+        values = [trace.graph.snapshot(gradients[i]).value for i in flowing]
+    own = [id(vars(item)) for item in _context_of(function)]
+    if region.undo().keys() - own or not flowing:
+        raise Unsupported("a custom backward changes outside state, or gives no gradient")
+    (block,), captured = close(list(seeds.values()), [(region, values)])
+    kept = [wrap(trace.speculation.root.define(value), value.type) for value in captured]
+    operands = [*[results[i] for i in floats], *[inputs[i] for i in flowing], *kept]
+    joined = custom_gradient(*operands, backward=block, outputs=len(floats), inputs=len(flowing))
+    for i, tensor in zip(floats, joined):
+        results[i] = tensor
+    return trace.fresh(results)
+
+
+def _context_of(function: Any) -> list[Any]:
+    """The objects that exist only to serve a custom backward, which it is free to write to."""
+    owner = getattr(function, "__self__", None)
+    return (
+        [item for item in vars(owner).values() if isinstance(item, PyLayerContext)] if owner else []
+    )
+
+
+HANDLERS: dict[int, Callable[..., Any]] = {
+    id(to_tensor): _to_tensor,
+    id(stack): _joining(stack),
+    id(concat): _joining(concat),
+    id(tape.with_backward): _with_backward,
+}

@@ -1,0 +1,270 @@
+"""Operators and truth."""
+
+from __future__ import annotations
+
+import ast
+import operator
+from collections import deque
+from types import MethodType
+from typing import Any
+
+import jax
+import numpy as np
+
+from tracer.core.dispatch import Composite
+from tracer.core.tensor import Tensor
+from tracer.jit.errors import Unsupported
+from tracer.jit.frontend import attributes, calls, containers, iterators
+from tracer.jit.frontend.state import Closure, Trace
+from tracer.jit.guards.conditions import Is
+from tracer.jit.kinds import UNBOUND, is_atom
+from tracer.jit.symbolic.branches import resolved
+from tracer.jit.symbolic.numbers import (
+    DeviceNumber,
+    HostNumber,
+    Number,
+    arithmetic,
+    kind_of,
+    truth_of,
+)
+from tracer.jit.symbolic.templates import Choice
+
+NAMES: dict[type, str] = {
+    ast.Add: "add",
+    ast.Sub: "sub",
+    ast.Mult: "mul",
+    ast.MatMult: "matmul",
+    ast.Div: "truediv",
+    ast.FloorDiv: "floordiv",
+    ast.Mod: "mod",
+    ast.Pow: "pow",
+    ast.BitAnd: "and",
+    ast.BitOr: "or",
+    ast.BitXor: "xor",
+    ast.LShift: "lshift",
+    ast.RShift: "rshift",
+    ast.Eq: "eq",
+    ast.NotEq: "ne",
+    ast.Lt: "lt",
+    ast.LtE: "le",
+    ast.Gt: "gt",
+    ast.GtE: "ge",
+    ast.USub: "neg",
+    ast.UAdd: "pos",
+    ast.Invert: "invert",
+}
+_MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
+
+
+def truth(trace: Trace, item: Any) -> Any:
+    """`bool(item)`, as a DeviceNumber if a tensor decides it."""
+    kind = type(item)
+    if kind is bool:
+        return item
+    if kind is Choice:
+        return resolved(trace.graph, lambda option: truth(trace, option), item)
+    if kind is DeviceNumber or isinstance(item, Tensor):
+        return truth_of(item)
+    if kind is HostNumber or kind in (Closure, MethodType) or kind in containers.VIEWS:
+        return bool(item)
+    if jax.export.is_symbolic_dim(item):
+        return _numeric(trace, "ne", operator.ne, item, 0)
+    if is_atom(item) or kind is np.ndarray:
+        return bool(containers.view(trace, item))
+    if kind in containers.BUILTIN:
+        return not containers.is_empty(trace, item)
+    for name in ("__bool__", "__len__"):
+        if (method := attributes.special(trace, item, name)) is not UNBOUND:
+            return truth(trace, calls.call(trace, method, [], {}))
+    return True
+
+
+def decided(trace: Trace, item: Any) -> bool:
+    """`bool(item)` where the trace cannot branch."""
+    found = truth(trace, item)
+    if type(found) is DeviceNumber:
+        raise Unsupported("a tensor decides which items a comprehension keeps", "Use where().")
+    return bool(found)
+
+
+def _is_value(item: Any) -> bool:
+    """Whether its operators are built in, and run no traced code by themselves."""
+    kind = type(item)
+    return (
+        is_atom(item)
+        or isinstance(item, Number)
+        or kind in (np.ndarray, slice, containers.Identity)
+    )
+
+
+def _is_container(trace: Trace, item: Any, name: str) -> bool:
+    return type(item) in containers.VIEWS or containers.is_builtin(trace, item, f"__{name}__")
+
+
+def unary(trace: Trace, op: ast.AST, item: Any) -> Any:
+    name = f"__{NAMES[type(op)]}__"
+    if type(item) is Choice:
+        return resolved(trace.graph, lambda option: unary(trace, op, option), item)
+    if isinstance(item, Number) and name != "__invert__":
+        return getattr(item, name)()
+    if _is_value(item):
+        return calls.pure(trace, getattr(operator, name), [item], {})
+    return calls.call(trace, attributes.get_attribute(trace, item, name), [], {})
+
+
+def binary(trace: Trace, op: ast.AST, left: Any, right: Any) -> Any:
+    if type(left) is Choice or type(right) is Choice:
+        return resolved(trace.graph, lambda a, b: binary(trace, op, a, b), left, right)
+    name = NAMES[type(op)]
+    function = getattr(operator, f"__{name}__")
+    if kind_of(left) and kind_of(right):
+        return _numeric(trace, name, function, left, right)
+    native = [_is_value(x) or _is_container(trace, x, name) for x in (left, right)]
+    if all(native):
+        return _built_in(trace, name, function, left, right)
+    if any(isinstance(x, Tensor | Composite) for x in (left, right)):
+        left, right = (_as_operand(trace, x) for x in (left, right))
+    reflected = f"__{_MIRRORED.get(name, 'r' + name)}__"
+    attempts = [(left, f"__{name}__", right), (right, reflected, left)]
+    if type(left) is not type(right) and isinstance(right, type(left)):
+        own = [attributes.raw_attribute(type(x), reflected) for x in (left, right)]
+        if name in _MIRRORED or own[0] is not own[1]:
+            attempts.reverse()
+    for owner, method_name, other in attempts:
+        if _is_value(owner) or _is_container(trace, owner, name):
+            if type(owner) is np.ndarray and not isinstance(other, Tensor | Composite):
+                raise Unsupported(f"a NumPy array is combined with a {type(other).__name__}")
+            if name in ("mul", "mod") and isinstance(owner, str | list | tuple | deque):
+                raise Unsupported(f"a sequence is combined with a {type(other).__name__}")
+            continue
+        method = attributes.special(trace, owner, method_name)
+        result = NotImplemented if method is UNBOUND else calls.call(trace, method, [other], {})
+        if result is not NotImplemented:
+            return result
+    if name in ("eq", "ne"):
+        return same(trace, left, right) ^ (name == "ne")
+    raise TypeError(f"unsupported operands for {name}: {type(left)} and {type(right)}")
+
+
+def _as_operand(trace: Trace, item: Any) -> Any:
+    is_input = type(item) is np.ndarray and trace.tracker.tracks(item)
+    return trace.tracker.converted(item) if is_input else item
+
+
+def _numeric(trace: Trace, name: str, function: Any, left: Any, right: Any) -> Any:
+    if name in ("lshift", "rshift", "matmul"):
+        return calls.pure(trace, function, [left, right], {})
+    sizes = [jax.export.is_symbolic_dim(x) for x in (left, right)]
+    if isinstance(left, Number) or isinstance(right, Number):
+        return arithmetic(name + "_" * (name in ("and", "or")), left, right)
+    if any(sizes):
+        # A size that is not fixed yet cannot be compared now, nor be part of a float.
+        whole = float not in (kind_of(left), kind_of(right))
+        if whole and name in ("eq", "ne") and left == right:
+            return name == "eq"
+        if not whole or name not in ("add", "sub", "mul", "floordiv", "mod"):
+            return arithmetic(name, left, right)
+    return function(left, right)
+
+
+def _built_in(trace: Trace, name: str, function: Any, left: Any, right: Any) -> Any:
+    if name in _MIRRORED and not any(isinstance(x, np.ndarray | np.generic) for x in (left, right)):
+        left, right = containers.plain(trace, (left, right), tensors=True, objects=True)
+        if _has_free_size((left, right)) and left != right:
+            return _compare_shapes(trace, name, left, right)
+        return function(left, right)
+    sequences = [
+        isinstance(x, containers.BUILTIN) or type(x) in containers.VIEWS for x in (left, right)
+    ]
+    if any(sequences) and not any(isinstance(x, str | np.ndarray) for x in (left, right)):
+        left, right = (
+            x.pin() if isinstance(x, Number) else containers.view(trace, x) for x in (left, right)
+        )
+        return trace.fresh(function(left, right))
+    return calls.pure(trace, function, [left, right], {})
+
+
+def _has_free_size(item: Any) -> bool:
+    if isinstance(item, list | tuple | set | frozenset):
+        return any(map(_has_free_size, item))
+    return bool(jax.export.is_symbolic_dim(item))
+
+
+def _compare_shapes(trace: Trace, name: str, left: Any, right: Any) -> Any:
+    """JAX calls two sizes unequal whenever they may differ, so the Program has to decide."""
+    if type(left) is not type(right) or len(left) != len(right):
+        return getattr(operator, name)(left, right)
+    if name not in ("eq", "ne") or not all(map(kind_of, (*left, *right))):
+        raise Unsupported("containers of sizes that are None are compared", "Compare each size.")
+    equal = True
+    for pair in zip(left, right):
+        equal = equal & _numeric(trace, "eq", operator.eq, *pair)
+    return equal ^ (name == "ne")
+
+
+def in_place(trace: Trace, op: ast.AST, left: Any, right: Any) -> Any:
+    name = NAMES[type(op)]
+    if type(left) is Choice or type(right) is Choice:
+        return resolved(trace.graph, lambda a, b: in_place(trace, op, a, b), left, right)
+    if type(left) is np.ndarray:
+        calls.write_array(trace, left, getattr(operator, f"i{name}"), [right])
+        return left
+    if isinstance(left, containers.MUTABLE) and containers.is_builtin(trace, left, f"__i{name}__"):
+        if name not in ("add", "or") or isinstance(left, dict | set) != (name == "or"):
+            raise Unsupported(f"a {type(left).__name__} is changed by an augmented assignment")
+        (containers.extend if name == "add" else containers.update)(trace, left, right)
+        return left
+    method = UNBOUND if _is_value(left) else attributes.special(trace, left, f"__i{name}__")
+    if method is not UNBOUND:
+        result = calls.call(trace, method, [right], {})
+        if result is not NotImplemented:
+            return result
+    return binary(trace, op, left, right)
+
+
+def same(trace: Trace, left: Any, right: Any) -> Any:
+    """`left is right`."""
+    if type(left) is Choice or type(right) is Choice:
+        return resolved(trace.graph, lambda a, b: same(trace, a, b), left, right)
+    if left is right:
+        return True
+    if isinstance(left, Number) or isinstance(right, Number):
+        kinds = {kind_of(left), kind_of(right)}
+        if len(kinds) == 1 and kinds != {bool}:
+            raise Unsupported("two numbers are compared with `is`", "Use ==.")
+        return len(kinds) == 1 and truth(trace, left == right)
+    if trace.tracker.tracks(left) and trace.tracker.tracks(right):
+        if not (isinstance(left, type) or isinstance(right, type)):
+            sources = trace.tracker.source(left), trace.tracker.source(right)
+            trace.guards.require(Is(*sources, expected=False))
+    return (
+        isinstance(left, Tensor)
+        and isinstance(right, Tensor)
+        and trace.graph.aliases.same(left, right)
+    )
+
+
+def contains(trace: Trace, holder: Any, item: Any) -> Any:
+    if type(holder) is Choice or type(item) is Choice:
+        return resolved(trace.graph, lambda a, b: contains(trace, a, b), holder, item)
+    is_shape = type(holder) in (list, tuple) and _has_free_size(containers.view(trace, holder))
+    if is_shape or _has_free_size(item):
+        return calls.prelude_call(trace, "contains", holder, item)
+    if _is_value(holder):
+        return calls.pure(trace, operator.contains, [holder, item], {})
+    if containers.is_builtin(trace, holder, "__contains__"):
+        return containers.contains(trace, holder, item)
+    if type(holder) not in containers.VIEWS and not isinstance(holder, iterators.Cursor):
+        if (method := attributes.special(trace, holder, "__contains__")) is not UNBOUND:
+            return truth(trace, calls.call(trace, method, [item], {}))
+    return calls.prelude_call(trace, "contains", holder, item)
+
+
+def compare(trace: Trace, op: ast.cmpop, left: Any, right: Any) -> Any:
+    if isinstance(op, ast.Is | ast.IsNot):
+        found = same(trace, left, right)
+    elif isinstance(op, ast.In | ast.NotIn):
+        found = contains(trace, right, left)
+    else:
+        return binary(trace, op, left, right)
+    return found ^ True if isinstance(op, ast.IsNot | ast.NotIn) else found

@@ -1,0 +1,81 @@
+"""The interpreter's state during one attempt to capture a call."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from types import FunctionType
+from typing import Any, NoReturn
+
+from tracer.ir.block import Source as Line
+from tracer.jit.errors import Unsupported
+from tracer.jit.frontend.syntax import FunctionNode
+from tracer.jit.guards.builder import Guards
+from tracer.jit.kinds import TraceOnly
+from tracer.jit.symbolic.graph import GraphBuilder
+from tracer.jit.symbolic.overlay import Overlay
+from tracer.jit.symbolic.profile import Profile
+from tracer.jit.symbolic.speculation import Variable
+
+# The errors that the interpreter raises only where Python would.
+_MODELLED = (AttributeError, LookupError, NameError, ArithmeticError, StopIteration)
+
+
+@dataclass
+class Scope:
+    """Local variables by name. None marks a name that was declared global."""
+
+    variables: dict[str, Variable | None]
+    parent: Scope | None
+
+
+@dataclass(eq=False)
+class Closure(TraceOnly):
+    """A function that traced code defined, inside the real function `origin`."""
+
+    node: FunctionNode
+    scope: Scope | None
+    origin: FunctionType
+    default: Callable[[str], Any]  # a parameter's default value, or UNBOUND
+
+    def __call__(self, *args: object, **kwargs: object) -> NoReturn:
+        raise Unsupported("a function defined here is called by code that cannot be traced")
+
+
+class Trace:
+    """What every handler is given: the graph that it builds, and what Python itself would track.
+
+    See GraphBuilder for `must_capture` and `guarded`.
+    """
+
+    def __init__(self, profile: Profile, must_capture: bool, guarded: bool) -> None:
+        self.profile, self.must_capture = profile, must_capture
+        self.guards = Guards()
+        self.graph = GraphBuilder(self.guards, profile, must_capture, guarded)
+        self.tracker, self.speculation = self.graph.tracker, self.graph.speculation
+        self.overlay = Overlay(self.tracker, self.speculation)
+        self.fresh = self.speculation.fresh
+
+        self.closures: dict[int, Closure] = {}  # by the id of a real function
+        self.class_attributes: dict[tuple[int, str, int], object] = {}
+        self.members: dict[int, tuple[object, dict[str, Variable]]] = {}  # new objects' `__slots__`
+        self.generators: set[object] = set()  # paused where they have cleanup to do
+        self.rolled: list[Hashable] = []  # loops that became one op though they could be unrolled
+        self.handling: list[BaseException] = []  # the exceptions of the open `except` blocks
+        self.raised: tuple[int, Line | None] = (0, None)  # the latest exception's id and line
+        self._genuine: list[Exception] = []
+
+    def genuine(self, error: Exception) -> Exception:
+        """Note that the real call would raise `error` too."""
+        self._genuine.append(error)
+        return error
+
+    def will_catch(self, error: Exception) -> None:
+        """A handler must not hide an error that only tracing causes."""
+        if not isinstance(error, _MODELLED) and not any(error is x for x in self._genuine):
+            raise Unsupported(f"{error!r} is caught", "Test for the case instead.")
+
+    def close(self) -> None:
+        """Let go of the user's objects now, rather than when the cycle collector next runs."""
+        for part in (self.overlay, self.tracker, self.speculation, self.graph, self):
+            vars(part).clear()

@@ -1,0 +1,118 @@
+"""Which tensor a merged tensor is.
+
+After `y = x if test else x * 2`, `y` may be `x` itself: a write to one must reach the other, and
+returning `y` must return `x`. So a merged tensor carries a tag, computed by the Program, that is
+equal for two tensors exactly when they are one object. Unused tags are removed as dead code.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tracer.core.dispatch import parent_of
+from tracer.core.node import Node, Parent
+from tracer.core.tensor import Tensor
+from tracer.jit.errors import Unsupported
+from tracer.jit.symbolic.numbers import DeviceNumber, scalar
+from tracer.jit.symbolic.speculation import Speculation
+from tracer.runtime.ops import SERIAL_BITS, same_tag
+
+_ALIASED = RuntimeError("A branch made two tensors one, which this Program does not allow for.")
+
+
+@dataclass
+class Identity:
+    """A tensor is one of `candidates`, as `tag` tells. A `tag` of None cannot tell."""
+
+    tensor: weakref.ref[Tensor]
+    tag: int | Tensor | None
+    candidates: frozenset[Hashable]
+
+
+class Aliases:
+    def __init__(self, speculation: Speculation) -> None:
+        self._speculation = speculation
+        self.created = [0]  # by serial number: when the region that made the tensor began
+        self._identities: dict[int, Identity] = {}
+
+    def find(self, tensor: Tensor) -> Identity | None:
+        found = self._identities.get(id(tensor))
+        return found if found is not None and found.tensor() is tensor else None
+
+    def identity(self, tensor: Tensor) -> Identity:
+        found = self.find(tensor)
+        if found is None:
+            serial = len(self.created)
+            self.created.append(tensor._data.owner.started)
+            if serial >> SERIAL_BITS:
+                raise Unsupported("too many tensors pass through tensor branches")
+            found = self.mark(tensor, serial, frozenset([serial]))
+        return found
+
+    def mark(
+        self, tensor: Tensor, tag: int | Tensor | None, candidates: frozenset[Hashable]
+    ) -> Identity:
+        found = self._identities[id(tensor)] = Identity(weakref.ref(tensor), tag, candidates)
+        return found
+
+    def is_merged(self, tensor: Tensor) -> bool:
+        found = self.find(tensor)
+        return found is not None and type(found.tag) is not int
+
+    def may_be_same(self, a: Tensor, b: Tensor) -> bool:
+        x, y = self.find(a), self.find(b)
+        return bool(x and y and a._type is b._type and not x.candidates.isdisjoint(y.candidates))
+
+    def partners(self, tensor: Tensor) -> list[Tensor]:
+        """The other tensors still in use that may be this one."""
+        if self.find(tensor) is None:
+            return []
+        others = [identity.tensor() for identity in self._identities.values()]
+        return [
+            other
+            for other in others
+            if other is not None and other is not tensor and self.may_be_same(tensor, other)
+            if other._data.owner in self._speculation.regions
+        ]
+
+    def can_tell(self, a: Tensor, b: Tensor) -> bool:
+        return all(self.identity(tensor).tag is not None for tensor in (a, b))
+
+    def same(self, a: Tensor, b: Tensor) -> Any:
+        """`a is b`, as a bool or a DeviceNumber."""
+        if a is b or not self.may_be_same(a, b):
+            return a is b
+        if not self.can_tell(a, b):
+            raise Unsupported("a tensor that a long loop put in a list is changed in place")
+        return DeviceNumber(same_tag(self.identity(a).tag, self.identity(b).tag))
+
+    def require_different(self, a: Tensor, b: Tensor) -> None:
+        """Fall back to Python on the calls where two tensors that may be one are."""
+        (self.same(a, b) ^ True).require(_ALIASED)
+
+    def require_separate(self, tensor: Tensor) -> None:
+        """For what cannot be passed on to an alias: reading or setting `.grad` and the like."""
+        if self.is_merged(tensor):
+            for other in self.partners(tensor):
+                self.require_different(tensor, other)
+
+    def check_targets(self, nodes: Sequence[Node], targets: Sequence[Parent]) -> None:
+        """`grad` for a merged tensor would miss what flows to the tensor that it is."""
+        merged = [identity.tensor() for identity in self._identities.values()]
+        for tensor in merged if targets else ():
+            if tensor is None or not self.is_merged(tensor) or tensor._edge not in set(targets):
+                continue
+            own = tensor._edge and tensor._edge[0]
+            behind = {parent for node in nodes if node is not own for parent in node.parents}
+            for other in self.partners(tensor):
+                if not other._stop and parent_of(other) in behind:
+                    self.require_different(tensor, other)
+
+    def tag_of(self, tensor: Tensor) -> Tensor:
+        tag = self.identity(tensor).tag
+        if tag is None:  # from here on it counts as a tensor of its own
+            return scalar(0, int)
+        return tag if isinstance(tag, Tensor) else scalar(tag, int)

@@ -1,0 +1,287 @@
+"""The recorder of the whole tier.
+
+A trace is a rehearsal: it runs on stand-ins for outside tensors and writes only to its own copies
+of outside state. So it can be given up at any point, and nothing has happened.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from tracer.core.checks import first_outside, out_of_range
+from tracer.core.dispatch import any_exists, parent_of
+from tracer.core.gradients import Gradient
+from tracer.core.modes import modes
+from tracer.core.node import Node, Parent
+from tracer.core.recorder import Lazy, Recorder
+from tracer.core.registry import Kernel, lookup
+from tracer.core.tensor import Tensor
+from tracer.ir.block import Block, Op, Value
+from tracer.ir.block import Constant as ArrayConstant
+from tracer.ir.passes import live_ops
+from tracer.jit.errors import Retry, Unsupported
+from tracer.jit.guards.builder import Guards
+from tracer.jit.guards.conditions import Is
+from tracer.jit.guards.sources import NONE, Constant, call_of
+from tracer.jit.symbolic.aliases import Aliases
+from tracer.jit.symbolic.distances import constant_distance
+from tracer.jit.symbolic.links import Boundary, Links
+from tracer.jit.symbolic.locations import Spent, StoredGradient, TensorData
+from tracer.jit.symbolic.numbers import DeviceNumber, NumberInputs
+from tracer.jit.symbolic.profile import Profile
+from tracer.jit.symbolic.sizes import sizes_from, unknown_size
+from tracer.jit.symbolic.speculation import Speculation, Variable
+from tracer.jit.symbolic.tracker import UNREAD_GRADIENT, TensorInput, Tracker
+from tracer.runtime.lowering import evaluate
+from tracer.runtime.ops import constant, first_failure, in_range, where
+
+
+class GraphBuilder(Recorder):
+    """Appends ops to the current region, and accounts for what dispatch and the tape report.
+
+    With `must_capture`, it never gives up merely because the function would be traced often.
+    Unless `guarded`, the Program will run with no guards, so it has to make every check itself.
+    """
+
+    whole = True
+
+    def __init__(self, guards: Guards, profile: Profile, must_capture: bool, guarded: bool) -> None:
+        self.speculation = Speculation(self._compute)
+        self.links = Links()
+        self.aliases = Aliases(self.speculation)
+        self.numbers = NumberInputs(guards, self.speculation.root, profile, must_capture)
+        self.tracker = Tracker(self.numbers, self.speculation.root, self.links, profile)
+        self.failure = Variable(0, 0)  # 1 + the position in `errors` of the first failed check
+        self.errors: list[BaseException] = []
+        self.rows: dict[
+            Value, tuple[Tensor, int]
+        ] = {}  # a scan's list items, as rows of its output
+        self._profile, self._guarded = profile, guarded
+
+    # Ops
+
+    def record(
+        self, kernel: Kernel, operands: list[Any], parents: list[Parent] | None
+    ) -> list[Lazy]:
+        diff: tuple[bool, ...] = ()
+        flag = None
+        if parents is not None:
+            _require_second_derivative(kernel)
+            self.speculation.fresh(parents)  # which dates their node
+            diff = tuple([parent is not None for parent in parents])
+            flags = [self.links.flags.get(x.value) for x in itertools.compress(operands, diff)]
+            flag = any_exists(flags) if flags and kernel.op.reverse is None else None
+            for i in itertools.compress(range(len(diff)), diff):
+                operands[i] = self.linked(operands[i], parents[i])
+        outputs = self._append(kernel, operands, diff)
+        if flag is not None:
+            self.links.flags.update({lazy.value: flag for lazy in outputs})
+        return outputs
+
+    def _append(self, kernel: Kernel, operands: list[Any], diff: tuple[bool, ...]) -> list[Lazy]:
+        inputs = tuple([self._visible(x).value if type(x) is Lazy else x for x in operands])
+        outputs = tuple(map(Value, kernel.outputs))
+        region = self.speculation.regions[-1]
+        item = Op(kernel.op.name, inputs, outputs, kernel.attrs, diff, self.source, self.scope)
+        region.ops.append(item)
+        return [Lazy(value, region) for value in outputs]
+
+    def _visible(self, data: object) -> Lazy:
+        if type(data) is not Lazy or data.owner not in self.speculation.regions:
+            raise Unsupported("a tensor is used that the trace cannot account for")
+        return data
+
+    def snapshot(self, tensor: Tensor) -> Lazy:
+        return self._visible(tensor._data)
+
+    def constant(self, array: np.ndarray) -> Lazy:
+        return self.snapshot(constant(value=ArrayConstant(array)))
+
+    def linked(self, lazy: Lazy, parent: Parent) -> Lazy:
+        """The value to use for an operand whose gradient goes to `parent`."""
+        home = self.links.home(parent, lazy)
+        if home.value is lazy.value:
+            return lazy
+        kernel = lookup("tie").kernel([lazy.value.type, home.value.type], {})
+        return self._append(kernel, [lazy, home], (False, True))[0]
+
+    def exported(self, tensor: Tensor, live: bool) -> Value:
+        """The tensor as an output of a Block, through which a gradient flows only if `live`."""
+        lazy = self.snapshot(tensor)
+        if live and not tensor._stop:
+            lazy = self.linked(lazy, parent_of(tensor))
+        elif tensor._type.inexact and self.speculation.active:
+            (lazy,) = self._append(lookup("detach").kernel([tensor._type], {}), [lazy], ())
+        value: Value = lazy.value
+        return value
+
+    # Values that are known while tracing
+
+    def _history(self, values: list[Value]) -> tuple[list[Op], bool]:
+        """The ops that compute `values`, and whether they depend on an input."""
+        ops, needed = live_ops([item for r in self.speculation.regions for item in r.ops], values)
+        return ops, bool(needed.difference(*[item.outputs for item in ops]))
+
+    def _compute(self, lazy: Lazy, as_sizes: bool = False) -> np.ndarray:
+        """The numbers of a tensor that depends on no input."""
+        if modes.recorder is not self:
+            raise RuntimeError(
+                "This tensor only stood in for a real one while a function was traced."
+            )
+        ops, varies = self._history([lazy.value])
+        if varies:
+            raise Unsupported(
+                "Python needs the value of a tensor",
+                "Keep it a tensor, and return it if the caller needs the number.",
+            )
+        if any(item.type == "dimension" for item in ops):
+            if not as_sizes:
+                raise unknown_size()
+            return sizes_from(ops, lazy.value)
+        if ops[-1].type == "constant":
+            return np.asarray(ops[-1].attrs["value"].array)
+        with jax.ensure_compile_time_eval():  # `to_jax` traces inside the user's `jax.jit`
+            return np.asarray(evaluate(Block((), ops, [lazy.value]), ())[0])
+
+    def sizes(self, tensor: Tensor) -> np.ndarray:
+        return self._compute(self.snapshot(tensor), as_sizes=True)
+
+    def distance(self, start: Any, stop: Any) -> int | None:
+        ends = [x.tensor if type(x) is DeviceNumber else x for x in (start, stop)]
+        if not all(isinstance(x, Tensor) and x._type.size == 1 for x in ends):
+            return None
+        values = [self.snapshot(x).value for x in ends]
+        ops, varies = self._history(values)
+        return constant_distance(ops, *values) if varies or type(start) is DeviceNumber else None
+
+    # Reads and writes
+
+    def outside(self, tensor: Tensor, name: str) -> Tensor:
+        found: Tensor = self.tracker.track_constant(tensor, name)
+        return found
+
+    def require_python(self, reason: str) -> None:
+        raise Unsupported(reason)
+
+    def will_assign(self, tensor: Tensor, result: Tensor) -> None:
+        for other in self.aliases.partners(tensor):  # a write has to reach what may be this tensor
+            if not result._stop or result._type is not tensor._type:
+                self.aliases.require_different(tensor, other)
+                continue
+            merged = where(self.aliases.same(tensor, other).tensor, result, other)
+            self._will_overwrite(other, merged)
+            other._data, other._bounds = merged._data, None
+        self._will_overwrite(tensor, result)
+
+    def _will_overwrite(self, tensor: Tensor, result: Tensor) -> None:
+        if result._stop and (flag := self.tracked(tensor)) is not None:
+            self.links.flags[result._data.value] = flag  # the tensor keeps its place on the tape
+        self.tracker.will_write_tensor(tensor)
+        self.links.bind(tensor)
+        if self.speculation.must_undo(tensor):
+            self.aliases.identity(tensor)  # dated now, while its value still shows its age
+            self.speculation.save(TensorData(tensor))
+
+    def will_change(self, tensor: Tensor, field: str) -> None:
+        self.tracker.will_write_tensor(tensor, field)
+        self.aliases.require_separate(tensor)
+        must_undo = self.speculation.must_undo(tensor)
+        if field == "_stop" and (must_undo or tensor._data.value in self.links.flags):
+            raise Unsupported("stop_gradient is set under a tensor condition")
+        if must_undo:
+            self.speculation.save(StoredGradient(self, tensor))
+
+    # The tape
+
+    def will_walk(
+        self, nodes: Sequence[Node], ends: Sequence[Parent], targets: Sequence[Parent] | None
+    ) -> None:
+        for node in nodes:
+            if type(node) is Boundary and set(targets or [None]) != {(node, 0)}:
+                raise Unsupported(
+                    "a backward pass reaches a graph that was built before this function or loop",
+                    "Detach the tensor, or call backward() outside.",
+                )
+        for leaf in ends:
+            if isinstance(leaf, Tensor):
+                self.tracker.require_no_hooks(leaf)
+        self.aliases.check_targets(nodes, targets or ())
+
+    def release(self, node: Node, outputs: Sequence[int]) -> None:
+        if self.speculation.must_undo(node.parents):
+            self.speculation.save(Spent(node))
+        node.spent = True
+
+    def stop_gradient(self, tensor: Tensor) -> Any:
+        flag = self.tracked(tensor)
+        return tensor._stop if flag is None else DeviceNumber(flag) ^ True
+
+    def tracked(self, tensor: Tensor) -> Tensor | None:
+        return None if tensor._stop else self.links.flags.get(tensor._data.value)
+
+    def gradient(self, tensor: Tensor, exact: bool) -> Gradient | None:
+        self.aliases.require_separate(tensor)
+        state, profile = tensor._grad, self._profile
+        if state is UNREAD_GRADIENT:
+            return self.tracker.first_gradient(tensor, exact or profile.exact_gradients)
+        if exact and state is not None and state.present is not None:
+            if not profile.exact_gradients:
+                profile.exact_gradients = True
+                raise Retry
+            raise Unsupported("a tensor branch decides whether this .grad is None")
+        return state
+
+    # Errors that depend on values
+
+    def check(self, ok: Tensor, error: BaseException) -> None:
+        """Where `ok` is false the call's results are thrown away, and the Python runs instead."""
+        self.errors.append(error.with_traceback(None))
+        failure = first_failure(self.failure.value, ok, code=len(self.errors))
+        self.speculation.assign(self.failure, DeviceNumber(failure))
+
+    def check_index(self, index: Tensor, limits: tuple[int, int, int | None], what: str) -> bool:
+        low, high, allow = limits
+        bounds, guards = index._bounds, self.tracker.guards
+        if not jax.export.is_symbolic_dim(high):
+            if type(bounds) is tuple and low <= bounds[0] and bounds[1] < high:
+                return True
+            if type(bounds) is TensorInput and bounds.original._data is not None and self._guarded:
+                culprit = first_outside(bounds.original, *limits)
+                operands = (bounds.source, *map(Constant, limits))
+                found = call_of(first_outside, *operands, raises=(RuntimeError,))  # a deleted array
+                guards.require(Is(found, NONE, culprit is None))
+                guards.note(f"the range of {bounds.path}", "bad" if culprit else "good")
+                if culprit is None:
+                    return True
+                if index._data is bounds.lazy:
+                    raise out_of_range(what, culprit, low, high)
+        self.check(in_range(index, low, high, allow), out_of_range(what, None, low, high))
+        return True
+
+
+def _require_second_derivative(kernel: Kernel) -> None:
+    """For an op that joins the tape: if it is the gradient of control flow, can that be done?"""
+    name = kernel.op.name
+    if name.startswith(("cond_grad", "while_grad", "scan_grad")):
+        attrs = dict(kernel.attrs["forward"])
+        blocks = [item for item in attrs.values() if isinstance(item, Block)]
+        rule = lookup(name.removesuffix("_grad")).reverse
+        reaches = rule.dependence(attrs, len(kernel.attrs["wrt"])) if rule else ()
+        wanted = sum(1 << i for i, on in enumerate(kernel.attrs["wrt"]) if on)
+        unsure = any(
+            (r.may ^ r.must) & wanted for r in itertools.compress(reaches, kernel.attrs["given"])
+        )
+        if (
+            name == "while_grad"
+            or unsure
+            or any(x.type == "while" for b in blocks for x in b.walk())
+        ):
+            raise Unsupported(
+                "create_graph=True meets a tensor loop, or a branch that may cut the gradient",
+                "Use a loop of fixed length and where().",
+            )

@@ -1,0 +1,110 @@
+"""The parts of a tensor, and of the tape, that a tensor branch can write."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tracer.core.gradients import CLEARED, Gradient
+from tracer.core.node import Node
+from tracer.core.recorder import Recorder
+from tracer.core.tensor import Tensor, wrap
+from tracer.ir.types import TensorType
+from tracer.jit.errors import Unsupported
+from tracer.jit.kinds import TraceOnly
+from tracer.jit.symbolic.numbers import DeviceNumber, Truth
+from tracer.jit.symbolic.speculation import Location
+
+
+class Contained(TraceOnly):
+    """A tensor's numbers and place on the tape, without its identity."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.tensor = tensor
+
+
+class TensorData(Location):
+    """The numbers of a tensor that is changed in place."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.key = (id(tensor), "data")
+        self.tensor = self.holder = tensor
+
+    def raw(self) -> Any:
+        tensor = self.tensor
+        return tensor._data, tensor._type, tensor._edge, tensor._stop, tensor._bounds
+
+    def restore(self, raw: Any) -> None:
+        tensor = self.tensor
+        tensor._data, tensor._type, tensor._edge, tensor._stop, tensor._bounds = raw
+
+    def get(self) -> Any:
+        copy = wrap(None, self.tensor._type)
+        TensorData(copy).restore(self.raw())
+        copy._stop = copy._stop or copy._edge is None  # a leaf stays the leaf that it is
+        return Contained(copy)
+
+    def set(self, value: Any) -> None:
+        if type(value) is not Contained:
+            raise Unsupported("a tensor changes shape in place under a tensor condition")
+        tensor, new = self.tensor, value.tensor
+        tensor._data, tensor._type, tensor._bounds = new._data, new._type, new._bounds
+        if not new._stop:
+            tensor._edge, tensor._stop = new._edge, False
+
+
+class Zeros(TraceOnly):
+    """A gradient that is not stored. It becomes a tensor only if it has to merge with one."""
+
+    def __init__(self, type: TensorType) -> None:
+        self.type = type
+
+
+class StoredGradient(Location):
+    """A leaf's `.grad`, which merges as a value and whether it is there."""
+
+    def __init__(self, recorder: Recorder, tensor: Tensor) -> None:
+        self.key = (id(tensor), "grad")
+        self.recorder = recorder
+        self.tensor = self.holder = tensor
+
+    def raw(self) -> Gradient | None:
+        return self.tensor._grad
+
+    def restore(self, raw: Gradient | None) -> None:
+        self.tensor._grad = raw
+
+    def get(self) -> tuple[Tensor | Zeros, Truth]:
+        state, zeros = self.recorder.gradient(self.tensor, exact=False), Zeros(self.tensor._type)
+        if state is None:
+            return zeros, False
+        present = True if state.present is None else DeviceNumber(state.present)
+        return zeros if state.value is None else state.value, present
+
+    def set(self, value: tuple[object, Truth]) -> None:
+        gradient, present = value[0] if isinstance(value[0], Tensor) else None, value[1]
+        if type(present) is DeviceNumber:
+            self.tensor._grad = Gradient(gradient, present.tensor)
+        elif present:
+            self.tensor._grad = CLEARED if gradient is None else Gradient(gradient)
+        else:
+            self.tensor._grad = None
+
+
+class Spent(Location):
+    """Whether a backward pass has gone through a node. If it may have, it counts as having."""
+
+    def __init__(self, node: Node) -> None:
+        self.key = id(node)
+        self.node, self.holder = node, node.parents
+
+    def raw(self) -> Any:
+        return self.node.spent
+
+    def restore(self, raw: Any) -> None:
+        self.node.spent = raw
+
+    def get(self) -> Any:
+        return None
+
+    def set(self, value: Any) -> None:
+        self.node.spent = True

@@ -1,0 +1,241 @@
+"""A loop as one op: trace its body on stand-ins until what it carries stops widening.
+
+What a loop carries is found by a fixed point. The first pass over the body shows which locations
+it writes. Each gets a Template that covers its value before the loop and after the body, and the
+next pass starts from stand-ins for those templates. A pass that writes nothing new and widens
+nothing holds for every iteration, and becomes the body of a `while` or `scan`.
+
+Limits: templates must stop widening within MAX_PASSES, so a tensor cannot change its shape. Only a
+`scan`, whose length is known, may append to a list, and it cannot read that list meanwhile.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from tracer.core.modes import ModeScope
+from tracer.core.tensor import Tensor, wrap
+from tracer.ir.block import Value
+from tracer.ir.types import TensorType, tensor_type
+from tracer.jit.errors import SideExit, Unsupported
+from tracer.jit.symbolic.blocks import close, emit, export
+from tracer.jit.symbolic.branches import pack
+from tracer.jit.symbolic.graph import GraphBuilder
+from tracer.jit.symbolic.links import Boundary
+from tracer.jit.symbolic.locations import Spent
+from tracer.jit.symbolic.numbers import DeviceNumber, scalar
+from tracer.jit.symbolic.speculation import Contents, Location, Snapshot, Variable
+from tracer.jit.symbolic.templates import Describer, Leaf, NumberTemplate, Template, unify
+from tracer.runtime.ops import age_tag
+from tracer.tensor.indexing import row
+
+MAX_PASSES = 8
+
+
+class _Loop:
+    """After `converge`, `region` is the body, from the values `inputs` to the values `outputs`."""
+
+    def __init__(self, graph: GraphBuilder, scanned: Sequence[Tensor] | None) -> None:
+        self.graph = graph
+        self.began = graph.speculation.clock
+        self.scanned = scanned
+        self.places: dict[Hashable, Location] = {}
+        self.templates: dict[Hashable, Template] = {}
+        self.grown: dict[Hashable, list[Any]] = {}  # lists that a scan appends to
+
+    def converge(
+        self, body: Callable[[list[Tensor]], None], first: Sequence[Variable] = ()
+    ) -> None:
+        graph, source = self.graph, self.graph.source
+        self.places = {variable.key: variable for variable in first}
+        self.templates = {x.key: NumberTemplate(x.value.kind, None) for x in first}
+        for _ in range(MAX_PASSES):
+            if self._trace_body(body):
+                graph.source = source
+                return
+        graph.source = source
+        raise Unsupported(
+            "a variable changes its shape or type with every iteration of a tensor loop",
+            "Write into a tensor of fixed size instead.",
+        )
+
+    def _input(self, type: TensorType, live: bool) -> Tensor:
+        self.inputs.append(Value(type))
+        tensor: Tensor = wrap(self.region.define(self.inputs[-1]), type)
+        if live:
+            tensor._edge, tensor._stop = (Boundary(()), 0), False
+            self.graph.links.bind(tensor)
+        return tensor
+
+    def _trace_body(self, body: Callable[[list[Tensor]], None]) -> bool:
+        graph = self.graph
+        region = self.region = graph.speculation.new_region()
+        self.inputs: list[Value] = []
+        sealed = set(self.grown) - graph.speculation.append_only
+        with graph.speculation.inside(region):
+            for key, template in self.templates.items():
+                tensors = [self._input(leaf.type, leaf.live) for leaf in template.leaves()]
+                graph.speculation.store(
+                    self.places[key], template.unpack(graph, iter(tensors), template)
+                )
+            rows = [
+                self._input(tensor_type(x._type.shape[1:], x.dtype), not x._stop)
+                for x in self.scanned or ()
+            ]
+            graph.speculation.append_only |= sealed
+            try:
+                body(rows)
+            finally:
+                graph.speculation.append_only -= sealed
+                after = region.undo()
+            stable = self._note_places(after)
+            for place, raw in after.values():
+                place.restore(raw)
+            describe = Describer(graph, region, self.began)
+            self.last = {key: place.get() for key, place in self.places.items()}
+            self.narrow = {key: describe(value) for key, value in self.last.items()}
+            widened = {key: unify(self.templates[key], self.narrow[key]) for key in self.places}
+            stable, self.templates = stable and widened == self.templates, widened
+            if stable:
+                self._export(describe)
+        region.undo()
+        return stable
+
+    def _note_places(self, after: Snapshot) -> bool:
+        """With the state as it is before the loop, take in what the body wrote."""
+        known = len(self.places) + len(self.grown)
+        describe = Describer(self.graph, self.region, self.began)
+        for key, (place, raw) in after.items():
+            if type(place) is Spent:
+                raise Unsupported("a loop calls backward() again on a graph from before it")
+            if any(tensor is getattr(place, "tensor", None) for tensor in self.scanned or ()):
+                raise Unsupported("a loop writes to the tensor that it runs over")
+            if key in self.places or key in self.grown:
+                continue
+            if type(place) is Contents and self.scanned is not None and _extends(raw, place):
+                self.grown[key] = place.container
+            else:
+                self.places[key], self.templates[key] = place, describe(place.get())
+        return known == len(self.places) + len(self.grown)
+
+    def _export(self, describe: Describer) -> None:
+        graph, created = self.graph, self.graph.aliases.created
+        self.leaves = [leaf for template in self.templates.values() for leaf in template.leaves()]
+        tensors = [x for key, it in self.templates.items() for x in pack(graph, it, self.last[key])]
+        serials = tuple(i for i, time in enumerate(created) if time >= self.region.started)
+        stride = 1 + 2 * 509 * (
+            len(graph.speculation.regions) - 2
+        )  # nested loops must not undo each other
+        tensors = [
+            age_tag(x, serials=serials, stride=stride) if leaf.is_tag and serials else x
+            for x, leaf in zip(tensors, self.leaves)
+        ]
+        self.appended = [
+            (items, item, describe(item))
+            for key, items in self.grown.items()
+            for item in items[len(self.region.before[key][1]) :]
+        ]
+        self.stacked: list[Leaf] = [leaf for *_, it in self.appended for leaf in it.leaves()]
+        tensors += [x for _, item, template in self.appended for x in pack(graph, template, item)]
+        self.outputs = export(graph, tensors, self.leaves + self.stacked)
+
+    def emit(self, name: str, **attrs: Any) -> list[Tensor]:
+        """Record the op and give each place its final value. Returns the stacked outputs."""
+        graph = self.graph
+        start = [
+            x for key, it in self.templates.items() for x in pack(graph, it, self.places[key].get())
+        ]
+        first = [(tensor, leaf.live) for tensor, leaf in zip(start, self.leaves)]
+        first += [(tensor, True) for tensor in self.scanned or ()]
+        (body,), captured = close(self.inputs, [(self.region, self.outputs)])
+        live = any(leaf.live for leaf in self.leaves + self.stacked)
+        attrs = {"body": body, "carried": len(start), **attrs}
+        outputs = iter(emit(graph, name, first, captured, attrs, live))
+        self.final = {}
+        for key, template in self.templates.items():
+            known = template if self.scanned is None else self.narrow[key]  # a scan always runs
+            self.final[key] = template.unpack(graph, outputs, known)
+            graph.speculation.store(self.places[key], self.final[key])
+        return list(outputs)
+
+
+def _extends(after: Any, place: Contents) -> bool:
+    before = place.container
+    longer = type(before) is list and len(after) > len(before)
+    return longer and all(a is b for a, b in zip(after, before))
+
+
+def while_loop(graph: GraphBuilder, test: Any, step: Callable[[], Any]) -> None:
+    """`while test: test = step()`."""
+
+    def unless_failed(test: Any) -> DeviceNumber:
+        # After a failed check the numbers mean nothing, and might never end the loop.
+        return DeviceNumber(scalar(test & (graph.failure.value == 0), bool))
+
+    going = Variable(graph.speculation.clock, unless_failed(test))
+    start = going.value
+    loop = _Loop(graph, None)
+    try:
+        loop.converge(lambda _: graph.speculation.assign(going, unless_failed(step())), [going])
+    except (Exception, SideExit) as error:
+        if len(loop.templates) > 1:
+            raise Unsupported(f"a later iteration of a tensor loop may raise {error!r}") from None
+        graph.check((start ^ True).tensor, error)
+        return
+    loop.emit("while")
+
+
+def scan(
+    graph: GraphBuilder,
+    length: int,
+    scanned: Sequence[Tensor],
+    step: Callable[[Any, list[Tensor]], None],
+) -> None:
+    """`for i in range(length): step(i, [x[i] for x in scanned])`. Lists may be appended to."""
+    counter = Variable(graph.speculation.clock, DeviceNumber(scalar(0, int)))
+
+    def body(rows: list[Tensor]) -> None:
+        span = (0, length - 1) if type(length) is int else (0, 2**30)
+        position = DeviceNumber(counter.value.tensor, span=span)
+        step(position, rows)
+        graph.speculation.assign(counter, position + 1)
+
+    loop = _Loop(graph, scanned)
+    try:
+        loop.converge(body, [counter])
+    except (Exception, SideExit) as error:
+        raise Unsupported(f"the body of a long loop raises {error!r}") from None
+    if type(length) is int and not any(
+        leaf.is_tag or leaf.type.inexact for leaf in loop.leaves + loop.stacked
+    ):
+        raise Unsupported("a loop that computes no tensor is better left to Python")
+    if loop.appended and type(length) is not int:
+        raise Unsupported("a list grows with a size that is not fixed", "Write into a tensor.")
+    stacked = loop.emit("scan", scanned=len(scanned), length=length)
+    for position in range(length if loop.appended else 0):
+        _append_rows(graph, loop, stacked, position, position == length - 1)
+
+
+def _append_rows(
+    graph: GraphBuilder, loop: _Loop, stacked: list[Tensor], position: int, last: bool
+) -> None:
+    columns = iter(zip(stacked, loop.stacked))
+    for items, original, template in loop.appended:
+        tensors = []
+        for _, (column, leaf) in zip(template.leaves(), columns):
+            tensors.append(None if leaf.is_tag else _row_of(graph, column, position))
+        item = template.unpack(graph, iter(tensors), template)  # type: ignore[arg-type]
+        for key, value in loop.last.items() if last and isinstance(item, Tensor) else ():
+            if value is original and isinstance(loop.final[key], Tensor):
+                graph.rows[loop.final[key]._data.value] = graph.rows[item._data.value]
+                item = loop.final[key]  # `states[-1] is h`
+        graph.speculation.will_mutate(items)
+        items.append(item)
+
+
+def _row_of(graph: GraphBuilder, column: Tensor, position: int) -> Tensor:
+    with ModeScope("grad", True):
+        found = row(column, position)
+    graph.rows[found._data.value] = column, position
+    return found

@@ -1,0 +1,324 @@
+"""Stand-ins for Python numbers that a Program must not bake in.
+
+A HostNumber changes between calls: the guards compute it, in Python, and pass it in. A
+DeviceNumber depends on a tensor branch or loop: the Program computes it, and checks that 32 bits
+gave what Python would have.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from tracer.core.checks import check
+from tracer.core.dispatch import cast, full
+from tracer.core.errors import user_source
+from tracer.core.recorder import Lazy
+from tracer.core.storage import Symbolic
+from tracer.core.tensor import Tensor, wrap
+from tracer.ir.block import Value
+from tracer.ir.types import number_type
+from tracer.jit.errors import Unsupported
+from tracer.jit.guards.builder import Guards
+from tracer.jit.guards.conditions import Between, HasType, IsTrue
+from tracer.jit.guards.sources import USER_CODE, Constant, Source, call_of
+from tracer.jit.kinds import TraceOnly
+from tracer.jit.symbolic.profile import Profile
+from tracer.jit.symbolic.speculation import Region
+from tracer.runtime import ops
+
+Span = tuple[int, int]
+MAX_PINS = {int: 8, float: 2}  # traces that may differ only in one number that Python needs
+_ON_DEVICE = "Keep it a tensor, or compute it outside the function."
+
+
+def kind_of(item: Any) -> type | None:
+    """bool, int or float for a number or its stand-in."""
+    if isinstance(item, Number):
+        return item.kind
+    if isinstance(item, bool | np.bool_):
+        return bool
+    if isinstance(item, int | np.integer) or jax.export.is_symbolic_dim(item):
+        return int
+    return float if isinstance(item, float | np.floating) else None
+
+
+def _operator(name: str) -> Callable[[Number, object], Any]:
+    return lambda self, other: arithmetic(name, self, other) if kind_of(other) else NotImplemented
+
+
+def _reflected(name: str) -> Callable[[Number, object], Any]:
+    return lambda self, other: arithmetic(name, other, self) if kind_of(other) else NotImplemented
+
+
+class Number(Symbolic, TraceOnly):
+    """Passes for a bool, int or float. Whatever needs its value pins it."""
+
+    kind: type
+    on_device = False
+    __array_priority__ = 50
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return self.kind
+
+    def __bool__(self) -> bool:
+        return bool(self.pin())
+
+    def __index__(self) -> int:
+        return operator.index(self.pin())
+
+    def __int__(self) -> int:
+        return int(self.pin())
+
+    def __float__(self) -> float:
+        return float(self.pin())
+
+    def __hash__(self) -> int:
+        return hash(self.pin())
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray[Any, Any]:
+        return np.asarray(self.pin(), dtype)
+
+    def __format__(self, spec: str) -> str:
+        return format(self.pin(), spec)
+
+    def __repr__(self) -> str:
+        return repr(self.pin())
+
+    def __neg__(self) -> Any:
+        return arithmetic("mul", self, -1)
+
+    def __pos__(self) -> Any:
+        return arithmetic("mul", self, 1)
+
+    __lt__, __le__ = _operator("lt"), _operator("le")
+    __gt__, __ge__ = _operator("gt"), _operator("ge")
+    __eq__, __ne__ = _operator("eq"), _operator("ne")
+    __add__, __radd__ = _operator("add"), _reflected("add")
+    __sub__, __rsub__ = _operator("sub"), _reflected("sub")
+    __mul__, __rmul__ = _operator("mul"), _reflected("mul")
+    __truediv__, __rtruediv__ = _operator("truediv"), _reflected("truediv")
+    __floordiv__, __rfloordiv__ = _operator("floordiv"), _reflected("floordiv")
+    __mod__, __rmod__ = _operator("mod"), _reflected("mod")
+    __pow__, __rpow__ = _operator("pow"), _reflected("pow")
+    __and__, __rand__ = _operator("and_"), _reflected("and_")
+    __or__, __ror__ = _operator("or_"), _reflected("or_")
+    __xor__, __rxor__ = _operator("xor"), _reflected("xor")
+
+
+class HostNumber(Number):
+    """`source` gives the number on each call. On the call that is being traced it is `value`."""
+
+    def __init__(self, inputs: NumberInputs, source: Source, value: Any, path: str) -> None:
+        self.inputs, self.source, self.value, self.path = inputs, source, value, path
+        self.kind = kind_of(value) or float
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self.value)
+
+    def operand(self) -> Tensor:
+        return self.inputs.operand(self)
+
+    def pin(self) -> Any:
+        self.inputs.pin(self)
+        return self.value
+
+    def __bool__(self) -> bool:
+        truth, guards = bool(self.value), self.inputs.guards
+        guards.require(IsTrue(self.source, truth))
+        guards.note(f"a test of {self.path} at {user_source()}", repr(truth))
+        return truth
+
+    def __abs__(self) -> object:
+        return on_host(abs, self)
+
+    def require(self, error: Exception) -> None:
+        if not self:
+            raise error
+
+
+class NumberInputs:
+    """The HostNumbers of one trace: those that the Program takes, and those pinned to a value."""
+
+    def __init__(self, guards: Guards, root: Region, profile: Profile, must_capture: bool) -> None:
+        self.guards = guards
+        self.operands: dict[Source, tuple[HostNumber, Lazy]] = {}
+        self.pinned: dict[str, str] = {}  # by path
+        self._root, self._profile, self._must_capture = root, profile, must_capture
+
+    def operand(self, number: HostNumber) -> Tensor:
+        if number.source not in self.operands:
+            if number.kind is int:
+                if abs(number.value) >= 2**31:
+                    raise Unsupported(f"{number.path} is too wide an integer for a Program")
+                self.guards.require(Between(number.source, -(2**31), 2**31))
+            value = Value(number_type(number.kind), number.path)
+            self.operands[number.source] = number, self._root.define(value)
+        lazy = self.operands[number.source][1]
+        tensor: Tensor = wrap(lazy, lazy.value.type)
+        return tensor
+
+    def pin(self, number: HostNumber) -> None:
+        """Make this trace apply only to the value that `number` has now."""
+        if number.kind is not bool:
+            # Each value is a trace of its own, told apart by the first thing that it pins.
+            value = self.pinned.setdefault(number.path, repr(number.value))
+            earlier = self._profile.pins.get(number.path, set()) - {value}
+            if len(earlier) >= MAX_PINS[number.kind] and not self._must_capture:
+                raise Unsupported(f"Python needs the value of {number.path}, which keeps changing")
+            self.guards.note(f"the value of {number.path}", repr(number.value))
+        self.guards.require_value(number.source, number.value)
+
+
+def on_host(function: Callable[..., Any], *args: Any) -> Any:
+    """`function(*args)`, for a pure function of numbers of which some are HostNumbers."""
+    first = next(arg for arg in args if type(arg) is HostNumber)
+    guards = first.inputs.guards
+    try:
+        value = function(*[arg.value if type(arg) is HostNumber else arg for arg in args])
+    except (ArithmeticError, ValueError):
+        value = None
+    if kind_of(value) is None:
+        return function(*[arg.pin() if type(arg) is HostNumber else arg for arg in args])
+    parts = [arg.source if type(arg) is HostNumber else Constant(arg) for arg in args]
+    source = guards.read(call_of(function, *parts, raises=USER_CODE))
+    guards.require(HasType(source, Constant(type(value))))
+    return HostNumber(first.inputs, source, value, first.path)
+
+
+class DeviceNumber(Number):
+    """A scalar tensor that plays a Python number.
+
+    `options` are its possible values and `span` its least and greatest, where those are known.
+    They let comparisons be decided while tracing, and overflow checks be left out.
+    """
+
+    on_device = True
+
+    def __init__(
+        self,
+        tensor: Tensor,
+        options: frozenset[int] | None = None,
+        span: Span | None = None,
+    ) -> None:
+        self.tensor, self.options = tensor, options
+        self.kind = {"b": bool, "i": int}.get(tensor.dtype.kind, float)
+        self.span = (min(options), max(options)) if options else span
+
+    def operand(self) -> Tensor:
+        result: Tensor = ops.weak(self.tensor)
+        return result
+
+    def pin(self) -> Any:
+        raise Unsupported("Python needs a number that depends on a tensor's value", _ON_DEVICE)
+
+    def __abs__(self) -> Any:
+        return DeviceNumber(select((self < 0), -self, +self))
+
+    def require(self, error: Exception) -> None:
+        check(self.tensor, error)
+
+
+Truth = bool | DeviceNumber  # a condition, which is a DeviceNumber if a tensor decides it
+
+
+def scalar(item: Any, kind: type) -> Tensor:
+    """A number or its stand-in as a scalar tensor of this kind."""
+    dtype = number_type(kind).dtype
+    if type(item) is DeviceNumber and item.tensor.dtype == dtype:
+        return item.tensor
+    result: Tensor = full(item, shape=(), dtype=dtype.name)
+    return result
+
+
+def select(test: Any, a: Any, b: Any) -> Tensor:
+    kind = kind_of(a) or int
+    result: Tensor = ops.where(scalar(test, bool), scalar(a, kind), scalar(b, kind))
+    return result
+
+
+def truth_of(item: Tensor | DeviceNumber) -> DeviceNumber:
+    tensor = item.tensor if type(item) is DeviceNumber else item
+    assert isinstance(tensor, Tensor)
+    if tensor._type.size != 1:
+        tensor.item()  # raises
+    return DeviceNumber(tensor if tensor._type is number_type(bool) else ops.truth(tensor))
+
+
+def integer_of(tensor: Tensor) -> DeviceNumber:
+    if tensor._type.inexact or tensor._type.size != 1:
+        operator.index(tensor)  # raises
+    return DeviceNumber(ops.integer(tensor))
+
+
+def convert(number: DeviceNumber, kind: type) -> DeviceNumber:
+    if number.kind is float and kind is int:
+        number.pin()
+    tensor = cast(number.tensor, dtype=number_type(kind).dtype.name)
+    return number if number.kind is kind else DeviceNumber(tensor)
+
+
+def arithmetic(name: str, a: Any, b: Any) -> Any:
+    """`operator.<name>(a, b)` where an operand is a stand-in or a symbolic size."""
+    function = getattr(operator, name)
+    if not any(type(x) is DeviceNumber or jax.export.is_symbolic_dim(x) for x in (a, b)):
+        return on_host(function, a, b)
+    kinds = {kind_of(a), kind_of(b)}
+    spans = _span(a), _span(b)
+    result: type
+    if name in ops.COMPARISONS:
+        known = _decided(function, name, a, b)
+        if known is not None:
+            return known
+        result = bool
+    elif name in ("and_", "or_", "xor"):
+        if float in kinds:
+            raise TypeError(f"unsupported operand type for {name.rstrip('_')}: 'float'")
+        if kinds == {bool} and name != "xor" and bool in (type(a), type(b)):
+            constant, other = (a, b) if type(a) is bool else (b, a)
+            return other if constant is (name == "and_") else constant
+        result = bool if kinds == {bool} else int
+    else:
+        result = float if float in kinds or name == "truediv" else int
+    work = next(kind for kind in (float, int, bool) if kind in kinds or kind is result)
+    value, exact = ops.calculate(scalar(a, work), scalar(b, work), name=name)
+    span = _result_span(function, name, *spans) if result is int else None
+    if work is float or (result is int and span is None):
+        check(exact, ArithmeticError("A Python number went past what 32 bits can hold."))
+    return DeviceNumber(value, span=span)
+
+
+def _span(item: Any) -> Span | None:
+    if type(item) in (int, bool):
+        return item, item
+    if type(item) is not DeviceNumber:
+        return None
+    return (0, 1) if item.kind is bool else item.span
+
+
+def _decided(function: Any, name: str, a: Any, b: Any) -> bool | None:
+    """The result of a comparison, if it is the same for every value the operands can have."""
+    if type(a) is DeviceNumber and a.options and type(b) is int:
+        results = {function(option, b) for option in a.options}
+    elif (x := _span(a)) and (y := _span(b)):
+        if name in ("eq", "ne") and x[0] <= y[1] and y[0] <= x[1]:
+            return None
+        results = {function(i, j) for i in x for j in y}
+    else:
+        return None
+    return results.pop() if len(results) == 1 else None
+
+
+def _result_span(function: Any, name: str, a: Span | None, b: Span | None) -> Span | None:
+    if name == "mod" and b and b[0] > 0:
+        return 0, b[1] - 1
+    if not a or not b or not (name in ("add", "sub", "mul") or (name == "floordiv" and b[0] > 0)):
+        return None
+    corners = [function(i, j) for i in a for j in b]
+    return (min(corners), max(corners)) if max(map(abs, corners)) < 2**31 else None

@@ -1,0 +1,23 @@
+"""What earlier traces of a function have seen, which steers the next one."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+
+
+@dataclass
+class Profile:
+    """Numbers and arrays go by their path, such as `self.rate`."""
+
+    seen: dict[str, str] = field(default_factory=dict)  # the first value of each
+    changing: set[str] = field(default_factory=set)
+    pins: dict[str, set[str]] = field(default_factory=dict)  # the values that Python needed
+    # These two last for the attempts to capture one call.
+    unrolled: set[Hashable] = field(default_factory=set)  # loops that could not become one op
+    exact_gradients: bool = False  # whether to guard on a `.grad` being None rather than cleared
+
+    def has_changed(self, path: str, text: str) -> bool:
+        if self.seen.setdefault(path, text) != text:
+            self.changing.add(path)
+        return path in self.changing

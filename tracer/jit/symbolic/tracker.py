@@ -1,0 +1,304 @@
+"""Everything that existed before the call. Tracking an object guards what the trace knows of it.
+
+Traced code holds outside objects as they are, except that tensors become stand-ins and tuples are
+rebuilt. Objects are guarded by class, not identity, so a fresh batch or a second instance needs no
+new trace. Their attributes and items are reached only through the `overlay`.
+"""
+
+from __future__ import annotations
+
+import operator
+import re
+import reprlib
+from collections.abc import Collection, Hashable, Sequence
+from dataclasses import dataclass, field
+from types import BuiltinFunctionType, MethodType
+from typing import Any
+
+import numpy as np
+
+from tracer.core.dispatch import Composite
+from tracer.core.dtypes import DTypeLike
+from tracer.core.gradients import CLEARED, Gradient
+from tracer.core.modes import ModeScope
+from tracer.core.node import Edge
+from tracer.core.recorder import Lazy
+from tracer.core.tensor import Tensor, from_host, wrap
+from tracer.ir.block import Value
+from tracer.jit.errors import Unsupported
+from tracer.jit.guards.builder import Guards
+from tracer.jit.guards.conditions import AreDistinct, Equals, HasType, Is, IsAnyOf, IsTrue
+from tracer.jit.guards.sources import (
+    NONE,
+    Attribute,
+    Call,
+    Constant,
+    Field,
+    Source,
+    call_of,
+)
+from tracer.jit.kinds import CONTAINERS, UNBOUND, describe, is_atom, is_permanent
+from tracer.jit.symbolic.links import Boundary, Links
+from tracer.jit.symbolic.numbers import HostNumber, NumberInputs, kind_of
+from tracer.jit.symbolic.profile import Profile
+from tracer.jit.symbolic.speculation import Region
+
+_PARTS = ("rows", "offsets", "inner offsets")  # of a Ragged, as paths name them
+_TABLE_ITEM = re.compile(r"\._(?:sub_layers|parameters|buffers)\['([^']*)'\]")  # of a Layer
+MAX_ITEMS = 10_000  # in a container whose contents are guarded
+
+UNREAD_GRADIENT = Gradient(None)  # a stand-in's `_grad` while it is whatever the original's is
+
+
+@dataclass(eq=False)
+class Tracked:
+    """An outside object, and what traced code holds in its place.
+
+    `path` is how messages name it. `keys` are the attribute names and dict keys that it was found
+    under, with None for any other way of getting to it.
+    """
+
+    original: Any
+    source: Source
+    path: str
+    stand_in: Any
+    keys: set[Hashable] = field(default_factory=set, kw_only=True)
+
+
+@dataclass(eq=False)
+class TensorInput(Tracked):
+    """An outside tensor, with what its stand-in had on entry."""
+
+    lazy: Lazy
+    edge: Edge | None
+    stop: bool
+    gradient: Gradient | None = UNREAD_GRADIENT
+
+
+def shown(path: str) -> str:
+    """A path as the user would write it: `self.fc` for `self._sub_layers['fc']`."""
+    return _TABLE_ITEM.sub(r".\1", path).lstrip(".")
+
+
+class Tracker:
+    def __init__(self, numbers: NumberInputs, root: Region, links: Links, profile: Profile) -> None:
+        self.guards: Guards = numbers.guards
+        self.tracked: dict[int, Tracked] = {}  # by the id of the original and of the stand-in
+        self.inputs: list[TensorInput] = []
+        self.distinct: set[type] = set()  # classes whose instances must not turn out to be one
+        self._numbers, self._root, self._links, self._profile = numbers, root, links, profile
+        self._namesakes: dict[str, dict[Source, int]] = {}
+
+    def tracks(self, item: object) -> bool:
+        return id(item) in self.tracked
+
+    def source(self, item: object) -> Source:
+        return self.tracked[id(item)].source
+
+    def path(self, item: object) -> str:
+        return self.tracked[id(item)].path
+
+    def track(
+        self, item: object, source: Source, path: str, key: Hashable = None, changing: bool = False
+    ) -> Any:
+        """Guard `item`, which `source` gave, and return what traced code should hold.
+
+        A number that is `changing` is an input from the first trace on.
+        """
+        guards, kind, path = self.guards, type(item), shown(path)
+        if is_atom(item):
+            return self._atom(item, source, path, changing)
+        if item is UNBOUND:
+            guards.require_same(source, Constant(UNBOUND))
+            guards.note(path, "not set")
+            return item
+        if (tracked := self.tracked.get(id(item))) is not None:
+            if guards.read(source) != tracked.source:
+                guards.require_same(guards.read(source), tracked.source)
+                tracked.keys.add(key)
+                if tracked.path != path:
+                    guards.note(path, f"the same object as {tracked.path}")
+            return tracked.stand_in
+        if (fixed := self._by_identity(item)) is not None:
+            guards.require_same(source, fixed)
+            guards.note(path, describe(item))
+            self.tracked[id(item)] = Tracked(item, fixed, path, item)
+            return item
+        source = guards.read(source)
+        guards.require(HasType(source, self.track_class(kind)))
+        if isinstance(item, Tensor):
+            return self._tensor(item, source, path, key)
+        guards.note(path, describe(item))
+        stand_in = self._rebuilt(item, source, path)
+        tracked = self.tracked[id(stand_in)] = Tracked(item, source, path, stand_in)
+        if kind is not MethodType and kind is not BuiltinFunctionType and kind is not tuple:
+            self.tracked[id(item)] = tracked
+        return stand_in
+
+    def track_constant(self, item: object, path: str) -> Any:
+        """`track` for an object that is the same on every call."""
+        return self.track(item, Constant(item), path)
+
+    def track_class(self, cls: type) -> Source:
+        if id(cls) not in self.tracked:
+            source = Constant(cls) if is_permanent(cls) else self.guards.weak(cls)
+            self.tracked[id(cls)] = Tracked(cls, source, cls.__name__, cls)
+        return self.source(cls)
+
+    def track_items(
+        self, items: Collection[object], source: Source, path: str, keys: Sequence[str] = ()
+    ) -> list[Any]:
+        if len(items) > MAX_ITEMS:
+            raise Unsupported(f"{path} has more than {MAX_ITEMS} items to guard", "Use a tensor.")
+        sources = self.guards.unpack(source, len(items))
+        self.guards.note(f"len({path})", str(len(items)))
+        fields = [f".{name}" for name in getattr(type(items), "_fields", ())]
+        steps = fields or [f"[{key}]" for key in keys or range(len(items))]
+        return [self.track(x, at, path + step) for x, at, step in zip(items, sources, steps)]
+
+    def field(self, owner: object, name: str) -> Any:
+        """An attribute of a built-in object that nobody assigns, such as a property's getter."""
+        source = Attribute(self.source(owner), name)
+        return self.track(getattr(owner, name), source, f"{self.path(owner)}.{name}")
+
+    def namespace(self, owner: object, name: str) -> dict[str, object]:
+        """The `__dict__` of an object or module, or the `__globals__` of a function."""
+        tracked = self.tracked[id(owner)]
+        table: dict[str, object] = object.__getattribute__(tracked.original, name)
+        lasting = isinstance(tracked.source, Constant)
+        source = Constant(table) if lasting else self.guards.read(Attribute(tracked.source, name))
+        new = Tracked(table, source, f"vars({tracked.path})", table)
+        self.guards.require_same(source, self.tracked.setdefault(id(table), new).source)
+        return table
+
+    def require_distinct(self) -> None:
+        """Objects that were traced as separate, where it mattered, have to be separate."""
+        entries = dict.fromkeys(self.tracked.values())
+        for cls in self.distinct:
+            sources = dict.fromkeys(x.source for x in entries if isinstance(x.original, cls))
+            if len(sources) > 1:
+                self.guards.require(AreDistinct(tuple(sources), hashed_by_identity=cls is Tensor))
+
+    def _by_identity(self, item: object) -> Source | None:
+        """For what is guarded by identity, a source for that very object."""
+        if is_permanent(item):
+            return Constant(item)
+        return self.guards.weak(item) if isinstance(item, type) else None
+
+    def _atom(self, item: object, source: Source, path: str, changing: bool) -> object:
+        guards = self.guards
+        namesakes = self._namesakes.setdefault(path, {})  # such as the defaults of two `forward`s
+        if position := namesakes.setdefault(source, len(namesakes)):
+            path = f"{path} ({position + 1})"
+        plain = type(item) in (int, float) or isinstance(item, np.number)
+        if plain and kind_of(item) and (self._profile.has_changed(path, repr(item)) or changing):
+            source = guards.read(source)
+            guards.require(HasType(source, Constant(type(item))))
+            guards.note(path, f"a variable {type(item).__name__}")
+            return HostNumber(self._numbers, source, item, path)
+        guards.require_value(source, item)
+        guards.note(path, reprlib.repr(item))
+        return item
+
+    def _rebuilt(self, item: Any, source: Source, path: str) -> object:
+        """An immutable object with stand-ins for what it holds. Any other stays as it is."""
+
+        def part(name: str, path: str) -> Any:
+            return self.track(getattr(item, name), Field(source, name), path)
+
+        kind = type(item)
+        if kind is tuple or (isinstance(item, tuple) and hasattr(kind, "_fields")):
+            return tuple.__new__(kind, self.track_items(item, source, path))
+        if kind is slice:
+            return slice(*[part(name, f"{path}.{name}") for name in ("start", "stop", "step")])
+        if kind is frozenset:
+            return frozenset(self.track_items(item, source, path))
+        if kind is MethodType:
+            owner = part("__self__", f"{path}.__self__" if path else "self")
+            return MethodType(part("__func__", path + "()"), owner)
+        if kind is BuiltinFunctionType and type(item.__self__) in CONTAINERS:
+            self.guards.require_value(Field(source, "__name__"), item.__name__)
+            owner = part("__self__", f"{path}.__self__")
+            return MethodType(getattr(type(owner), item.__name__), owner)
+        if isinstance(item, Composite):
+            parts = Call(Field(source, "_parts"))
+            return item._from_parts(self.track_items(item._parts(), parts, path, _PARTS))
+        if kind is np.ndarray:
+            self.guards.require(Equals(Field(source, "shape"), Constant(item.shape)))
+            self.guards.require(Equals(Field(source, "dtype"), Constant(item.dtype)))
+        return item
+
+    # Tensors
+
+    def _tensor(self, tensor: Tensor, source: Source, path: str, key: Hashable) -> Tensor:
+        guards = self.guards
+        guards.require(Is(Field(source, "_type"), Constant(tensor._type)))
+        guards.require(IsTrue(Field(source, "_stop"), tensor._stop))
+        role = "" if tensor._stop else " leaf" if tensor._edge is None else " result"
+        guards.note(path, f"{tensor._type}{role}{role and ' with stop_gradient=False'}")
+        lazy = self._root.define(Value(tensor._type, path))
+        stand_in: Tensor = wrap(lazy, tensor._type, type(tensor))
+        stand_in._stop, stand_in._grad = tensor._stop, UNREAD_GRADIENT
+        if not tensor._stop:
+            guards.require(Is(Field(source, "_edge"), NONE, tensor._edge is None))
+            stand_in._edge = None if tensor._edge is None else (Boundary(()), 0)
+        tracked = TensorInput(
+            tensor, source, path, stand_in, lazy, stand_in._edge, tensor._stop, keys={key}
+        )
+        stand_in._bounds = None if tensor._type.inexact else tracked
+        self.tracked[id(tensor)] = self.tracked[id(stand_in)] = tracked
+        self.inputs.append(tracked)
+        self._links.bind(stand_in)
+        return stand_in
+
+    def converted(self, array: np.ndarray, dtype: DTypeLike = None) -> Tensor:
+        """An outside NumPy array as an input that is copied anew on every call."""
+        bad_contents = (OverflowError, ValueError, TypeError, RuntimeWarning)
+        source = call_of(from_host, self.source(array), Constant(dtype), raises=bad_contents)
+        with ModeScope("recorder", None):
+            tensor = from_host(array, dtype)
+        stand_in: Tensor = self.track(tensor, source, f"to_tensor({self.path(array)})")
+        return stand_in
+
+    def will_write_tensor(self, tensor: Tensor, field: str = "_data") -> None:
+        tracked = self.tracked.get(id(tensor))
+        if tracked is None:
+            return
+        self.distinct.add(Tensor)
+        if field == "_data":
+            self._require_unset(tracked, "_on_write", "it is another tensor's .data or .grad")
+        elif field == "_stop":
+            self._require_unset(tracked, "_edge", "its stop_gradient is set though it is no leaf")
+
+    def require_no_hooks(self, leaf: Tensor) -> None:
+        if id(leaf) in self.tracked:
+            self._require_unset(self.tracked[id(leaf)], "_hooks", "it has a gradient hook")
+
+    def _require_unset(self, tracked: Tracked, field: str, reason: str) -> None:
+        is_set = bool(getattr(tracked.original, field))
+        self.guards.require(IsTrue(Field(tracked.source, field), is_set))
+        if is_set:
+            raise Unsupported(f"{tracked.path} cannot be used so: {reason}")
+
+    def first_gradient(self, stand_in: Tensor, exact: bool) -> Gradient | None:
+        """The `.grad` that an outside tensor has on entry."""
+        guards, tracked = self.guards, self.tracked[id(stand_in)]
+        assert isinstance(tracked, TensorInput)
+        state, path = tracked.original._grad, f"{tracked.path}.grad"
+        source = guards.read(Field(tracked.source, "_grad"))
+        if state is not None and state.value is not None:
+            if tracked.gradient is UNREAD_GRADIENT:
+                guards.require(Is(source, NONE, expected=False))
+                tracked.gradient = Gradient(self.track(state.value, Field(source, "value"), path))
+        elif exact:
+            guards.require(Is(source, Constant(state)))
+            guards.note(path, "None" if state is None else "cleared")
+            tracked.gradient = state
+        elif tracked.gradient is UNREAD_GRADIENT:
+            # One trace serves both before the first backward pass and after clear_grad().
+            guards.require(IsAnyOf(source, (Constant(CLEARED), NONE)))
+            guards.note(path, "None or cleared")
+            is_there = call_of(operator.is_not, source, NONE)
+            present = HostNumber(self._numbers, is_there, state is not None, path)
+            tracked.gradient = Gradient(None, present.operand())
+        return tracked.gradient
