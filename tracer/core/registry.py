@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from tracer.core.causes import Rejection, caused_by
 from tracer.core.errors import located
 from tracer.core.residuals import Residuals
 from tracer.ir.types import TensorType, number_type, tensor_type
@@ -127,7 +128,8 @@ class Kernel:
             self.outputs = self._infer()
         except (TypeError, ValueError, IndexError) as error:
             kind = IndexError if isinstance(error, IndexError) else ValueError
-            raise kind(located(self._rejection(error))) from None
+            cause = Rejection.of(op.name, signature)
+            raise caused_by(kind(located(self._rejection(error))), cause) from None
         self.differentiable = op.differentiable and any(t.inexact for t in self.outputs)
         self._gradients: dict[tuple[tuple[bool, ...], tuple[bool, ...]], Kernel] = {}
         self._residuals: dict[tuple[bool, ...], Residuals] = {}

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import jax
 import numpy as np
 
+from tracer.core.causes import LeafOverwritten, caused_by
 from tracer.core.dtypes import DType, DTypeLike, as_dtype
 from tracer.core.errors import located
 from tracer.core.modes import modes, require_python
@@ -201,12 +202,11 @@ class Tensor:
     def _become(self: T, result: Tensor) -> T:
         """Finish an in-place op: take the numbers and the tape edge of `result`, its output."""
         if modes.grad and not self._stop and self._edge is None:
-            raise ValueError(
-                located(
-                    "A leaf tensor that needs a gradient cannot be changed in place. "
-                    "Use `with no_grad():` or set_value(), or work on a clone()."
-                )
+            message = located(
+                "A leaf tensor that needs a gradient cannot be changed in place. "
+                "Use `with no_grad():` or set_value(), or work on a clone()."
             )
+            raise caused_by(ValueError(message), LeafOverwritten())
         if modes.recorder is not None:
             modes.recorder.will_assign(self, result)
         self._data, self._type, self._bounds = result._data, result._type, result._bounds

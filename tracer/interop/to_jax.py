@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from tracer.core.causes import LeafOverwritten, cause_of
 from tracer.core.modes import ModeScope, require_python
 from tracer.core.node import Node
 from tracer.core.random import state_tensor
@@ -109,7 +110,7 @@ class _PureLayer:
             if (tensors := entry.tensors(self.layer, args, kwargs)) is not MISS:
                 return entry, tensors
         found = trace_alone(self.layer, args, kwargs)
-        if "cannot be changed in place" in str(found.error):
+        if cause_of(found.error, LeafOverwritten) is not None:
             for leaf in jax.tree.leaves((args, kwargs), _is_ragged):
                 if isinstance(leaf, Tensor) and not leaf._stop:
                     leaf._edge = (Node(()), 0)

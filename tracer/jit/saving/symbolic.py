@@ -9,36 +9,35 @@ the assumptions that it needed are checked on every call.
 from __future__ import annotations
 
 import contextlib
-import itertools
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import jax
 from jax.errors import InconclusiveDimensionOperation
 
+from tracer.core.causes import LeafOverwritten, Rejection, cause_of
 from tracer.core.node import Node
 from tracer.core.tensor import Tensor, wrap
 from tracer.ir.sizes import names_in
 from tracer.ir.types import TensorType
-from tracer.jit.capture import Capture
+from tracer.jit.capture import Capture, Function
 from tracer.jit.errors import Unsupported, capture_error
 from tracer.jit.function import planned
 from tracer.jit.saving.closed import Closed, trace_alone
 from tracer.jit.saving.results import texts_in
 from tracer.jit.saving.signature import Signature
+from tracer.jit.saving.size_errors import (
+    Assumption,
+    guesses,
+    is_about_sizes,
+    needs_number,
+    sizes_named,
+)
 from tracer.ragged import Ragged
 
 MAX_TRACES = 40
-# What JAX says when code wants a number and has a symbolic size.
-_SYMBOLIC = re.compile(
-    "_DimExpr|dim_as_value|process_primitive|conversion method|requires a constant"
-)
-
-# ("equal", size, earlier size), ("multiple", size, factor), ("fixed", size, number) or
-# ("at least", expression, expression)
-Assumption = tuple[str, str, Any]
+_CONTRADICTIONS = (ValueError, InconclusiveDimensionOperation)  # among the assumptions
 
 
 @dataclass
@@ -58,12 +57,15 @@ class _Attempt:
     fault: BaseException | None
 
     @property
-    def place(self) -> Any:
+    def place(self) -> tuple[object, ...]:
         """Tells one fault from another that comes later, perhaps on the same line."""
-        return self.found.error_line, str(self.fault).partition(" ")[0]
+        rejection = cause_of(self.fault, Rejection)
+        return self.found.error_line, type(self.fault), rejection and rejection.op
 
 
-def trace_for(name: str, function: Any, signature: Signature, frozen: Sequence[Tensor]) -> Traced:
+def trace_for(
+    name: str, function: Function, signature: Signature, frozen: Sequence[Tensor]
+) -> Traced:
     """Trace so that gradients can reach the inputs, and the `frozen` parameters once they thaw."""
     search = _Search(function, signature, frozen)
     attempt = search.solve(())
@@ -71,12 +73,12 @@ def trace_for(name: str, function: Any, signature: Signature, frozen: Sequence[T
         attempt = search.minimal(attempt)
         bounds = [(a, b) for kind, a, b in attempt.assumptions if kind == "at least"]
         closed = Closed(name, attempt.found)
-        if any(search.names_in(text) for text in texts_in(closed.result)):
+        if any(sizes_named(text, search.names) for text in texts_in(closed.result)):
             raise closed.refusal(
                 "it returns text made from a size that is None", "Return the size itself."
             )
         return Traced(closed, attempt.inputs, bounds)
-    if not search.names_in(attempt.fault) and not _SYMBOLIC.search(str(attempt.fault)):
+    if not sizes_named(attempt.fault, search.names) and not needs_number(attempt.fault):
         planned(name, attempt.found)  # raises
     cause = str(attempt.fault).strip().partition("\n")[0].rstrip(".")
     problem = Unsupported(
@@ -88,7 +90,7 @@ def trace_for(name: str, function: Any, signature: Signature, frozen: Sequence[T
 
 
 class _Search:
-    def __init__(self, function: Any, signature: Signature, frozen: Sequence[Tensor]) -> None:
+    def __init__(self, function: Function, signature: Signature, frozen: Sequence[Tensor]) -> None:
         self.function, self.signature, self.frozen = function, signature, frozen
         self.names = [name for names in signature.free_sizes() for name in names]
         self.leaves = True  # whether what needs a gradient may be a leaf: none is changed in place
@@ -98,12 +100,10 @@ class _Search:
         """A trace that succeeds with these assumptions and more, or else one that fails."""
         self.tried.add(frozenset(assumptions))
         attempt = furthest = self.attempt(assumptions)
-        for guess in self.guesses(attempt.fault) if attempt.fault else ():
+        for guess in guesses(attempt.fault, self.names) if attempt.fault else ():
             extended = (*assumptions, guess)
             if frozenset(extended) not in self.tried and len(self.tried) < MAX_TRACES:
-                with contextlib.suppress(
-                    ValueError, InconclusiveDimensionOperation
-                ):  # contradictory
+                with contextlib.suppress(*_CONTRADICTIONS):
                     deeper = self.solve(extended)
                     if deeper.fault is None:
                         return deeper
@@ -114,7 +114,7 @@ class _Search:
     def minimal(self, attempt: _Attempt) -> _Attempt:
         """Without the guesses that turned out not to be needed."""
         for guess in attempt.assumptions[:-1]:
-            with contextlib.suppress(ValueError, InconclusiveDimensionOperation):
+            with contextlib.suppress(*_CONTRADICTIONS):
                 fewer = self.attempt(tuple(x for x in attempt.assumptions if x != guess))
                 attempt = attempt if fewer.fault else fewer
         return attempt
@@ -134,13 +134,15 @@ class _Search:
         finally:
             for parameter in self.frozen:
                 parameter._stop = True
-        if self.leaves and "cannot be changed in place" in str(found.error):
+        if self.leaves and cause_of(found.error, LeafOverwritten) is not None:
             self.leaves = False
             return self.attempt(assumptions)
         fault = found.error or found.problem
         if found.plan is not None:
             # In a tensor branch, an op that refuses its operands has become a check that fails.
-            fault = next(filter(self.is_about_sizes, found.trace.graph.errors), None)
+            fault = next(
+                (x for x in found.trace.graph.errors if is_about_sizes(x, self.names)), None
+            )
         return _Attempt(assumptions, inputs, found, fault)
 
     def example(self, type: TensorType, stop_gradient: bool) -> Tensor:
@@ -163,48 +165,3 @@ class _Search:
         if not used.issuperset(names_in(" ".join(bounds))):
             raise ValueError("a bound is on a size that no input has any more")
         return sizes
-
-    def names_in(self, fault: BaseException | str) -> list[str]:
-        words = set(names_in(str(fault)))
-        return [name for name in self.names if name in words]
-
-    def is_about_sizes(self, error: BaseException) -> bool:
-        refused = isinstance(error, InconclusiveDimensionOperation) or " cannot take (" in str(
-            error
-        )
-        return bool(_SYMBOLIC.search(str(error))) or (refused and bool(self.names_in(error)))
-
-    def guesses(self, fault: BaseException) -> Iterator[Assumption]:
-        text, names = str(fault), self.names_in(fault)
-        # How much room a Ragged has to spare is not the caller's choice.
-        names = [name for name in names if not name.endswith("capacity")]
-        if not names:
-            return
-        if comparison := re.search(r"comparison '(.+?)' ([<>]=?) '(.+?)' is inconclusive", text):
-            a, sign, b = comparison.groups()
-            a, b = (a, b) if sign[0] == ">" else (b, a)
-            sides = [(a, f"{b} + 1"), (b, a)] if len(sign) == 1 else [(a, b), (b, f"{a} + 1")]
-            sides.sort(key=lambda side: not names_in(side[0]))  # large sizes first
-            yield from (("at least", *side) for side in sides)
-            return
-        for pair in re.findall(r"min\((\w+), (\w+)\)", text):
-            name, limit = sorted(pair, key=str.isdigit)
-            if name in names and limit.isdigit():
-                yield "at least", limit, name
-                yield "at least", name, limit
-        quotients = re.findall(r"(?:floordiv|mod)\(([^(),]+), (\d+)\)", text)
-        quotients += re.findall(r"size of (.+?) does not divide into (\d+)", text)
-        for expression, factor in quotients:
-            yield from (("multiple", x, int(factor)) for x in names_in(expression) if x in names)
-        pairs = itertools.combinations(names, 2)
-        for earlier, later in sorted(pairs, key=lambda pair: _axis(pair[0]) != _axis(pair[1])):
-            yield "equal", later, earlier
-        if operands := re.search(r" cannot take \((.*?)\): ", text):
-            sizes = dict.fromkeys(re.findall(r"\b[1-9][0-9]*\b", operands[1]))
-            features = [name for name in names if _axis(name) != "axis0"]
-            if not _SYMBOLIC.search(text):
-                yield from (("fixed", x, int(n)) for x in features[-1:] for n in sizes if n != "1")
-
-
-def _axis(name: str) -> str:
-    return name.rpartition("_")[2].replace("sequences", "axis0")
