@@ -11,9 +11,10 @@ from tracer.core.modes import modes, settings
 from tracer.core.tensor import Tensor
 from tracer.ir.block import Source
 from tracer.ir.types import TensorType
-from tracer.jit.capture import Args, Capture, Function, Kwargs, capture
+from tracer.jit.capture import Capture, Function, capture
 from tracer.jit.codegen import DEFER, MISS, Entry, compile_guards, compile_plan
 from tracer.jit.errors import Unsupported, capture_error
+from tracer.jit.frontend.state import Args, Kwargs
 from tracer.jit.guards.builder import Fact
 from tracer.jit.guards.sources import Constant
 from tracer.jit.history import History, difference

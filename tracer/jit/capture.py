@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from tracer.core.errors import is_library_file, user_source
@@ -12,7 +12,7 @@ from tracer.core.registry import x64
 from tracer.ir.block import Source as Line
 from tracer.jit.errors import Retry, SideExit, Unsupported
 from tracer.jit.frontend import calls, iterators
-from tracer.jit.frontend.state import Trace
+from tracer.jit.frontend.state import Args, Kwargs, Trace
 from tracer.jit.guards.builder import Guards
 from tracer.jit.guards.conditions import Equals, HasKeys, Is, IsTrue
 from tracer.jit.guards.sources import ARGS, FUNCTION, KWARGS, NONE, Constant, Field, Item
@@ -20,8 +20,6 @@ from tracer.jit.plan import Plan, make_plan
 from tracer.jit.symbolic.profile import Profile
 
 Function = Callable[..., object]
-Args = Sequence[object]
-Kwargs = Mapping[str, object]
 
 
 @dataclass

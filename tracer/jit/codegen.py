@@ -25,11 +25,12 @@ import keyword
 import linecache
 import math
 import weakref
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, assert_never
 
 from tracer.core.node import SPENT
 from tracer.core.storage import INDIRECT
+from tracer.jit.frontend.state import Args, Kwargs
 from tracer.jit.guards import conditions, effects, outputs, sources
 from tracer.jit.guards.builder import Guards, Read, Step, Unpack
 from tracer.jit.guards.outputs import Output, TapePlace
@@ -50,7 +51,7 @@ MISS = Marker("a guard failed")
 DEFER = Marker("run the Python")
 
 # `entry(function, args, kwargs)` gives the call's result, MISS or DEFER.
-Entry = Callable[[object, Sequence[object], Mapping[str, object]], Any]
+Entry = Callable[[object, Args, Kwargs], Any]
 
 _NAMES = {
     "MISS": MISS,

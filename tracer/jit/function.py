@@ -52,7 +52,7 @@ class StaticFunction:
             return self._cache.call(self._function, args, kwargs, result)
         return result
 
-    def __get__(self, instance: Any, owner: type | None = None) -> StaticFunction:
+    def __get__(self, instance: object, owner: type | None = None) -> StaticFunction:
         if instance is None or type(self._function) is not FunctionType:
             return self
         bound = object.__new__(StaticFunction)
@@ -60,7 +60,7 @@ class StaticFunction:
         bound.__dict__ = self.__dict__
         return bound
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> StaticFunction:
+    def __deepcopy__(self, memo: dict[int, object]) -> StaticFunction:
         made = memo[id(self)] = object.__new__(StaticFunction)
         vars(made).update(vars(self))
         made._function, made._cache = copy.deepcopy(self._function, memo), self._cache
@@ -105,12 +105,14 @@ def planned(name: str, found: Capture) -> Plan:
     return found.plan
 
 
-def _call_nested(trace: Trace, static: StaticFunction, *args: Any, **kwargs: Any) -> Any:
+def _call_nested(trace: Trace, static: StaticFunction, *args: object, **kwargs: object) -> object:
     function = attributes.get_attribute(trace, static, "_function")
     return calls.call(trace, function, list(args), kwargs)
 
 
-def _bind_nested(trace: Trace, static: StaticFunction, instance: Any, owner: Any = None) -> Any:
+def _bind_nested(
+    trace: Trace, static: StaticFunction, instance: object, owner: object = None
+) -> object:
     function = attributes.get_attribute(trace, static, "_function")
     binds = instance is not None and type(function) is FunctionType
     return MethodType(function, instance) if binds else function
@@ -129,7 +131,7 @@ class _Forward:
         self.__qualname__ = type(layer).__name__
 
     @property
-    def __wrapped__(self) -> Any:
+    def __wrapped__(self) -> object:
         return type(self.self).forward.__get__(self.self)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -139,7 +141,7 @@ class _Forward:
 @overload
 def to_static(  # type: ignore[overload-overlap]  # a Layer is a callable too
     function: L,
-    input_spec: Sequence[Any] | None = ...,
+    input_spec: Sequence[object] | None = ...,
     full_graph: bool = ...,
     *,
     donate: bool = ...,
@@ -147,7 +149,7 @@ def to_static(  # type: ignore[overload-overlap]  # a Layer is a callable too
 @overload
 def to_static(
     function: Callable[..., Any],
-    input_spec: Sequence[Any] | None = ...,
+    input_spec: Sequence[object] | None = ...,
     full_graph: bool = ...,
     *,
     donate: bool = ...,
@@ -155,14 +157,14 @@ def to_static(
 @overload
 def to_static(
     function: None = ...,
-    input_spec: Sequence[Any] | None = ...,
+    input_spec: Sequence[object] | None = ...,
     full_graph: bool = ...,
     *,
     donate: bool = ...,
 ) -> Callable[[Any], Any]: ...
 def to_static(
     function: Any = None,
-    input_spec: Sequence[Any] | None = None,
+    input_spec: Sequence[object] | None = None,
     full_graph: bool = False,
     *,
     donate: bool = True,
@@ -205,7 +207,7 @@ def not_to_static(func: Any = None) -> Any:
         return not_to_static
 
     @functools.wraps(func)
-    def eager(*args: Any, **kwargs: Any) -> Any:
+    def eager(*args: object, **kwargs: object) -> object:
         require_python(f"{func.__name__}() is marked not_to_static")
         recorder, modes.recorder = modes.recorder, None
         try:

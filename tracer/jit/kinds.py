@@ -49,13 +49,18 @@ _ATOMS = {type(None), bool, int, float, complex, str, bytes, range, type(...), t
 _ATOM_BASES = (np.dtype, np.number, np.bool_, WideDType, enum.Enum, re.Pattern, Opaque)
 
 
-def is_atom(item: Any) -> bool:
+def is_free_size(item: Any) -> bool:
+    """Whether `item` is a size that is None in `jit.save`, or is computed from one."""
+    return bool(jax.export.is_symbolic_dim(item))
+
+
+def is_atom(item: object) -> bool:
     """Whether `item` is immutable and holds nothing else."""
     kind = type(item)
-    return kind in _ATOMS or issubclass(kind, _ATOM_BASES) or jax.export.is_symbolic_dim(item)
+    return kind in _ATOMS or issubclass(kind, _ATOM_BASES) or is_free_size(item)
 
 
-def same_atom(a: Any, b: Any) -> bool:
+def same_atom(a: object, b: object) -> bool:
     """Equal in type and value: 1, 1.0 and True differ, 0.0 and -0.0 differ, NaN equals NaN."""
     if type(a) is not type(b) or isinstance(a, enum.Enum):
         return a is b
@@ -64,7 +69,7 @@ def same_atom(a: Any, b: Any) -> bool:
     )
 
 
-def member_of(owner: Any, name: str) -> Any:
+def member_of(owner: object, name: str) -> object:
     """A `__slots__` entry or a cell's contents, or UNBOUND."""
     try:
         return object.__getattribute__(owner, name)
@@ -118,7 +123,7 @@ def is_permanent(item: Any) -> bool:
     return is_c_method and is_builtin_class(kind) and kind.__name__ != "member_descriptor"
 
 
-def describe(item: Any) -> str:
+def describe(item: object) -> str:
     """What `explain()` calls an object."""
     if isinstance(item, FunctionType):
         code = item.__code__

@@ -148,7 +148,7 @@ class _Planner(ResultBuilder[Output]):
     def _tuple(self, items: Iterable[object]) -> TupleOf:
         return TupleOf(tuple([self.build(item) for item in items]))
 
-    def _dict(self, table: Mapping[Any, object]) -> DictOf:
+    def _dict(self, table: Mapping[object, object]) -> DictOf:
         return DictOf(tuple([(self.build(key), self.build(x)) for key, x in table.items()]))
 
     def atom(self, item: object) -> Output:

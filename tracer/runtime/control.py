@@ -120,8 +120,8 @@ def _infer_loop(signature: Signature, attrs: Attrs) -> list[TensorType]:
 
 
 @op("cond", reverse=_CondRule(), infer=_infer_cond)
-def cond(test: jax.Array, *xs: jax.Array, then: Block, otherwise: Block) -> Any:
-    return lax.cond(test, lambda: _run(then, xs), lambda: _run(otherwise, xs))
+def cond(test: jax.Array, *xs: jax.Array, then: Block, otherwise: Block) -> Arrays:
+    return tuple(lax.cond(test, lambda: _run(then, xs), lambda: _run(otherwise, xs)))
 
 
 class _LoopRule(Rule):
@@ -221,7 +221,7 @@ _WHILE = _WhileRule()
 
 
 @op("while", reverse=_WHILE, infer=_infer_loop)
-def while_loop(*xs: jax.Array, body: Block, carried: int) -> Any:
+def while_loop(*xs: jax.Array, body: Block, carried: int) -> Arrays:
     def forward(*xs: jax.Array) -> Arrays:
         return lax.while_loop(
             lambda state: state[0],
@@ -240,7 +240,7 @@ def while_loop(*xs: jax.Array, body: Block, carried: int) -> Any:
     # For `jax.grad` from outside: `lax.while_loop` has no reverse mode of its own.
     loop = jax.custom_vjp(forward)
     loop.defvjp(lambda *xs: (forward(*xs), xs), backward)
-    return loop(*xs)
+    return tuple(loop(*xs))
 
 
 class _ScanRule(_LoopRule):
@@ -283,7 +283,7 @@ def scan(*xs: jax.Array, body: Block, carried: int, scanned: int, length: int) -
 
 
 @op("custom_gradient")
-def custom_gradient(*xs: jax.Array, backward: Block, outputs: int, inputs: int) -> Any:
+def custom_gradient(*xs: jax.Array, backward: Block, outputs: int, inputs: int) -> Arrays:
     """The first `outputs` operands. `backward(*cotangents, *the operands after the inputs)` gives
     the gradients of the next `inputs` operands."""
 
@@ -293,4 +293,4 @@ def custom_gradient(*xs: jax.Array, backward: Block, outputs: int, inputs: int) 
 
     identity = jax.custom_vjp(lambda *xs: xs[:outputs])
     identity.defvjp(lambda *xs: (xs[:outputs], xs[outputs + inputs :]), pull)
-    return identity(*map(strong, xs))
+    return tuple(identity(*map(strong, xs)))

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 import jax
+from jax.typing import ArrayLike
 
 from tracer.core.residuals import Residuals
 from tracer.ir.block import Block
@@ -50,7 +51,7 @@ class Executables:
         """Inputs to a tuple of outputs."""
         block = self.lowered
 
-        def program(*inputs: Any) -> tuple[Any, ...]:
+        def program(*inputs: ArrayLike) -> tuple[jax.Array, ...]:
             return tuple(evaluate(block, inputs))
 
         return jax.jit(program)
@@ -60,7 +61,7 @@ class Executables:
         """Inputs to the only output: JAX returns an array faster than a tuple."""
         block = self.lowered
 
-        def program(*inputs: Any) -> Any:
+        def program(*inputs: ArrayLike) -> jax.Array:
             return evaluate(block, inputs)[0]
 
         return jax.jit(program)
@@ -75,11 +76,13 @@ class Executables:
         block = self.lowered
         reaches = dependence(block)
 
-        def forward(*inputs: Any) -> Any:
+        def forward(*inputs: ArrayLike) -> Any:
             saved: list[Any] = []
             return evaluate(block, inputs, saved=saved), saved
 
-        def backward(saved: Any, cotangents: Sequence[Any], key: Any) -> Any:
+        def backward(
+            saved: Any, cotangents: Sequence[jax.Array], key: tuple[Sequence[int], Sequence[int]]
+        ) -> Any:
             given, wanted = key
             seeds = dict(zip(given, cotangents))
             flows = sweep(

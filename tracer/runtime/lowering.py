@@ -6,6 +6,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 import jax
+from jax.typing import ArrayLike
 
 from tracer.core.registry import Kernel, lookup, pull, vjp
 from tracer.ir.block import Block, Op, Operand, Value
@@ -17,8 +18,8 @@ def kernel_of(op: Op) -> Kernel:
 
 
 def evaluate(
-    block: Block, inputs: Sequence[Any], guarded: bool = False, saved: list[Any] | None = None
-) -> list[Any]:
+    block: Block, inputs: Sequence[ArrayLike], guarded: bool = False, saved: list[Any] | None = None
+) -> list[jax.Array]:
     """The outputs of `block`.
 
     With `guarded`, JAX's own differentiation stops wherever the tape did. With `saved`, each op

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 
 import jax
 import numpy as np
@@ -28,7 +27,7 @@ def _number(packed: jax.Array, *, position: int, kind: str) -> jax.Array:
     return item != 0 if kind == "bool" else lax.full_like(KINDS[kind](0), item)
 
 
-def pack_numbers(numbers: Sequence[Any]) -> np.ndarray[Any, Any]:
+def pack_numbers(numbers: Sequence[float]) -> np.ndarray:
     integer, real = (np.int64, np.float64) if x64.value else (np.int32, np.float32)
     packed = np.empty(len(numbers), integer)
     floats = packed.view(real)
@@ -52,9 +51,9 @@ def with_number_input(block: Block, values: Sequence[Value]) -> Block:
     return Block([*inputs, packed], [*unpack, *block.ops], block.outputs)
 
 
-def literals(block: Block) -> Iterator[Any]:
+def literals(block: Block) -> Iterator[float]:
     for item in block.ops:
-        yield from (x for x in item.inputs if x is not None and type(x) is not Value)
+        yield from (x for x in item.inputs if x is not None and not isinstance(x, Value))
 
 
 class _History:
@@ -67,7 +66,7 @@ class _History:
 _histories: BoundedCache[Hashable, _History] = BoundedCache(256)
 
 
-def lift_changing(block: Block) -> tuple[Block, np.ndarray[Any, Any] | None]:
+def lift_changing(block: Block) -> tuple[Block, np.ndarray | None]:
     """Turn the literals that differ from an earlier Block of this structure into a last input.
 
     A number is a constant until it is seen to change, because XLA makes good use of constants.

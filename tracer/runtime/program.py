@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import jax
+from jax.typing import ArrayLike
 
 from tracer.ir.block import Block
 from tracer.ir.printing import format_block
@@ -35,7 +36,7 @@ class Program(ProgramMethods):
         block = optimised(self)
         guarded = any(op.diff for op in block.ops)
 
-        def program(*inputs: Any) -> tuple[jax.Array, ...]:
+        def program(*inputs: ArrayLike) -> tuple[jax.Array, ...]:
             if len(inputs) != len(block.inputs):
                 raise TypeError(
                     f"This Program takes {len(block.inputs)} arrays, not {len(inputs)}."

@@ -31,6 +31,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.typing import ArrayLike
 
 from tracer.core.storage import Host, Indirect, to_host
 from tracer.core.tensor import Tensor
@@ -64,7 +65,7 @@ class Layout:
             for i, offset in zip(members, offsets):
                 self.places[i] = (buffer, offset if len(members) > 1 else None)
 
-    def unpack(self, buffers: Sequence[Any]) -> list[Any]:
+    def unpack(self, buffers: Sequence[jax.Array]) -> list[jax.Array]:
         arrays: list[Any] = [None] * len(self.types)
         for buffer, members in zip(buffers, self.buffers):
             sizes = [self.types[i].size for i in members]
@@ -72,7 +73,7 @@ class Layout:
                 arrays[i] = lax.reshape(part, self.types[i].shape)
         return arrays
 
-    def unpack_one(self, buffers: Sequence[Any], index: int) -> Any:
+    def unpack_one(self, buffers: Sequence[jax.Array], index: int) -> Any:
         """One packed tensor, from an offset that XLA cannot fold.
 
         XLA compiles equal kernels once, but a constant offset would make every layer's differ.
@@ -81,7 +82,7 @@ class Layout:
         choices = np.array([offset, 0], np.uint32)
         return _slice_at(buffers[buffer], choices, self.types[index].shape)
 
-    def pack(self, arrays: Sequence[Any]) -> list[Any]:
+    def pack(self, arrays: Sequence[jax.Array]) -> list[jax.Array]:
         return [
             lax.concatenate([lax.reshape(arrays[i], (self.types[i].size,)) for i in members], 0)
             if len(members) > 1
@@ -107,7 +108,7 @@ def _slice_at(buffer: jax.Array, choices: jax.Array, shape: tuple[int, ...]) -> 
 class Store:
     """The arrays of one step's state. `box[0]` is its buffers, and the call's other results."""
 
-    def __init__(self, layout: Layout, buffers: Sequence[Any]) -> None:
+    def __init__(self, layout: Layout, buffers: Sequence[jax.Array]) -> None:
         self.layout = layout
         self.box: list[Any] = [(buffers, ())]
         self.lent: set[int] = set()
@@ -170,7 +171,7 @@ def _gather(tensors: Sequence[Tensor]) -> Store:
     types = tuple(tensor._type for tensor in tensors)
     spread = any(map(_is_spread, tensors))
     layout = Layout(types, tuple(not spread and type.size <= MAX_PACKED for type in types))
-    arrays = [
+    arrays: list[Any] = [
         np.concatenate([np.ravel(tensors[i]._peek()) for i in members])
         if len(members) > 1
         else tensors[members[0]]._peek()
@@ -192,7 +193,7 @@ def _is_owned(tensor: Tensor) -> bool:
     return offset is None and buffer not in slot.store.lent
 
 
-def _own(arrays: Sequence[Any]) -> tuple[Any, ...]:
+def _own(arrays: Sequence[ArrayLike]) -> tuple[Any, ...]:
     """Copies that nothing else can see."""
     if jax.process_count() > 1:  # device_put cannot copy an array that spans processes
         return tuple([jnp.array(x, copy=True) for x in arrays])
@@ -265,7 +266,7 @@ class StatefulCall:
     def _compile(self, layout: Layout) -> tuple[Any, set[Any]]:
         count = self.count
 
-        def program(buffers: Sequence[Any], *inputs: Any) -> Any:
+        def program(buffers: Sequence[jax.Array], *inputs: Any) -> Any:
             block, apart = _with_separate_readers(self.executables.lowered, layout)
             read = [layout.unpack_one(buffers, i) for i in apart]
             outputs = evaluate(block, [*layout.unpack(buffers), *inputs, *read])

@@ -7,7 +7,6 @@ import functools
 from types import FunctionType, GeneratorType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
-import jax
 import numpy as np
 
 from tracer.core.dispatch import Composite
@@ -24,7 +23,15 @@ from tracer.jit.guards.sources import (
     Source,
     call_of,
 )
-from tracer.jit.kinds import UNBOUND, TraceOnly, is_atom, is_builtin_class, is_trace_only, member_of
+from tracer.jit.kinds import (
+    UNBOUND,
+    TraceOnly,
+    is_atom,
+    is_builtin_class,
+    is_free_size,
+    is_trace_only,
+    member_of,
+)
 from tracer.jit.symbolic.branches import distribute
 from tracer.jit.symbolic.numbers import Number
 from tracer.jit.symbolic.speculation import Variable
@@ -35,12 +42,12 @@ _C_CLASS_METHODS = ("classmethod_descriptor",)
 
 
 class Super(TraceOnly):
-    def __init__(self, cls: type, instance: Any) -> None:
+    def __init__(self, cls: type, instance: object) -> None:
         self.cls = cls
         self.instance = instance
 
 
-def raw_attribute(cls: type, name: str, after: type | None = None) -> Any:
+def raw_attribute(cls: type, name: str, after: type | None = None) -> object:
     """What the classes of `cls` hold under `name`, before any descriptor has its say."""
     order = cls.__mro__
     for base in order if after is None else order[order.index(after) + 1 :]:
@@ -72,18 +79,18 @@ def class_attribute(trace: Trace, cls: type, name: str, after: type | None = Non
     return trace.class_attributes[key] if written is None else written.get()
 
 
-def _reads_as_itself(cls: type, name: str, raw: Any) -> bool:
+def _reads_as_itself(cls: type, name: str, raw: object) -> bool:
     if raw is UNBOUND or _is_data_descriptor(raw_attribute(type(cls), name)):
         return False
     binds = type(raw) in (FunctionType, property) or type(raw).__name__ in _C_METHODS
     return binds or not hasattr(type(raw), "__get__")
 
 
-def _is_data_descriptor(raw: Any) -> bool:
+def _is_data_descriptor(raw: object) -> bool:
     return hasattr(type(raw), "__set__") or hasattr(type(raw), "__delete__")
 
 
-def _bind(trace: Trace, raw: Any, instance: Any, cls: type) -> Any:
+def _bind(trace: Trace, raw: Any, instance: Any, cls: type) -> object:
     """`raw.__get__(instance, cls)`. An `instance` of UNBOUND is access through the class."""
     kind = type(raw)
     if kind is FunctionType or kind.__name__ in _C_METHODS:
@@ -114,7 +121,7 @@ def _bind(trace: Trace, raw: Any, instance: Any, cls: type) -> Any:
     return calls.call(trace, get, [None if instance is UNBOUND else instance, cls], {})
 
 
-def _computed(trace: Trace, instance: Any, descriptor: Any) -> Any:
+def _computed(trace: Trace, instance: object, descriptor: Any) -> object:
     name, tracker = descriptor.__name__, trace.tracker
     if name == "__dict__" and not isinstance(instance, Tensor):
         return tracker.namespace(instance, name) if tracker.tracks(instance) else vars(instance)
@@ -125,7 +132,7 @@ def _computed(trace: Trace, instance: Any, descriptor: Any) -> Any:
     raise Unsupported(f"{type(instance).__name__}.{name} is computed by C code")
 
 
-def _member(trace: Trace, instance: Any, name: str) -> Variable:
+def _member(trace: Trace, instance: object, name: str) -> Variable:
     """The variable for a `__slots__` entry."""
     tracker = trace.tracker
     if isinstance(instance, Tensor):
@@ -138,19 +145,19 @@ def _member(trace: Trace, instance: Any, name: str) -> Variable:
     return members[name]
 
 
-def special(trace: Trace, item: Any, name: str) -> Any:
+def special(trace: Trace, item: object, name: str) -> Any:
     """A method looked up on the class alone, as operators do, or UNBOUND."""
     _require_known(item, name)
     raw = class_attribute(trace, type(item), name)
     return UNBOUND if raw is UNBOUND or raw is None else _bind(trace, raw, item, type(item))
 
 
-def _require_known(item: Any, name: str) -> None:
+def _require_known(item: object, name: str) -> None:
     if is_trace_only(item):
         raise Unsupported(f"{name} is asked of a {type(item).__name__} that the trace made")
 
 
-def class_of(trace: Trace, item: Any) -> type:
+def class_of(trace: Trace, item: object) -> type:
     """`type(item)`, as it would be outside the trace."""
     if type(item) is Closure:
         return FunctionType
@@ -160,7 +167,7 @@ def class_of(trace: Trace, item: Any) -> type:
         _require_known(item, "the class")
     cls: type = item.__class__ if isinstance(item, Number) else type(item)
     trace.tracker.track_class(cls)
-    return int if jax.export.is_symbolic_dim(item) else cls
+    return int if is_free_size(item) else cls
 
 
 def get_attribute(trace: Trace, item: Any, name: str) -> Any:
@@ -197,7 +204,7 @@ def get_attribute(trace: Trace, item: Any, name: str) -> Any:
     return _of_instance(trace, item, name)
 
 
-def _of_value(item: Any, name: str) -> Any:
+def _of_value(item: object, name: str) -> object:
     found = getattr(item, name)
     if callable(found) and not isinstance(found, type):
         return MethodType(getattr(type(item), name), item)
@@ -206,7 +213,7 @@ def _of_value(item: Any, name: str) -> Any:
     return found
 
 
-def _of_module(trace: Trace, module: ModuleType, name: str) -> Any:
+def _of_module(trace: Trace, module: ModuleType, name: str) -> object:
     table = trace.tracker.namespace(module, "__dict__")
     value = trace.overlay.item(table, name, f"{module.__name__}.{name}").get()
     if value is UNBOUND and (hook := containers.lookup(trace, table, "__getattr__")) is not UNBOUND:
@@ -214,7 +221,7 @@ def _of_module(trace: Trace, module: ModuleType, name: str) -> Any:
     return bound(trace, value, lambda: AttributeError(f"module has no attribute {name!r}"))
 
 
-def _of_class(trace: Trace, cls: type, name: str) -> Any:
+def _of_class(trace: Trace, cls: type, name: str) -> object:
     tracker, meta = trace.tracker, type(cls)
     owner = tracker.track_class(cls)
     is_member = isinstance(cls, enum.EnumMeta) and name in cls.__members__
@@ -228,7 +235,7 @@ def _of_class(trace: Trace, cls: type, name: str) -> Any:
     return _missing(trace, cls, name)
 
 
-def _of_instance(trace: Trace, item: Any, name: str) -> Any:
+def _of_instance(trace: Trace, item: object, name: str) -> object:
     kind = type(item)
     hook = class_attribute(trace, kind, "__getattribute__")
     try:
@@ -241,14 +248,14 @@ def _of_instance(trace: Trace, item: Any, name: str) -> Any:
         return _missing(trace, item, name)
 
 
-def _missing(trace: Trace, item: Any, name: str) -> Any:
+def _missing(trace: Trace, item: object, name: str) -> object:
     hook = special(trace, item, "__getattr__")
     if hook is UNBOUND:
         raise AttributeError(f"{type(item).__name__!r} object has no attribute {name!r}")
     return calls.call(trace, hook, [name], {})
 
 
-def plain_attribute(trace: Trace, item: Any, name: str) -> Any:
+def plain_attribute(trace: Trace, item: object, name: str) -> Any:
     """`object.__getattribute__(item, name)`."""
     kind = type(item)
     if not _is_data_descriptor(raw_attribute(kind, name)):
@@ -259,7 +266,7 @@ def plain_attribute(trace: Trace, item: Any, name: str) -> Any:
     return _bind(trace, bound(trace, raw, lambda: AttributeError(name)), item, kind)
 
 
-def _table(trace: Trace, item: Any) -> dict[str, Any] | None:
+def _table(trace: Trace, item: object) -> dict[str, Any] | None:
     """The instance's real `__dict__`."""
     if not type(item).__dictoffset__:
         return None
@@ -268,7 +275,7 @@ def _table(trace: Trace, item: Any) -> dict[str, Any] | None:
     return table
 
 
-def _own(trace: Trace, item: Any, name: str) -> Any:
+def _own(trace: Trace, item: object, name: str) -> object:
     tracker, table = trace.tracker, _table(trace, item)
     if table is None:
         return UNBOUND
@@ -281,11 +288,11 @@ def _own(trace: Trace, item: Any, name: str) -> Any:
     return trace.overlay.attribute(item, table, name).get()
 
 
-def _is_final_class(item: Any) -> bool:
+def _is_final_class(item: object) -> bool:
     return type(item) is type and not item.__subclasses__()
 
 
-def set_attribute(trace: Trace, item: Any, name: str, value: Any) -> None:
+def set_attribute(trace: Trace, item: Any, name: str, value: object) -> None:
     """`item.name = value`, or `del item.name` if `value` is UNBOUND."""
     if type(item) is Choice:
         distribute(trace.graph, item, lambda option: set_attribute(trace, option, name, value))
@@ -305,7 +312,7 @@ def set_attribute(trace: Trace, item: Any, name: str, value: Any) -> None:
         calls.call(trace, special(trace, item, "__setattr__"), [name, value], {})
 
 
-def set_plain_attribute(trace: Trace, item: Any, name: str, value: Any = UNBOUND) -> None:
+def set_plain_attribute(trace: Trace, item: object, name: str, value: object = UNBOUND) -> None:
     """`object.__setattr__`, or `object.__delattr__` with no value."""
     tracker, kind = trace.tracker, type(item)
     raw, args = class_attribute(trace, kind, name), [] if value is UNBOUND else [value]

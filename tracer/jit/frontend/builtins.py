@@ -11,9 +11,8 @@ import operator
 import typing
 from collections.abc import Callable
 from types import FunctionType, GeneratorType, MethodType, UnionType
-from typing import Any
+from typing import Any, NoReturn
 
-import jax
 import numpy as np
 
 from tracer.core.tensor import Tensor
@@ -26,8 +25,16 @@ from tracer.jit.guards.sources import (
     Constant,
     call_of,
 )
-from tracer.jit.kinds import UNBOUND, is_atom
-from tracer.jit.symbolic.numbers import DeviceNumber, HostNumber, Number, convert, kind_of, on_host
+from tracer.jit.kinds import UNBOUND, is_atom, is_free_size
+from tracer.jit.symbolic.numbers import (
+    DeviceNumber,
+    HostNumber,
+    Number,
+    Truth,
+    convert,
+    kind_of,
+    on_host,
+)
 from tracer.jit.symbolic.sizes import extreme_size
 
 Handler = Callable[..., Any]
@@ -42,7 +49,7 @@ _ITERTOOLS: dict[str, int | None] = {  # how many of the arguments are iterables
 }
 
 
-def _pure(function: Callable[..., Any]) -> Handler:
+def _pure(function: Callable[..., object]) -> Handler:
     return lambda trace, *args, **kwargs: calls.pure(trace, function, list(args), kwargs)
 
 
@@ -50,15 +57,15 @@ def _traced(name: str) -> Handler:
     return lambda trace, *args, **kwargs: calls.prelude_call(trace, name, *args, **kwargs)
 
 
-def numeric(function: Callable[..., Any], method: str | None = None) -> Handler:
+def numeric(function: Callable[..., object], method: str | None = None) -> Handler:
     """A function of numbers, which the guards can compute when the numbers vary."""
 
-    def apply(trace: Trace, *args: Any, **kwargs: Any) -> Any:
+    def apply(trace: Trace, *args: object, **kwargs: object) -> Any:
         kinds = set(map(type, args))
         only_numbers = not kwargs and all(map(kind_of, args))
         if only_numbers and HostNumber in kinds and DeviceNumber not in kinds:
             return on_host(function, *args)
-        if len(args) == 1 and (DeviceNumber in kinds or jax.export.is_symbolic_dim(args[0])):
+        if len(args) == 1 and (DeviceNumber in kinds or is_free_size(args[0])):
             return _of_device_number(trace, function, args[0])
         if method and args and not (is_atom(args[0]) or isinstance(args[0], Number | np.ndarray)):
             if (own := attributes.special(trace, args[0], method)) is not UNBOUND:
@@ -68,7 +75,7 @@ def numeric(function: Callable[..., Any], method: str | None = None) -> Handler:
     return apply
 
 
-def _of_device_number(trace: Trace, function: Any, number: Any) -> Any:
+def _of_device_number(trace: Trace, function: object, number: object) -> object:
     if type(number) is not DeviceNumber:
         if function in (int, abs, operator.index):
             return number
@@ -80,8 +87,8 @@ def _of_device_number(trace: Trace, function: Any, number: Any) -> Any:
     return abs(number) if function is abs else number.pin()
 
 
-def _extreme(function: Any) -> Handler:
-    def apply(trace: Trace, *args: Any, **kwargs: Any) -> Any:
+def _extreme(function: Callable[..., object]) -> Handler:
+    def apply(trace: Trace, *args: object, **kwargs: object) -> Any:
         if len(args) > 1 and not kwargs and all(type(x) in (int, float, HostNumber) for x in args):
             return numeric(function)(trace, *args)
         if not kwargs and (size := extreme_size(function is max, args)) is not None:
@@ -91,7 +98,7 @@ def _extreme(function: Any) -> Handler:
     return apply
 
 
-def _text(function: Any, *methods: str) -> Handler:
+def _text(function: Callable[..., str], *methods: str) -> Handler:
     def apply(trace: Trace, *args: Any) -> Any:
         kind: Any = type(args[0] if args else "")
         if issubclass(kind, BaseException) and kind.__str__ is BaseException.__str__:
@@ -108,8 +115,9 @@ def _text(function: Any, *methods: str) -> Handler:
     return apply
 
 
-def _bool(trace: Trace, item: Any = False) -> Any:
-    return bool(item) if isinstance(item, Tensor) else operators.truth(trace, item)
+def _bool(trace: Trace, item: object = False) -> Truth:
+    found: Truth = bool(item) if isinstance(item, Tensor) else operators.truth(trace, item)
+    return found
 
 
 def _is_subclass(trace: Trace, cls: type, spec: Any) -> bool:
@@ -131,13 +139,13 @@ def _is_subclass(trace: Trace, cls: type, spec: Any) -> bool:
     return found
 
 
-def is_instance(trace: Trace, item: Any, spec: Any) -> bool:
+def is_instance(trace: Trace, item: object, spec: object) -> bool:
     if type(item) is iterators.Cursor or type(item) is iterators.DynamicRange:
         raise Unsupported("the class of an iterator is tested")
     return _is_subclass(trace, attributes.class_of(trace, item), spec)
 
 
-def _callable(trace: Trace, item: Any) -> bool:
+def _callable(trace: Trace, item: object) -> bool:
     if type(item) in (Closure, MethodType):
         return True
     cls = attributes.class_of(trace, item)
@@ -151,7 +159,7 @@ def _type(trace: Trace, *args: Any) -> type:
 
 
 def get_attr(
-    trace: Trace, item: Any, name: Any, default: Any = UNBOUND, optional: bool = False
+    trace: Trace, item: object, name: object, default: object = UNBOUND, optional: bool = False
 ) -> Any:
     try:
         return attributes.get_attribute(trace, item, containers.plain(trace, name))
@@ -161,13 +169,15 @@ def get_attr(
         return default
 
 
-def _range(trace: Trace, *bounds: Any) -> Any:
-    if any(isinstance(x, Tensor | DeviceNumber) or jax.export.is_symbolic_dim(x) for x in bounds):
+def _range(trace: Trace, *bounds: object) -> range | iterators.DynamicRange:
+    if any(isinstance(x, Tensor | DeviceNumber) or is_free_size(x) for x in bounds):
         return iterators.DynamicRange(*bounds)
     return range(*containers.plain(trace, bounds))
 
 
-def _sorted(trace: Trace, items: Any, /, *, key: Any = None, reverse: Any = False) -> Any:
+def _sorted(
+    trace: Trace, items: object, /, *, key: object = None, reverse: object = False
+) -> object:
     listed = iterators.listed(trace, items)
     keys = listed if key is None else [calls.call(trace, key, [item], {}) for item in listed]
     keys = containers.plain(trace, keys, tensors=True)
@@ -177,7 +187,7 @@ def _sorted(trace: Trace, items: Any, /, *, key: Any = None, reverse: Any = Fals
     return trace.fresh([listed[i] for i in order])
 
 
-def _copy(trace: Trace, item: Any) -> Any:
+def _copy(trace: Trace, item: object) -> object:
     if type(item) in containers.BUILTIN:
         return trace.fresh(copy.copy(containers.view(trace, item)))
     if not is_atom(item) and not isinstance(item, Number):
@@ -185,8 +195,8 @@ def _copy(trace: Trace, item: Any) -> Any:
     return item
 
 
-def _as_array(function: Any) -> Handler:
-    def apply(trace: Trace, *args: Any, **kwargs: Any) -> Any:
+def _as_array(function: Callable[..., Any]) -> Handler:
+    def apply(trace: Trace, *args: Any, **kwargs: Any) -> object:
         given, named = containers.plain(trace, (args, kwargs))
         result = function(*given, **named)
         if type(result) in (np.finfo, np.iinfo):
@@ -196,22 +206,22 @@ def _as_array(function: Any) -> Handler:
     return apply if function in (np.finfo, np.iinfo) else numeric(function)
 
 
-def _partial(trace: Trace, function: Any, *args: Any, **kwargs: Any) -> Any:
+def _partial(trace: Trace, function: Any, *args: Any, **kwargs: Any) -> object:
     if type(function) is functools.partial:
         raise Unsupported("a partial is made of a partial")
     return trace.fresh(functools.partial(function, *args, **kwargs))
 
 
-def _operator(node: Any) -> Handler:
+def _operator(node: ast.AST) -> Handler:
     apply = operators.unary if isinstance(node, ast.unaryop) else operators.binary
     return lambda trace, *args: apply(trace, node, *args)
 
 
-def _wraps(trace: Trace, wrapped: Any, *rest: Any, **options: Any) -> Any:
+def _wraps(trace: Trace, wrapped: object, *rest: object, **options: object) -> NoReturn:
     raise Unsupported("functools.wraps is used inside the function")
 
 
-_HANDLERS: dict[Any, Handler] = {
+_HANDLERS: dict[object, Handler] = {
     **{f: numeric(f) for name, f in vars(math).items() if callable(f) and name[0] != "_"},
     **{getattr(np, name): _as_array(getattr(np, name)) for name in _NUMPY.split()},
     **{getattr(operator, f"__{n}__"): _operator(node()) for node, n in operators.NAMES.items()},

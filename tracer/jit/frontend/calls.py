@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import FunctionType, MethodType
 from typing import Any
 
@@ -21,7 +21,7 @@ from tracer.jit.frontend import (
     library,
     prelude,
 )
-from tracer.jit.frontend.state import Closure, Trace
+from tracer.jit.frontend.state import Args, Closure, Kwargs, Trace
 from tracer.jit.kinds import UNBOUND, is_atom, is_builtin_class, is_native
 from tracer.jit.symbolic.branches import distribute, resolved
 from tracer.jit.symbolic.numbers import Number
@@ -32,7 +32,7 @@ _ARRAY_METHODS |= {"flatten", "item", "max", "mean", "min", "prod", "reshape", "
 _ARRAY_METHODS |= {"tolist", "transpose", "squeeze", "ravel", "round"}
 
 
-def call(trace: Trace, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+def call(trace: Trace, function: Any, args: Args, kwargs: Kwargs) -> Any:
     kind = type(function)
     if kind is MethodType:
         return call(trace, function.__func__, [function.__self__, *args], kwargs)
@@ -53,7 +53,7 @@ def call(trace: Trace, function: Any, args: list[Any], kwargs: dict[str, Any]) -
             return call(trace, method, args, kwargs)
     names = list(kwargs)
 
-    def apply(*values: Any) -> Any:
+    def apply(*values: object) -> Any:
         given, named = list(values[: len(args)]), dict(zip(names, values[len(args) :]))
         if handler is not None:
             return handler(trace, *given, **named)
@@ -66,7 +66,7 @@ def call(trace: Trace, function: Any, args: list[Any], kwargs: dict[str, Any]) -
     return resolved(trace.graph, apply, *args, *kwargs.values())
 
 
-def native(trace: Trace, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+def native(trace: Trace, function: Any, args: Args, kwargs: Kwargs) -> Any:
     """Call library code that dispatches ops, and depends on nothing but its arguments."""
     if (choice := _choice_in(trace, [args, list(kwargs.values())])) is not None:
         return distribute(
@@ -86,7 +86,7 @@ def native(trace: Trace, function: Any, args: list[Any], kwargs: dict[str, Any])
     return trace.fresh(result) if type(result) in containers.MUTABLE else result
 
 
-def _choice_in(trace: Trace, item: Any) -> Any:
+def _choice_in(trace: Trace, item: object) -> Any:
     if type(item) in (list, tuple):
         parts = (_choice_in(trace, part) for part in containers.view(trace, item))
         return next((found for found in parts if found is not None), None)
@@ -107,9 +107,7 @@ def _has_number(item: Any) -> bool:
     return any(map(_has_number, item)) if type(item) in (list, tuple) else isinstance(item, Number)
 
 
-def pure(
-    trace: Trace, function: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]
-) -> Any:
+def pure(trace: Trace, function: Callable[..., object], args: Args, kwargs: Kwargs) -> Any:
     """Call C code that only computes, on plain values."""
     if "out" in kwargs or (type(function) is np.ufunc and len(args) > function.nin):
         raise Unsupported("NumPy writes to an `out` array")
@@ -128,7 +126,7 @@ def write_array(trace: Trace, array: Any, function: Any, args: list[Any]) -> Non
     function(array, *containers.plain(trace, args))
 
 
-def _call_c(trace: Trace, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+def _call_c(trace: Trace, function: Any, args: Sequence[Any], kwargs: Kwargs) -> Any:
     owner, name = getattr(function, "__objclass__", None), getattr(function, "__name__", "")
     if owner is not None and args:
         if name == "__init__":
@@ -166,6 +164,6 @@ def _call_c(trace: Trace, function: Any, args: list[Any], kwargs: dict[str, Any]
     raise Unsupported(f"{shown}() is not known to be free of effects")
 
 
-def prelude_call(trace: Trace, name: str, *args: Any, **kwargs: Any) -> Any:
+def prelude_call(trace: Trace, name: str, *args: object, **kwargs: object) -> object:
     function = trace.tracker.track_constant(getattr(prelude, name), name)
     return call(trace, function, list(args), kwargs)

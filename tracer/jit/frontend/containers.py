@@ -16,7 +16,7 @@ from tracer.core.tensor import Tensor
 from tracer.jit.errors import Unsupported
 from tracer.jit.frontend import attributes, calls, iterators
 from tracer.jit.frontend.frames import bound
-from tracer.jit.frontend.state import Trace
+from tracer.jit.frontend.state import Args, Kwargs, Trace
 from tracer.jit.guards.conditions import IsTrue
 from tracer.jit.guards.sources import (
     Constant,
@@ -49,7 +49,7 @@ _KEYED = {"setdefault", "move_to_end", "add", "discard"}
 class Identity(TraceOnly):
     """What `id()` gives. It can be compared and hashed, but is no number."""
 
-    def __init__(self, item: Any) -> None:
+    def __init__(self, item: object) -> None:
         self.item = item
 
     def __eq__(self, other: object) -> bool:
@@ -64,7 +64,7 @@ class Identity(TraceOnly):
         raise Unsupported("the id() of an object is used as a number")
 
 
-def is_builtin(trace: Trace, item: Any, method: str) -> bool:
+def is_builtin(trace: Trace, item: object, method: str) -> bool:
     """Whether `item` is a container whose `method` is the built-in one."""
     if type(item) in BUILTIN:
         return True
@@ -74,7 +74,7 @@ def is_builtin(trace: Trace, item: Any, method: str) -> bool:
     return getattr(found, "__objclass__", None) in BUILTIN
 
 
-def view(trace: Trace, item: Any) -> Any:
+def view(trace: Trace, item: object) -> Any:
     """A container or array that native code may look into."""
     tracker = trace.tracker
     if id(item) in trace.speculation.append_only:
@@ -90,7 +90,7 @@ def view(trace: Trace, item: Any) -> Any:
     return item
 
 
-def mutable(trace: Trace, container: Any) -> Any:
+def mutable(trace: Trace, container: object) -> Any:
     """The container to write to."""
     if trace.tracker.tracks(container):
         trace.tracker.distinct.add(type(container))
@@ -99,7 +99,7 @@ def mutable(trace: Trace, container: Any) -> Any:
     return target
 
 
-def by_identity(trace: Trace, item: Any) -> Any:
+def by_identity(trace: Trace, item: object) -> Any:
     """`item`, which is about to be compared by identity."""
     if isinstance(item, Number | Choice) or (
         isinstance(item, Tensor) and trace.graph.aliases.is_merged(item)
@@ -162,15 +162,15 @@ def plain(trace: Trace, item: Any, tensors: bool = False, objects: bool = False)
     raise Unsupported(f"a {kind.__name__} is handed to code that cannot be traced")
 
 
-def _is_unopened(trace: Trace, container: Any) -> bool:
+def _is_unopened(trace: Trace, container: object) -> bool:
     return trace.tracker.tracks(container) and id(container) not in trace.overlay.copies
 
 
-def _is_simple(name: Any) -> bool:
+def _is_simple(name: object) -> bool:
     return is_atom(name) or (type(name) is tuple and all(map(is_atom, name)))
 
 
-def lookup(trace: Trace, table: Any, name: Any) -> Any:
+def lookup(trace: Trace, table: Any, name: Any) -> object:
     """`dict.get(table, name, UNBOUND)`. Of an outside dict, only that one item is guarded."""
     name = key(trace, name)
     if _is_unopened(trace, table) and _is_simple(name):
@@ -178,7 +178,7 @@ def lookup(trace: Trace, table: Any, name: Any) -> Any:
     return dict.get(view(trace, table), name, UNBOUND)
 
 
-def mapping(trace: Trace, item: Any) -> dict[Any, Any]:
+def mapping(trace: Trace, item: object) -> dict[Any, Any]:
     """`{**item}`."""
     if is_builtin(trace, item, "__iter__") and isinstance(item, dict):
         return dict(view(trace, item))
@@ -212,7 +212,7 @@ def _builtin_length(trace: Trace, item: Any) -> Any:
     return count if appended is None else count + len(view(trace, appended.items))
 
 
-def is_empty(trace: Trace, item: Any) -> bool:
+def is_empty(trace: Trace, item: object) -> bool:
     tracker = trace.tracker
     untouched = id(item) not in trace.overlay.appended and not trace.overlay.has_written(item)
     if type(item) in (list, dict, set) and untouched and _is_unopened(trace, item):
@@ -222,7 +222,7 @@ def is_empty(trace: Trace, item: Any) -> bool:
     return not view(trace, item)
 
 
-def get_item(trace: Trace, holder: Any, index: Any) -> Any:
+def get_item(trace: Trace, holder: Any, index: Any) -> object:
     if type(holder) is Choice or type(index) is Choice:
         return resolved(trace.graph, lambda a, b: get_item(trace, a, b), holder, index)
     if is_builtin(trace, holder, "__getitem__"):
@@ -239,7 +239,7 @@ def get_item(trace: Trace, holder: Any, index: Any) -> Any:
     return calls.call(trace, method, [index], {})
 
 
-def builtin_item(trace: Trace, holder: Any, index: Any) -> Any:
+def builtin_item(trace: Trace, holder: object, index: object) -> object:
     tracker = trace.tracker
     if isinstance(holder, dict):
         value = lookup(trace, holder, index)
@@ -266,7 +266,7 @@ def builtin_item(trace: Trace, holder: Any, index: Any) -> Any:
     return trace.fresh(found) if type(index) is slice and type(found) is list else found
 
 
-def _picked(trace: Trace, items: Sequence[Any], index: Any, use: Any) -> Any:
+def _picked(trace: Trace, items: Sequence[Any], index: object, use: Any) -> Any:
     count = len(items)
     if not 0 < count <= MAX_PICKED:
         raise Unsupported(
@@ -279,7 +279,7 @@ def _picked(trace: Trace, items: Sequence[Any], index: Any, use: Any) -> Any:
     return distribute(trace.graph, Choice(position % count, list(items)), use)
 
 
-def set_item(trace: Trace, holder: Any, index: Any, value: Any) -> None:
+def set_item(trace: Trace, holder: object, index: object, value: object) -> None:
     """`holder[index] = value`, or `del holder[index]` if `value` is UNBOUND."""
     name = "__delitem__" if value is UNBOUND else "__setitem__"
     if type(holder) is Choice or type(index) is Choice:
@@ -294,7 +294,7 @@ def set_item(trace: Trace, holder: Any, index: Any, value: Any) -> None:
         raise TypeError(f"{type(holder).__name__!r} object does not support item assignment")
 
 
-def set_builtin_item(trace: Trace, holder: Any, index: Any, value: Any = UNBOUND) -> None:
+def set_builtin_item(trace: Trace, holder: object, index: object, value: object = UNBOUND) -> None:
     if isinstance(holder, dict):
         index = key(trace, index)
         simple = type(holder) in BUILTIN and _is_simple(index) and value is not UNBOUND
@@ -317,7 +317,7 @@ def set_builtin_item(trace: Trace, holder: Any, index: Any, value: Any = UNBOUND
         _base(target).__setitem__(target, index, value)
 
 
-def contains(trace: Trace, holder: Any, item: Any) -> Any:
+def contains(trace: Trace, holder: object, item: object) -> Any:
     """`item in holder`, for a built-in container."""
     if isinstance(holder, dict):
         found = lookup(trace, holder, item)
@@ -339,9 +339,7 @@ def append(trace: Trace, items: Any, item: Any) -> None:
     list.append(items, item) if isinstance(items, list) else deque.append(items, item)
 
 
-def method(
-    trace: Trace, function: Any, holder: Any, args: list[Any], kwargs: dict[str, Any]
-) -> Any:
+def method(trace: Trace, function: Any, holder: object, args: Args, kwargs: Kwargs) -> Any:
     """A built-in container's method, `function(holder, *args, **kwargs)`."""
     name = function.__name__
     simple: Any = _METHODS.get(name)
@@ -366,11 +364,11 @@ def method(
     raise Unsupported(f"{type(holder).__name__}.{name}() is not traced")
 
 
-def _base(container: Any) -> Any:
+def _base(container: object) -> Any:
     return next(cls for cls in type(container).__mro__ if cls in BUILTIN)
 
 
-def _get(trace: Trace, table: Any, name: Any, default: Any = None) -> Any:
+def _get(trace: Trace, table: object, name: object, default: object = None) -> object:
     return resolved(
         trace.graph, lambda x: default if x is UNBOUND else x, lookup(trace, table, name)
     )
@@ -395,12 +393,12 @@ def update(trace: Trace, holder: Any, *sources: Any, **named: Any) -> None:
         set_builtin_item(trace, holder, name, value)
 
 
-def _iterate(trace: Trace, holder: Any) -> iterators.Cursor:
+def _iterate(trace: Trace, holder: object) -> iterators.Cursor:
     contents = view(trace, holder)
     return iterators.Cursor(trace, _base(contents).__iter__(contents))
 
 
-def _sort(trace: Trace, items: Any, **kwargs: Any) -> None:
+def _sort(trace: Trace, items: object, **kwargs: object) -> None:
     set_builtin_item(trace, items, slice(None), calls.call(trace, sorted, [items], kwargs))
 
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
 
 from tracer.jit.errors import Unsupported
 from tracer.jit.frontend import (
@@ -18,6 +18,10 @@ from tracer.jit.frontend import (
 )
 from tracer.jit.frontend.frames import Frame, parameter_names
 from tracer.jit.symbolic.branches import branch
+from tracer.jit.symbolic.numbers import Truth
+
+T = TypeVar("T")
+Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 
 
 def evaluate(frame: Frame, node: ast.expr) -> Any:
@@ -27,15 +31,17 @@ def evaluate(frame: Frame, node: ast.expr) -> Any:
     return handler(frame, node)
 
 
-def condition(frame: Frame, node: ast.expr) -> Any:
+def condition(frame: Frame, node: ast.expr) -> Truth:
     """The truth of an expression: a bool, or a DeviceNumber if a tensor decides it."""
     if isinstance(node, ast.BoolOp):
-        return _short_circuit(frame, node, node.values, condition)
-    return operators.truth(frame.trace, evaluate(frame, node))
+        found: Truth = _short_circuit(frame, node, node.values, condition)
+    else:
+        found = operators.truth(frame.trace, evaluate(frame, node))
+    return found
 
 
 def _short_circuit(
-    frame: Frame, node: ast.BoolOp, operands: Sequence[ast.expr], value_of: Callable[..., Any]
+    frame: Frame, node: ast.BoolOp, operands: Sequence[ast.expr], value_of: Callable[..., object]
 ) -> Any:
     value = value_of(frame, operands[0])
     if len(operands) == 1:
@@ -48,8 +54,8 @@ def _short_circuit(
     )
 
 
-def _compare(frame: Frame, node: ast.Compare) -> Any:
-    def chain(left: Any, position: int) -> Any:
+def _compare(frame: Frame, node: ast.Compare) -> object:
+    def chain(left: object, position: int) -> object:
         right = evaluate(frame, node.comparators[position])
         value = operators.compare(frame.trace, node.ops[position], left, right)
         if position == len(node.ops) - 1:
@@ -60,7 +66,7 @@ def _compare(frame: Frame, node: ast.Compare) -> Any:
     return chain(evaluate(frame, node.left), 0)
 
 
-def _conditional(frame: Frame, node: ast.IfExp) -> Any:
+def _conditional(frame: Frame, node: ast.IfExp) -> object:
     test = condition(frame, node.test)
     return branch(
         frame.trace.graph,
@@ -70,13 +76,13 @@ def _conditional(frame: Frame, node: ast.IfExp) -> Any:
     )
 
 
-def _unary(frame: Frame, node: ast.UnaryOp) -> Any:
+def _unary(frame: Frame, node: ast.UnaryOp) -> object:
     if isinstance(node.op, ast.Not):
         return condition(frame, node.operand) ^ True
     return operators.unary(frame.trace, node.op, evaluate(frame, node.operand))
 
 
-def _binary(frame: Frame, node: ast.BinOp) -> Any:
+def _binary(frame: Frame, node: ast.BinOp) -> object:
     left = evaluate(frame, node.left)
     return operators.binary(frame.trace, node.op, left, evaluate(frame, node.right))
 
@@ -91,7 +97,7 @@ def _items(frame: Frame, nodes: Sequence[ast.expr]) -> list[Any]:
     return items
 
 
-def _call(frame: Frame, node: ast.Call) -> Any:
+def _call(frame: Frame, node: ast.Call) -> object:
     trace = frame.trace
     function = evaluate(frame, node.func)
     args = _items(frame, node.args)
@@ -108,8 +114,8 @@ def _call(frame: Frame, node: ast.Call) -> Any:
     return calls.call(trace, function, args, kwargs)
 
 
-def _dict(frame: Frame, node: ast.Dict) -> Any:
-    table = frame.trace.fresh({})
+def _dict(frame: Frame, node: ast.Dict) -> dict[object, object]:
+    table: dict[object, object] = frame.trace.fresh({})
     for key, value in zip(node.keys, node.values):
         if key is None:
             table.update(containers.mapping(frame.trace, evaluate(frame, value)))
@@ -119,13 +125,13 @@ def _dict(frame: Frame, node: ast.Dict) -> Any:
     return table
 
 
-def _comprehend(frame: Frame, node: Any, make: Callable[[Frame], Any]) -> Iterator[Any]:
+def _comprehend(frame: Frame, node: Comprehension, make: Callable[[Frame], T]) -> Iterator[T]:
     """The first iterable is evaluated at once, and the rest as items are asked for."""
     trace, clauses = frame.trace, node.generators
     targets = [item for clause in clauses for item in ast.walk(clause.target)]
     inner = frame.nested(item.id for item in targets if isinstance(item, ast.Name))
 
-    def loop(depth: int, cursor: iterators.Cursor) -> Iterator[Any]:
+    def loop(depth: int, cursor: iterators.Cursor) -> Iterator[T]:
         clause = clauses[depth]
         for item in cursor:
             statements.assign(inner, clause.target, item)
@@ -140,22 +146,24 @@ def _comprehend(frame: Frame, node: Any, make: Callable[[Frame], Any]) -> Iterat
     return loop(0, iterators.iterate(trace, evaluate(frame, clauses[0].iter)))
 
 
-def _elements(frame: Frame, node: Any) -> Iterator[Any]:
+def _elements(
+    frame: Frame, node: ast.ListComp | ast.SetComp | ast.GeneratorExp
+) -> Iterator[object]:
     return _comprehend(frame, node, lambda inner: evaluate(inner, node.elt))
 
 
-def _dict_comprehension(frame: Frame, node: ast.DictComp) -> Any:
+def _dict_comprehension(frame: Frame, node: ast.DictComp) -> dict[object, object]:
     def pair(inner: Frame) -> tuple[Any, Any]:
         return containers.key(frame.trace, evaluate(inner, node.key)), evaluate(inner, node.value)
 
     return frame.trace.fresh(dict(_comprehend(frame, node, pair)))
 
 
-def _set(frame: Frame, items: Any) -> Any:
+def _set(frame: Frame, items: Iterable[object]) -> set[object]:
     return frame.trace.fresh({containers.key(frame.trace, item) for item in items})
 
 
-def _formatted(frame: Frame, node: ast.FormattedValue) -> Any:
+def _formatted(frame: Frame, node: ast.FormattedValue) -> object:
     value = evaluate(frame, node.value)
     if node.conversion != -1:
         convert = {"r": repr, "s": str, "a": ascii}[chr(node.conversion)]
@@ -164,20 +172,20 @@ def _formatted(frame: Frame, node: ast.FormattedValue) -> Any:
     return calls.call(frame.trace, format, [value, spec], {})
 
 
-def _joined(frame: Frame, node: ast.JoinedStr) -> Any:
+def _joined(frame: Frame, node: ast.JoinedStr) -> str:
     parts = [evaluate(frame, part) for part in node.values]
     if not all(type(part) is str for part in parts):
         raise Unsupported("text is made from a value that a tensor branch decides")
     return "".join(parts)
 
 
-def _walrus(frame: Frame, node: ast.NamedExpr) -> Any:
+def _walrus(frame: Frame, node: ast.NamedExpr) -> object:
     value = evaluate(frame, node.value)
     frame.store(node.target.id, value)
     return value
 
 
-def _subscript(frame: Frame, node: ast.Subscript) -> Any:
+def _subscript(frame: Frame, node: ast.Subscript) -> object:
     holder = evaluate(frame, node.value)
     return containers.get_item(frame.trace, holder, evaluate(frame, node.slice))
 
@@ -186,7 +194,7 @@ def _slice(frame: Frame, node: ast.Slice) -> slice:
     return slice(*[part and evaluate(frame, part) for part in (node.lower, node.upper, node.step)])
 
 
-def _attribute(frame: Frame, node: ast.Attribute) -> Any:
+def _attribute(frame: Frame, node: ast.Attribute) -> object:
     return attributes.get_attribute(frame.trace, evaluate(frame, node.value), node.attr)
 
 

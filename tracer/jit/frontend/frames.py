@@ -27,7 +27,6 @@ from tracer.jit.symbolic.templates import Choice
 
 RUNNING, BREAK, CONTINUE, RETURN = range(4)
 _STANDARD = sysconfig.get_path("stdlib") + os.sep
-_COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 
 
 def is_users_file(path: str) -> bool:
@@ -46,7 +45,7 @@ class Frame:
     result: Variable
     file: str | None  # None for library code, whose lines are not worth reporting
 
-    def at(self, node: Any) -> None:
+    def at(self, node: ast.stmt | ast.expr) -> None:
         if self.file is not None:
             self.trace.graph.source = Line(self.file, node.lineno)
 
@@ -57,7 +56,7 @@ class Frame:
         }
         return replace(self, scope=Scope(variables, self.scope))
 
-    def _find(self, name: str) -> tuple[Variable, Callable[[Any], None]]:
+    def _find(self, name: str) -> tuple[Variable, Callable[[object], None]]:
         trace, origin = self.trace, self.function.origin
         tracker, overlay = trace.tracker, trace.overlay
         current: Scope | None = self.scope
@@ -90,11 +89,11 @@ class Frame:
         kind = NameError if is_global or variable.load else UnboundLocalError
         return bound(self.trace, value, lambda: kind(f"name {name!r} is not defined"))
 
-    def store(self, name: str, value: Any) -> None:
+    def store(self, name: str, value: object) -> None:
         self._find(name)[1](value)
 
 
-def bound(trace: Trace, value: Any, error: Callable[[], Exception]) -> Any:
+def bound(trace: Trace, value: object, error: Callable[[], Exception]) -> object:
     """`value`, as read from a variable. Raises `error()` on the paths where it was never set."""
     if value is UNBOUND:
         raise error()
@@ -111,7 +110,7 @@ def parameter_names(node: FunctionNode) -> list[str]:
     return [parameter.arg for parameter in every if parameter is not None]
 
 
-def own_nodes(nodes: Iterable[Any]) -> Iterator[Any]:
+def own_nodes(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
     """`nodes` and what is in them, but not the bodies of the functions they define."""
     stack = list(nodes)
     while stack:
@@ -148,17 +147,17 @@ def analyse(node: Any) -> Analysis:
         elif not isinstance(item, ast.Name):
             names.update(filter(None, (getattr(item, "name", None), getattr(item, "rest", None))))
 
-    def declared(kind: Any) -> set[str]:
-        return {name for item in nodes if isinstance(item, kind) for name in item.names}
+    def declared(*kinds: type[ast.Global | ast.Nonlocal]) -> set[str]:
+        return {name for item in nodes if isinstance(item, kinds) for name in item.names}
 
-    def has(*kinds: Any) -> bool:
+    def has(*kinds: type) -> bool:
         return any(isinstance(item, kinds) for item in nodes)
 
     node._analysis = found = Analysis(
-        names - declared(ast.Global | ast.Nonlocal),
+        names - declared(ast.Global, ast.Nonlocal),
         declared(ast.Global),
         has(ast.Yield, ast.YieldFrom),
         has(ast.Try, ast.With),
-        has(FunctionNode, ast.GeneratorExp),
+        has(ast.FunctionDef, ast.Lambda, ast.GeneratorExp),
     )
     return found

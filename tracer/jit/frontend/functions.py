@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import ast
 import inspect
-from collections.abc import Sequence
+from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
 from tracer.jit.errors import Unsupported
 from tracer.jit.frontend import containers, expressions, iterators, statements
 from tracer.jit.frontend.frames import RUNNING, Frame, analyse, is_users_file
-from tracer.jit.frontend.state import Closure, Scope, Trace
+from tracer.jit.frontend.state import Args, Closure, Kwargs, Scope, Trace
 from tracer.jit.frontend.syntax import FunctionNode, definition_of
 from tracer.jit.guards.conditions import Is
 from tracer.jit.guards.sources import (
@@ -77,7 +77,7 @@ def closure_of(trace: Trace, function: FunctionType) -> Closure:
 
 
 def bind(
-    trace: Trace, spec: ast.arguments, default: Any, args: Sequence[Any], kwargs: dict[str, Any]
+    trace: Trace, spec: ast.arguments, default: Callable[[str], object], args: Args, kwargs: Kwargs
 ) -> dict[str, Any]:
     positional = [parameter.arg for parameter in (*spec.posonlyargs, *spec.args)]
     keywords = [parameter.arg for parameter in (*spec.args, *spec.kwonlyargs)]
@@ -101,7 +101,7 @@ def bind(
     return values
 
 
-def run(trace: Trace, function: Closure, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+def run(trace: Trace, function: Closure, args: Args, kwargs: Kwargs) -> Any:
     node, clock = function.node, trace.speculation.clock
     analysis = analyse(node)
     values = bind(trace, node.args, function.default, args, kwargs)
@@ -130,7 +130,7 @@ def run(trace: Trace, function: Closure, args: Sequence[Any], kwargs: dict[str, 
         trace.graph.source, trace.graph.scope = source, layers
 
 
-def _layer_name(trace: Trace, layer: Any) -> str:
+def _layer_name(trace: Trace, layer: object) -> str:
     """Such as `fc (Linear)`: the last name or key on the way to the layer, and its class."""
     path = trace.tracker.path(layer) if trace.tracker.tracks(layer) else ""
     name = path.replace("[", ".").rpartition(".")[2].strip("]'")

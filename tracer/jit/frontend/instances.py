@@ -7,6 +7,7 @@ import dataclasses
 import enum
 import functools
 from collections import OrderedDict, defaultdict, deque
+from collections.abc import Sequence
 from types import FunctionType, SimpleNamespace
 from typing import Any
 
@@ -16,7 +17,7 @@ from tracer.core.dispatch import Composite
 from tracer.core.tensor import Tensor
 from tracer.jit.errors import Unsupported
 from tracer.jit.frontend import attributes, calls, containers, functions, iterators
-from tracer.jit.frontend.state import Trace
+from tracer.jit.frontend.state import Args, Kwargs, Trace
 from tracer.jit.guards.sources import (
     Attribute,
     Constant,
@@ -27,7 +28,7 @@ from tracer.jit.kinds import UNBOUND, builtin_base
 _EMPTY_AT_FIRST = (object, list, dict, OrderedDict, defaultdict, set, deque, SimpleNamespace)
 
 
-def construct(trace: Trace, cls: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+def construct(trace: Trace, cls: Any, args: Args, kwargs: Kwargs) -> object:
     """`cls(*args, **kwargs)`."""
     if issubclass(cls, np.generic | np.dtype | enum.Enum):
         return calls.pure(trace, cls, args, kwargs)
@@ -52,7 +53,7 @@ def construct(trace: Trace, cls: Any, args: list[Any], kwargs: dict[str, Any]) -
     return made
 
 
-def allocate(trace: Trace, cls: type, args: list[Any], kwargs: dict[str, Any]) -> Any:
+def allocate(trace: Trace, cls: type, args: Args, kwargs: Kwargs) -> Any:
     """The built-in `__new__` of `cls`."""
     base: Any = builtin_base(cls)
     if attributes.class_attribute(trace, cls, "__del__") is not UNBOUND:
@@ -70,7 +71,7 @@ def allocate(trace: Trace, cls: type, args: list[Any], kwargs: dict[str, Any]) -
     return trace.fresh(made)
 
 
-def initialise_builtin(trace: Trace, owner: type, args: list[Any], kwargs: dict[str, Any]) -> None:
+def initialise_builtin(trace: Trace, owner: type, args: Sequence[Any], kwargs: Kwargs) -> None:
     """`owner.__init__(*args, **kwargs)`."""
     made, *rest = args
     if trace.tracker.tracks(made):
@@ -115,9 +116,7 @@ def is_dataclass_init(function: FunctionType) -> bool:
     return code.co_filename == "<string>" and code.co_qualname == "__create_fn__.<locals>.__init__"
 
 
-def initialise_dataclass(
-    trace: Trace, function: FunctionType, args: list[Any], kwargs: dict[str, Any]
-) -> None:
+def initialise_dataclass(trace: Trace, function: FunctionType, args: Args, kwargs: Kwargs) -> None:
     """What the `__init__` that `dataclass` generated does. It has no source to trace."""
     functions.guard_code(trace, function)
     made = args[0]

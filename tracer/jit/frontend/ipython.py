@@ -28,7 +28,9 @@ def _cell_title(file: str) -> str | None:
 FILE_TITLES.append(_cell_title)
 
 
-def likely_sources(code: CodeType, body: Sequence[ast.stmt]) -> Iterator[tuple[str, Any]]:
+def likely_sources(
+    code: CodeType, body: Sequence[ast.stmt]
+) -> Iterator[tuple[str, ast.FunctionDef | None]]:
     """Texts that IPython may have compiled `code` from. They are guesses, for the caller to prove.
 
     `body` is the file that `code` names. A text that was made from a `def` in it comes with that.
@@ -49,7 +51,9 @@ def likely_sources(code: CodeType, body: Sequence[ast.stmt]) -> Iterator[tuple[s
             yield text, node
 
 
-def _definitions(body: Sequence[ast.stmt], in_class: bool) -> Iterator[tuple[Any, bool]]:
+def _definitions(
+    body: Sequence[ast.stmt], in_class: bool
+) -> Iterator[tuple[ast.FunctionDef, bool]]:
     for node in body:
         if isinstance(node, ast.FunctionDef):
             yield node, in_class

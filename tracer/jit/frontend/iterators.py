@@ -8,14 +8,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import GeneratorType
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from tracer.core.tensor import Tensor
 from tracer.jit.errors import Unsupported
 from tracer.jit.frontend import attributes, calls, containers
 from tracer.jit.frontend.state import Trace
-from tracer.jit.kinds import UNBOUND, TraceOnly, is_atom
+from tracer.jit.kinds import UNBOUND, TraceOnly, is_atom, is_free_size
 from tracer.jit.symbolic.branches import distribute
 from tracer.jit.symbolic.numbers import DeviceNumber, integer_of, select
 from tracer.jit.symbolic.templates import Choice
@@ -68,7 +67,7 @@ class Cursor(TraceOnly):
     def __iter__(self) -> Iterator[Any]:
         return self
 
-    def __next__(self) -> Any:
+    def __next__(self) -> object:
         self._will_advance()
         return next(self.items)
 
@@ -88,10 +87,10 @@ class Generator(Cursor):
         self.returned: Any = None
         self.needs_cleanup = has_cleanup
 
-    def __next__(self) -> Any:
+    def __next__(self) -> object:
         return self.resume(self.steps.send, None)
 
-    def resume(self, method: Any, argument: Any) -> Any:
+    def resume(self, method: Any, argument: Any) -> object:
         self._will_advance()
         trace, source = self.trace, self.trace.graph.source
         trace.generators.discard(self)
@@ -114,7 +113,7 @@ GENERATOR_METHODS = {
 }
 
 
-def resume(trace: Trace, generator: Generator, method: str, argument: Any = None) -> Any:
+def resume(trace: Trace, generator: Generator, method: str, argument: Any = None) -> object:
     """`generator.send(argument)` or `generator.throw(argument)`."""
     try:
         return generator.resume(getattr(generator.steps, method), argument)
@@ -143,7 +142,7 @@ class DynamicRange(TraceOnly):
             self.length = DeviceNumber(select(True, self.length, 0))
 
 
-def _counting(start: Any, step: int, length: Any) -> Rows:
+def _counting(start: Any, step: int, length: object) -> Rows:
     def item(position: Any, rows: Iterator[Tensor]) -> Any:
         scaled = position if step == 1 else position * step
         return scaled if type(start) is int and start == 0 else scaled + start
@@ -151,12 +150,12 @@ def _counting(start: Any, step: int, length: Any) -> Rows:
     return Rows(length, [], item)
 
 
-def count(trace: Trace, start: Any, step: Any) -> Cursor:
+def count(trace: Trace, start: object, step: object) -> Cursor:
     rows = _counting(start, step, ENDLESS) if type(start) is type(step) is int else None
     return Cursor(trace, itertools.count(*containers.plain(trace, (start, step))), rows=rows)
 
 
-def _only_by_position() -> Iterator[Any]:
+def _only_by_position() -> Iterator[object]:
     raise Unsupported(
         "Python needs the items of a sequence whose length is not fixed",
         "Use it directly in a `for` statement.",
@@ -178,7 +177,7 @@ def iterate(trace: Trace, item: Any) -> Cursor:
     if isinstance(item, Tensor) and item.ndim:
         length = item._type.shape[0]
         rows = Rows(length, [item], lambda position, rows: next(rows))
-        if jax.export.is_symbolic_dim(length):
+        if is_free_size(length):
             return Cursor(trace, _only_by_position(), rows=rows)
         return Cursor(trace, (row(item, i) for i in range(length)), rows=rows)
     if kind is np.ndarray:
@@ -193,7 +192,7 @@ def iterate(trace: Trace, item: Any) -> Cursor:
     raise TypeError(f"{kind.__name__!r} object is not iterable")
 
 
-def _advancing(trace: Trace, iterator: Any) -> Iterator[Any]:
+def _advancing(trace: Trace, iterator: object) -> Iterator[object]:
     while True:
         try:
             yield advance(trace, iterator)
@@ -201,7 +200,7 @@ def _advancing(trace: Trace, iterator: Any) -> Iterator[Any]:
             return
 
 
-def _indexing(trace: Trace, sequence: Any) -> Iterator[Any]:
+def _indexing(trace: Trace, sequence: object) -> Iterator[object]:
     for position in itertools.count():
         try:
             yield containers.get_item(trace, sequence, position)
@@ -209,7 +208,7 @@ def _indexing(trace: Trace, sequence: Any) -> Iterator[Any]:
             return
 
 
-def advance(trace: Trace, iterator: Any, default: Any = UNBOUND) -> Any:
+def advance(trace: Trace, iterator: object, default: object = UNBOUND) -> object:
     """`next(iterator, default)`."""
     try:
         if isinstance(iterator, Cursor):
@@ -221,7 +220,7 @@ def advance(trace: Trace, iterator: Any, default: Any = UNBOUND) -> Any:
         return default
 
 
-def listed(trace: Trace, item: Any) -> list[Any]:
+def listed(trace: Trace, item: object) -> list[Any]:
     if type(item) is Choice:
         found = distribute(trace.graph, item, lambda option: tuple(listed(trace, option)))
         if type(found) is not tuple:
@@ -230,7 +229,7 @@ def listed(trace: Trace, item: Any) -> list[Any]:
     return list(item) if type(item) is tuple else list(iterate(trace, item))
 
 
-def unpacked(trace: Trace, value: Any, count: int, starred: list[bool]) -> list[Any]:
+def unpacked(trace: Trace, value: object, count: int, starred: list[bool]) -> list[object]:
     """The items for `count` assignment targets."""
     items = listed(trace, value)
     if True in starred and len(items) >= count - 1:
@@ -242,7 +241,7 @@ def unpacked(trace: Trace, value: Any, count: int, starred: list[bool]) -> list[
     return items
 
 
-def zipped(trace: Trace, *iterables: Any, strict: bool = False) -> Cursor:
+def zipped(trace: Trace, *iterables: object, strict: bool = False) -> Cursor:
     cursors = [iterate(trace, iterable) for iterable in iterables]
     parts = [cursor.rows for cursor in cursors if cursor.rows is not None]
     rows = None
@@ -258,7 +257,7 @@ def _same_length(a: Rows, b: Rows) -> bool:
     return bool(a.length == b.length)
 
 
-def enumerated(trace: Trace, iterable: Any, start: Any = 0) -> Cursor:
+def enumerated(trace: Trace, iterable: object, start: Any = 0) -> Cursor:
     cursor = iterate(trace, iterable)
     inner, rows = cursor.rows, None
     if inner is not None:
@@ -267,7 +266,7 @@ def enumerated(trace: Trace, iterable: Any, start: Any = 0) -> Cursor:
     return Cursor(trace, ((start + i, x) for i, x in enumerate(cursor)), [cursor], rows)
 
 
-def reversed_(trace: Trace, item: Any) -> Any:
+def reversed_(trace: Trace, item: object) -> object:
     if type(item) is range:
         return iterate(trace, item[::-1])
     if type(item) is DynamicRange:
@@ -286,7 +285,7 @@ def reversed_(trace: Trace, item: Any) -> Any:
     return Generator(trace, (containers.get_item(trace, item, i) for i in positions))
 
 
-def combinator(function: Callable[..., Any], leading: int | None) -> Callable[..., Any]:
+def combinator(function: Callable[..., Any], leading: int | None) -> Callable[..., object]:
     """An `itertools` function whose `leading` arguments are iterables, and the rest plain."""
 
     def apply(trace: Trace, *args: Any, **kwargs: Any) -> Cursor:

@@ -22,7 +22,7 @@ from tracer.tensor.creation import to_tensor
 from tracer.tensor.manipulation import concat, stack
 
 
-def _to_tensor(trace: Trace, *args: Any, **kwargs: Any) -> Any:
+def _to_tensor(trace: Trace, *args: object, **kwargs: object) -> object:
     """An outside NumPy array becomes an input, so that new contents need no new trace."""
     if args and type(args[0]) is np.ndarray and trace.tracker.tracks(args[0]):
         dtype = args[1] if len(args) > 1 else kwargs.get("dtype")
@@ -30,7 +30,7 @@ def _to_tensor(trace: Trace, *args: Any, **kwargs: Any) -> Any:
     return calls.native(trace, to_tensor, list(args), kwargs)
 
 
-def _joining(function: Callable[..., Any]) -> Callable[..., Any]:
+def _joining(function: Callable[..., Any]) -> Callable[..., object]:
     """`stack` or `concat`. The rows that a scan put in a list are already stacked."""
 
     def join(trace: Trace, *args: Any, **kwargs: Any) -> Any:
@@ -55,7 +55,7 @@ def _runs(trace: Trace, items: Sequence[Any]) -> list[Tensor] | None:
     """Tensors that concatenate to `stack(items)`, if a whole scan output is among the items."""
     if not all(isinstance(x, Tensor) and x._type is items[0]._type for x in items):
         return None
-    pieces: list[Any] = []
+    pieces: list[Tensor | list[Tensor]] = []
     position = 0
     while position < len(items):
         column = _column_from(trace, items, position)
@@ -63,7 +63,7 @@ def _runs(trace: Trace, items: Sequence[Any]) -> list[Tensor] | None:
         position += len(pieces[-1])
     if all(type(piece) is list for piece in pieces):
         return None
-    return [stack(piece) if type(piece) is list else piece for piece in pieces]
+    return [stack(piece) if isinstance(piece, list) else piece for piece in pieces]
 
 
 def _column_from(trace: Trace, items: Sequence[Tensor], start: int) -> Tensor | None:
@@ -78,9 +78,9 @@ def _column_from(trace: Trace, items: Sequence[Tensor], start: int) -> Tensor | 
     return column
 
 
-def _with_backward(trace: Trace, inputs: Any, outputs: Any, function: Any) -> list[Tensor]:
+def _with_backward(trace: Trace, given: object, made: object, function: object) -> list[Tensor]:
     """A custom gradient: its function is traced now, into a Block."""
-    inputs, outputs = iterators.listed(trace, inputs), iterators.listed(trace, outputs)
+    inputs, outputs = iterators.listed(trace, given), iterators.listed(trace, made)
     results = [copy_of(output) for output in outputs]
     if not modes.grad or all(parent_of(x) is None for x in inputs):
         return trace.fresh(results)
@@ -113,7 +113,7 @@ def _with_backward(trace: Trace, inputs: Any, outputs: Any, function: Any) -> li
     return trace.fresh(results)
 
 
-def _context_of(function: Any) -> list[Any]:
+def _context_of(function: object) -> list[PyLayerContext]:
     """The objects that exist only to serve a custom backward, which it is free to write to."""
     owner = getattr(function, "__self__", None)
     return (

@@ -5,10 +5,10 @@ from __future__ import annotations
 import ast
 import operator
 from collections import deque
+from collections.abc import Callable
 from types import MethodType
 from typing import Any
 
-import jax
 import numpy as np
 
 from tracer.core.dispatch import Composite
@@ -17,7 +17,7 @@ from tracer.jit.errors import Unsupported
 from tracer.jit.frontend import attributes, calls, containers, iterators
 from tracer.jit.frontend.state import Closure, Trace
 from tracer.jit.guards.conditions import Is
-from tracer.jit.kinds import UNBOUND, is_atom
+from tracer.jit.kinds import UNBOUND, is_atom, is_free_size
 from tracer.jit.symbolic.branches import resolved
 from tracer.jit.symbolic.numbers import (
     DeviceNumber,
@@ -28,6 +28,8 @@ from tracer.jit.symbolic.numbers import (
     truth_of,
 )
 from tracer.jit.symbolic.templates import Choice
+
+Operator = Callable[[Any, Any], object]
 
 NAMES: dict[type, str] = {
     ast.Add: "add",
@@ -67,7 +69,7 @@ def truth(trace: Trace, item: Any) -> Any:
         return truth_of(item)
     if kind is HostNumber or kind in (Closure, MethodType) or kind in containers.VIEWS:
         return bool(item)
-    if jax.export.is_symbolic_dim(item):
+    if is_free_size(item):
         return _numeric(trace, "ne", operator.ne, item, 0)
     if is_atom(item) or kind is np.ndarray:
         return bool(containers.view(trace, item))
@@ -79,7 +81,7 @@ def truth(trace: Trace, item: Any) -> Any:
     return True
 
 
-def decided(trace: Trace, item: Any) -> bool:
+def decided(trace: Trace, item: object) -> bool:
     """`bool(item)` where the trace cannot branch."""
     found = truth(trace, item)
     if type(found) is DeviceNumber:
@@ -87,7 +89,7 @@ def decided(trace: Trace, item: Any) -> bool:
     return bool(found)
 
 
-def _is_value(item: Any) -> bool:
+def _is_value(item: object) -> bool:
     """Whether its operators are built in, and run no traced code by themselves."""
     kind = type(item)
     return (
@@ -97,11 +99,11 @@ def _is_value(item: Any) -> bool:
     )
 
 
-def _is_container(trace: Trace, item: Any, name: str) -> bool:
+def _is_container(trace: Trace, item: object, name: str) -> bool:
     return type(item) in containers.VIEWS or containers.is_builtin(trace, item, f"__{name}__")
 
 
-def unary(trace: Trace, op: ast.AST, item: Any) -> Any:
+def unary(trace: Trace, op: ast.AST, item: object) -> object:
     name = f"__{NAMES[type(op)]}__"
     if type(item) is Choice:
         return resolved(trace.graph, lambda option: unary(trace, op, option), item)
@@ -112,7 +114,7 @@ def unary(trace: Trace, op: ast.AST, item: Any) -> Any:
     return calls.call(trace, attributes.get_attribute(trace, item, name), [], {})
 
 
-def binary(trace: Trace, op: ast.AST, left: Any, right: Any) -> Any:
+def binary(trace: Trace, op: ast.AST, left: object, right: object) -> Any:
     if type(left) is Choice or type(right) is Choice:
         return resolved(trace.graph, lambda a, b: binary(trace, op, a, b), left, right)
     name = NAMES[type(op)]
@@ -146,15 +148,15 @@ def binary(trace: Trace, op: ast.AST, left: Any, right: Any) -> Any:
     raise TypeError(f"unsupported operands for {name}: {type(left)} and {type(right)}")
 
 
-def _as_operand(trace: Trace, item: Any) -> Any:
+def _as_operand(trace: Trace, item: Any) -> object:
     is_input = type(item) is np.ndarray and trace.tracker.tracks(item)
     return trace.tracker.converted(item) if is_input else item
 
 
-def _numeric(trace: Trace, name: str, function: Any, left: Any, right: Any) -> Any:
+def _numeric(trace: Trace, name: str, function: Operator, left: object, right: object) -> Any:
     if name in ("lshift", "rshift", "matmul"):
         return calls.pure(trace, function, [left, right], {})
-    sizes = [jax.export.is_symbolic_dim(x) for x in (left, right)]
+    sizes = [is_free_size(x) for x in (left, right)]
     if isinstance(left, Number) or isinstance(right, Number):
         return arithmetic(name + "_" * (name in ("and", "or")), left, right)
     if any(sizes):
@@ -167,7 +169,7 @@ def _numeric(trace: Trace, name: str, function: Any, left: Any, right: Any) -> A
     return function(left, right)
 
 
-def _built_in(trace: Trace, name: str, function: Any, left: Any, right: Any) -> Any:
+def _built_in(trace: Trace, name: str, function: Operator, left: object, right: object) -> object:
     if name in _MIRRORED and not any(isinstance(x, np.ndarray | np.generic) for x in (left, right)):
         left, right = containers.plain(trace, (left, right), tensors=True, objects=True)
         if _has_free_size((left, right)) and left != right:
@@ -184,13 +186,13 @@ def _built_in(trace: Trace, name: str, function: Any, left: Any, right: Any) -> 
     return calls.pure(trace, function, [left, right], {})
 
 
-def _has_free_size(item: Any) -> bool:
+def _has_free_size(item: object) -> bool:
     if isinstance(item, list | tuple | set | frozenset):
         return any(map(_has_free_size, item))
-    return bool(jax.export.is_symbolic_dim(item))
+    return is_free_size(item)
 
 
-def _compare_shapes(trace: Trace, name: str, left: Any, right: Any) -> Any:
+def _compare_shapes(trace: Trace, name: str, left: Any, right: Any) -> object:
     """JAX calls two sizes unequal whenever they may differ, so the Program has to decide."""
     if type(left) is not type(right) or len(left) != len(right):
         return getattr(operator, name)(left, right)
@@ -202,7 +204,7 @@ def _compare_shapes(trace: Trace, name: str, left: Any, right: Any) -> Any:
     return equal ^ (name == "ne")
 
 
-def in_place(trace: Trace, op: ast.AST, left: Any, right: Any) -> Any:
+def in_place(trace: Trace, op: ast.AST, left: object, right: object) -> object:
     name = NAMES[type(op)]
     if type(left) is Choice or type(right) is Choice:
         return resolved(trace.graph, lambda a, b: in_place(trace, op, a, b), left, right)
@@ -222,7 +224,7 @@ def in_place(trace: Trace, op: ast.AST, left: Any, right: Any) -> Any:
     return binary(trace, op, left, right)
 
 
-def same(trace: Trace, left: Any, right: Any) -> Any:
+def same(trace: Trace, left: object, right: object) -> Any:
     """`left is right`."""
     if type(left) is Choice or type(right) is Choice:
         return resolved(trace.graph, lambda a, b: same(trace, a, b), left, right)
@@ -244,7 +246,7 @@ def same(trace: Trace, left: Any, right: Any) -> Any:
     )
 
 
-def contains(trace: Trace, holder: Any, item: Any) -> Any:
+def contains(trace: Trace, holder: object, item: object) -> Any:
     if type(holder) is Choice or type(item) is Choice:
         return resolved(trace.graph, lambda a, b: contains(trace, a, b), holder, item)
     is_shape = type(holder) in (list, tuple) and _has_free_size(containers.view(trace, holder))
@@ -260,7 +262,7 @@ def contains(trace: Trace, holder: Any, item: Any) -> Any:
     return calls.prelude_call(trace, "contains", holder, item)
 
 
-def compare(trace: Trace, op: ast.cmpop, left: Any, right: Any) -> Any:
+def compare(trace: Trace, op: ast.cmpop, left: object, right: object) -> Any:
     if isinstance(op, ast.Is | ast.IsNot):
         found = same(trace, left, right)
     elif isinstance(op, ast.In | ast.NotIn):

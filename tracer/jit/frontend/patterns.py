@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Mapping, Sequence
 from typing import Any
 
 from tracer.jit.errors import Unsupported
@@ -19,14 +19,14 @@ from tracer.jit.frontend import (
 from tracer.jit.frontend.frames import Frame
 from tracer.jit.kinds import UNBOUND
 from tracer.jit.symbolic.branches import branch, distribute
-from tracer.jit.symbolic.numbers import DeviceNumber
+from tracer.jit.symbolic.numbers import DeviceNumber, Truth
 from tracer.jit.symbolic.templates import Choice
 
 _MATCH_THEMSELVES = (bool, bytes, dict, float, frozenset, int, list, set, str, tuple)
-Bindings = dict[str, Any]
+Bindings = dict[str, object]
 
 
-def match(frame: Frame, node: ast.Match) -> Generator[Any, Any, None]:
+def match(frame: Frame, node: ast.Match) -> Generator[object, object, None]:
     subject = expressions.evaluate(frame, node.subject)
     if type(subject) is Choice:
         distribute(
@@ -37,13 +37,13 @@ def match(frame: Frame, node: ast.Match) -> Generator[Any, Any, None]:
 
 
 def _cases(
-    frame: Frame, subject: Any, cases: Sequence[ast.match_case]
-) -> Generator[Any, Any, None]:
+    frame: Frame, subject: object, cases: Sequence[ast.match_case]
+) -> Generator[object, object, None]:
     if not cases:
         return
     case, names = cases[0], Bindings()
 
-    def accept() -> Any:
+    def accept() -> Truth:
         for name, value in names.items():
             frame.store(name, value)
         return case.guard is None or expressions.condition(frame, case.guard)
@@ -63,7 +63,7 @@ def _cases(
     )
 
 
-def _matches(frame: Frame, pattern: ast.pattern, subject: Any, names: Bindings) -> Any:
+def _matches(frame: Frame, pattern: ast.pattern, subject: object, names: Bindings) -> Any:
     trace = frame.trace
     if type(subject) is Choice:
         raise Unsupported("a pattern looks into a value that a tensor branch decides")
@@ -96,8 +96,8 @@ def _matches(frame: Frame, pattern: ast.pattern, subject: Any, names: Bindings) 
     return _instance(frame, pattern, subject, names)
 
 
-def _all(frame: Frame, pairs: Any, names: Bindings) -> Any:
-    found: Any = True
+def _all(frame: Frame, pairs: Iterable[tuple[ast.pattern, object]], names: Bindings) -> Truth:
+    found: Truth = True
     for pattern, item in pairs:
         found = item is not UNBOUND and found & _matches(frame, pattern, item, names)
         if found is False:
@@ -105,7 +105,7 @@ def _all(frame: Frame, pairs: Any, names: Bindings) -> Any:
     return found
 
 
-def _sequence(frame: Frame, pattern: ast.MatchSequence, subject: Any, names: Bindings) -> Any:
+def _sequence(frame: Frame, pattern: ast.MatchSequence, subject: object, names: Bindings) -> object:
     if not isinstance(subject, Sequence) or isinstance(subject, str | bytes):
         return False
     starred = [isinstance(part, ast.MatchStar) for part in pattern.patterns]
@@ -119,7 +119,7 @@ def _sequence(frame: Frame, pattern: ast.MatchSequence, subject: Any, names: Bin
     return _all(frame, zip(parts, items), names)
 
 
-def _mapping(frame: Frame, pattern: ast.MatchMapping, subject: Any, names: Bindings) -> Any:
+def _mapping(frame: Frame, pattern: ast.MatchMapping, subject: object, names: Bindings) -> object:
     if not isinstance(subject, Mapping):
         return False
     rest = containers.mapping(frame.trace, subject)
@@ -128,7 +128,7 @@ def _mapping(frame: Frame, pattern: ast.MatchMapping, subject: Any, names: Bindi
     return _all(frame, zip(pattern.patterns, items), names)
 
 
-def _instance(frame: Frame, pattern: ast.MatchClass, subject: Any, names: Bindings) -> Any:
+def _instance(frame: Frame, pattern: ast.MatchClass, subject: object, names: Bindings) -> object:
     trace, cls = frame.trace, expressions.evaluate(frame, pattern.cls)
     if not builtins.is_instance(trace, subject, cls):
         return False

@@ -12,7 +12,7 @@ from tracer.jit.frontend import expressions, iterators, statements
 from tracer.jit.frontend.frames import BREAK, CONTINUE, RUNNING, Frame, own_nodes
 from tracer.jit.symbolic import loops
 from tracer.jit.symbolic.branches import distribute
-from tracer.jit.symbolic.numbers import DeviceNumber, select
+from tracer.jit.symbolic.numbers import DeviceNumber, Truth, select
 from tracer.jit.symbolic.speculation import Variable
 from tracer.jit.symbolic.templates import Choice
 from tracer.tensor.indexing import row
@@ -20,7 +20,7 @@ from tracer.tensor.indexing import row
 MAX_UNROLLED = 32  # a longer loop over a range or a tensor's rows is tried as one op first
 MAX_ITERATIONS = 100_000  # of a loop that Python decides
 MAX_UNCERTAIN = 256  # unrolled iterations that a tensor may skip; each is a branch
-Steps = Generator[Any, Any, Any]
+Steps = Generator[object, object, None]
 
 
 def _absorb(frame: Frame, code: int) -> None:
@@ -35,7 +35,7 @@ def _absorb(frame: Frame, code: int) -> None:
         )
 
 
-def _iteration(frame: Frame, node: ast.For | ast.While, item: Any = None) -> Steps:
+def _iteration(frame: Frame, node: ast.For | ast.While, item: object = None) -> Steps:
     if isinstance(node, ast.For):
         statements.assign(frame, node.target, item)
     yield from statements.block(frame, node.body)
@@ -43,7 +43,7 @@ def _iteration(frame: Frame, node: ast.For | ast.While, item: Any = None) -> Ste
     frame.at(node)
 
 
-def _whole_iteration(frame: Frame, node: ast.For, item: Any) -> None:
+def _whole_iteration(frame: Frame, node: ast.For, item: object) -> None:
     statements.finish(_iteration(frame, node, item))
 
 
@@ -66,7 +66,7 @@ def _has_left(frame: Frame) -> bool:
 
 
 def _roll(
-    frame: Frame, test: Any, iteration: Callable[[], Steps], again: Callable[[], Any]
+    frame: Frame, test: Truth, iteration: Callable[[], Steps], again: Callable[[], Truth]
 ) -> None:
     def step() -> Any:
         frame.trace.speculation.assign(frame.exit, RUNNING)
@@ -77,7 +77,7 @@ def _roll(
 
 
 def while_loop(frame: Frame, node: ast.While) -> Steps:
-    def test() -> Any:
+    def test() -> Truth:
         return expressions.condition(frame, node.test)
 
     for _ in range(MAX_ITERATIONS):
@@ -101,7 +101,7 @@ def for_loop(frame: Frame, node: ast.For) -> Steps:
         yield from _over(frame, node, iterable, began)
 
 
-def _over(frame: Frame, node: ast.For, iterable: Any, began: int) -> Steps:
+def _over(frame: Frame, node: ast.For, iterable: object, began: int) -> Steps:
     trace = frame.trace
     cursor = iterators.iterate(trace, iterable)
     private = cursor.created >= began and cursor.pure  # so nobody can tell if it runs to its end

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from types import FunctionType
 from typing import Any, NoReturn
@@ -16,6 +16,9 @@ from tracer.jit.symbolic.graph import GraphBuilder
 from tracer.jit.symbolic.overlay import Overlay
 from tracer.jit.symbolic.profile import Profile
 from tracer.jit.symbolic.speculation import Variable
+
+Args = Sequence[object]
+Kwargs = Mapping[str, object]
 
 # The errors that the interpreter raises only where Python would.
 _MODELLED = (AttributeError, LookupError, NameError, ArithmeticError, StopIteration)

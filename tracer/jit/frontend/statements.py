@@ -33,10 +33,10 @@ from tracer.jit.symbolic.branches import branch
 from tracer.jit.symbolic.numbers import DeviceNumber
 from tracer.jit.symbolic.speculation import UNUSED
 
-Steps = Generator[Any, Any, Any]
+Steps = Generator[object, object, Any]
 
 
-def finish(steps: Steps) -> Any:
+def finish(steps: Steps) -> object:
     """Run statements that must not yield."""
     try:
         next(steps)
@@ -78,12 +78,12 @@ def block(frame: Frame, nodes: Sequence[ast.stmt]) -> Steps:
 
 
 def unless_exited(
-    frame: Frame, run: Callable[[], Any], exited: Callable[[], Any] | None = None
-) -> Any:
+    frame: Frame, run: Callable[[], object], exited: Callable[[], object] | None = None
+) -> object:
     """`run()` on the paths that have not left the block, and `exited()` on the others."""
     trace, state = frame.trace, frame.exit.value
 
-    def running() -> Any:
+    def running() -> object:
         trace.speculation.assign(frame.exit, RUNNING)
         return run()
 
@@ -99,7 +99,7 @@ def unless_exited(
     return branch(trace.graph, state == RUNNING, running, left)
 
 
-def narrowed(state: DeviceNumber, options: frozenset[int]) -> Any:
+def narrowed(state: DeviceNumber, options: frozenset[int]) -> int | DeviceNumber:
     return min(options) if len(options) == 1 else DeviceNumber(state.tensor, options)
 
 
@@ -185,7 +185,7 @@ def _forget_locals(frame: Frame) -> None:
                 frame.trace.speculation.assign(variable, UNUSED)
 
 
-def assign(frame: Frame, target: ast.expr, value: Any) -> None:
+def assign(frame: Frame, target: ast.expr, value: object) -> None:
     trace = frame.trace
     if isinstance(target, ast.Name):
         frame.store(target.id, value)
@@ -205,7 +205,7 @@ def assign(frame: Frame, target: ast.expr, value: Any) -> None:
             assign(frame, part.value if type(part) is ast.Starred else part, item)
 
 
-def _assign(frame: Frame, node: Any, value: Any = UNBOUND) -> None:
+def _assign(frame: Frame, node: ast.Assign | ast.AnnAssign, value: object = UNBOUND) -> None:
     if value is UNBOUND and node.value is not None:
         value = expressions.evaluate(frame, node.value)
     if value is not UNBOUND:
@@ -216,7 +216,7 @@ def _assign(frame: Frame, node: Any, value: Any = UNBOUND) -> None:
 def _augment(frame: Frame, node: ast.AugAssign) -> None:
     trace, target = frame.trace, node.target
 
-    def updated(old: Any) -> Any:
+    def updated(old: object) -> object:
         return operators.in_place(trace, node.op, old, expressions.evaluate(frame, node.value))
 
     if isinstance(target, ast.Name):
@@ -231,7 +231,7 @@ def _augment(frame: Frame, node: ast.AugAssign) -> None:
         containers.set_item(trace, holder, key, updated(containers.get_item(trace, holder, key)))
 
 
-def _delete(frame: Frame, node: Any) -> None:
+def _delete(frame: Frame, node: ast.Delete | ast.Tuple | ast.List) -> None:
     for target in node.targets if isinstance(node, ast.Delete) else node.elts:
         if isinstance(target, ast.Tuple | ast.List):
             _delete(frame, target)
@@ -252,7 +252,7 @@ def _define(frame: Frame, node: ast.FunctionDef) -> None:
 def _import(frame: Frame, node: ast.Import | ast.ImportFrom) -> None:
     trace = frame.trace
 
-    def module(name: str) -> Any:
+    def module(name: str) -> object:
         if name not in sys.modules or (isinstance(node, ast.ImportFrom) and node.level):
             raise Unsupported(f"{name} is imported", "Import it at the top of the file.")
         return trace.tracker.track(
@@ -355,7 +355,7 @@ def _with(frame: Frame, node: ast.With, position: int = 0) -> Steps:
         calls.call(trace, leave, [None, None, None], {})
 
 
-def _leave(code: int) -> Callable[[Frame, Any], None]:
+def _leave(code: int) -> Callable[[Frame, ast.stmt], None]:
     return lambda frame, node: frame.trace.speculation.assign(frame.exit, code)
 
 

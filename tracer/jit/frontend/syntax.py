@@ -95,7 +95,7 @@ class _File:
         return set(_nested(self._compile(ast.Module([statement], []))))
 
 
-def _nested(code: Any) -> Iterator[CodeType]:
+def _nested(code: object) -> Iterator[CodeType]:
     if isinstance(code, CodeType):
         yield code
         for constant in code.co_consts:

@@ -13,8 +13,9 @@ from tracer.core.random import state_tensor
 from tracer.core.tensor import Tensor
 from tracer.ir.block import Op, Source
 from tracer.ir.passes import remove_dead_code
-from tracer.jit.capture import Args, Capture, Function, Kwargs, capture
+from tracer.jit.capture import Capture, Function, capture
 from tracer.jit.errors import Unsupported, capture_error
+from tracer.jit.frontend.state import Args, Kwargs
 from tracer.jit.function import planned
 from tracer.jit.saving.results import Describer
 from tracer.jit.symbolic.overlay import OutsideVariable, WorkingCopy

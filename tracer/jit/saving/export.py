@@ -70,19 +70,19 @@ class Arrays(Assembler):
     def number(self, output: int) -> Any:
         return self.tensor(output, False)
 
-    def choice(self, output: int, options: list[Any]) -> Any:
+    def choice(self, output: int, options: list[object]) -> Any:
         raise self.closed.refusal(
             "a tensor decides the type or the shape of what it returns",
             "Return the same kinds of values on every path.",
         )
 
-    def record(self, name: str | None, fields: dict[str, Any]) -> Any:
+    def record(self, name: str | None, fields: dict[str, object]) -> Any:
         return fields if name is None else super().record(name, fields)
 
 
 class _Plain(Arrays):
-    def ragged(self, parts: list[Any]) -> Any:
+    def ragged(self, parts: list[object]) -> Any:
         return tuple(parts)
 
-    def record(self, name: str | None, fields: dict[str, Any]) -> Any:
+    def record(self, name: str | None, fields: dict[str, object]) -> Any:
         return fields if name is None else tuple(fields.values())

@@ -13,6 +13,7 @@ from tracer.core.storage import Opaque
 from tracer.core.tensor import Parameter, Tensor, from_host
 from tracer.ir.document import MAX_DEPTH, Reader, expect
 from tracer.jit.errors import CaptureError
+from tracer.jit.frontend.state import Args, Kwargs
 from tracer.jit.function import to_static
 from tracer.jit.saving.signature import Signature
 from tracer.jit.saving.translated import Variant
@@ -25,7 +26,7 @@ KIND, VERSION = "Program", 1
 SUFFIX = ".program.safetensors"
 
 
-def file_name(path: Any) -> str:
+def file_name(path: object) -> str:
     """The file for a path, which as in Paddle is a prefix."""
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"The path must be a string or a Path, not {type(path).__name__}.")
@@ -63,12 +64,12 @@ class _Saved:
             self.train = Variant(document["train"], constants, self.signature, self.types)
             self.train.verify()
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> _Saved:
+    def __deepcopy__(self, memo: dict[int, object]) -> _Saved:
         return self
 
 
 @native
-def _run(saved: Opaque, training: bool, state: list[Any], args: Any, kwargs: Any) -> Any:
+def _run(saved: Opaque, training: bool, state: list[Tensor], args: Args, kwargs: Kwargs) -> Any:
     model: _Saved = saved.function
     for name, tensor, type in zip(model.names, state, model.types):
         if getattr(tensor, "_type", None) is not type:

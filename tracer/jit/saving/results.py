@@ -17,13 +17,13 @@ import functools
 from types import SimpleNamespace
 from typing import Any
 
-import jax
 import numpy as np
 
 from tracer.core.dispatch import Composite
 from tracer.core.tensor import Tensor
 from tracer.jit.errors import Unsupported
 from tracer.jit.frontend import attributes, containers
+from tracer.jit.kinds import is_free_size
 from tracer.jit.results import ResultBuilder
 from tracer.jit.symbolic.numbers import HostNumber
 from tracer.jit.symbolic.templates import Choice
@@ -73,19 +73,19 @@ class Describer(ResultBuilder[Result]):
         return "object", *[(x, self.build(attributes.get_attribute(trace, item, x))) for x in names]
 
 
-def _constant(item: Any) -> Any:
+def _constant(item: object) -> object:
     item = item.pin() if type(item) is HostNumber else item
     item = item.item() if isinstance(item, np.number | np.bool_) else item
     if type(item) is tuple:
         return tuple(map(_constant, item))
-    if item is None or type(item) in (bool, int, float, str) or jax.export.is_symbolic_dim(item):
+    if item is None or type(item) in (bool, int, float, str) or is_free_size(item):
         return item
     raise Unsupported(
         f"it returns a {type(item).__name__}", "Return tensors, numbers and plain containers."
     )
 
 
-def texts_in(result: Any) -> list[str]:
+def texts_in(result: object) -> list[str]:
     if type(result) is tuple:
         return [text for part in result for text in texts_in(part)]
     return [result] if type(result) is str else []
@@ -105,13 +105,13 @@ class Assembler:
     def number(self, output: int) -> Any:
         raise NotImplementedError
 
-    def choice(self, output: int, options: list[Any]) -> Any:
+    def choice(self, output: int, options: list[object]) -> Any:
         raise NotImplementedError
 
     def ragged(self, parts: list[Any]) -> Any:
         return Ragged._from_parts(parts)
 
-    def record(self, name: str | None, fields: dict[str, Any]) -> Any:
+    def record(self, name: str | None, fields: dict[str, object]) -> Any:
         """A named tuple, or with no name an object with attributes."""
         if name is None:
             return SimpleNamespace(**fields)

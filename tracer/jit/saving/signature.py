@@ -12,13 +12,14 @@ import numpy as np
 from tracer.core.errors import located
 from tracer.core.tensor import Tensor
 from tracer.ir.types import TensorType, tensor_type
+from tracer.jit.frontend.state import Args, Kwargs
 from tracer.ragged import Ragged
 from tracer.static.input_spec import InputSpec
 
 _CONSTANTS = (type(None), bool, int, float, str)
 
 
-def _where(parent: str, key: Any) -> str:
+def _where(parent: str, key: object) -> str:
     return f"{parent}[{key!r}]"
 
 
@@ -28,13 +29,13 @@ class Signature:
     `specs` lists the InputSpecs in order, each with a name.
     """
 
-    def __init__(self, names: Sequence[str], arguments: Sequence[Any]) -> None:
+    def __init__(self, names: Sequence[str], arguments: Sequence[object]) -> None:
         self.names = list(names)
         self.specs: list[InputSpec] = []
         self.arguments = [self._read(x, name) for name, x in zip(names, arguments, strict=True)]
 
     @classmethod
-    def of(cls, function: Any, input_spec: Any) -> Signature:
+    def of(cls, function: Any, input_spec: object) -> Signature:
         if not isinstance(input_spec, list | tuple):
             raise TypeError(
                 f"input_spec must be a list with an item for each argument, not {input_spec!r}."
@@ -56,7 +57,7 @@ class Signature:
             )
         return signature
 
-    def _read(self, item: Any, name: str) -> Any:
+    def _read(self, item: Any, name: str) -> object:
         if isinstance(item, Tensor | Ragged):
             item = InputSpec.from_tensor(item)
         elif isinstance(item, np.ndarray):
@@ -76,7 +77,7 @@ class Signature:
             )
         return item
 
-    def encoded(self) -> tuple[Any, ...]:
+    def encoded(self) -> tuple[object, ...]:
         """As nested tuples of constants."""
         return tuple(zip(self.names, map(_encoded, self.arguments)))
 
@@ -84,11 +85,11 @@ class Signature:
     def decoded(cls, pairs: Any) -> Signature:
         return cls([str(name) for name, _ in pairs], [_decoded(item) for _, item in pairs])
 
-    def filled(self, values: Sequence[Any]) -> list[Any]:
+    def filled(self, values: Sequence[object]) -> list[Any]:
         """The arguments, with one of `values` in place of each InputSpec."""
         rest = iter(values)
 
-        def fill(item: Any) -> Any:
+        def fill(item: Any) -> object:
             if type(item) in (list, tuple):
                 return type(item)(map(fill, item))
             if type(item) is dict:
@@ -121,7 +122,7 @@ class Signature:
             found.append([rows, *[tensor_type([count + 1], np.int32) for count in sizes]])
         return found
 
-    def bind(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
+    def bind(self, args: Args, kwargs: Kwargs) -> list[Any]:
         """The Tensor or Ragged for each spec, or an error that names the input at fault.
 
         As in Paddle, the tensors may also come one after another, with no nesting or constants.
@@ -135,7 +136,7 @@ class Signature:
             _check(spec, value)
         return values
 
-    def _matched(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Iterator[Any]:
+    def _matched(self, args: Args, kwargs: Kwargs) -> Iterator[object]:
         takes = f"The saved Program takes ({', '.join(self.names)})"
         if len(args) > len(self.names):
             raise TypeError(located(f"{takes}, not {len(args)} arguments."))
@@ -155,7 +156,7 @@ class Signature:
                 raise TypeError(located(f"{takes}: {name!r} is missing."))
 
 
-def _leaves(item: Any, value: Any, name: str) -> Iterator[Any]:
+def _leaves(item: Any, value: Any, name: str) -> Iterator[object]:
     if isinstance(item, InputSpec):
         yield value
     elif type(item) in (list, tuple):
@@ -172,12 +173,12 @@ def _leaves(item: Any, value: Any, name: str) -> Iterator[Any]:
         raise ValueError(located(f"Input {name!r} was fixed at {item!r} when it was saved."))
 
 
-def _described(shape: Sequence[Any], dtype: Any, levels: int) -> str:
+def _described(shape: Sequence[int], dtype: object, levels: int) -> str:
     kind = f"a Ragged with lod_level {levels} of " if levels else "a Tensor of "
     return f"{kind}{dtype}{[None if n == -1 else n for n in shape]}"
 
 
-def _check(spec: InputSpec, value: Any) -> None:
+def _check(spec: InputSpec, value: object) -> None:
     wanted = f"Input {spec.name!r} must be {_described(spec.shape, spec.dtype, spec.lod_level)}"
     if not isinstance(value, Tensor | Ragged):
         raise TypeError(located(f"{wanted}, not a {type(value).__name__}."))
@@ -189,7 +190,7 @@ def _check(spec: InputSpec, value: Any) -> None:
         raise ValueError(located(f"{wanted}, not {_described(value.shape, value.dtype, levels)}."))
 
 
-def _encoded(item: Any) -> tuple[Any, ...]:
+def _encoded(item: Any) -> tuple[object, ...]:
     if isinstance(item, InputSpec):
         return "spec", item.shape, item.dtype.name, item.name, item.stop_gradient, item.lod_level
     if type(item) in (list, tuple):
@@ -199,7 +200,7 @@ def _encoded(item: Any) -> tuple[Any, ...]:
     return "value", item
 
 
-def _decoded(item: Any) -> Any:
+def _decoded(item: Any) -> object:
     match item:
         case ("spec", shape, str(dtype), name, bool(stop_gradient), int(levels)) if dtype.isalnum():
             return InputSpec(shape, dtype, name, stop_gradient, lod_level=levels)

@@ -18,7 +18,7 @@ from tracer.static.input_spec import InputSpec
 class Target:
     """`layer` is the layer that owns the function's weights and mode, if one is known."""
 
-    def __init__(self, function: Any, input_spec: Any) -> None:
+    def __init__(self, function: object, input_spec: object) -> None:
         if not callable(function) or isinstance(function, type):
             raise TypeError(f"Expected a Layer instance or a function, not {function!r:.80}.")
         self.function = function
@@ -36,7 +36,7 @@ class Target:
             given = self._default_spec(forward) if input_spec is None else input_spec
             self.signature = Signature.of(forward, given)
 
-    def _default_spec(self, forward: Any) -> Any:
+    def _default_spec(self, forward: Any) -> object:
         if isinstance(forward, StaticFunction):
             if forward._input_spec is not None:
                 return forward._input_spec
@@ -60,5 +60,5 @@ class Target:
             return trace_for(self.name, self.function, self.signature, frozen)
 
 
-def is_frozen(tensor: Any) -> bool:
+def is_frozen(tensor: object) -> bool:
     return isinstance(tensor, Parameter) and tensor._stop

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import builtins
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,6 +21,7 @@ from tracer.ir.document import Reader, at, expect
 from tracer.ir.sizes import evaluate_size, names_in
 from tracer.ir.types import TensorType
 from tracer.ir.verify import WrongOutputs, verify
+from tracer.jit.frontend.state import Args, Kwargs
 from tracer.jit.saving.results import Assembler, Result
 from tracer.jit.saving.signature import Signature
 from tracer.jit.symbolic.numbers import DeviceNumber
@@ -61,7 +62,7 @@ class Variant:
         self, node: Any, arrays: Mapping[str, Array], signature: Signature, state: list[TensorType]
     ) -> None:
         self.node, self.arrays, self.signature, self.state = node, arrays, signature, state
-        self.instances: BoundedCache[Any, Instance] = BoundedCache(64)
+        self.instances: BoundedCache[Hashable, Instance] = BoundedCache(64)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Variant, (self.node, self.arrays, self.signature, self.state)
@@ -74,7 +75,7 @@ class Variant:
         values = [Ragged._from_parts(x) if len(x) > 1 else x[0] for x in inputs]
         self.instance(self.sizes(self.signature.bind(values, {})))
 
-    def sizes(self, values: Sequence[Any]) -> dict[str, Any]:
+    def sizes(self, values: Sequence[Tensor | Ragged]) -> dict[str, Any]:
         """The value of each free size, or an error that names the input that does not fit."""
         sizes: dict[str, Any] = {}
         origins: dict[str, str] = {}
@@ -105,7 +106,7 @@ class Variant:
                 raise ValueError(located(f"Input {found}, but the model needs {low} <= {high}."))
         return sizes
 
-    def instance(self, sizes: dict[str, Any]) -> Instance:
+    def instance(self, sizes: dict[str, object]) -> Instance:
         return self.instances.get(tuple(sizes.items()), lambda: self._read(sizes))
 
     def _read(self, sizes: dict[str, Any]) -> Instance:
@@ -129,7 +130,7 @@ class Variant:
         writes = [(place, output) for place, output in node["writes"]]
         return Instance(block, list(node["places"]), writes, result, node["failure"], errors)
 
-    def __call__(self, state: list[Tensor], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    def __call__(self, state: list[Tensor], args: Args, kwargs: Kwargs) -> Any:
         values = self.signature.bind(args, kwargs)
         sizes = self.sizes(values)
         try:
@@ -158,11 +159,11 @@ class Variant:
         return result
 
 
-def _parts(value: Any) -> Sequence[Tensor]:
+def _parts(value: Tensor | Ragged) -> Sequence[Tensor]:
     return value._parts() if isinstance(value, Ragged) else (value,)
 
 
-def _raise_failure(failure: Any, errors: list[tuple[type[Exception], str]]) -> None:
+def _raise_failure(failure: Tensor, errors: list[tuple[type[Exception], str]]) -> None:
     if is_whole_trace():
         for code, (kind, message) in enumerate(errors, 1):
             check(failure != code, kind(message))
@@ -211,7 +212,7 @@ class _Checker(Assembler):
         if at(self.outputs, output).shape:
             raise ValueError("it takes a tensor with axes for a number")
 
-    def choice(self, output: int, options: list[Any]) -> Any:
+    def choice(self, output: int, options: list[object]) -> Any:
         self.number(output)
 
     def ragged(self, parts: list[Any]) -> Any:
@@ -235,6 +236,6 @@ class _Tensors(Assembler):
         tensor = self.outputs[output]
         return DeviceNumber(tensor) if is_whole_trace() else tensor.item()
 
-    def choice(self, output: int, options: list[Any]) -> Any:
+    def choice(self, output: int, options: list[object]) -> Any:
         index = self.number(output)
         return Choice(index, options) if is_whole_trace() else options[index]

@@ -93,7 +93,7 @@ class _State:
             self._add(name, tensor, "buffer" if tensor.persistable else "other")
 
 
-def _variant(traced: Traced, target: Target, state: _State, writer: Writer) -> dict[str, Any]:
+def _variant(traced: Traced, target: Target, state: _State, writer: Writer) -> dict[str, object]:
     closed = traced.closed
     tensors = [*itertools.chain(*traced.inputs), *state.positions, state_tensor()]
     places = {tensor: place for place, tensor in enumerate(tensors)}

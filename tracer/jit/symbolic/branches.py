@@ -28,7 +28,7 @@ from tracer.jit.errors import SideExit
 from tracer.jit.symbolic.blocks import close, emit, export
 from tracer.jit.symbolic.graph import GraphBuilder
 from tracer.jit.symbolic.locations import Zeros
-from tracer.jit.symbolic.numbers import DeviceNumber
+from tracer.jit.symbolic.numbers import DeviceNumber, Truth
 from tracer.jit.symbolic.speculation import UNUSED
 from tracer.jit.symbolic.templates import Choice, Describer, Template, unify
 
@@ -65,7 +65,7 @@ class _Side:
         self.region.undo()
 
 
-def branch(graph: GraphBuilder, test: Any, then: Thunk, otherwise: Thunk = nothing) -> Any:
+def branch(graph: GraphBuilder, test: Truth, then: Thunk, otherwise: Thunk = nothing) -> Any:
     """`then() if test else otherwise()`, where `test` is a bool or a boolean DeviceNumber.
 
     A side that raises is left out of the Program, behind a check: when it is taken, the call is
@@ -87,7 +87,7 @@ def branch(graph: GraphBuilder, test: Any, then: Thunk, otherwise: Thunk = nothi
     return _merge(graph, test, (first, second))
 
 
-def _merge(graph: GraphBuilder, test: DeviceNumber, sides: Sequence[_Side]) -> Any:
+def _merge(graph: GraphBuilder, test: DeviceNumber, sides: Sequence[_Side]) -> object:
     places = [*{key: place for side in sides for key, (place, _) in side.after.items()}.values()]
     values, described = [], []
     for side in sides:
@@ -114,10 +114,10 @@ def _merge(graph: GraphBuilder, test: DeviceNumber, sides: Sequence[_Side]) -> A
     return value
 
 
-def distribute(graph: GraphBuilder, choice: Choice, function: Callable[[Any], Any]) -> Any:
+def distribute(graph: GraphBuilder, choice: Choice, function: Callable[[object], object]) -> Any:
     """`function(choice)`, as a branch over what the choice can be."""
 
-    def among(low: int, high: int) -> Any:
+    def among(low: int, high: int) -> object:
         if high - low == 1:
             return function(choice.options[low])
         middle = (low + high) // 2
@@ -127,7 +127,7 @@ def distribute(graph: GraphBuilder, choice: Choice, function: Callable[[Any], An
     return among(0, len(choice.options))
 
 
-def resolved(graph: GraphBuilder, function: Callable[..., Any], *args: Any) -> Any:
+def resolved(graph: GraphBuilder, function: Callable[..., object], *args: object) -> object:
     """`function(*args)` with no Choice among the arguments."""
     for i, arg in enumerate(args):
         if type(arg) is Choice:
@@ -139,7 +139,7 @@ def resolved(graph: GraphBuilder, function: Callable[..., Any], *args: Any) -> A
     return function(*args)
 
 
-def pack(graph: GraphBuilder, template: Template, value: Any) -> list[Tensor]:
+def pack(graph: GraphBuilder, template: Template, value: object) -> list[Tensor]:
     """The tensors that stand for `value`, one for each of the template's leaves."""
     if value is UNUSED or type(value) is Zeros:
         return [filled(leaf.type, 0) for leaf in template.leaves()]

@@ -22,7 +22,7 @@ from tracer.jit.symbolic.tracker import Tracker
 MAX_ARRAY_BYTES = 1 << 20  # in a NumPy array whose contents are guarded
 
 
-def working_copy(overlay: Overlay, container: Any) -> Any:
+def working_copy(overlay: Overlay, container: object) -> object:
     """The working copy of an outside container, with all that is in it guarded."""
     if id(container) not in overlay.copies:
         path = overlay.tracker.path(container)
@@ -92,12 +92,12 @@ def array_value(
     return overlay.arrays[id(array)]
 
 
-def _hashes_plainly(key: Any) -> bool:
+def _hashes_plainly(key: object) -> bool:
     if type(key) is tuple:
         return all(map(_hashes_plainly, key))
     kind: Any = type(key)
     return is_atom(key) or kind is HostNumber or kind.__hash__ is object.__hash__
 
 
-def _key_text(key: Any) -> str:
+def _key_text(key: object) -> str:
     return repr(key) if is_atom(key) else "..."

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
 
-from tracer.ir.block import Op, Value
+from tracer.ir.block import Op, Operand, Value
 
 _SAME = ("assign", "detach", "full", "integer", "weak")
 _ARITHMETIC = {"add": "add", "subtract": "sub", "multiply": "mul"}
@@ -14,7 +13,7 @@ _ARITHMETIC = {"add": "add", "subtract": "sub", "multiply": "mul"}
 def constant_distance(ops: Iterable[Op], start: Value, stop: Value) -> int | None:
     """`stop - start`, if it is the same whatever the inputs are. Sums are taken not to overflow."""
     makers = {item.outputs[0]: item for item in ops if item.outputs}
-    terms: dict[Any, int] = {start: -1}  # `stop - start`, as a factor for each value and for 1
+    terms: dict[Operand, int] = {start: -1}  # `stop - start`, as a factor for each value and for 1
     terms[stop] = terms.get(stop, 0) + 1
     for value, item in reversed(makers.items()):
         if terms.get(value) and (parts := _linear(item, makers)) is not None:
@@ -26,7 +25,7 @@ def constant_distance(ops: Iterable[Op], start: Value, stop: Value) -> int | Non
     return None if any(terms.values()) else constant
 
 
-def _linear(item: Op, makers: dict[Value, Op]) -> list[tuple[Any, int]] | None:
+def _linear(item: Op, makers: dict[Value, Op]) -> list[tuple[Operand, int]] | None:
     """The op's result as a weighted sum of its operands, if it is one."""
     if not all(map(_is_integer, (*item.inputs, item.outputs[0]))):
         return None
@@ -41,13 +40,13 @@ def _linear(item: Op, makers: dict[Value, Op]) -> list[tuple[Any, int]] | None:
     return [(a, b)] if type(b) is int else [(b, a)] if type(a) is int else None
 
 
-def _literal(operand: Any, makers: dict[Value, Op]) -> Any:
-    maker = makers.get(operand)
+def _literal(operand: Operand, makers: dict[Value, Op]) -> Operand:
+    maker = makers.get(operand) if type(operand) is Value else None
     is_filled = maker is not None and maker.type == "full" and type(maker.inputs[0]) is int
     return maker.inputs[0] if maker and is_filled else operand
 
 
-def _is_integer(operand: Any) -> bool:
+def _is_integer(operand: Operand) -> bool:
     if type(operand) is not Value:
         return type(operand) is int
     return operand.dtype.kind == "i" and operand.dtype.itemsize >= 4 and operand.type.size == 1

@@ -28,6 +28,7 @@ from tracer.jit.errors import Retry, Unsupported
 from tracer.jit.guards.builder import Guards
 from tracer.jit.guards.conditions import Is
 from tracer.jit.guards.sources import NONE, Constant, call_of
+from tracer.jit.kinds import is_free_size
 from tracer.jit.symbolic.aliases import Aliases
 from tracer.jit.symbolic.distances import constant_distance
 from tracer.jit.symbolic.links import Boundary, Links
@@ -247,7 +248,7 @@ class GraphBuilder(Recorder):
     def check_index(self, index: Tensor, limits: tuple[int, int, int | None], what: str) -> bool:
         low, high, allow = limits
         bounds, guards = index._bounds, self.tracker.guards
-        if not jax.export.is_symbolic_dim(high):
+        if not is_free_size(high):
             if type(bounds) is tuple and low <= bounds[0] and bounds[1] < high:
                 return True
             if type(bounds) is TensorInput and bounds.original._data is not None and self._guarded:

@@ -24,7 +24,7 @@ from tracer.jit.symbolic.branches import pack
 from tracer.jit.symbolic.graph import GraphBuilder
 from tracer.jit.symbolic.links import Boundary
 from tracer.jit.symbolic.locations import Spent
-from tracer.jit.symbolic.numbers import DeviceNumber, scalar
+from tracer.jit.symbolic.numbers import DeviceNumber, Truth, scalar
 from tracer.jit.symbolic.speculation import Contents, Location, Snapshot, Variable
 from tracer.jit.symbolic.templates import Describer, Leaf, NumberTemplate, Template, unify
 from tracer.runtime.ops import age_tag
@@ -160,16 +160,16 @@ class _Loop:
         return list(outputs)
 
 
-def _extends(after: Any, place: Contents) -> bool:
+def _extends(after: Sequence[object], place: Contents) -> bool:
     before = place.container
     longer = type(before) is list and len(after) > len(before)
     return longer and all(a is b for a, b in zip(after, before))
 
 
-def while_loop(graph: GraphBuilder, test: Any, step: Callable[[], Any]) -> None:
+def while_loop(graph: GraphBuilder, test: Truth, step: Callable[[], Truth]) -> None:
     """`while test: test = step()`."""
 
-    def unless_failed(test: Any) -> DeviceNumber:
+    def unless_failed(test: Truth) -> DeviceNumber:
         # After a failed check the numbers mean nothing, and might never end the loop.
         return DeviceNumber(scalar(test & (graph.failure.value == 0), bool))
 
@@ -190,7 +190,7 @@ def scan(
     graph: GraphBuilder,
     length: int,
     scanned: Sequence[Tensor],
-    step: Callable[[Any, list[Tensor]], None],
+    step: Callable[[DeviceNumber, list[Tensor]], None],
 ) -> None:
     """`for i in range(length): step(i, [x[i] for x in scanned])`. Lists may be appended to."""
     counter = Variable(graph.speculation.clock, DeviceNumber(scalar(0, int)))

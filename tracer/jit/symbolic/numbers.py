@@ -11,8 +11,8 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import numpy as np
+from numpy.typing import DTypeLike
 
 from tracer.core.checks import check
 from tracer.core.dispatch import cast, full
@@ -26,7 +26,7 @@ from tracer.jit.errors import Unsupported
 from tracer.jit.guards.builder import Guards
 from tracer.jit.guards.conditions import Between, HasType, IsTrue
 from tracer.jit.guards.sources import USER_CODE, Constant, Source, call_of
-from tracer.jit.kinds import TraceOnly
+from tracer.jit.kinds import TraceOnly, is_free_size
 from tracer.jit.symbolic.profile import Profile
 from tracer.jit.symbolic.speculation import Region
 from tracer.runtime import ops
@@ -36,13 +36,13 @@ MAX_PINS = {int: 8, float: 2}  # traces that may differ only in one number that 
 _ON_DEVICE = "Keep it a tensor, or compute it outside the function."
 
 
-def kind_of(item: Any) -> type | None:
+def kind_of(item: object) -> type | None:
     """bool, int or float for a number or its stand-in."""
     if isinstance(item, Number):
         return item.kind
     if isinstance(item, bool | np.bool_):
         return bool
-    if isinstance(item, int | np.integer) or jax.export.is_symbolic_dim(item):
+    if isinstance(item, int | np.integer) or is_free_size(item):
         return int
     return float if isinstance(item, float | np.floating) else None
 
@@ -81,7 +81,7 @@ class Number(Symbolic, TraceOnly):
     def __hash__(self) -> int:
         return hash(self.pin())
 
-    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray[Any, Any]:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(self.pin(), dtype)
 
     def __format__(self, spec: str) -> str:
@@ -90,10 +90,10 @@ class Number(Symbolic, TraceOnly):
     def __repr__(self) -> str:
         return repr(self.pin())
 
-    def __neg__(self) -> Any:
+    def __neg__(self) -> object:
         return arithmetic("mul", self, -1)
 
-    def __pos__(self) -> Any:
+    def __pos__(self) -> object:
         return arithmetic("mul", self, 1)
 
     __lt__, __le__ = _operator("lt"), _operator("le")
@@ -176,7 +176,7 @@ class NumberInputs:
         self.guards.require_value(number.source, number.value)
 
 
-def on_host(function: Callable[..., Any], *args: Any) -> Any:
+def on_host(function: Callable[..., object], *args: object) -> object:
     """`function(*args)`, for a pure function of numbers of which some are HostNumbers."""
     first = next(arg for arg in args if type(arg) is HostNumber)
     guards = first.inputs.guards
@@ -228,7 +228,7 @@ class DeviceNumber(Number):
 Truth = bool | DeviceNumber  # a condition, which is a DeviceNumber if a tensor decides it
 
 
-def scalar(item: Any, kind: type) -> Tensor:
+def scalar(item: object, kind: type) -> Tensor:
     """A number or its stand-in as a scalar tensor of this kind."""
     dtype = number_type(kind).dtype
     if type(item) is DeviceNumber and item.tensor.dtype == dtype:
@@ -237,7 +237,7 @@ def scalar(item: Any, kind: type) -> Tensor:
     return result
 
 
-def select(test: Any, a: Any, b: Any) -> Tensor:
+def select(test: Truth, a: object, b: object) -> Tensor:
     kind = kind_of(a) or int
     result: Tensor = ops.where(scalar(test, bool), scalar(a, kind), scalar(b, kind))
     return result
@@ -264,10 +264,10 @@ def convert(number: DeviceNumber, kind: type) -> DeviceNumber:
     return number if number.kind is kind else DeviceNumber(tensor)
 
 
-def arithmetic(name: str, a: Any, b: Any) -> Any:
+def arithmetic(name: str, a: object, b: object) -> object:
     """`operator.<name>(a, b)` where an operand is a stand-in or a symbolic size."""
     function = getattr(operator, name)
-    if not any(type(x) is DeviceNumber or jax.export.is_symbolic_dim(x) for x in (a, b)):
+    if not any(type(x) is DeviceNumber or is_free_size(x) for x in (a, b)):
         return on_host(function, a, b)
     kinds = {kind_of(a), kind_of(b)}
     spans = _span(a), _span(b)
@@ -302,7 +302,7 @@ def _span(item: Any) -> Span | None:
     return (0, 1) if item.kind is bool else item.span
 
 
-def _decided(function: Any, name: str, a: Any, b: Any) -> bool | None:
+def _decided(function: Callable[[int, int], Any], name: str, a: Any, b: Any) -> bool | None:
     """The result of a comparison, if it is the same for every value the operands can have."""
     if type(a) is DeviceNumber and a.options and type(b) is int:
         results = {function(option, b) for option in a.options}
@@ -315,7 +315,9 @@ def _decided(function: Any, name: str, a: Any, b: Any) -> bool | None:
     return results.pop() if len(results) == 1 else None
 
 
-def _result_span(function: Any, name: str, a: Span | None, b: Span | None) -> Span | None:
+def _result_span(
+    function: Callable[[int, int], Any], name: str, a: Span | None, b: Span | None
+) -> Span | None:
     if name == "mod" and b and b[0] > 0:
         return 0, b[1] - 1
     if not a or not b or not (name in ("add", "sub", "mul") or (name == "floordiv" and b[0] > 0)):

@@ -11,6 +11,7 @@ import numpy as np
 
 from tracer.ir.block import Op, Value
 from tracer.jit.errors import Unsupported
+from tracer.jit.kinds import is_free_size
 
 _ARITHMETIC = {
     "add": operator.add,
@@ -20,20 +21,19 @@ _ARITHMETIC = {
 }
 
 
-def sizes_from(ops: Sequence[Op], wanted: Value) -> np.ndarray[Any, Any]:
+def sizes_from(ops: Sequence[Op], wanted: Value) -> np.ndarray:
     """An object array of ints and symbolic sizes, from integer ops that read no input.
 
     This is how `x.reshape([shape(x)[0], -1])` gets its shape.
     """
-    known: dict[Any, Any] = {}
+    known: dict[Value, np.ndarray] = {}
     for op in ops:
         operands = [known[x] if type(x) is Value else x for x in op.inputs]
         result = _result(op, operands) if op.outputs[0].dtype.kind == "i" else None
         if result is None or np.shape(result) != op.outputs[0].shape:
             raise unknown_size()
         known[op.outputs[0]] = np.array(result, object)
-    sizes: np.ndarray[Any, Any] = known[wanted]
-    return sizes
+    return known[wanted]
 
 
 def _result(op: Op, operands: list[Any]) -> Any:
@@ -57,9 +57,9 @@ def _result(op: Op, operands: list[Any]) -> Any:
     return None
 
 
-def extreme_size(largest: bool, items: Sequence[Any]) -> Any:
+def extreme_size(largest: bool, items: Sequence[object]) -> object:
     """`max` or `min` of a free size and another size, itself a size. None for anything else."""
-    free = list(map(jax.export.is_symbolic_dim, items))
+    free = list(map(is_free_size, items))
     if (
         len(items) != 2
         or not any(free)
@@ -76,7 +76,7 @@ def require_fixed(item: Any) -> None:
     if type(item) in (list, tuple):
         for part in item:
             require_fixed(part)
-    elif jax.export.is_symbolic_dim(item):
+    elif is_free_size(item):
         raise Unsupported(
             "a size that is None is looked up in a container",
             "Compare it with ==, or give that size in the InputSpec.",

@@ -8,7 +8,7 @@ Block returns, and `unpack` turns an op's outputs back into a value.
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -61,7 +61,7 @@ class Template:
         share theirs once the region that made them ends."""
         return False
 
-    def pack(self, graph: GraphBuilder, value: Any, pack: Pack) -> list[Tensor]:
+    def pack(self, graph: GraphBuilder, value: object, pack: Pack) -> list[Tensor]:
         """The tensor for each leaf. `pack` does the same for a part, which may be a Choice."""
         return []
 
@@ -113,7 +113,7 @@ class NumberTemplate(Template):
             self.kind, options if options and len(options) <= MAX_OPTIONS else None
         )
 
-    def pack(self, graph: GraphBuilder, value: Any, pack: Pack) -> list[Tensor]:
+    def pack(self, graph: GraphBuilder, value: object, pack: Pack) -> list[Tensor]:
         return [scalar(value, self.kind)]
 
     def unpack(self, graph: GraphBuilder, tensors: Iterator[Tensor], known: Template) -> Any:
@@ -199,7 +199,7 @@ class Structure(Template):
     def merge(self, other: Structure) -> Template:
         return replace(self, parts=[unify(a, b) for a, b in zip(self.parts, other.parts)])
 
-    def pack(self, graph: GraphBuilder, value: Any, pack: Pack) -> list[Tensor]:
+    def pack(self, graph: GraphBuilder, value: object, pack: Pack) -> list[Tensor]:
         items = _taken_apart(graph, value)[1]
         return [x for part, item in zip(self.parts, items) for x in pack(graph, part, item)]
 
@@ -220,7 +220,7 @@ class OneOf(Template):
     def leaves(self) -> list[Leaf]:
         return [Leaf(_scalar_type(int)), *[x for option in self.options for x in option.leaves()]]
 
-    def _places(self, graph: GraphBuilder, items: list[Any]) -> list[int]:
+    def _places(self, graph: GraphBuilder, items: list[object]) -> list[int]:
         keys = [option.key for option in self.options]
         return [keys.index(_key_among(graph, item, keys)) for item in items]
 
@@ -268,7 +268,9 @@ def _widened(template: Template) -> Template:
     return template.wide or template if isinstance(template, Same) else template
 
 
-def _taken_apart(graph: GraphBuilder, item: Any) -> tuple[Any, list[Any], Any]:
+def _taken_apart(
+    graph: GraphBuilder, item: Any
+) -> tuple[Any, Sequence[object], Callable[[list[Any]], object]]:
     """A structure's layout, its parts, and how to build another like it."""
     kind = type(item)
     if kind is Shaped:
@@ -297,10 +299,11 @@ def _key_among(graph: GraphBuilder, item: Any, keys: list[Hashable]) -> Any:
         return (item.tensor if isinstance(item, Contained) else item)._type
     if (alone := Same(item).key) in keys:
         return alone
-    return kind_of(item) or _taken_apart(graph, item)[0]
+    layout: Hashable = kind_of(item) or _taken_apart(graph, item)[0]
+    return layout
 
 
-def _is_plain_object(item: Any) -> bool:
+def _is_plain_object(item: object) -> bool:
     bases = type(item).__mro__[:-1]
     has_hidden_state = any(is_builtin_class(c) or vars(c).get("__slots__") for c in bases)
     return not has_hidden_state and not is_trace_only(item)
