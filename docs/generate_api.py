@@ -16,7 +16,7 @@ from tracer import jit
 from tracer.core.tensor import Parameter
 from tracer.ir.block import Block, Op, Value
 from tracer.jit.history import Event, Explanation
-from tracer.viz.program import Cost
+from tracer.runtime.cost import Cost
 
 ROOT = Path(__file__).resolve().parents[1]
 REFERENCE, SNAPSHOT = ROOT / "docs" / "api.md", ROOT / "tests" / "public_api.txt"

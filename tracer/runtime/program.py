@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import Any, ClassVar
 
 import jax
 from jax.typing import ArrayLike
@@ -11,21 +13,19 @@ from jax.typing import ArrayLike
 from tracer.ir.block import Block
 from tracer.ir.printing import format_block
 from tracer.ir.verify import verify
-from tracer.runtime.executable import optimised
+from tracer.runtime.cost import Cost
+from tracer.runtime.executable import Executables, optimised
 from tracer.runtime.lowering import evaluate, kernel_of
 
-if TYPE_CHECKING:
-    from tracer.viz.program import ProgramMethods
-else:
-    ProgramMethods = Block
 
-
-class Program(ProgramMethods):
+class Program(Block):
     """What a `to_static` function computes: `ops` that turn `inputs` into `outputs`.
 
     Inputs and outputs are tensors and nothing else, each with a `.shape` and a `.dtype`. Weights
     and other state are inputs, and whatever the function overwrites is an output.
     """
+
+    _draw: ClassVar[Callable[[Block, int | None], str]]  # `tracer.viz` supplies it
 
     def to_jax(self) -> Callable[..., tuple[jax.Array, ...]]:
         """A pure JAX function from one array for each input to a tuple of the outputs.
@@ -49,5 +49,50 @@ class Program(ProgramMethods):
         """Raise ValueError if the Program is malformed."""
         verify(self, lambda op: kernel_of(op).outputs)
 
+    def to_svg(self, depth: int | None = None) -> str:
+        """The picture of the Program as SVG text, which a notebook draws. It needs pygraphviz.
+
+        `depth` is how many levels of layers to open. By default, as many as stay readable.
+        """
+        if depth is not None and (type(depth) is not int or depth < 0):
+            raise ValueError(f"depth is a number of levels, 0 or more, or None; not {depth!r}.")
+        return Program._draw(self, depth)
+
+    def save_svg(self, path: str | os.PathLike[str], depth: int | None = None) -> None:
+        """Write `to_svg(depth)` to a file. It follows the viewer's light or dark theme."""
+        Path(path).write_text(self.to_svg(depth), encoding="utf-8")
+
+    def stablehlo(self, platform: str | None = None, debug_info: bool = False) -> str:
+        """The StableHLO that XLA is given, for "cpu", "cuda" or "tpu", or the default device.
+
+        With `debug_info`, each operation has the names of its layers, as the profiler shows them.
+        """
+        if platform not in (None, "cpu", "cuda", "rocm", "tpu"):
+            raise ValueError(f"platform is 'cpu', 'cuda', 'rocm' or 'tpu', not {platform!r}.")
+        return str(_lowered(self, platform).as_text(debug_info=debug_info))
+
+    def cost(self) -> Cost:
+        """The FLOPs and memory of one call, according to XLA. This compiles the Program."""
+        if not all(isinstance(size, int) for value in self.inputs for size in value.shape):
+            raise ValueError("This Program has sizes that are left open, so it has no one cost.")
+        compiled = _lowered(self, None).compile()
+        # XLA cannot see into the native CPU kernels, so there the portable lowering is counted.
+        on_cpu = jax.default_backend() == "cpu"
+        work = (_lowered(self, "cuda") if on_cpu else compiled).cost_analysis() or {}
+        memory = compiled.memory_analysis()
+        return Cost(
+            int(work.get("flops", 0)),
+            int(work.get("transcendentals", 0)),
+            memory.argument_size_in_bytes,
+            memory.output_size_in_bytes,
+            memory.temp_size_in_bytes,
+        )
+
     def __repr__(self) -> str:
         return format_block(self)
+
+
+def _lowered(program: Block, platform: str | None) -> Any:
+    # Not the shared executables: those may carry the layer names of an equal Program.
+    traced = Executables(program).plain.trace(*[value.type.abstract() for value in program.inputs])
+    return traced.lower(lowering_platforms=platform and (platform,))

@@ -8,7 +8,8 @@ from tracer.runtime.program import Program
 from tracer.viz.arrays import ragged_html, tensor_html
 from tracer.viz.explanation import explanation_html
 from tracer.viz.layers import layer_html, summary
-from tracer.viz.program import ProgramMethods
+from tracer.viz.picture import picture_of
+from tracer.viz.program import program_html
 
 __all__ = ["summary"]
 
@@ -16,10 +17,9 @@ for _owner, _display in (
     (Tensor, tensor_html),
     (Ragged, ragged_html),
     (Layer, layer_html),
+    (Program, program_html),
     (Explanation, explanation_html),
 ):
     _owner._repr_html_ = _display  # type: ignore[union-attr]
 
-for _name, _method in vars(ProgramMethods).items():
-    if not _name.startswith("__"):
-        setattr(Program, _name, _method)
+Program._draw = picture_of
