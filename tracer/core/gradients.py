@@ -46,8 +46,7 @@ def add(a: jax.Array, b: jax.Array) -> jax.Array:
 
 def _load(tensor: Tensor, exact: bool) -> Gradient | None:
     recorder = modes.recorder
-    state: Gradient | None = tensor._grad if recorder is None else recorder.gradient(tensor, exact)
-    return state
+    return tensor._grad if recorder is None else recorder.gradient(tensor, exact)
 
 
 def _store(tensor: Tensor, state: Gradient | None) -> None:
@@ -102,7 +101,7 @@ def gradient_for_update(tensor: Tensor) -> tuple[Tensor | None, Tensor | None]:
     The scalar is there when a branch on a tensor decides whether the gradient exists. Where it is
     false the gradient is zeros, and the tensor and its optimizer state must stay as they are.
     """
-    state: Gradient | None = tensor._grad
+    state = tensor._grad
     if modes.recorder is not None and (state is None or state.present is None):
         state = modes.recorder.gradient(tensor, exact=True)
     return (None, None) if state is None else (state.dense(tensor._type), state.present)

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 import jax
 import numpy as np
+from tracer.core.causes import LeafOverwritten, caused_by
 from tracer.core.dtypes import DType, DTypeLike, as_dtype
 from tracer.core.errors import located
 from tracer.core.modes import modes, require_python
@@ -27,6 +28,7 @@ from typing import Any
 import builtins
 import numpy as np
 if TYPE_CHECKING:
+    from tracer.core.gradients import Gradient
     from tracer.core.node import Edge
 T = TypeVar('T', bound='Tensor')
 _new = object.__new__
@@ -41,7 +43,7 @@ class Tensor:
     _type: TensorType
     _edge: Edge | None
     _stop: builtins.bool
-    _grad: Any
+    _grad: Gradient | None
     _bounds: Any
     _hooks: dict[builtins.int, Callable[[Tensor], Tensor | None]] | None = None
     _on_write: Callable[[Tensor], None] | None = None

@@ -15,6 +15,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from tracer.core.causes import Rejection, caused_by
 from tracer.core.checks import check
 from tracer.core.dispatch import dispatcher
 from tracer.core.errors import located
@@ -163,7 +164,8 @@ def _row_operands(
             f"many axes as it and be a Ragged or a Tensor with {count} rows, one for each "
             "sequence. unsqueeze(-1) adds an axis."
         )
-    raise ValueError(located(f"{op.name} cannot take ({', '.join(shown)}): {fault}"))
+    error = ValueError(located(f"{op.name} cannot take ({', '.join(shown)}): {fault}"))
+    raise caused_by(error, Rejection.of(op.name, types))
 
 
 def _type_of(x: Any) -> TensorType | None:
