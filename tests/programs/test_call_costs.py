@@ -155,3 +155,13 @@ def test_another_process_hits_the_persistent_compilation_cache(tmp_path):
     _, misses = hits_and_misses("1")
     assert misses > 0
     assert hits_and_misses("2") == (misses, 0)
+
+
+def test_a_weight_that_is_used_between_steps_leaves_the_store():
+    model, _, step, batch = training()
+    warmed(tracer.to_static(step), *batch)
+    weight = model[0].weight
+    assert not isinstance(weight._data, jax.Array)
+    for _ in range(2):
+        weight + 1
+    assert isinstance(weight._data, jax.Array)

@@ -152,7 +152,7 @@ class Slot(Indirect):
             store.reads[self.index] = array if offset is None else Host(array, used=True).fetch()
         return store.reads[self.index]
 
-    def settled(self) -> Any:
+    def device_array(self) -> jax.Array | None:
         """A tensor that is used twice between steps leaves the Store: training has paused."""
         return self.store.reads.get(self.index)
 
