@@ -1,4 +1,4 @@
-"""Runs a function's syntax tree on a Trace, one small handler for each construct.
+"""The interpreter. It runs a function's syntax tree, with one small handler for each construct.
 
 Nothing happens here unless a handler allows it, so whatever is unknown ends the trace. The modules
 call each other in circles, as the language does; they import each other by module for that reason.
