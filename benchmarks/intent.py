@@ -98,9 +98,9 @@ class ByHand:
         """Padding is in a segment past the last, which `jax.ops` drops."""
         flat = np.concatenate(texts)
         ids = np.zeros(-(-max(len(flat), 1) // 256) * 256, np.int32)
-        segments = np.full(len(ids), len(texts), np.int32)
+        segments = np.full(len(ids), len(lengths), np.int32)
         ids[: len(flat)] = flat
-        segments[: len(flat)] = np.arange(len(texts), dtype=np.int32).repeat(lengths)
+        segments[: len(flat)] = np.arange(len(lengths), dtype=np.int32).repeat(lengths)
         return ids, segments, lengths
 
     def step(self, chosen):

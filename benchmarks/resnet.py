@@ -70,8 +70,7 @@ def paddle_step(depth: int, static: bool) -> tuple[Step, None]:
     return paddle_style_step(paddle, model, lambda step: step), None
 
 
-def torch_step(depth: int) -> tuple[Step, None]:
-    import torch
+def torch_resnet(depths: tuple[int, ...]):
     from torch import nn
 
     def unit(inputs, outputs, size, stride=1):
@@ -91,11 +90,18 @@ def torch_step(depth: int) -> tuple[Step, None]:
             return y.add_(self.shortcut(x)).relu_()
 
     layers, inputs = [unit(3, 64, 7, 2), nn.ReLU(True), nn.MaxPool2d(3, 2, 1)], 64
-    for stage, count in enumerate(DEPTHS[depth]):
+    for stage, count in enumerate(depths):
         for block in range(count):
             layers.append(Bottleneck(inputs, 64 << stage, 2 if stage and not block else 1))
             inputs = 256 << stage
-    model = nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(2048, 1000))
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(2048, 1000))
+
+
+def torch_step(depth: int) -> tuple[Step, None]:
+    import torch
+    from torch import nn
+
+    model = torch_resnet(DEPTHS[depth])
     optimizer = torch.optim.SGD(model.parameters(), RATE, MOMENTUM)
 
     def step() -> float:

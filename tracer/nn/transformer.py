@@ -25,6 +25,8 @@ class MultiHeadAttention(Layer):
     `attn_mask` broadcasts to [batch, heads, queries, keys]. Floats are added to the scores; in a
     mask of booleans or integers, 0 hides a key. The result is the output, or a tuple of it, the
     weights if `need_weights`, and the new cache if one was given.
+
+    Raggeds of [features] need no mask, and take none: each sequence attends within itself.
     """
 
     class Cache(NamedTuple):
@@ -98,7 +100,7 @@ class MultiHeadAttention(Layer):
             k, v = transpose(cache.k, _SWAP), transpose(cache.v, _SWAP)
         p = self.dropout if self.training else 0.0
         output, *extras = attend(q, k, v, attn_mask, p, self.need_weights)
-        output = self.out_proj(output.flatten(2))
+        output = self.out_proj(output.flatten(-2))
         if cache is not None:
             extras.append(cache)
         return (output, *extras) if extras else output

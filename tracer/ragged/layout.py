@@ -188,6 +188,12 @@ def lengths_of(offsets: jax.Array) -> jax.Array:
     return jnp.diff(offsets).astype(int)
 
 
+@op("ragged_positions")
+def positions(offsets: jax.Array, *, capacity: int) -> jax.Array:
+    _, position, is_live = locate(offsets, capacity)
+    return jnp.where(is_live, position, 0).astype(int)
+
+
 @op("ragged_offsets")
 def checked_offsets(sizes: jax.Array, *, lengths: bool, rows: int) -> tuple[jax.Array, jax.Array]:
     """Offsets from lengths or offsets, and whether they divide up exactly `rows` rows."""

@@ -121,6 +121,11 @@ class Ragged(RaggedBase):
         return lengths
 
     @property
+    def positions(self) -> Ragged:
+        """Each row's index in its sequence."""
+        return self._with_rows(layout.positions(self._levels[-1], capacity=self._type.shape[0]))
+
+    @property
     def lod(self) -> list[list[int]]:
         """The offsets of each level, outermost first."""
         return [offsets.tolist() for offsets in self._host_levels()]
