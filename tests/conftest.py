@@ -9,8 +9,11 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("native"):
-        import jax
+    import jax  # not at the top: tests/accelerators checks its environment first
 
-        if jax.default_backend() != "cpu":
-            pytest.skip("the native kernels serve only the CPU")
+    if jax.default_backend() == "cpu":
+        return
+    if item.get_closest_marker("cpu_only"):
+        pytest.skip("it needs the CPU")
+    # Convolutions, and oracles in plain JAX, would use TF32. test_precision.py checks the default.
+    jax.config.update("jax_default_matmul_precision", "highest")

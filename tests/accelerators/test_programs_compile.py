@@ -42,6 +42,19 @@ def test_a_train_step_with_a_branch_and_a_loop_stays_on_the_device():
     assert compiled.count("conditional") > 0 and compiled.count("while") > 1
 
 
+def test_float32_products_stay_float32():
+    def precisions():
+        step = tracer.to_static(make_step(nn.Sequential(nn.Linear(256, 256), nn.Linear(256, 128))))
+        program = step.program(tracer.ones([BATCH, 256]), tracer.zeros([BATCH], "int64"))
+        lines = compile_for_target(program.to_jax(), *program.inputs).text.splitlines()
+        products = [x for x in lines if re.search(r' dot\(| convolution\(|="__cublas', x)]
+        return {"highest" in line.lower() for line in products}
+
+    assert precisions() == {True}
+    with jax.default_matmul_precision("bfloat16"):
+        assert precisions() == {False}
+
+
 def test_an_export_with_a_free_batch_size_compiles(tmp_path):
     spec = [InputSpec([None], "int64", lod_level=1)]
     tracer.jit.export(Intent(2500, 77), tmp_path / "model", spec)

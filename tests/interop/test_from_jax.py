@@ -57,6 +57,7 @@ def test_a_tensor_that_is_closed_over_and_a_ragged_are_refused():
         tracer.from_jax(jnp.cumsum)(Ragged.from_list([[1.0], []]))
 
 
+@pytest.mark.cpu_only
 def test_jax_and_numpy_read_a_tensor_in_place_and_it_keeps_its_value():
     layer = nn.Linear(2, 2)
     opt = tracer.optimizer.SGD(1.0, parameters=layer.parameters())

@@ -153,6 +153,21 @@ def test_dense_attention_by_blocks_has_the_same_values_draws_and_gradients(
     assert_close(d_bias, d_scores.sum(shared, keepdims=True))
 
 
+@pytest.mark.parametrize("value_size", [5, 8])  # JAX's own attention takes only the second
+def test_a_query_with_every_key_hidden_gives_zeros_and_no_gradient(value_size):
+    rng = np.random.default_rng(0)
+    q, k, _, _ = draw(rng, 5, 5, batch=(1,))
+    v, dy = (rng.normal(size=(1, 5, heads, value_size)).astype("float32") for heads in (2, 4))
+    padded_in_front = np.float32([-np.inf, -np.inf, 0, 0, 0]).reshape(1, 1, 1, 5)
+    attend = partial(dense_attention, bias=padded_in_front, scale=SCALE, causal=True)
+
+    y, pull = jax.vjp(jax.jit(attend), q, k, v)
+
+    expected = by_numpy(*(x[0, 2:] for x in (q, k, v, dy)), causal=True)
+    for found, right in zip((y, *pull(dy)), expected):
+        assert_close(found[0], np.pad(right, ((2, 0), (0, 0), (0, 0))))
+
+
 @pytest.mark.skipif(jax.default_backend() != "gpu", reason="cuDNN needs a GPU")
 @pytest.mark.parametrize(("dtype", "causal"), [("bfloat16", True), ("float16", False)])
 def test_half_precision_on_a_gpu_has_first_and_second_derivatives(dtype, causal):

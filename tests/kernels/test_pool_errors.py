@@ -60,7 +60,7 @@ def test_lookup_pool_refuses_an_empty_tuple_of_modes():
         lookup_pool(VALUES, [0], [0, 1], ())
 
 
-@pytest.mark.native
+@pytest.mark.cpu_only
 def test_a_broken_library_warns_once_and_pooling_still_works(tmp_path):
     broken = tmp_path / "kernels.so"
     broken.write_text("not a library")

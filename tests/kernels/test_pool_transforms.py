@@ -95,13 +95,13 @@ def test_pooling_is_differentiated_inside_scan_cond_and_checkpoint():
     assert_close(gradient, sum(pool_by_loop(VALUES, OFFSETS, mode)[1] for mode in ("max", "sum")))
 
 
-@pytest.mark.native
+@pytest.mark.cpu_only
 def test_the_native_kernels_are_built_and_used():
     assert has_native_kernels(), "install a C++17 compiler, then run `make clean test`"
     assert native_calls(jax.jit(max_gradient), VALUES, OFFSETS) == 2
 
 
-@pytest.mark.native
+@pytest.mark.cpu_only
 def test_portable_is_not_confused_by_a_cached_trace():
     function = jax.jit(max_gradient)
     before = native_calls(function, VALUES, OFFSETS)
@@ -119,7 +119,7 @@ def test_a_gradient_taken_after_portable_has_ended_is_still_portable():
     assert native_calls(jax.jit(jax.grad(jax.jit(pool))), VALUES) == 0
 
 
-@pytest.mark.native
+@pytest.mark.cpu_only
 def test_portable_leaves_other_threads_alone():
     counts = []
     other = threading.Thread(
@@ -158,7 +158,7 @@ def test_the_accelerators_way_to_number_rows_is_right_too(sequences, monkeypatch
     np.testing.assert_array_equal(ids, np.repeat(np.arange(sequences + 1), [*lengths, 2]))
 
 
-@pytest.mark.native
+@pytest.mark.cpu_only
 def test_the_fused_lookup_never_holds_the_looked_up_rows():
     def gradient(table, ids, offsets):
         return jax.grad(lambda x: (sum(lookup_pool(x, ids, offsets, MODES)) ** 2).sum())(table)

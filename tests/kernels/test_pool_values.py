@@ -174,6 +174,16 @@ def test_no_rows_no_sequences_and_no_columns_work(rows, offsets, width):
     check_against_loop("default", np.ones((4, width), "float32"), np.ones(rows, int), offsets, rng)
 
 
+@pytest.mark.parametrize("lowering", ["default", "portable"])
+@pytest.mark.parametrize(("rows", "width"), [(1_000_000, 1), (200_000, 21)])
+def test_a_long_float32_sum_does_not_drift(lowering, rows, width):
+    values = np.full((rows, width), 0.1, "float32")
+    values[-9:] = np.nan
+    with LOWERINGS[lowering]():
+        means = segment_pool(values, [0, 3, 3, 700, rows - 9], "average", 0.1)
+    np.testing.assert_allclose(means, 0.1, rtol=2e-5)
+
+
 @every_lowering
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 def test_half_precision_accumulates_in_float32(lowering, dtype):

@@ -2,6 +2,7 @@
 
 import copy
 
+import jax
 import numpy as np
 import pytest
 from training_run import MODES, Run
@@ -15,7 +16,7 @@ WAYS_OUT = {
     "numpy": lambda p: p.numpy(),
     "asarray": np.asarray,
     "jax": lambda p: p.__jax_array__(),
-    "dlpack": np.from_dlpack,
+    "dlpack": jax.numpy.from_dlpack,
     "astype": lambda p: p.detach().astype("float32"),
     "reshape": lambda p: p.reshape(p.shape),
     "to_tensor": tracer.to_tensor,

@@ -107,6 +107,7 @@ def test_the_program_shows_the_users_ops_and_no_others():
     assert [op.type for op in program.ops] == ["embedding", "sequence_pool"]
 
 
+@pytest.mark.cpu_only
 def test_the_rows_never_exist_on_the_cpu():
     step = tracer.to_static(train_step(LOSSES["several"][0], parameter(5, 3)))
     program = step.program(Ragged.from_list(TOKENS))

@@ -141,6 +141,7 @@ def test_an_in_place_result_without_a_gradient_cuts_the_old_one():
     assert x.grad.tolist() == [1]
 
 
+@pytest.mark.cpu_only
 def test_dlpack_shares_on_the_way_out_and_copies_on_the_way_in():
     x = T.ones([64]) * 2
     assert np.from_dlpack(x).ctypes.data == T.to_dlpack(x).unsafe_buffer_pointer()

@@ -44,11 +44,52 @@ struct Forward {
   template <int kLanes, bool kLookup, Mode kMode, bool kTrack>
   TRACER_INLINE void Reduce(Range sequences) const {
     const int64_t rows_ahead = std::max<int64_t>(1024 / width, 8);
+    std::vector<double> totals;
     const auto visit = [&](auto tile, Block block) TRACER_INLINE_LAMBDA {
-      ReduceBlock<decltype(tile), kLookup, kMode, kTrack>(block, rows_ahead);
+      using T = decltype(tile);
+      if (kMode == Mode::kSum && __builtin_expect(block.rows.end - block.rows.begin > kRun, 0)) {
+        return SumLongBlock<T, kLookup>(block, rows_ahead, totals);
+      }
+      ReduceBlock<T, kLookup, kMode, kTrack>(block, rows_ahead);
     };
     const Range span{offsets[sequences.begin], INT64_MAX};
     ForEachBlock<kLanes, kTrack ? 4 : 8>(offsets, sequences, span, width, visit);
+  }
+
+  // A running float32 sum of a million rows drifts by 1%. So a long sequence is added up `kRun`
+  // rows at a time, and those sums go into `totals`, which has a double for each column.
+  static constexpr int64_t kRun = 256;
+
+  template <class T, bool kLookup>
+  TRACER_INLINE void SumLongBlock(Block block, int64_t rows_ahead,
+                                  std::vector<double>& totals) const {
+    using Floats = typename T::Floats;
+    const auto [sequence, column, rows, stretch] = block;
+    float* const target = pooled + sequence * width + column;
+    if (stretch.begin == rows.begin) {
+      totals.resize(width);
+      std::fill_n(&totals[column], T::kColumns, 0.0);
+      std::fill_n(target, T::kColumns, 0.0f);
+    }
+    for (int64_t row = stretch.begin; row < stretch.end;) {
+      Floats sum[T::kCount];
+      TRACER_UNROLL for (int i = 0; i < T::kCount; ++i) {
+        sum[i] = Load<Floats>(target + i * T::kLanes);
+      }
+      for (const int64_t end = std::min((row | (kRun - 1)) + 1, stretch.end); row < end; ++row) {
+        Prefetch<T, kLookup>(row + rows_ahead, column);
+        const float* source = Row<kLookup>(row) + column;
+        TRACER_UNROLL for (int i = 0; i < T::kCount; ++i) {
+          sum[i] += Load<Floats>(source + i * T::kLanes);
+        }
+      }
+      TRACER_UNROLL for (int i = 0; i < T::kCount; ++i) Store(target + i * T::kLanes, sum[i]);
+      if (row % kRun != 0 && row != rows.end) continue;
+      for (int i = 0; i < T::kColumns; ++i) totals[column + i] += std::exchange(target[i], 0.0f);
+    }
+    if (stretch.end != rows.end) return;
+    const double divisor = Divisor(mode, rows.end - rows.begin);
+    for (int i = 0; i < T::kColumns; ++i) target[i] = totals[column + i] / divisor;
   }
 
   // Folds a block into its sequence's result.

@@ -33,7 +33,8 @@ def dense_attention(
     """`softmax(q @ k.T * scale + bias) @ v` for each head.
 
     `k` and `v` may have fewer heads. `bias` has four axes, and broadcasts to
-    [batch, heads, queries, keys]. With `causal`, query `i` sees the keys up to `i`.
+    [batch, heads, queries, keys]. With `causal`, query `i` sees the keys up to `i`. A query
+    from which every key is hidden gives zeros.
     """
     pure = partial(_pure, bias=bias, scale=scale, causal=causal, dropout=dropout)
     lowering = Lowering.XLA
@@ -79,7 +80,11 @@ def _pure(
     # JAX's function has no dropout, and no float16 on the CPU.
     alike = k.shape == v.shape and q.dtype == k.dtype == v.dtype
     if dropout is None and alike and q.dtype in ("float32", "bfloat16"):
-        return jax.nn.dot_product_attention(q, k, v, bias, scale=scale, is_causal=causal)
+        if bias is None:
+            return jax.nn.dot_product_attention(q, k, v, scale=scale, is_causal=causal)
+        bias, blind = _open_blind_rows(bias, causal, 0, q.shape[1], k.shape[1])
+        y = jax.nn.dot_product_attention(q, k, v, bias, scale=scale)
+        return jnp.where(blind.swapaxes(1, 2), 0, y)
     return _attend(q, k, v, bias, scale, causal, dropout, 0, q.shape[1])[0]
 
 
@@ -135,17 +140,32 @@ def _attend(
     k, v = (jnp.repeat(x, q.shape[2] // x.shape[2], axis=2) for x in (k, v))
     wide = jnp.promote_types(jnp.result_type(q, k), jnp.float32)
     scores = jnp.einsum("bqhd,bkhd->bhqk", q * scale, k, preferred_element_type=wide)
-    scores = scores if bias is None else scores + bias
     batch, head, query, key = (lax.broadcasted_iota(jnp.uint32, scores.shape, i) for i in range(4))
     query += jnp.asarray(first, jnp.uint32)
-    if causal:
-        scores = jnp.where(key <= query, scores, -jnp.inf)
-    weights = jax.nn.softmax(scores).astype(v.dtype)
+    if bias is None:
+        weights = jax.nn.softmax(jnp.where(key <= query, scores, -jnp.inf) if causal else scores)
+    else:
+        bias, blind = _open_blind_rows(bias, causal, first, q.shape[1], k.shape[1])
+        weights = jnp.where(blind, 0, jax.nn.softmax(scores + bias))
+    weights = weights.astype(v.dtype)
     if dropout is not None:
         heads, rows, keys = (jnp.asarray(n, jnp.uint32) for n in (q.shape[2], queries, k.shape[1]))
         weights = dropout.apply(weights, ((batch * heads + head) * rows + query) * keys + key)
     # Not an einsum into "bqhd", for which XLA transposes the weights: five times slower on the CPU.
     return (weights @ v.swapaxes(1, 2)).swapaxes(1, 2), weights
+
+
+def _open_blind_rows(
+    bias: Array, causal: bool, first: Array | int, queries: int, keys: int
+) -> tuple[Array, Array]:
+    """`bias` with the causal mask in it, and which queries it leaves no key.
+
+    Their softmax would be NaN, in the gradient too. So their bias becomes zero.
+    """
+    if causal:
+        bias = jnp.where(jnp.arange(keys) <= first + jnp.arange(queries)[:, None], bias, -jnp.inf)
+    blind = jnp.all(bias == -jnp.inf, 3, keepdims=True)
+    return jnp.where(blind, 0, bias), blind
 
 
 def _widen(x: Array) -> Array:

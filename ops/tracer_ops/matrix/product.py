@@ -8,6 +8,7 @@ import jax
 from jax import Array, lax
 
 from tracer_ops.backend import LAYERS
+from tracer_ops.matrix.precision import default_precision
 from tracer_ops.sharding import vary_alike
 
 # With more rows XLA's repacking of the matrix pays off, and a smaller matrix is not worth a call.
@@ -27,6 +28,7 @@ def multiply(x: Array, matrix: Array, transposed: bool = False) -> Array:
     return _pure(transposed, x, matrix)
 
 
+@default_precision()
 def _pure(transposed: bool, x: Array, matrix: Array) -> Array:
     # Not `matrix.T`: XLA does not fold a transpose into a product with a vector, but copies.
     return lax.dot_general(x, matrix, (((x.ndim - 1,), (int(transposed),)), ((), ())))

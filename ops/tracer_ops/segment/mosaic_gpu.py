@@ -161,9 +161,10 @@ class _Fold(NamedTuple):
             first = start + turn * _LOADS_IN_FLIGHT
             last = end - 1 - first
             items = [read(first + jnp.minimum(i, last)) for i in range(_LOADS_IN_FLIGHT)]
-            for i, item in enumerate(items):
-                total = self._combine(total, item, last - i)
-            return total
+            some = items[0]  # adding these up first rounds the large total less often
+            for i in range(1, _LOADS_IN_FLIGHT):
+                some = self._combine(some, items[i], last - i)
+            return self._combine(total, some, last)
 
         turns = lax.div(end - start + (_LOADS_IN_FLIGHT - 1), np.int32(_LOADS_IN_FLIGHT))
         result: _Partial = lax.fori_loop(np.int32(0), turns, step, total)

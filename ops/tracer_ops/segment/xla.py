@@ -21,6 +21,9 @@ _ROW_SCATTER = lax.ScatterDimensionNumbers((1,), (0,), (0,))
 # Up to here, comparing each row with every offset costs an accelerator little beside reading it.
 _FEW_SEQUENCES = 1024
 
+# A running float32 sum of a million rows drifts by 1%, so a large batch is added up in runs first.
+_MOST_IN_ONE_SUM, _RUN = 1 << 15, 512
+
 
 @partial(jax.jit, static_argnums=1)
 def segment_ids(offsets: jax.Array, rows: int) -> jax.Array:
@@ -55,9 +58,21 @@ def pool(values: jax.Array, offsets: jax.Array, pooling: Pooling) -> jax.Array:
     # No row lands on an empty sequence, so it can start as the pad. Spare rows land nowhere.
     start = jnp.where(empty, pad, _identity(pooling, values.dtype))
     start = jnp.broadcast_to(start, (start.shape[0], values.shape[1]))
-    ids = segment_ids(offsets, values.shape[0])[:, None]
-    pooled = scatter(start, ids, values, _ROW_SCATTER, indices_are_sorted=True, mode="drop")
+    rows, bounds = values, offsets
+    is_long = jax.export.is_symbolic_dim(rows.shape[0]) or rows.shape[0] > _MOST_IN_ONE_SUM
+    if pooling.adds and is_long and rows.dtype == np.float32:
+        rows, bounds = _partial_sums(rows, bounds)
+    ids = segment_ids(bounds, rows.shape[0])[:, None]
+    pooled = scatter(start, ids, rows, _ROW_SCATTER, indices_are_sorted=True, mode="drop")
     return scale(pooled, offsets, pooling)
+
+
+def _partial_sums(values: jax.Array, offsets: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """A batch with the same sums, in which a sequence has a row for each run that it touches."""
+    rows, sequences = values.shape[0], offsets.shape[0] - 1
+    pieces = segment_ids(offsets, rows) + lax.iota(np.int32, rows) // _RUN
+    sums = jax.ops.segment_sum(values, pieces, sequences + rows // _RUN, indices_are_sorted=True)
+    return sums, lax.iota(np.int32, sequences + 1) + offsets // _RUN
 
 
 def find_winners(values: jax.Array, offsets: jax.Array, pooled: jax.Array) -> jax.Array:

@@ -163,9 +163,10 @@ def scaled_dot_product_attention(
 
     Inputs are [batch, steps, heads, size]; `key` and `value` may have fewer heads. `attn_mask`
     broadcasts to [batch, heads, queries, keys]; where a boolean one is False, the key is hidden.
+    A query from which every key is hidden gives zeros.
 
-    With Raggeds whose rows are [heads, size], each sequence attends within itself, and a query with
-    no keys gives zeros. A Tensor beside them holds one sequence, or one row, for each of theirs.
+    With Raggeds whose rows are [heads, size], each sequence attends within itself. A Tensor
+    beside them holds one sequence, or one row, for each of theirs.
     """
     require_rank(query, (3, 4), "scaled_dot_product_attention")
     if backend is not None:
