@@ -78,7 +78,7 @@ def member_of(owner: object, name: str) -> object:
 
 
 def is_native(function: FunctionType) -> bool:
-    """Whether `function` is library code that a trace can call as it is."""
+    """Whether `function` is library code that a trace can call as it is; see `modes.native`."""
     if not is_library_file(function.__code__.co_filename):
         return False
     mark: bool | None = vars(function).get("_tracer_native")

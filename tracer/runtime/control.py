@@ -71,7 +71,7 @@ class Rule:
         given: Sequence[bool],
         attrs: Attrs,
     ) -> list[jax.Array | bool]:
-        """The `_grad` op: from cotangents and then their flags, gradients and then theirs."""
+        """The `_grad` op: gradients, then their flags. `rest` is cotangents, then their flags."""
         pairs = zip(rest, rest[len(rest) // 2 :])
         seeds = [next(pairs) if has else None for has in given]
         flows = self.pull(xs, seeds, _positions(wrt), attrs)

@@ -25,7 +25,7 @@ MAX_PENDING = 20_000  # ops; a longer one is cut here, so that a loop without en
 
 
 class _Compiled:
-    """For one structure of graph: by its literals, the executable, its inputs and its numbers."""
+    """What graphs of one structure run as, by their numbers: (executable, kept inputs, packed)."""
 
     def __init__(self) -> None:
         self.by_numbers: dict[Hashable, tuple[Any, list[int], tuple[Any, ...]]] = {}

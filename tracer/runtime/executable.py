@@ -48,7 +48,7 @@ class Executables:
 
     @cached_property
     def plain(self) -> Any:
-        """Inputs to a tuple of outputs."""
+        """The Block as a jitted function that returns a tuple."""
         block = self.lowered
 
         def program(*inputs: ArrayLike) -> tuple[jax.Array, ...]:
@@ -58,7 +58,7 @@ class Executables:
 
     @cached_property
     def single(self) -> Any:
-        """Inputs to the only output: JAX returns an array faster than a tuple."""
+        """The same for one output, returned bare: JAX does that faster than a tuple."""
         block = self.lowered
 
         def program(*inputs: ArrayLike) -> jax.Array:

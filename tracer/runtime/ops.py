@@ -106,6 +106,6 @@ def same_tag(a: jax.Array, b: jax.Array) -> jax.Array:
 
 @op("age_tag", differentiable=False)
 def age_tag(tag: jax.Array, *, serials: tuple[int, ...], stride: int) -> jax.Array:
-    """Tell a tensor that a loop body made from the one that the next iteration will make."""
+    """Change the tag of a tensor made in a loop body, so that the next iteration's differs."""
     made_here = jnp.any(tag % (1 << SERIAL_BITS) == jnp.array(serials, tag.dtype))
     return jnp.where(made_here, tag + (stride << SERIAL_BITS), tag)

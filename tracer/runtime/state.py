@@ -236,7 +236,7 @@ class StatefulCall:
         self.several_devices = jax.device_count() > 1
 
     def __call__(self, tensors: tuple[Tensor, ...], data: tuple[Any, ...], inputs: Any) -> Any:
-        """`data` is each tensor's `_data`, and `inputs` the other arrays. Returns the rest."""
+        """Run a step and return its other outputs. `data` is each state tensor's `_data`."""
         store = data[0].store if type(data[0]) is Slot else None
         if store is None or store.keys != tuple(map(getattr, data, _KEY, _NONE)):
             store = _gather(tensors)

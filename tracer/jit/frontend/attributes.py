@@ -16,13 +16,7 @@ from tracer.jit.frontend import calls, containers, iterators
 from tracer.jit.frontend.frames import bound
 from tracer.jit.frontend.state import Closure, Trace
 from tracer.jit.guards.conditions import IsTrue
-from tracer.jit.guards.sources import (
-    NONE,
-    Attribute,
-    Constant,
-    Source,
-    call_of,
-)
+from tracer.jit.guards.sources import NONE, Attribute, Constant, Source, call_of
 from tracer.jit.kinds import (
     UNBOUND,
     TraceOnly,
@@ -48,7 +42,7 @@ class Super(TraceOnly):
 
 
 def raw_attribute(cls: type, name: str, after: type | None = None) -> object:
-    """What the classes of `cls` hold under `name`, before any descriptor has its say."""
+    """Look `name` up along the MRO of `cls`, past `after` if given, without calling `__get__`."""
     order = cls.__mro__
     for base in order if after is None else order[order.index(after) + 1 :]:
         if name in base.__dict__:

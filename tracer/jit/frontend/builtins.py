@@ -20,11 +20,7 @@ from tracer.jit.errors import Unsupported
 from tracer.jit.frontend import attributes, calls, containers, iterators, operators, prelude
 from tracer.jit.frontend.state import Closure, Trace
 from tracer.jit.guards.conditions import Equals, IsTrue
-from tracer.jit.guards.sources import (
-    USER_CODE,
-    Constant,
-    call_of,
-)
+from tracer.jit.guards.sources import USER_CODE, Constant, call_of
 from tracer.jit.kinds import UNBOUND, is_atom, is_free_size
 from tracer.jit.symbolic.numbers import (
     DeviceNumber,

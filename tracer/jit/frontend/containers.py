@@ -18,12 +18,7 @@ from tracer.jit.frontend import attributes, calls, iterators
 from tracer.jit.frontend.frames import bound
 from tracer.jit.frontend.state import Args, Kwargs, Trace
 from tracer.jit.guards.conditions import IsTrue
-from tracer.jit.guards.sources import (
-    Constant,
-    Item,
-    Source,
-    call_of,
-)
+from tracer.jit.guards.sources import Constant, Item, Source, call_of
 from tracer.jit.kinds import UNBOUND, TraceOnly, is_atom
 from tracer.jit.symbolic.branches import distribute, resolved
 from tracer.jit.symbolic.copies import array_value, working_copy
@@ -91,7 +86,7 @@ def view(trace: Trace, item: object) -> Any:
 
 
 def mutable(trace: Trace, container: object) -> Any:
-    """The container to write to."""
+    """What to write to in place of `container`: for an outside one, its working copy."""
     if trace.tracker.tracks(container):
         trace.tracker.distinct.add(type(container))
     target = view(trace, container)
@@ -100,7 +95,7 @@ def mutable(trace: Trace, container: object) -> Any:
 
 
 def by_identity(trace: Trace, item: object) -> Any:
-    """`item`, which is about to be compared by identity."""
+    """Return `item`, having guarded its identity. Refuses one whose identity a tensor decides."""
     if isinstance(item, Number | Choice) or (
         isinstance(item, Tensor) and trace.graph.aliases.is_merged(item)
     ):
@@ -111,7 +106,7 @@ def by_identity(trace: Trace, item: object) -> Any:
 
 
 def key(trace: Trace, item: Any) -> Any:
-    """`item` as a key whose hashing runs no traced code."""
+    """`item` as a dict key. Numbers are pinned, and a class with its own `__hash__` is refused."""
     kind: Any = type(item)
     if isinstance(item, Number):
         return item.pin()

@@ -15,11 +15,7 @@ from tracer.ir.block import Source as Line
 from tracer.jit.errors import Unsupported
 from tracer.jit.frontend.state import Closure, Scope, Trace
 from tracer.jit.frontend.syntax import FunctionNode
-from tracer.jit.guards.sources import (
-    Constant,
-    Field,
-    Item,
-)
+from tracer.jit.guards.sources import Constant, Field, Item
 from tracer.jit.kinds import UNBOUND
 from tracer.jit.symbolic.branches import distribute
 from tracer.jit.symbolic.speculation import LOST, Variable
@@ -76,16 +72,14 @@ class Frame:
     def load(self, name: str) -> Any:
         variable = self._find(name)[0]
         origin: Any = self.function.origin  # the stubs may lack `__builtins__`
-        tracker, builtins = self.trace.tracker, origin.__builtins__
-        is_global = self.trace.overlay.variables.get((id(origin.__globals__), name)) is variable
+        tracker, overlay, builtins = self.trace.tracker, self.trace.overlay, origin.__builtins__
+        is_global = overlay.variables.get((id(origin.__globals__), name)) is variable
         if is_global and name in builtins and name not in origin.__globals__:
             if is_library_file(origin.__code__.co_filename):  # nobody shadows a built-in there
                 return tracker.track_constant(builtins[name], name)
         value = variable.get()
         if value is UNBOUND and is_global:
-            value = self.trace.overlay.item(
-                tracker.namespace(origin, "__builtins__"), name, name
-            ).get()
+            value = overlay.item(tracker.namespace(origin, "__builtins__"), name, name).get()
         kind = NameError if is_global or variable.load else UnboundLocalError
         return bound(self.trace, value, lambda: kind(f"name {name!r} is not defined"))
 

@@ -14,10 +14,7 @@ from tracer.jit.frontend.frames import RUNNING, Frame, analyse, is_users_file
 from tracer.jit.frontend.state import Args, Closure, Kwargs, Scope, Trace
 from tracer.jit.frontend.syntax import FunctionNode, definition_of
 from tracer.jit.guards.conditions import Is
-from tracer.jit.guards.sources import (
-    Constant,
-    Field,
-)
+from tracer.jit.guards.sources import Constant, Field
 from tracer.jit.kinds import UNBOUND
 from tracer.jit.symbolic.speculation import UNUSED, Variable
 
@@ -56,7 +53,7 @@ def default_of(trace: Trace, function: FunctionType, parameter: str) -> Any:
 
 
 def closure_of(trace: Trace, function: FunctionType) -> Closure:
-    """A real function in the form that can be run."""
+    """The Closure that the interpreter runs for a real function, whose code is now guarded."""
     found = trace.closures.get(id(function))
     if found is None:
         guard_code(trace, function)

@@ -18,11 +18,7 @@ from tracer.core.tensor import Tensor
 from tracer.jit.errors import Unsupported
 from tracer.jit.frontend import attributes, calls, containers, functions, iterators
 from tracer.jit.frontend.state import Args, Kwargs, Trace
-from tracer.jit.guards.sources import (
-    Attribute,
-    Constant,
-    Item,
-)
+from tracer.jit.guards.sources import Attribute, Constant, Item
 from tracer.jit.kinds import UNBOUND, builtin_base
 
 _EMPTY_AT_FIRST = (object, list, dict, OrderedDict, defaultdict, set, deque, SimpleNamespace)

@@ -82,7 +82,7 @@ def truth(trace: Trace, item: Any) -> Any:
 
 
 def decided(trace: Trace, item: object) -> bool:
-    """`bool(item)` where the trace cannot branch."""
+    """`bool(item)` as a plain bool. Refuses an item whose truth a tensor decides."""
     found = truth(trace, item)
     if type(found) is DeviceNumber:
         raise Unsupported("a tensor decides which items a comprehension keeps", "Use where().")
@@ -193,7 +193,7 @@ def _has_free_size(item: object) -> bool:
 
 
 def _compare_shapes(trace: Trace, name: str, left: Any, right: Any) -> object:
-    """JAX calls two sizes unequal whenever they may differ, so the Program has to decide."""
+    """Compare shapes with free sizes in the Program: JAX calls sizes unequal if they may differ."""
     if type(left) is not type(right) or len(left) != len(right):
         return getattr(operator, name)(left, right)
     if name not in ("eq", "ne") or not all(map(kind_of, (*left, *right))):

@@ -24,7 +24,7 @@ Steps = Generator[object, object, None]
 
 
 def _absorb(frame: Frame, code: int) -> None:
-    """The statement that `code` leaves has ended: carry on as usual."""
+    """Reset the frame's exit from `code`, BREAK or CONTINUE, to RUNNING: its target is reached."""
     state = frame.exit.value
     if type(state) is int:
         frame.trace.speculation.assign(frame.exit, RUNNING if state == code else state)
@@ -48,7 +48,7 @@ def _whole_iteration(frame: Frame, node: ast.For, item: object) -> None:
 
 
 def _after(frame: Frame, node: ast.For | ast.While) -> Steps:
-    """The `else` block, whose own `break` belongs to an outer loop."""
+    """End a loop: run its `else` block, in which a `break` belongs to an outer loop."""
     if frame.exit.value is RUNNING:
         yield from statements.block(frame, node.orelse)
     elif node.orelse:

@@ -24,10 +24,7 @@ from tracer.jit.frontend import (
     repetition,
 )
 from tracer.jit.frontend.frames import BREAK, CONTINUE, RETURN, RUNNING, Frame, analyse
-from tracer.jit.guards.sources import (
-    Constant,
-    Item,
-)
+from tracer.jit.guards.sources import Constant, Item
 from tracer.jit.kinds import UNBOUND
 from tracer.jit.symbolic.branches import branch
 from tracer.jit.symbolic.numbers import DeviceNumber
@@ -111,7 +108,7 @@ def _always_leaves(nodes: Sequence[ast.stmt]) -> bool:
 
 
 def _if(frame: Frame, node: ast.If, rest: Sequence[ast.stmt]) -> Steps:
-    """Returns whether it has run `rest` too."""
+    """Run an `if`. Returns True if `rest`, the statements after it, went into one of its sides."""
     test = expressions.condition(frame, node.test)
     if type(test) is not DeviceNumber:
         yield from block(frame, node.body if test else node.orelse)
@@ -177,7 +174,7 @@ def _return(frame: Frame, node: ast.Return) -> None:
 
 
 def _forget_locals(frame: Frame) -> None:
-    """After `return` nothing reads them, so they need not be merged with another path's."""
+    """Mark the locals as dead after a `return`, so that they are not merged with another path's."""
     analysis = analyse(frame.function.node)
     if not analysis.has_cleanup and not analysis.defines_scopes:
         for variable in frame.scope.variables.values():

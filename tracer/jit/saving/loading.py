@@ -37,7 +37,7 @@ def file_name(path: object) -> str:
 
 
 def _existing(path: Any) -> str:
-    """The prefix's file, or else one of just that name, which may have been renamed."""
+    """The file to load: `path` plus the suffix, or else `path` itself, for a renamed file."""
     name, given = file_name(path), os.fsdecode(path)
     if os.path.exists(name):
         return name

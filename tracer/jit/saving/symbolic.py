@@ -66,7 +66,7 @@ class _Attempt:
 def trace_for(
     name: str, function: Function, signature: Signature, frozen: Sequence[Tensor]
 ) -> Traced:
-    """Trace so that gradients can reach the inputs, and the `frozen` parameters once they thaw."""
+    """Trace with gradients for the inputs and the `frozen` parameters, which may be unfrozen."""
     search = _Search(function, signature, frozen)
     attempt = search.solve(())
     if attempt.fault is None:

@@ -50,7 +50,7 @@ class Target:
         return []
 
     def trace(self, training: bool) -> Traced:
-        """In training, a layer that is training now keeps any sublayers that are not."""
+        """Trace in one mode. For training, sublayers that the user has put in eval mode stay so."""
         layer = self.layer
         if layer is None:
             return trace_for(self.name, self.function, self.signature, ())

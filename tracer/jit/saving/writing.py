@@ -129,7 +129,7 @@ def _variant(traced: Traced, target: Target, state: _State, writer: Writer) -> d
 
 
 def _unshard(block: Any) -> None:
-    """Where a value lies is no part of what is computed, and the loader has other devices."""
+    """Drop the `shard` ops: they change no value, and the loader may have other devices."""
     for op in block["ops"]:
         if op["op"] == "shard":
             op.update(op="assign", attrs={})

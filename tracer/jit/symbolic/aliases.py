@@ -25,7 +25,7 @@ _ALIASED = RuntimeError("A branch made two tensors one, which this Program does 
 
 @dataclass
 class Identity:
-    """A tensor is one of `candidates`, as `tag` tells. A `tag` of None cannot tell."""
+    """The tensors that `tensor` may be. `tag` says which on each call, or is None if unknown."""
 
     tensor: weakref.ref[Tensor]
     tag: int | Tensor | None
@@ -94,13 +94,13 @@ class Aliases:
         (self.same(a, b) ^ True).require(_ALIASED)
 
     def require_separate(self, tensor: Tensor) -> None:
-        """For what cannot be passed on to an alias: reading or setting `.grad` and the like."""
+        """Check that a merged tensor is no other tensor, before using state such as its `.grad`."""
         if self.is_merged(tensor):
             for other in self.partners(tensor):
                 self.require_different(tensor, other)
 
     def check_targets(self, nodes: Sequence[Node], targets: Sequence[Parent]) -> None:
-        """`grad` for a merged tensor would miss what flows to the tensor that it is."""
+        """Check that no merged target of `grad` is another tensor that a gradient flows to."""
         merged = [identity.tensor() for identity in self._identities.values()]
         for tensor in merged if targets else ():
             if tensor is None or not self.is_merged(tensor) or tensor._edge not in set(targets):

@@ -64,7 +64,6 @@ def emit(
     data += [Lazy(value, graph.speculation.root) for value in captured]
     kernel = lookup(name).kernel([lazy.value.type for lazy in data], attrs)
     results = execute(kernel, data, parents if differentiable else None, graph)
-    graph.speculation.regions[-1].ops[
-        -1
-    ].attrs = attrs  # the kernel's are equal, but have other source lines
+    # The kernel's attributes are equal to these, but its Blocks may have other source lines.
+    graph.speculation.regions[-1].ops[-1].attrs = attrs
     return results

@@ -91,7 +91,7 @@ class StoredGradient(Location):
 
 
 class Spent(Location):
-    """Whether a backward pass has gone through a node. If it may have, it counts as having."""
+    """Whether a backward pass has freed a node. If a branch may have, it counts as freed."""
 
     def __init__(self, node: Node) -> None:
         self.key = id(node)

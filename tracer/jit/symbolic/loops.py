@@ -103,7 +103,7 @@ class _Loop:
         return stable
 
     def _note_places(self, after: Snapshot) -> bool:
-        """With the state as it is before the loop, take in what the body wrote."""
+        """Add the locations that the body wrote to the carried ones. True if none was new."""
         known = len(self.places) + len(self.grown)
         describe = Describer(self.graph, self.region, self.began)
         for key, (place, raw) in after.items():
@@ -124,9 +124,8 @@ class _Loop:
         self.leaves = [leaf for template in self.templates.values() for leaf in template.leaves()]
         tensors = [x for key, it in self.templates.items() for x in pack(graph, it, self.last[key])]
         serials = tuple(i for i, time in enumerate(created) if time >= self.region.started)
-        stride = 1 + 2 * 509 * (
-            len(graph.speculation.regions) - 2
-        )  # nested loops must not undo each other
+        # Each level of nesting ages tags by its own odd step, so that their ages do not coincide.
+        stride = 1 + 2 * 509 * (len(graph.speculation.regions) - 2)
         tensors = [
             age_tag(x, serials=serials, stride=stride) if leaf.is_tag and serials else x
             for x, leaf in zip(tensors, self.leaves)

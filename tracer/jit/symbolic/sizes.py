@@ -72,7 +72,7 @@ def extreme_size(largest: bool, items: Sequence[object]) -> object:
 
 
 def require_fixed(item: Any) -> None:
-    """A free size equals no number, so Python's own look-ups would miss it without a word."""
+    """Refuse a free size as a key or an item to find: it equals no int, so would never match."""
     if type(item) in (list, tuple):
         for part in item:
             require_fixed(part)

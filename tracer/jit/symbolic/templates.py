@@ -1,7 +1,7 @@
 """Merging the values that a variable can have after a branch, or from one iteration to the next.
 
-A Template describes a family of Python values by a fixed list of tensors. `describe` gives the
-template of one value, `unify` one that covers two, `pack` turns a value into the tensors that a
+A Template describes a family of Python values by a fixed list of tensors. A Describer gives the
+template of one value, and `unify` one that covers two. `pack` turns a value into the tensors that a
 Block returns, and `unpack` turns an op's outputs back into a value.
 """
 

@@ -28,15 +28,7 @@ from tracer.ir.block import Value
 from tracer.jit.errors import Unsupported
 from tracer.jit.guards.builder import Guards
 from tracer.jit.guards.conditions import AreDistinct, Equals, HasType, Is, IsAnyOf, IsTrue
-from tracer.jit.guards.sources import (
-    NONE,
-    Attribute,
-    Call,
-    Constant,
-    Field,
-    Source,
-    call_of,
-)
+from tracer.jit.guards.sources import NONE, Attribute, Call, Constant, Field, Source, call_of
 from tracer.jit.kinds import CONTAINERS, UNBOUND, describe, is_atom, is_permanent
 from tracer.jit.symbolic.links import Boundary, Links
 from tracer.jit.symbolic.numbers import HostNumber, NumberInputs, kind_of
