@@ -23,7 +23,6 @@ from benchmarks.harness import Row, measure, report, rows_against
 from tracer.demo import classifier
 from tracer.demo.compiles import CompileCounter
 from tracer.demo.corpus import encode, hold_out, stdlib_docstrings
-from tracer.demo.table import Layout, read_examples
 
 BANKING77 = Path(__file__).resolve().parents[2] / "shared" / "data" / "banking77"
 EPOCHS = 5
@@ -36,6 +35,9 @@ OURS, BASELINE = "tracer", "hand-written JAX"
 def load(folder):
     if folder is None:
         return encode(*hold_out(stdlib_docstrings(), seed=0))
+    # Not at the top: `benchmarks.device` uses this module where chardet may be missing.
+    from tracer.demo.table import Layout, read_examples
+
     return encode(*[read_examples(folder / name, Layout()) for name in ("train.csv", "test.csv")])
 
 

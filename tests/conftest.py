@@ -1,5 +1,6 @@
 """Lets the suite run on an accelerator too."""
 
+import importlib.util
 import os
 
 import pytest
@@ -17,3 +18,11 @@ def pytest_runtest_setup(item):
         pytest.skip("it needs the CPU")
     # Convolutions, and oracles in plain JAX, would use TF32. test_precision.py checks the default.
     jax.config.update("jax_default_matmul_precision", "highest")
+
+
+# A machine that was set up for an accelerator, and cannot install anything, may lack it.
+collect_ignore = [] if importlib.util.find_spec("chardet") else ["demo"]
+
+
+def pytest_report_header():
+    return [f"not run, for lack of chardet: tests/{folder}" for folder in collect_ignore]

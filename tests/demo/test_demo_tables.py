@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tracer.demo.table import DataError, Layout, read_examples
+from tracer.demo.corpus import DataError
+from tracer.demo.table import Layout, read_examples
 
 EXAMPLES = [
     ("Where is my card, please?", "card"),

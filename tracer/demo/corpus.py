@@ -12,12 +12,16 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from tracer.demo.table import DataError, Example
+Example = tuple[str, str]  # a text and its label
 
 PACKAGES = ("asyncio", "email", "http", "importlib", "logging", "unittest", "urllib", "xml")
 UNSEEN = -1  # the class of a held-out label that training never had
 
 _DOCUMENTED = (ast.Module, ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
+
+
+class DataError(Exception):
+    """The data cannot be used. The message says why and what to do."""
 
 
 @dataclass(frozen=True)

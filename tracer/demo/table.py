@@ -12,7 +12,8 @@ from pathlib import Path
 
 import chardet
 
-Example = tuple[str, str]  # a text and its label
+from tracer.demo.corpus import DataError, Example
+
 _Row = tuple[int, list[str]]  # a line number and its cells
 
 TEXT_NAMES = ("text", "sentence", "utterance", "question", "query", "review", "message", "content")
@@ -30,10 +31,6 @@ _NOT_TEXT = {
 # Zero-width marks, NULs, DOS's end of file and a terminal's colours.
 _INVISIBLE = re.compile(r"[\ufeff\u200b\u200e\u200f\u2060\x00\x1a]|\x1b\[[0-9;]*m")
 _CODE_FENCE = re.compile(r"\A(\s*)```\w*(\n.*\n)```\s*\Z", re.DOTALL)
-
-
-class DataError(Exception):
-    """The data cannot be used. The message says why and what to do."""
 
 
 @dataclass(frozen=True)
