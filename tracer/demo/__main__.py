@@ -23,8 +23,8 @@ from tracer.demo.classifier import (
     shuffled_batches,
 )
 from tracer.demo.compiles import CompileCounter
-from tracer.demo.corpus import UNSEEN, Corpus, Split, encode, hold_out, stdlib_docstrings
-from tracer.demo.table import LABEL_NAMES, TEXT_NAMES, DataError, Layout, read_examples
+from tracer.demo.corpus import UNSEEN, Corpus, DataError, Split, encode, hold_out, stdlib_docstrings
+from tracer.demo.table import LABEL_NAMES, TEXT_NAMES, Layout, read_examples
 
 _TIMED_BATCHES = 50
 
