@@ -27,7 +27,7 @@ OFFLINE = unshare $(if $(filter 0,$(shell id -u)),-n,-rn) env JAX_PLATFORMS=cpu 
 	TPU_SKIP_MDS_QUERY=1 TPU_ACCELERATOR_TYPE=v5litepod-4 TPU_WORKER_HOSTNAMES=localhost
 
 .PHONY: help demo test test-peers test-notebooks test-packaging accelerators sanitize lint bench \
-	notebook api environments clean
+	device notebook api environments clean
 
 help: ## list these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-15s %s\n", $$1, $$2}' Makefile
@@ -64,6 +64,9 @@ lint: $(LINT)/ready ## check style, types and layering
 
 bench: $(PEERS)/ready ## measure speed against the other frameworks
 	$(PEERS)/bin/python -m benchmarks $(ARGS)
+
+device: $(PEERS)/ready ## check and time tracer on JAX's device; ARGS=--small suits a CPU
+	$(PEERS)/bin/python -m benchmarks.device $(ARGS)
 
 notebook: $(NOTEBOOK)/ready ## open the notebooks in JupyterLab
 	$(NOTEBOOK)/bin/jupyter lab notebooks $(ARGS)
