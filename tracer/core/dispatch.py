@@ -18,12 +18,10 @@ from tracer.core.reach import reach_from
 from tracer.core.registry import Kernel, OpDef, register, x64
 from tracer.core.storage import INDIRECT, Symbolic, pinned
 from tracer.core.tensor import Tensor, from_host, too_wide, wrap
-from tracer.ir.block import Source
+from tracer.core.watching import Origin, note, open_logs
 from tracer.ir.types import TensorType
 
 _new = object.__new__
-
-Origin = tuple[Source | None, tuple[str, ...]]  # an op's line, and the layers that it ran in
 
 
 class Composite:
@@ -130,7 +128,7 @@ def execute(
     if parents is not None:
         node = _new(OpNode)
         node.kernel, node.data, node.parents = kernel, data, parents
-        node.hooks = node.residuals = None
+        node.hooks = node.residuals = node.segment = None
         node.origin = origin
         node.spent = False
     if recorder is None:
@@ -152,6 +150,8 @@ def execute(
             node.origin = origin or here
     else:
         arrays = recorder.record(kernel, data, parents)
+    if open_logs:
+        note(kernel, data, arrays[: len(kernel.outputs)], node)
     results: list[Tensor] = []
     for type in kernel.outputs:
         index = len(results)
@@ -170,12 +170,13 @@ def execute(
 class OpNode(Node):
     """One op on the tape. Its backward step dispatches `<op>_grad`."""
 
-    __slots__ = ("data", "kernel", "origin", "residuals")
+    __slots__ = ("__weakref__", "data", "kernel", "origin", "residuals", "segment")
 
     kernel: Kernel
     data: list[Any]
     origin: Origin | None
     residuals: Any
+    segment: Any  # the `recomputation.Segment` that has taken `data` away, or None
 
     def run_and_save(self) -> Any:
         wrt = tuple([parent is not None for parent in self.parents])
@@ -196,6 +197,8 @@ class OpNode(Node):
             given = tuple([i in cotangents for i in range(len(kernel.outputs))])
             seeds = [cotangents[i][0] for i in sorted(cotangents)]
             exists = any_exists([flag for _, flag in cotangents.values()])
+        if self.segment is not None:
+            self.segment.restore(seeds)
         if kernel.op.reverse is not None:
             seeds += [_true_if_none(cotangents[i][1]) for i in sorted(cotangents)]
         if recorder is None:
@@ -230,7 +233,7 @@ class OpNode(Node):
     def release(self, outputs: Sequence[int]) -> None:
         self.spent = True
         self.parents = ()
-        self.data, self.residuals = [], None
+        self.data, self.residuals, self.segment = [], None, None
 
 
 def _true_if_none(flag: Tensor | None) -> Tensor:

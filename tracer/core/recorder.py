@@ -62,6 +62,10 @@ class Recorder:
         waiting = type(data) is Host or (type(data) is Lazy and data.array is None)
         return data if waiting else tensor._fetch()
 
+    def can_use(self, data: Lazy) -> bool:
+        """Whether a result that was recorded earlier can still be an operand."""
+        return True
+
     def constant(self, array: np.ndarray[Any, Any]) -> Any:
         """The data of a new tensor made from host numbers."""
         return Host(array)

@@ -76,7 +76,8 @@ class Op:
     """One application of a registered op.
 
     `diff` says which inputs a gradient flows to, and is empty if it flows to none. `scope` is the
-    path of layers that was running, outermost first.
+    path of layers that was running, outermost first. `segments` numbers the calls of `recompute`
+    that it was in, outermost first.
     """
 
     type: str
@@ -86,6 +87,7 @@ class Op:
     diff: tuple[bool, ...] = ()
     source: Source | None = None
     scope: tuple[str, ...] = ()
+    segments: tuple[int, ...] = ()
 
     @property
     def blocks(self) -> dict[str, Block]:
@@ -126,7 +128,7 @@ class Block:
                 (name, item.structure(False) if not literals and isinstance(item, Block) else item)
                 for name, item in op.attrs.items()
             ]
-            rows.append((op.type, *operands, *attrs, op.diff))
+            rows.append((op.type, *operands, *attrs, op.diff, op.segments))
             for value in op.outputs:
                 index[value] = len(index)
         rows.append(tuple(index[value] for value in self.outputs))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
@@ -29,6 +30,30 @@ def remove_dead_code(
     kept, needed = live_ops(ops, outputs)
     positions = [i for i, value in enumerate(inputs) if value in needed]
     return Block([inputs[i] for i in positions], kept, outputs), positions
+
+
+def outline_segments(block: Block) -> Block:
+    """`block` with one `recompute` op for the ops of each outermost segment."""
+    if not any(op.segments for op in block.ops):
+        return block
+    last_use = {x: i for i, op in enumerate(block.ops) for x in op.inputs if type(x) is Value}
+    last_use.update(dict.fromkeys(block.outputs, len(block.ops)))
+    ops: list[Op] = []
+    end = 0
+    for segment, members in itertools.groupby(block.ops, lambda op: op.segments[:1]):
+        group = [replace(op, segments=op.segments[1:]) for op in members]
+        end += len(group)
+        if not segment or not any(op.diff for op in group):
+            ops += [replace(op, segments=()) for op in group]
+            continue
+        made = dict.fromkeys(x for op in group for x in op.outputs)
+        used = dict.fromkeys(x for op in group for x in op.inputs if type(x) is Value)
+        inputs = tuple(x for x in used if x not in made)
+        outputs = tuple(x for x in made if last_use.get(x, 0) >= end)
+        flowing = {x for op in group for x in itertools.compress(op.inputs, op.diff)}
+        attrs = {"body": Block(inputs, group, outputs)}
+        ops.append(Op("recompute", inputs, outputs, attrs, tuple(x in flowing for x in inputs)))
+    return Block(block.inputs, ops, block.outputs)
 
 
 def _chosen(items: Sequence[object], mask: Sequence[bool]) -> tuple:  # type: ignore[type-arg]

@@ -85,6 +85,10 @@ class Ragged(RaggedBase):
         """`len(item)` for each item of the batch."""
 
     @property
+    def positions(self) -> Ragged:
+        """Each row's index in its sequence."""
+
+    @property
     def lod(self) -> list[list[builtins.int]]:
         """The offsets of each level, outermost first."""
 

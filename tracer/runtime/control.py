@@ -1,9 +1,10 @@
-"""The ops that hold Blocks: `cond`, `while`, `scan` and `custom_gradient`.
+"""The ops that hold Blocks: `cond`, `while`, `scan`, `recompute` and `custom_gradient`.
 
     cond(test, *xs)     then(*xs) if test else otherwise(*xs)
     while(*xs)          while xs[0]: xs[:carried] = body(*xs)
     scan(*xs)           body(*carried, *a row of each scanned operand, *the rest), `length` times;
                         its outputs after the carried ones are stacked
+    recompute(*xs)      body(*xs); see `ir.passes.outline_segments`
 
 Their backward passes recompute the forward one, so nothing is kept for a branch that did not run.
 """
@@ -19,8 +20,10 @@ from jax import lax
 
 from tracer.core.dispatch import op
 from tracer.core.reach import Reach, reach_from
+from tracer.core.recomputation import fence, is_fenced
 from tracer.core.registry import Signature, strong
 from tracer.ir.block import Block, Value
+from tracer.ir.passes import outline_segments
 from tracer.ir.types import TensorType, number_type, tensor_type
 from tracer.runtime.lowering import evaluate
 from tracer.runtime.reverse import Flow, dense, dependence, pull_block
@@ -280,6 +283,30 @@ def scan(*xs: jax.Array, body: Block, carried: int, scanned: int, length: int) -
 
     state, stacked = lax.scan(step, tuple(xs[:carried]), xs[carried : carried + scanned], length)
     return (*state, *stacked)
+
+
+class _RecomputeRule(Rule):
+    def dependence(self, attrs: Attrs, count: int) -> list[Reach]:
+        return dependence(attrs["body"])
+
+    def pull(
+        self, xs: Sequence[jax.Array], seeds: Sequence[Flow | None], wanted: list[int], attrs: Attrs
+    ) -> Sequence[Flow]:
+        body, inputs = attrs["body"], dict(enumerate(xs))
+        if hidden := [i for i, value in enumerate(body.inputs) if is_fenced(value.type)]:
+            arrays = [*[xs[i] for i in hidden], *[seed[0] for seed in seeds if seed is not None]]
+            inputs.update(zip(hidden, fence(*arrays, count=len(hidden))))
+        return pull_block(body, list(inputs.values()), seeds, wanted)
+
+
+def _infer_recompute(signature: Signature, attrs: Attrs) -> list[TensorType]:
+    return _types(attrs["body"].outputs)
+
+
+@op("recompute", reverse=_RecomputeRule(), infer=_infer_recompute, weak=True)
+def recompute(*xs: jax.Array, body: Block) -> Arrays:
+    # `jax.checkpoint` is for `jax.grad` from outside.
+    return tuple(jax.checkpoint(lambda *xs: _run(outline_segments(body), xs))(*xs))
 
 
 @op("custom_gradient")

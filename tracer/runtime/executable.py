@@ -11,6 +11,7 @@ from jax.typing import ArrayLike
 
 from tracer.core.residuals import Residuals
 from tracer.ir.block import Block
+from tracer.ir.passes import outline_segments
 from tracer.runtime.cache import BoundedCache
 from tracer.runtime.lowering import evaluate
 from tracer.runtime.passes.fusion import fuse_lookups
@@ -73,7 +74,7 @@ class Executables:
         That returns the gradients, and a flag for each whose existence depends on a branch.
         The cotangents may be followed by an array for each gradient to be added to.
         """
-        block = self.lowered
+        block = outline_segments(self.lowered)
         reaches = dependence(block)
 
         def forward(*inputs: ArrayLike) -> Any:

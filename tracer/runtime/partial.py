@@ -9,6 +9,7 @@ from tracer.core.gradients import Gradient
 from tracer.core.modes import modes
 from tracer.core.node import Cotangent, Node, Parent, second_backward
 from tracer.core.tensor import Tensor, wrap
+from tracer.core.watching import note, open_logs
 from tracer.ir.block import Block, Operand
 from tracer.runtime.executable import executables_for
 from tracer.runtime.replay import replay
@@ -40,19 +41,28 @@ def _ops_behind(block: Block) -> list[int]:
 
 
 class ProgramNode(Node):
-    """One call of a PartialProgram. `arrays` are its inputs and all that `forward` returned."""
+    """One call of a PartialProgram. `data` is its inputs and all that `forward` returned."""
 
-    __slots__ = ("arrays", "freed", "program", "replaced")
+    __slots__ = ("__weakref__", "data", "freed", "program", "replaced", "segment")
 
     def __init__(
         self, program: PartialProgram, arrays: Sequence[Any], parents: Sequence[Parent]
     ) -> None:
         self.program = program
-        self.arrays = arrays
+        self.data = arrays
         self.parents = parents
         self.freed = 0  # the ops that eager mode would have freed by now
         self.hooks = self.replaced = None
         self.spent = False
+        self.segment: Any = None  # the `recomputation.Segment` that has taken `data` away
+        if open_logs:
+            count = len(program.block.inputs)
+            note(program.forward, arrays[:count], arrays[count:], self)
+
+    def _arrays(self) -> Sequence[Any]:
+        if self.segment is not None:
+            self.segment.restore(())
+        return self.data
 
     def backward(
         self, cotangents: dict[int, Cotangent], wrt: tuple[bool, ...], create_graph: bool
@@ -89,7 +99,7 @@ class ProgramNode(Node):
         if self.freed and any(self.program.behind[i] & self.freed for i in given):
             raise second_backward()
         seeds = [seed._fetch() for seed, _ in cotangents.values()]
-        return self.program.residuals.backward(self.arrays, seeds + onto, (given, wanted))
+        return self.program.residuals.backward(self._arrays(), seeds + onto, (given, wanted))
 
     def release(self, outputs: Sequence[int]) -> None:
         behind = self.program.behind
@@ -97,7 +107,8 @@ class ProgramNode(Node):
             self.freed |= behind[index]
         if len(behind) == 1 or all(behind[i] & self.freed for i in self.program.live):
             self.spent = True
-            self.arrays = self.parents = ()
+            self.data = self.parents = ()
+            self.segment = None
 
     def expand(self) -> None:
         """One backward executable cannot be differentiated again, nor show a gradient that flows
@@ -105,7 +116,7 @@ class ProgramNode(Node):
         if self.replaced is not None or self.spent:
             return
         block = self.program.block
-        inputs = [wrap(array, value.type) for array, value in zip(self.arrays, block.inputs)]
+        inputs = [wrap(array, value.type) for array, value in zip(self._arrays(), block.inputs)]
         for position, parent in zip(self.program.wrt, self.parents):
             inputs[position]._edge, inputs[position]._stop = (_Link((parent,)), 0), False
         outer = modes.grad, modes.recorder
@@ -115,7 +126,7 @@ class ProgramNode(Node):
         finally:
             modes.grad, modes.recorder = outer
         self.replaced = [output._edge or (_Link(()), 0) for output in outputs]
-        self.arrays = self.parents = ()
+        self.data = self.parents = ()
 
 
 class _Link(Node):

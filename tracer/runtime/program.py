@@ -11,6 +11,7 @@ import jax
 from jax.typing import ArrayLike
 
 from tracer.ir.block import Block
+from tracer.ir.passes import outline_segments
 from tracer.ir.printing import format_block
 from tracer.ir.verify import verify
 from tracer.runtime.cost import Cost
@@ -33,7 +34,7 @@ class Program(Block):
         It raises nothing that depends on values. Where the function could (an `assert`, an index
         computed on the device), the last output is an int32 that is nonzero if it would have.
         """
-        block = optimised(self)
+        block = outline_segments(optimised(self))
         guarded = any(op.diff for op in block.ops)
 
         def program(*inputs: ArrayLike) -> tuple[jax.Array, ...]:

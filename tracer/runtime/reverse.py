@@ -16,6 +16,7 @@ import jax.numpy as jnp
 from tracer.core.reach import Reach
 from tracer.core.registry import lookup, pull
 from tracer.ir.block import Block, Operand, Value
+from tracer.ir.passes import outline_segments
 from tracer.runtime.lowering import evaluate
 
 # A gradient and whether it exists: True, or a traced boolean. It is zeros when it does not.
@@ -81,6 +82,7 @@ def pull_block(
     block: Block, inputs: Sequence[jax.Array], seeds: Sequence[Flow | None], wanted: Sequence[int]
 ) -> list[Flow]:
     """Run `block` forward and back. The Flows of the `wanted` inputs come as arrays throughout."""
+    block = outline_segments(block)
     saved: list[Any] = []
     evaluate(block, inputs, guarded=True, saved=saved)
     flows = sweep(block, saved, seeds)

@@ -11,6 +11,7 @@ from tracer.autograd import PyLayerContext
 from tracer.core import tape
 from tracer.core.dispatch import copy_of, filled, parent_of
 from tracer.core.modes import ModeScope, modes
+from tracer.core.recomputation import recomputed
 from tracer.core.tensor import Tensor, wrap
 from tracer.ir.block import Value
 from tracer.jit.errors import Unsupported
@@ -121,9 +122,20 @@ def _context_of(function: object) -> list[PyLayerContext]:
     )
 
 
+def _recomputed(trace: Trace, function: object) -> object:
+    """The tape sees to a backward pass in this trace. For one outside, the ops are marked."""
+    ops = trace.speculation.regions[-1].ops
+    start = len(ops)
+    result = recomputed(lambda: calls.call(trace, function, [], {}))
+    for op in ops[start:]:
+        op.segments = (start, *op.segments)
+    return result
+
+
 HANDLERS: dict[int, Callable[..., Any]] = {
     id(to_tensor): _to_tensor,
     id(stack): _joining(stack),
     id(concat): _joining(concat),
+    id(recomputed): _recomputed,
     id(tape.with_backward): _with_backward,
 }

@@ -97,6 +97,9 @@ class GraphBuilder(Recorder):
             raise Unsupported("a tensor is used that the trace cannot account for")
         return data
 
+    def can_use(self, data: Lazy) -> bool:
+        return data.owner in self.speculation.regions
+
     def snapshot(self, tensor: Tensor) -> Lazy:
         return self._visible(tensor._data)
 

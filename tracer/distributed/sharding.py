@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 import math
-import os
 import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import jax
 import numpy as np
-from jax.experimental import multihost_utils
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
-from tracer.core import random
 from tracer.core.dispatch import op
 from tracer.core.dtypes import DTypeLike, as_dtype
 from tracer.core.errors import located
@@ -23,16 +20,6 @@ from tracer.core.tensor import Tensor, wrap
 from tracer.ragged import Ragged
 from tracer.ragged.layout import is_whole_trace
 from tracer.tensor.creation import to_tensor
-
-__all__ = [
-    "ProcessMesh",
-    "Replicate",
-    "Shard",
-    "get_rank",
-    "get_world_size",
-    "init_parallel_env",
-    "shard_tensor",
-]
 
 # A mesh as an op's attribute: its device positions, its shape and its axis names.
 _Grid = tuple[tuple[int, ...], tuple[int, ...], tuple[str, ...]]
@@ -217,59 +204,3 @@ def _sharding(grid: _Grid, spec: Sequence[tuple[str, ...]]) -> NamedSharding:
 def _shard(x: jax.Array, *, grid: _Grid, spec: tuple[tuple[str, ...], ...]) -> jax.Array:
     result: jax.Array = jax.lax.with_sharding_constraint(x, _sharding(grid, spec))
     return result
-
-
-def init_parallel_env(
-    *,
-    coordinator_address: str | None = None,
-    num_processes: int | None = None,
-    process_id: int | None = None,
-) -> None:
-    """Join the other processes of a job. Call it before any tensor or layer is made.
-
-    The arguments default to Paddle's variables `PADDLE_MASTER`, `PADDLE_TRAINERS_NUM` and
-    `PADDLE_TRAINER_ID`. With none of them set the job is this process alone, unless
-    `jax.distributed.initialize` has been called. Every process takes over the first one's random
-    state, so that all of them make the same weights.
-    """
-    require_python("processes are joined")
-    environment = os.environ
-    endpoints = environment.get("PADDLE_TRAINER_ENDPOINTS", "").partition(",")[0]
-    address = coordinator_address or environment.get("PADDLE_MASTER") or endpoints
-    count = environment.get("PADDLE_TRAINERS_NUM") if num_processes is None else num_processes
-    rank = environment.get("PADDLE_TRAINER_ID") if process_id is None else process_id
-    is_alone = int(count) == 1 if count is not None else not address and rank is None
-    if not is_alone and not jax.distributed.is_initialized():
-        if not address or count is None or rank is None or not 0 <= int(rank) < int(count):
-            raise ValueError(
-                "init_parallel_env needs PADDLE_MASTER (host:port), PADDLE_TRAINERS_NUM, and a "
-                f"PADDLE_TRAINER_ID below that, but has {address!r}, {count!r} and {rank!r}."
-            )
-        jax.distributed.initialize(
-            address,
-            int(count),
-            int(rank),
-            cluster_detection_method="deactivate",
-            coordinator_bind_address=address if _is_loopback(address) else None,
-        )
-    if jax.process_count() > 1:
-        own = np.array(random.state_tensor().tolist()[:2], np.uint32)
-        words = multihost_utils.process_allgather(own)
-        if (words != words[0]).any():
-            random.seed(int(words[0, 0]) << 32 | int(words[0, 1]))
-
-
-def _is_loopback(address: str) -> bool:
-    return address.startswith(("127.", "localhost:", "[::1]"))
-
-
-def get_rank() -> int:
-    """This process's position in the job, from 0."""
-    require_python("the rank is read")
-    return int(jax.process_index())
-
-
-def get_world_size() -> int:
-    """The number of processes in the job. Each may have several devices."""
-    require_python("the number of processes is read")
-    return int(jax.process_count())
