@@ -97,3 +97,26 @@ def test_a_sharded_index_is_still_checked():
     ids = dist.shard_tensor([0, 1, 2, 3], LINE, [dist.Shard(0)])
     with pytest.raises(IndexError, match="4 is out of range"):
         nn.Embedding(4, 2)(ids + 1)
+
+
+def test_a_table_sharded_by_rows_trains_lazily_and_its_moments_are_sharded_too():
+    def trained(mesh):
+        tracer.seed(0)
+        table = nn.Embedding(5000, 4, sparse=True)
+        opt = tracer.optimizer.Adam(0.1, parameters=table.parameters(), lazy_mode=True)
+        if mesh:
+            dist.shard_tensor(table.weight, mesh, [dist.Shard(0)])
+
+        def step(tokens):
+            (F.sequence_pool(table(tokens), "sum") ** 2).sum().backward()
+            opt.step()
+            opt.clear_grad()
+
+        whole = tracer.to_static(step, full_graph=True)
+        for run, ids in zip((whole, whole, step), ([0, 4999, 0], [1250, 7, 3000], [7, 2600, 7])):
+            run(tracer.Ragged.from_lengths(np.array(ids), [2, 1]))
+        return table.weight, opt.state_dict()["moment1.0"], opt.state_dict()["moment2.0"]
+
+    for found, expected in zip(trained(LINE), trained(None)):
+        np.testing.assert_allclose(found, expected, atol=1e-6)
+        assert shard_shape(found) == [1250, 4]

@@ -52,7 +52,7 @@ def _rescale(scale: jax.Array, runs: jax.Array, *operands: jax.Array) -> tuple[A
 @native
 def _unscale_all(parameters: list[Tensor], scale: Tensor) -> Tensor:
     found = [gradient_for_update(p)[0] for p in parameters if not p.stop_gradient]
-    gradients = [gradient for gradient in found if gradient is not None]
+    gradients = [x if isinstance(x, Tensor) else x.values for x in found if x is not None]
     results: tuple[Tensor, ...] = _unscale(scale, *gradients)
     assign_all(gradients, results[:-1])
     return results[-1]

@@ -2,46 +2,59 @@
 
 from __future__ import annotations
 
-import weakref
 from typing import NamedTuple
 
 import jax
 
+from tracer.core import sparse
 from tracer.core.dispatch import any_exists, filled, op
 from tracer.core.errors import located
 from tracer.core.modes import modes
+from tracer.core.sparse import MaskedRows, Sparse
 from tracer.core.tensor import Tensor
-from tracer.ir.types import TensorType
 
 
 class Gradient(NamedTuple):
     """What a leaf has accumulated: a value, and whether it exists.
 
-    A `value` of None is zeros that take no memory, as after `clear_grad()`. `present` is None if
-    the gradient surely exists. Inside a whole trace a tensor branch may decide that, and then it is
-    a boolean scalar: where it is false, the value is zeros and eager mode would have None.
+    A `value` of None is zeros that take no memory, as after `clear_grad()`. If those were sparse,
+    they have `no_rows` and optimizers skip them. `present` is None if the gradient surely exists.
+    Inside a whole trace a tensor branch may decide that, and then it is a boolean scalar: where it
+    is false, the value is zeros and eager mode would have None.
     """
 
-    value: Tensor | None
+    value: Tensor | Sparse | None
     present: Tensor | None = None
+    no_rows: bool = False
 
-    def dense(self, type: TensorType) -> Tensor:
-        return filled(type, 0) if self.value is None else self.value
-
-    def plus(self, value: Tensor, exists: Tensor | None) -> Gradient:
+    def plus(self, value: Tensor | Sparse, exists: Tensor | None) -> Gradient:
+        if self.no_rows:
+            return Gradient(value, exists)
         present = None if self.present is None else any_exists([self.present, exists])
-        return Gradient(value if self.value is None else add(self.value, value), present)
+        return Gradient(value if self.value is None else total(self.value, value), present)
 
     def cleared(self) -> Gradient:
+        if not isinstance(self.value, Tensor):
+            return CLEARED_SPARSE
         return CLEARED if self.present is None else Gradient(None, self.present)
 
 
-CLEARED = Gradient(None)  # the only one of its kind, so that a guard can test for it by identity
+# Each is the only one of its kind, so that a guard can test for it by identity.
+CLEARED = Gradient(None)
+CLEARED_SPARSE = Gradient(None, no_rows=True)
 
 
 @op("accumulate")
 def add(a: jax.Array, b: jax.Array) -> jax.Array:
     return a + b
+
+
+def total(a: Tensor | Sparse, b: Tensor | Sparse) -> Tensor | Sparse:
+    """The sum of two gradients. It is sparse only if both are."""
+    if isinstance(a, Tensor) or isinstance(b, Tensor):
+        dense: Tensor = add(sparse.densified(a), sparse.densified(b))
+        return dense
+    return sparse.joined(a, b)
 
 
 def _load(tensor: Tensor, exact: bool) -> Gradient | None:
@@ -56,29 +69,34 @@ def _store(tensor: Tensor, state: Gradient | None) -> None:
 
 
 def get_gradient(tensor: Tensor) -> Tensor | None:
-    """What `tensor.grad` gives."""
+    """What `tensor.grad` gives. It is stored from then on, so that a write to it counts."""
     state = _load(tensor, exact=True)
     if state is None:
         return None
-    if state.value is not None:
-        return state.value
-    zeros, owner = state.dense(tensor._type), weakref.ref(tensor)
-
-    def keep(written: Tensor) -> None:
-        written._on_write = None
-        if (target := owner()) is not None and target._grad is CLEARED:
-            _store(target, Gradient(written))
-
-    zeros._on_write = keep
-    return zeros
+    value, type = state.value, tensor._type
+    if value is None:
+        value = sparse.no_rows(type) if state.no_rows else filled(type, 0)
+    elif not isinstance(value, Tensor):
+        value = sparse.masked(value)
+    if value is not state.value:
+        stored = Gradient(value)
+        if modes.recorder is not None and modes.recorder.whole:
+            _store(tensor, stored)
+        elif tensor._grad is state:  # or another thread, which trains, has replaced it meanwhile
+            tensor._grad = stored
+    return sparse.densified(value)
 
 
 def set_gradient(tensor: Tensor, gradient: Tensor | None) -> None:
-    """What `tensor.grad = gradient` does."""
-    if gradient is not None and getattr(gradient, "_type", None) is not tensor._type:
+    """What `tensor.grad = gradient` does. A sparse gradient stays sparse."""
+    if gradient is None:
+        _store(tensor, None)
+        return
+    if getattr(gradient, "_type", None) is not tensor._type:
         found = getattr(gradient, "_type", type(gradient).__name__)
         raise ValueError(located(f"The gradient of a {tensor._type} tensor cannot be {found}."))
-    _store(tensor, None if gradient is None else Gradient(gradient))
+    state = _load(tensor, exact=False) if tensor.ndim == 2 else None
+    _store(tensor, Gradient(sparse.replaced(state and state.value, gradient)))
 
 
 def clear_gradient(tensor: Tensor, set_to_zero: bool = True) -> None:
@@ -89,19 +107,23 @@ def clear_gradient(tensor: Tensor, set_to_zero: bool = True) -> None:
         _store(tensor, state.cleared())
 
 
-def accumulate(leaf: Tensor, gradient: Tensor, exists: Tensor | None) -> None:
+def accumulate(leaf: Tensor, gradient: Tensor | Sparse, exists: Tensor | None) -> None:
     """Add a fresh `gradient`, which is zeros where `exists` is false, to the leaf's."""
     state = _load(leaf, exact=False)
     _store(leaf, Gradient(gradient, exists) if state is None else state.plus(gradient, exists))
 
 
-def gradient_for_update(tensor: Tensor) -> tuple[Tensor | None, Tensor | None]:
+def gradient_for_update(tensor: Tensor) -> tuple[Tensor | Sparse | None, Tensor | None]:
     """For optimizers: the gradient (None to skip the tensor), and a boolean scalar or None.
 
-    The scalar is there when a branch on a tensor decides whether the gradient exists. Where it is
+    The scalar is there when the values of tensors decide whether the gradient exists. Where it is
     false the gradient is zeros, and the tensor and its optimizer state must stay as they are.
     """
     state = tensor._grad
     if modes.recorder is not None and (state is None or state.present is None):
         state = modes.recorder.gradient(tensor, exact=True)
-    return (None, None) if state is None else (state.dense(tensor._type), state.present)
+    if state is None or state.no_rows:
+        return None, None
+    if isinstance(state.value, MaskedRows):
+        return state.value, sparse.any_counted(*state.value)
+    return filled(tensor._type, 0) if state.value is None else state.value, state.present

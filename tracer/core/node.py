@@ -28,6 +28,7 @@ class Node:
     spent: bool
     # Once a node that stood for several ops has been replaced by them: each output's edge.
     replaced: Sequence[Parent] | None = None
+    passes_sparse = False  # whether it takes a sparse cotangent as it is
 
     def __init__(self, parents: Sequence[Parent]) -> None:
         self.parents = parents

@@ -11,14 +11,17 @@ from typing import Any
 import jax
 import numpy as np
 
-from tracer.core import gradients
-from tracer.core.dispatch import any_exists, cast, copy_of, filled, parent_of
+from tracer.core import gradients, sparse
+from tracer.core.dispatch import OpNode, any_exists, cast, copy_of, filled, parent_of
 from tracer.core.errors import located
 from tracer.core.modes import modes, require_python
 from tracer.core.node import Cotangent, Node, Parent, second_backward
+from tracer.core.registry import OpDef
 from tracer.core.tensor import Tensor, wrap
 from tracer.ir.types import TensorType
 
+# A Cotangent on its way to a leaf, where it may be sparse.
+Arrival = tuple[Tensor | sparse.Sparse, Tensor | None]
 Hook = Callable[[Tensor], Tensor | None]
 _hook_ids = itertools.count()
 
@@ -69,7 +72,8 @@ def grad(
             raise unused
         if exists is not None and modes.recorder is not None:
             modes.recorder.check(exists, unused)
-        results.append(None if gradient is None else copy_of(gradient, create_graph))
+        dense = None if gradient is None else sparse.densified(gradient)
+        results.append(None if dense is None else copy_of(dense, create_graph))
     return results
 
 
@@ -120,7 +124,7 @@ def _walk(
     blocked: Sequence[Parent],
     retain: bool,
     create_graph: bool,
-) -> dict[Any, Cotangent]:
+) -> dict[Any, Arrival]:
     """The cotangent of each of `targets`, or of every leaf."""
     roots = [parent_of(output) for output in outputs]
     order = _sorted_nodes(roots, create_graph)
@@ -130,17 +134,19 @@ def _walk(
         recorder.will_walk(order, list(parents), targets)
     useful = None if targets is None else _leading_to(targets, blocked, order)
     last = order[0] if order and targets is None and recorder is None else None
-    pending: dict[Node, dict[int, Cotangent]] = {}
-    found: dict[Any, Cotangent] = {}
+    pending: dict[Node, dict[int, Any]] = {}
+    found: dict[Any, Arrival] = {}
 
-    def send(parent: Any, cotangent: Cotangent) -> None:
-        table: dict[Any, Cotangent] = found
+    def send(parent: Any, cotangent: Arrival) -> None:
+        table: dict[Any, Any] = found
         if type(parent) is tuple:
             edge: Any = _current(parent) if parent[0].replaced else parent
             node, parent = edge
             table = pending.setdefault(node, {})
+            if not (isinstance(cotangent[0], Tensor) or node.passes_sparse):
+                cotangent = sparse.densified(cotangent[0]), cotangent[1]
         if (old := table.get(parent)) is not None:
-            cotangent = gradients.add(old[0], cotangent[0]), any_exists([old[1], cotangent[1]])
+            cotangent = gradients.total(old[0], cotangent[0]), any_exists([old[1], cotangent[1]])
         table[parent] = cotangent
 
     def sweep() -> None:
@@ -166,7 +172,11 @@ def _walk(
             # Only when nothing else is left to run, since a hook may read or change a `.grad`.
             if not (node is last and not found and node.add_to_leaves(cotangents)):
                 wanted = itertools.compress(node.parents, wrt)
-                for parent, item in zip(wanted, node.backward(cotangents, wrt, create_graph)):
+                if targets is None and type(node) is OpNode and _may_look_up(node.kernel.op):
+                    results: Sequence[Any] = sparse.backward(node, cotangents, wrt)
+                else:
+                    results = node.backward(cotangents, wrt, create_graph)
+                for parent, item in zip(wanted, results):
                     if item is not None:
                         send(parent, item)
             if not retain and recorder is None:
@@ -184,6 +194,10 @@ def _walk(
     finally:
         modes.grad, modes.amp = outer
     return found
+
+
+def _may_look_up(op: OpDef) -> bool:
+    return op.reverse is not None or op.name == sparse.LOOKUP
 
 
 def _all_wanted(node: Node, outputs: dict[int, Any], targets: Sequence[Parent] | None) -> bool:
@@ -228,13 +242,17 @@ def _seed(output: Tensor, seed: Tensor | None, create_graph: bool) -> Tensor:
     return copy_of(seed, create_graph) if seed._type is type else cast(seed, dtype=type.dtype.name)
 
 
-def _hooked(cotangent: Cotangent, hooks: dict[int, Hook] | None) -> Cotangent:
-    gradient, exists = cotangent
-    for hook in list(hooks.values()) if hooks else ():
+def _hooked(cotangent: Arrival, hooks: dict[int, Hook] | None) -> Arrival:
+    if not hooks:
+        return cotangent
+    arrived, exists = cotangent
+    arrived = arrived if isinstance(arrived, Tensor) else sparse.masked(arrived)
+    gradient = sparse.densified(arrived)
+    for hook in list(hooks.values()):
         result = hook(gradient)
         if result is not None:
             gradient = _seed(gradient, result, modes.grad)
-    return gradient, exists
+    return sparse.replaced(arrived, gradient), exists
 
 
 class HookHandle:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from tracer.core.dispatch import Composite
-from tracer.core.gradients import CLEARED, Gradient
+from tracer.core.gradients import CLEARED, CLEARED_SPARSE, Gradient
 from tracer.core.tensor import Tensor
 from tracer.ir.block import Value
 from tracer.ir.passes import remove_dead_code
@@ -216,9 +216,7 @@ class _Planner(ResultBuilder[Output]):
 
     def tensor(self, tensor: Tensor) -> Output:
         if tensor._on_write is not None:
-            raise Unsupported(
-                "a tensor's .data, or a cleared .grad, outlives the call", "Clone it."
-            )
+            raise Unsupported("a tensor's .data outlives the call", "Clone it.")
         place = self._tape_place(tensor)
         made = self._made[id(tensor)] = next(self._names)
         bounds = tensor._bounds if type(tensor._bounds) is tuple else None
@@ -246,9 +244,10 @@ class _Planner(ResultBuilder[Output]):
     def _gradient(self, state: Gradient | None) -> Output:
         if state is None:
             return NONE
-        found: Output = Constant(CLEARED)
+        found: Output = Constant(CLEARED_SPARSE if state.no_rows else CLEARED)
         if state.value is not None:  # `Gradient(value)` would run a Python frame for each weight
-            found = apply(tuple.__new__, Constant(Gradient), self._tuple((state.value, None)))
+            fields = self._tuple((state.value, None, False))
+            found = apply(tuple.__new__, Constant(Gradient), fields)
         if state.present is None:
             return found
         return Chosen((NONE, found), Scalar(self.output(state.present)))

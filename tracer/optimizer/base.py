@@ -13,7 +13,7 @@ from tracer.core.modes import require_python
 from tracer.core.tensor import Tensor, adopt_host, assign_all, from_host
 from tracer.nn.clip import ClipGradByGlobalNorm, ClipGradByNorm, ClipGradByValue, GradientClip
 from tracer.optimizer.lr import LRScheduler
-from tracer.optimizer.update import apply_update, clear_gradients
+from tracer.optimizer.update import Unseen, apply_update, clear_gradients
 from tracer.regularizer import L1Decay, L2Decay
 
 Parameters: TypeAlias = Iterable[Tensor] | Iterable[dict[str, Any]] | None
@@ -28,12 +28,13 @@ class Optimizer:
     `parameters` is a list of tensors, or of groups: dicts with `params` and any of
     `learning_rate` (a factor on the optimizer's), `weight_decay`, `grad_clip` and the optimizer's
     own hyper-parameters. A step clips, then adds the decay, then applies the rule. It skips
-    parameters that are frozen or have never had a gradient.
+    parameters that are frozen or have never had a gradient, and tables whose sparse one is cleared.
     """
 
     _changing = ("_learning_rate",)
     _op: ClassVar[str]
     _group_keys: ClassVar[tuple[str, ...]] = ()
+    _unseen: Unseen = "move"
 
     def __init__(
         self,
@@ -147,7 +148,8 @@ class Optimizer:
             clip = _clip_rule(group.get("grad_clip", self._grad_clip))
             decay = _decay_rule(self._group_decay(group))
             numbers, options = self._settings(group)
-            groups.append((size, group.get("learning_rate", 1.0), clip, decay, numbers, options))
+            ratio = group.get("learning_rate", 1.0)
+            groups.append((size, ratio, clip, decay, numbers, options, self._unseen))
             clips = clips or clip is not None
         ratios = [p.optimize_attr["learning_rate"] for p in parameters]
         if self._ratios is not None:

@@ -13,6 +13,7 @@ import numpy as np
 from tracer.core.dispatch import op
 from tracer.core.gradients import gradient_for_update
 from tracer.core.modes import native
+from tracer.core.sparse import densified
 from tracer.core.storage import Opaque
 from tracer.core.tensor import Tensor, assign_all
 from tracer.optimizer.base import Optimizer, Parameters, state_dtype, state_tensor
@@ -75,7 +76,8 @@ def _run(
     rule: Opaque, parameters: list[Tensor], state: list[Tensor], proceed: Tensor | None
 ) -> None:
     pairs = [(None, None) if p.stop_gradient else gradient_for_update(p) for p in parameters]
-    gradients, flags = zip(*pairs)
+    gradients = [None if x is None else densified(x) for x, _ in pairs]
+    flags = [flag for _, flag in pairs]
     moving = [p for p, gradient in zip(parameters, gradients) if gradient is not None]
     if moving:
         operands = (proceed, *parameters, *gradients, *flags, *state)

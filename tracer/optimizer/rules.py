@@ -29,6 +29,7 @@ class SGD(Optimizer):
     """`p -= rate * g`. With `multi_precision`, half-precision parameters get float32 copies."""
 
     _op = "sgd"
+    _unseen = "decay"
 
     def __init__(
         self,
@@ -103,8 +104,9 @@ class Adam(Optimizer):
     """Steps by the running mean of the gradient over the root of its running mean square.
 
     Both means are corrected for their start at zero, by each parameter's own count of steps.
-    `amsgrad` divides by the largest mean square so far. `lazy_mode` and `use_multi_tensor` make
-    no difference: gradients are dense, and every step updates all parameters at once.
+    `amsgrad` divides by the largest mean square so far. With `lazy_mode`, the rows that a sparse
+    gradient lacks keep their values and their means, and do not decay. `use_multi_tensor` makes no
+    difference: every step updates all parameters at once.
     """
 
     _op = "adam"
@@ -127,6 +129,7 @@ class Adam(Optimizer):
     ) -> None:
         super().__init__(learning_rate, parameters, weight_decay, grad_clip)
         self._beta1, self._beta2, self._epsilon = beta1, beta2, epsilon
+        self._unseen = "stay" if lazy_mode else "move"
         _check_ranges(self, beta1=1, beta2=1, epsilon=np.inf)
         self._make_state(("moment1", "moment2", "moment2_max")[: 2 + amsgrad], multi_precision)
         self._counts = state_tensor(np.zeros(len(self._parameter_list), np.int32))
@@ -171,7 +174,7 @@ class AdamW(Adam):
     ) -> None:
         if use_lowprecision_moment:
             raise NotImplementedError("AdamW: use_lowprecision_moment is not supported.")
-        settings = (learning_rate, beta1, beta2, epsilon, parameters, None, grad_clip)
+        settings = (learning_rate, beta1, beta2, epsilon, parameters, None, grad_clip, lazy_mode)
         super().__init__(*settings, multi_precision=multi_precision, amsgrad=amsgrad)
         self._weight_decay = weight_decay
         _check_ranges(self, weight_decay=np.inf)
@@ -204,6 +207,7 @@ class Adagrad(Optimizer):
     """`s += g * g`, then `p -= rate * g / (sqrt(s) + epsilon)`."""
 
     _op = "adagrad"
+    _unseen = "decay"
     _group_keys = ("epsilon", "initial_accumulator_value")
 
     def __init__(

@@ -10,6 +10,9 @@ state cancel against the concatenations here.
 
 Where state is not packed every parameter is its own stack. XLA compiles equal loops once, but a
 slice at each new offset is a new loop, so splitting a stack for real compiles ten times slower.
+
+A table with a sparse gradient is a stack of its own too. Its rows are gathered, go through the same
+rule, and are scattered back, which XLA does in place.
 """
 
 from __future__ import annotations
@@ -17,12 +20,13 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from tracer.core import sparse
 from tracer.core.dispatch import op
 from tracer.core.gradients import clear_gradient, gradient_for_update
 from tracer.core.modes import modes, native
@@ -33,6 +37,8 @@ from tracer.runtime.state import MAX_PACKED
 
 # (value, gradient, state, rate, count, *numbers, **options) -> (value, state)
 Rule = Callable[..., tuple[jax.Array, Sequence[jax.Array]]]
+# What becomes of the rows that a sparse gradient lacks. With "decay", only weight decay moves them.
+Unseen = Literal["move", "decay", "stay"]
 _UPDATES: dict[str, Callable[..., Any]] = {}
 
 
@@ -50,6 +56,7 @@ class Part(NamedTuple):
     options: tuple[tuple[str, Any], ...]
     flagged: bool  # whether each member comes with a flag that says if it has a gradient
     master: bool  # whether each member comes with a float32 copy
+    sparse: bool = False  # whether each comes with the ids, or the mask, of a sparse gradient
 
 
 @dataclass
@@ -62,6 +69,9 @@ class _Stack:
     gradient: jax.Array
     state: list[jax.Array]
     present: jax.Array | None
+    counted: jax.Array | None = None  # of MaskedRows: a column that says which rows may move
+    ids: jax.Array | None = None  # of IndexedRows: which rows `value` and `state` are...
+    tables: Sequence[jax.Array] = ()  # ...of these
 
 
 def update_rule(name: str) -> Callable[[Rule], Rule]:
@@ -84,9 +94,11 @@ def _read(part: Part, slots: int, limit: int, operands: Iterator[Any]) -> Iterat
     """One part's operands, with parameters of up to `limit` elements stacked."""
     size = len(part.members)
     scalars = list(itertools.islice(operands, 4 + part.numbers))
-    kinds = 2 + slots + part.master + part.flagged
+    kinds = 2 + slots + part.master + part.flagged + part.sparse
     columns = [list(itertools.islice(operands, size)) for _ in range(kinds)]
+    indices = columns.pop() if part.sparse else None
     flags = columns.pop() if part.flagged else None
+    limit = -1 if part.sparse else limit
     keys = [(x.dtype, x.size) if x.size <= limit else i for i, x in enumerate(columns[0])]
     start = 0
     for _, run in itertools.groupby(keys):
@@ -95,7 +107,30 @@ def _read(part: Part, slots: int, limit: int, operands: Iterator[Any]) -> Iterat
         wide = jnp.promote_types(value.dtype, jnp.float32)
         present = None if flags is None else _column(jnp.stack(flags[rows]))
         members, like = part.members[rows], columns[0][rows]
-        yield _Stack(part, scalars, members, like, value, gradient.astype(wide), state, present)
+        stack = _Stack(part, scalars, members, like, value, gradient.astype(wide), state, present)
+        if indices is not None:
+            _select_rows(stack, indices[rows.start])
+        yield stack
+
+
+def _select_rows(stack: _Stack, index: jax.Array) -> None:
+    if index.dtype == bool:
+        stack.counted = sparse.counted(index, stack.gradient)[:, None]
+        return
+    if jax.device_count() > 1:
+        # XLA shards the state as the table only if an op joins them. It drops this one later.
+        always = jnp.ones((), bool)
+        stack.state = [jnp.where(always, x, stack.value.astype(x.dtype)) for x in stack.state]
+    stack.tables = [stack.value, *stack.state]
+    stack.ids, stack.gradient = sparse.coalesced(index, stack.gradient, stack.value.shape[0])
+    stack.value, *stack.state = [jnp.take(x, stack.ids, 0, mode="clip") for x in stack.tables]
+
+
+def _put_back(stack: _Stack, rows: list[jax.Array]) -> list[jax.Array]:
+    # If one scatter were fused with the gather from another's table, XLA would copy that table.
+    rows = jax.lax.optimization_barrier(rows)
+    pairs = zip(stack.tables, rows)
+    return [table.at[stack.ids].set(x, mode="drop", unique_indices=True) for table, x in pairs]
 
 
 def _stacked(arrays: Sequence[jax.Array]) -> jax.Array:
@@ -136,10 +171,10 @@ def _update(
     outputs: list[list[jax.Array]] = [[] for _ in range(2 + slots)]
     for stack in stacks:
         new = _apply(rule, stack, counts, rate)
-        for flag in (stack.present, proceed):
+        for flag in (stack.present, proceed, stack.counted):
             if flag is not None:
                 new = [jnp.where(flag, x, old) for x, old in zip(new, [stack.value, *stack.state])]
-        for found, x in zip(outputs, new):
+        for found, x in zip(outputs, new if stack.ids is None else _put_back(stack, new)):
             found += _unstacked(x, stack.like)
     results = [x for found in outputs for x in found]
     return results if counts is None else [*results, _counted(counts, stacks, proceed)]
@@ -201,6 +236,13 @@ def _layout(parameter: Tensor) -> tuple[str, int]:
     return parameter._type.dtype.char, min(parameter._type.size, MAX_PACKED + 1)
 
 
+def _split(gradient: Tensor | sparse.Sparse, by_rows: bool) -> tuple[Tensor | None, Tensor]:
+    """The ids or the mask of a gradient that is to stay sparse, and its values."""
+    if isinstance(gradient, Tensor) or not by_rows:
+        return None, sparse.densified(gradient)
+    return gradient[0], gradient.values
+
+
 @native
 def apply_update(
     name: str,
@@ -218,17 +260,17 @@ def apply_update(
 ) -> None:
     """Run the op `name` on every parameter that has a gradient, and commit its results.
 
-    A group is (size, rate ratio, clip, decay, numbers, options); a clip is (kind, low, high) or
-    None, and a decay (kind, coefficient) or None. `ratios`, `decays` and `clipped` hold each
-    parameter's own settings. For those in `exempt` the rule's last number is zero. Where
+    A group is (size, rate ratio, clip, decay, numbers, options, unseen); a clip is (kind, low,
+    high) or None, and a decay (kind, coefficient) or None. `ratios`, `decays` and `clipped` hold
+    each parameter's own settings. For those in `exempt` the rule's last number is zero. Where
     `proceed` is false nothing changes.
     """
     operands: list[Any] = [proceed, counts, rate]
     parts: list[tuple[Any, ...]] = []
     order: list[int] = []
     spared, end = set(exempt), 0
-    for index, (size, ratio, clip, decay, numbers, options) in enumerate(groups):
-        found: dict[Any, dict[int, tuple[Any, Any]]] = {}
+    for index, (size, ratio, clip, decay, numbers, options, unseen) in enumerate(groups):
+        found: dict[Any, dict[int, tuple[Any, Any, Any]]] = {}
         for i in range(end, end := end + size):
             if parameters[i].stop_gradient:
                 continue
@@ -236,14 +278,17 @@ def apply_update(
             if gradient is not None:
                 own = decays[i] and (decays[i][0], _key(decays[i][1]))
                 clips = clip is not None and (clipped is None or bool(clipped[i]))
-                key = (clips, present is not None, i in masters, i in spared, _key(ratios[i]), own)
-                found.setdefault(key, {})[i] = gradient, present
-        for (clips, flagged, master, spare, *_), gradients in found.items():
+                by_rows = unseen == "stay" or (unseen == "decay" and not (decays[i] or decay))
+                rows, values = _split(gradient, by_rows)
+                kinds = (present is not None, i in masters, rows is not None, i in spared)
+                key = (clips, *kinds, _key(ratios[i]), own)
+                found.setdefault(key, {})[i] = values, present, rows
+        for (clips, flagged, master, by_rows, spare, *_), gradients in found.items():
             members = tuple(sorted(gradients, key=lambda i: _layout(parameters[i])))
             clip_kind, low, high = clip if clips else (None, None, None)
             decay_kind, coefficient = decays[members[0]] or decay or (None, None)
             settings = (index, clip_kind, decay_kind, len(numbers), options, flagged, master)
-            parts.append((members, *settings))
+            parts.append((members, *settings, by_rows))
             operands += (low, high, ratio * ratios[members[0]], coefficient)
             operands += (*numbers[:-1], 0.0) if spare else numbers
             operands += [parameters[i] for i in members]
@@ -251,6 +296,7 @@ def apply_update(
             operands += [slot[i] for slot in state for i in members]
             operands += [masters[i] for i in members if master]
             operands += [gradients[i][1] for i in members if flagged]
+            operands += [gradients[i][2] for i in members if by_rows]
             order += members
     if parts:
         targets = [column[i] for column in (parameters, *state) for i in order]

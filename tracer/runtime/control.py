@@ -25,6 +25,7 @@ from tracer.core.registry import Signature, strong
 from tracer.ir.block import Block, Value
 from tracer.ir.passes import outline_segments
 from tracer.ir.types import TensorType, number_type, tensor_type
+from tracer.runtime import lookups
 from tracer.runtime.lowering import evaluate
 from tracer.runtime.reverse import Flow, dense, dependence, pull_block
 
@@ -44,6 +45,8 @@ def _positions(mask: Sequence[bool]) -> list[int]:
 
 class Rule:
     """The gradient of a control-flow op, along with whether each part of it exists."""
+
+    ids_kernel = staticmethod(lookups.ids_kernel)
 
     def dependence(self, attrs: Attrs, count: int) -> list[Reach]:
         """Which of the `count` operands each output reaches."""

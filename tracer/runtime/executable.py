@@ -13,15 +13,17 @@ from tracer.core.residuals import Residuals
 from tracer.ir.block import Block
 from tracer.ir.passes import outline_segments
 from tracer.runtime.cache import BoundedCache
+from tracer.runtime.lookups import plus
 from tracer.runtime.lowering import evaluate
 from tracer.runtime.passes.fusion import fuse_lookups
+from tracer.runtime.passes.ordering import order_lookups
 from tracer.runtime.passes.shortcuts import keep_shortcuts
 from tracer.runtime.reverse import dependence, sweep
 
 MAX_EXECUTABLES = 256
 
 # Rewrites applied, in order, before lowering. They keep a Block's inputs and outputs.
-PASSES: list[Callable[[Block], Block]] = [fuse_lookups, keep_shortcuts]
+PASSES: list[Callable[[Block], Block]] = [fuse_lookups, order_lookups, keep_shortcuts]
 
 _executables: BoundedCache[Block, Executables] = BoundedCache(MAX_EXECUTABLES)
 
@@ -93,7 +95,8 @@ class Executables:
             )
             found = [flows[i] or (None, True) for i in wanted]
             if onto := cotangents[len(given) :]:
-                return [None if x is None else old + x for (x, _), old in zip(found, onto)], {}
+                pairs = zip(found, onto)
+                return [None if x is None else plus(old, x) for (x, _), old in pairs], {}
             flags = {i: exists for i, (_, exists) in enumerate(found) if exists is not True}
             return [gradient for gradient, _ in found], flags
 

@@ -9,6 +9,7 @@ import jax
 from jax.typing import ArrayLike
 
 from tracer.core.registry import Kernel, lookup, pull, vjp
+from tracer.core.sparse import LOOKUP
 from tracer.ir.block import Block, Op, Operand, Value
 
 
@@ -29,6 +30,7 @@ def evaluate(
     # XLA does not merge a recomputed forward pass inside loops, so gradients share the first one.
     wanted = {key: op.attrs["wrt"] for op in block.ops if (key := _forward_key(op)) is not None}
     pullbacks: dict[Hashable, Any] = {}
+    pullback: Any
     for op in block.ops:
         kernel = kernel_of(op)
         args = [known[x] if type(x) is Value else x for x in op.inputs]
@@ -36,7 +38,9 @@ def evaluate(
             args = _stopped(op, args)
         with jax.named_scope("/".join(op.scope) or op.type):
             if saved is not None and op.diff:
-                if kernel.op.reverse is None:
+                if op.type == LOOKUP:
+                    results, pullback = kernel.call(*args), (args[0], args[2])
+                elif kernel.op.reverse is None:
                     results, pullback = vjp(kernel.call, args, op.diff)
                 else:
                     results, pullback = kernel.call(*args), args

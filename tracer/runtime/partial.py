@@ -5,13 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import jax
+
 from tracer.core.gradients import Gradient
 from tracer.core.modes import modes
 from tracer.core.node import Cotangent, Node, Parent, second_backward
-from tracer.core.tensor import Tensor, wrap
+from tracer.core.sparse import IndexedRows
+from tracer.core.tensor import Tensor, from_jax_array, wrap
 from tracer.core.watching import note, open_logs
 from tracer.ir.block import Block, Operand
+from tracer.ir.types import TensorType
 from tracer.runtime.executable import executables_for
+from tracer.runtime.lookups import Rows
 from tracer.runtime.replay import replay
 
 
@@ -38,6 +43,14 @@ def _ops_behind(block: Block) -> list[int]:
                 ops |= behind.get(operand, 0) if on else 0
             behind.update({value: ops for value in op.outputs if value.type.inexact})
     return [behind.get(value, 0) for value in block.outputs]
+
+
+def _wrapped(gradient: jax.Array | Rows, table: TensorType) -> Tensor | IndexedRows:
+    if not isinstance(gradient, Rows):
+        dense: Tensor = wrap(gradient, table)
+        return dense
+    ids, values = map(from_jax_array, gradient)
+    return IndexedRows(ids, values, ids.size, table.shape[0])
 
 
 class ProgramNode(Node):
@@ -75,7 +88,7 @@ class ProgramNode(Node):
         for position, exists in flags.items():
             if not exists:
                 gradients[position] = None
-        return [None if x is None else (wrap(x, type), None) for x, type in zip(gradients, types)]
+        return [None if x is None else (_wrapped(x, t), None) for x, t in zip(gradients, types)]
 
     def add_to_leaves(self, cotangents: dict[int, Cotangent]) -> bool:
         leaves: Sequence[Any] = self.parents
@@ -131,6 +144,8 @@ class ProgramNode(Node):
 
 class _Link(Node):
     """Passes a gradient on as it is."""
+
+    passes_sparse = True
 
     def backward(
         self, cotangents: dict[int, Cotangent], wrt: tuple[bool, ...], create_graph: bool

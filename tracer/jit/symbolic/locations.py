@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from tracer.core import sparse
+from tracer.core.dispatch import either
 from tracer.core.gradients import CLEARED, Gradient
 from tracer.core.node import Node
 from tracer.core.recorder import Recorder
@@ -73,15 +75,24 @@ class StoredGradient(Location):
     def restore(self, raw: Gradient | None) -> None:
         self.tensor._grad = raw
 
-    def get(self) -> tuple[Tensor | Zeros, Truth]:
-        state, zeros = self.recorder.gradient(self.tensor, exact=False), Zeros(self.tensor._type)
-        if state is None:
-            return zeros, False
+    def get(self) -> tuple[Tensor | Zeros, Truth, Tensor | Zeros, Truth]:
+        """The dense value, whether it is there, the rows seen if it is sparse, and if it is not."""
+        state, type = self.recorder.gradient(self.tensor, exact=False), self.tensor._type
+        zeros, none_seen = Zeros(type), Zeros(sparse.mask_type(type))
+        if state is None or state.no_rows:
+            return zeros, False, none_seen, False
         present = True if state.present is None else DeviceNumber(state.present)
-        return zeros if state.value is None else state.value, present
+        if state.value is None or isinstance(state.value, Tensor):
+            is_dense = state.value is not None
+            return zeros if state.value is None else state.value, present, none_seen, is_dense
+        seen, values = sparse.masked(state.value)
+        return values, present, seen, False
 
-    def set(self, value: tuple[object, Truth]) -> None:
-        gradient, present = value[0] if isinstance(value[0], Tensor) else None, value[1]
+    def set(self, value: tuple[object, Truth, object, Truth]) -> None:
+        values, present, seen, is_dense = value
+        gradient: Tensor | sparse.Sparse | None = values if isinstance(values, Tensor) else None
+        if isinstance(values, Tensor) and isinstance(seen, Tensor):
+            gradient = sparse.MaskedRows(either(seen, is_dense), values)
         if type(present) is DeviceNumber:
             self.tensor._grad = Gradient(gradient, present.tensor)
         elif present:

@@ -19,7 +19,7 @@ import numpy as np
 
 from tracer.core.dispatch import Composite
 from tracer.core.dtypes import DTypeLike
-from tracer.core.gradients import CLEARED, Gradient
+from tracer.core.gradients import CLEARED, CLEARED_SPARSE, Gradient
 from tracer.core.modes import ModeScope
 from tracer.core.node import Edge
 from tracer.core.recorder import Lazy
@@ -258,7 +258,7 @@ class Tracker:
             return
         self.distinct.add(Tensor)
         if field == "_data":
-            self._require_unset(tracked, "_on_write", "it is another tensor's .data or .grad")
+            self._require_unset(tracked, "_on_write", "it is another tensor's .data")
         elif field == "_stop":
             self._require_unset(tracked, "_edge", "its stop_gradient is set though it is no leaf")
 
@@ -288,9 +288,9 @@ class Tracker:
             tracked.gradient = state
         elif tracked.gradient is UNREAD_GRADIENT:
             # One trace serves both before the first backward pass and after clear_grad().
-            guards.require(IsAnyOf(source, (Constant(CLEARED), NONE)))
+            guards.require(IsAnyOf(source, (Constant(CLEARED), NONE, Constant(CLEARED_SPARSE))))
             guards.note(path, "None or cleared")
-            is_there = call_of(operator.is_not, source, NONE)
-            present = HostNumber(self._numbers, is_there, state is not None, path)
+            is_there = call_of(operator.is_, source, Constant(CLEARED))
+            present = HostNumber(self._numbers, is_there, state is CLEARED, path)
             tracked.gradient = Gradient(None, present.operand())
         return tracked.gradient

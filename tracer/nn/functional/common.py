@@ -13,10 +13,12 @@ from jax import Array, lax
 
 from tracer.core import dispatch
 from tracer.core.checks import check, check_index
-from tracer.core.dtypes import as_dtype
+from tracer.core.dtypes import as_dtype, float32
 from tracer.core.errors import located
+from tracer.core.modes import modes
 from tracer.core.random import as_key, next_seed
 from tracer.core.registry import OpDef
+from tracer.core.sparse import LOOKUP
 from tracer.core.tensor import Tensor, assign_all
 from tracer.nn.functional.arguments import Rows, feature_axis, one_of, op, widened
 from tracer.ragged import Ragged
@@ -45,12 +47,46 @@ def _embedding_ragged(op: OpDef, operands: Sequence[Any], attrs: dict[str, Any])
     return on_rows(op, operands, attrs, "linear", has_rows=(True, False))
 
 
-@op("embedding", ragged=_embedding_ragged)
-def _embedding(ids: Array, weight: Array, *, padding_idx: int | None) -> Array:
+@jax.custom_jvp
+def _take(weight: Array, ids: Array) -> Array:
+    return jnp.take(weight, ids, axis=0, mode="clip")
+
+
+@_take.defjvp
+def _take_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    """The gradient is a long sum, so half precision is widened for it."""
+    (weight, ids), wide = primals, jnp.promote_types(primals[0].dtype, jnp.float32)
+    taken = jnp.take(tangents[0].astype(wide), ids, axis=0, mode="clip")
+    return _take(weight, ids), taken.astype(weight.dtype)
+
+
+def _look_up(ids: Array, weight: Array, padding_idx: int | None) -> Array:
     if weight.ndim != 2:
         raise ValueError("the weight must be a 2-D table.")
-    rows = jnp.take(weight, ids, axis=0, mode="clip")
+    rows = _take(weight, ids)
     return rows if padding_idx is None else jnp.where((ids == padding_idx)[..., None], 0, rows)
+
+
+@op("embedding", ragged=_embedding_ragged)
+def _embedding(ids: Array, weight: Array, *, padding_idx: int | None) -> Array:
+    return _look_up(ids, weight, padding_idx)
+
+
+@dispatch.op(LOOKUP)
+def _sparse_embedding(
+    ids: Array, weight: Array, offsets: Array | None, *, padding_idx: int | None
+) -> Array:
+    """`embedding`, for which a backward pass gives the table a sparse gradient."""
+    return _look_up(ids, weight, padding_idx)
+
+
+def _sparse_lookup(x: Any, weight: Tensor, padding_idx: int | None) -> Any:
+    ids, offsets = (x._rows, x._levels[-1]) if isinstance(x, Ragged) else (x, None)
+    rows = _sparse_embedding(ids, weight, offsets, padding_idx=padding_idx)
+    # An AMP list that names `embedding` would have cast the whole table.
+    if (amp := modes.amp) and "embedding" in (amp.low if rows.dtype == float32 else amp.full):
+        rows = dispatch.cast(rows, dtype=amp.dtype.name if rows.dtype == float32 else "float32")
+    return rows if offsets is None else x._with_rows(rows)
 
 
 @dispatch.op("embedding_renorm", differentiable=False)
@@ -81,8 +117,8 @@ def embedding(
 ) -> Rows:
     """The rows of `weight` at the ids in `x`. Id `padding_idx` gives zeros and no gradient.
 
-    `max_norm` first shrinks the rows looked up, in place. The gradient is dense even with
-    `sparse`, which changes no result.
+    `max_norm` first shrinks the rows looked up, in place. With `sparse`, the gradient holds only
+    those rows, and an optimizer can leave the others alone. `scale_grad_by_freq` makes it dense.
     """
     rows = weight._type.shape[0]
     if padding_idx is not None:
@@ -95,6 +131,9 @@ def embedding(
         assign_all([weight], [_renorm(x, weight, max_norm, norm_type=norm_type)])
     if scale_grad_by_freq:
         weight = _scale_gradient_by_count(x, weight)
+    elif sparse and modes.grad and isinstance(weight, Tensor) and not weight._stop:
+        rows_found: Rows = _sparse_lookup(x, weight, padding_idx)
+        return rows_found
     return _embedding(x, weight, padding_idx=padding_idx)
 
 

@@ -6,6 +6,9 @@
 
 In a train step the `sequence_pool_grad`s, the `accumulate`s that add them up and the
 `embedding_grad` become one `lookup_pool_grad`. Any other use of the rows prevents it.
+
+A sparse gradient is made of the rows' own, so there only the forward pass is fused. A `tie` sends
+the gradient to the unfused pooling, whose result nothing reads and XLA does not compute.
 """
 
 from __future__ import annotations
@@ -18,7 +21,9 @@ import jax
 import numpy as np
 
 from tracer.core.dispatch import op
+from tracer.core.sparse import LOOKUP
 from tracer.ir.block import Block, Op, Operand, Value
+from tracer.runtime import ops as ops  # registers `tie`
 from tracer_ops import lookup_pool
 
 _Users = dict[Operand, list[Op | None]]  # None stands for the Block's outputs
@@ -40,7 +45,7 @@ def _lookup_pool(
 
 def fuse_lookups(block: Block) -> Block:
     """`block` with every embedding that is only pooled fused, in nested blocks too."""
-    if not any(each.type == "embedding" for each in block.walk()):
+    if not any(each.type in ("embedding", LOOKUP) for each in block.walk()):
         return block
     users: _Users = defaultdict(list)
     for each in block.ops:
@@ -49,14 +54,47 @@ def fuse_lookups(block: Block) -> Block:
     for value in block.outputs:
         users[value].append(None)
     changes: dict[Op, Op | None] = {}
+    expanded: dict[Op, list[Op]] = {}
     for each in block.ops:
         if each.type == "embedding":
             changes.update(_fused(each, users))
+        elif each.type == LOOKUP:
+            expanded.update(_fused_forward(each, users))
         elif each.blocks:
             fused = {role: fuse_lookups(inner) for role, inner in each.blocks.items()}
             changes[each] = replace(each, attrs={**each.attrs, **fused})
-    ops = [changes.get(each, each) for each in block.ops]
-    return Block(block.inputs, [each for each in ops if each is not None], block.outputs)
+    found = [x for each in block.ops for x in expanded.get(each, [each])]
+    kept = [changes.get(each, each) for each in found]
+    return Block(block.inputs, [each for each in kept if each is not None], block.outputs)
+
+
+def _fused_forward(embedding: Op, users: _Users) -> dict[Op, list[Op]]:
+    """What becomes of each pooling of a sparse lookup, unless the rows are needed anyway."""
+    ids: Any
+    table: Any
+    ids, table, _ = embedding.inputs
+    uses = users[embedding.outputs[0]]
+    pools = [use for use in uses if use and use.type == "sequence_pool"]
+    if (
+        not all(use and use.type in ("sequence_pool", "sequence_pool_grad") for use in uses)
+        or any(pool.attrs["mode"] in ("max", "min") for pool in pools)
+        or embedding.attrs["padding_idx"] is not None
+        or len(ids.shape) != 1
+        or table.dtype != np.float32
+    ):
+        return {}
+    changes = {}
+    for pool in pools:
+        fused, unfused = (Value(pool.outputs[0].type) for _ in range(2))
+        operands = (ids, table, pool.inputs[1])
+        attrs = {"modes": (pool.attrs["mode"],), "padding_idx": None}
+        diff = (False, True) if pool.diff else ()
+        changes[pool] = [
+            replace(pool, outputs=(unfused,)),
+            Op("lookup_pool", operands, (fused,), attrs, (), pool.source, pool.scope),
+            Op("tie", (fused, unfused), pool.outputs, {}, diff, pool.source, pool.scope),
+        ]
+    return changes
 
 
 def _fused(embedding: Op, users: _Users) -> dict[Op, Op | None]:
