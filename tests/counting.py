@@ -1,11 +1,13 @@
-"""Counts what a call costs: compiles, XLA calls and Python frames."""
+"""Counts what a call costs: compiles, reads of the device, XLA calls and Python frames."""
 
 import contextlib
 import sys
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import jax
+import numpy as np
 
 
 @contextlib.contextmanager
@@ -22,6 +24,29 @@ def compiles():
         yield seen
     finally:
         jax.monitoring.unregister_event_duration_listener(listen)
+
+
+@contextlib.contextmanager
+def device_reads():
+    """Collects the shape of each JAX array that is read into Python or NumPy.
+
+    `jax.transfer_guard` sees none of this on a CPU, whose memory is the host's.
+    """
+    seen = []
+
+    def counted(function):
+        def read(array, *args, **kwargs):
+            if isinstance(array, jax.Array) and not isinstance(array, jax.core.Tracer):
+                seen.append(array.shape)
+            return function(array, *args, **kwargs)
+
+        return read
+
+    cls = type(jax.device_put(0))
+    with contextlib.ExitStack() as stack:
+        for owner, name in [(np, "asarray"), (np, "array"), (np, "ravel"), (cls, "item")]:
+            stack.enter_context(mock.patch.object(owner, name, counted(getattr(owner, name))))
+        yield seen
 
 
 def xla_calls(f, *args):

@@ -11,7 +11,7 @@ MODES = ["eager", "whole", "deferred", "not donated"]
 
 class Run:
     def __init__(self, mode, shift=None):
-        """With `shift`, the Program computes the tokens from those given."""
+        """With `shift`, the Program computes the tokens from those given, and has to check them."""
         tracer.seed(0)
         self.model = nn.Sequential(
             nn.Embedding(600, 8), nn.Linear(8, 8), nn.Tanh(), nn.Linear(8, 3)
@@ -26,7 +26,7 @@ class Run:
             np.random.rand()
         self.opt.clear_grad()
         if self.shift is not None:
-            tokens, labels = tokens + self.shift, labels + self.shift
+            tokens, labels = [(x + float(self.shift)).astype("int64") for x in (tokens, labels)]
         loss = F.cross_entropy(self.model(tokens), labels)
         loss.backward()
         self.opt.step()

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from tracer.core import range_rules
 from tracer.core.dtypes import as_dtype, float32
 from tracer.core.errors import located, user_source
 from tracer.core.modes import Amp, modes, settings
@@ -100,6 +101,8 @@ def dispatcher(definition: OpDef) -> Callable[..., Any]:
         if definition.keeps_bounds:
             for result in results:
                 result._bounds = getattr(operands[0], "_bounds", None)
+        elif kernel.bounds is not None:
+            results[0]._bounds = kernel.bounds(operands)
         return results[0] if kernel.single else tuple(results)
 
     dispatch.__name__ = definition.name
@@ -317,12 +320,12 @@ def detach(x: jax.Array) -> jax.Array:
     return jax.lax.stop_gradient(x)
 
 
-@op("cast", ragged="linear")
+@op("cast", ragged="linear", bounds=range_rules.among())
 def cast(x: jax.Array, *, dtype: str) -> jax.Array:
     return jnp.asarray(x).astype(as_dtype(dtype))
 
 
-@op("full")
+@op("full", bounds=range_rules.among())
 def full(value: jax.Array, *, shape: tuple[int, ...], dtype: str) -> jax.Array:
     return jnp.full(shape, value, as_dtype(dtype))
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from tracer.ir.block import Source
 if TYPE_CHECKING:
     from tracer.core.gradients import Gradient
     from tracer.core.node import Node, Parent
+    from tracer.core.ranges import Range, Varying
     from tracer.core.registry import Kernel
     from tracer.core.tensor import Tensor
 
@@ -113,6 +114,14 @@ class Recorder:
     def check(self, ok: Tensor, error: Exception) -> None:
         if not ok:
             raise error
+
+    def proves(self, bounds: Varying, low: float, high: float) -> bool:
+        """Whether a range that differs from call to call can be relied on to be in [low, high]."""
+        return False
+
+    def measured(self, tensor: Tensor, measure: Callable[[Tensor], Range | None]) -> Varying | None:
+        """In a whole trace: what `measure(tensor)` gives on each call, if `tensor` is an input."""
+        return None
 
     def check_index(self, index: Tensor, limits: tuple[int, int, int | None], what: str) -> bool:
         """Whether the recorder has seen to this range check."""

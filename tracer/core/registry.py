@@ -15,6 +15,7 @@ import numpy as np
 
 from tracer.core.causes import Rejection, caused_by
 from tracer.core.errors import located
+from tracer.core.ranges import Propagator, RangeRule
 from tracer.core.residuals import Residuals
 from tracer.ir.types import TensorType, number_type, tensor_type
 from tracer_ops import portable
@@ -46,6 +47,7 @@ class OpDef:
     differentiable: False if no gradient flows through, whatever the dtypes.
     saves: the forward pass is dear and the gradient needs it, so eager mode keeps residuals.
     keeps_bounds: every element of the result is an element of the first operand.
+    bounds: otherwise, how the range of the result follows from the operands'; see `range_rules`.
     weak: the result is a Python number's stand-in and keeps its weak type.
     infer: gives the output types from (signature, attrs), for an op that is dear to trace.
     reverse: for control flow, whose gradients may or may not exist; see `runtime.control`.
@@ -59,6 +61,7 @@ class OpDef:
     differentiable: bool = True
     saves: bool = False
     keeps_bounds: bool = False
+    bounds: RangeRule | None = None
     weak: bool = False
     infer: Callable[[Any, Mapping[str, Any]], Sequence[TensorType]] | None = None
     reverse: Any = None
@@ -131,6 +134,7 @@ class Kernel:
             cause = Rejection.of(op.name, signature)
             raise caused_by(kind(located(self._rejection(error))), cause) from None
         self.differentiable = op.differentiable and any(t.inexact for t in self.outputs)
+        self.bounds = Propagator.of(self)
         self._gradients: dict[tuple[tuple[bool, ...], tuple[bool, ...]], Kernel] = {}
         self._residuals: dict[tuple[bool, ...], Residuals] = {}
 

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import jax
 import numpy as np
 
+from tracer.core import ranges
 from tracer.core.causes import LeafOverwritten, caused_by
 from tracer.core.dtypes import DType, DTypeLike, as_dtype
 from tracer.core.errors import located
@@ -41,11 +42,12 @@ class Tensor:
     _edge: Edge | None  # the op output that this is, or None for a leaf
     _stop: bool
     _grad: Gradient | None
-    _bounds: Any  # of an integer tensor: (low, high), both inclusive, if known
+    _bounds: Any  # the range of its values, if that is known; see `ranges`
 
     _hooks: dict[int, Callable[[Tensor], Tensor | None]] | None = None
     _on_write: Callable[[Tensor], None] | None = None
     _name: str | None = None
+    _lengths: ranges.Range | None = None  # of a Ragged's offsets: the range of their differences
     # State that lives from step to step. A compiled step may keep it packed and reuse its memory.
     persistable = False
 
@@ -244,7 +246,7 @@ class Parameter(Tensor):
 
 
 def _own_attributes(tensor: Tensor) -> dict[str, Any]:
-    private = ("_name", "_hooks", "_on_write")
+    private = ("_name", "_hooks", "_on_write", "_lengths")
     return {name: item for name, item in vars(tensor).items() if name not in private}
 
 
@@ -283,7 +285,7 @@ def from_host(value: Any, dtype: DTypeLike = None, cls: type[Tensor] = Tensor) -
 
 
 def adopt_host(
-    array: np.ndarray, bounds: tuple[int, int] | None = None, cls: type[Tensor] = Tensor
+    array: np.ndarray, bounds: ranges.Range | None = None, cls: type[Tensor] = Tensor
 ) -> Tensor:
     """A tensor that takes over `array`: nobody else may hold it, and its dtype is a stored one."""
     data = Host(array) if modes.recorder is None else modes.recorder.constant(array)
@@ -292,15 +294,17 @@ def adopt_host(
     return tensor
 
 
-def _checked_bounds(array: np.ndarray, stored: DType) -> tuple[int, int] | None:
-    flat = array.ravel()
-    # argmin and argmax cost a fifth of what min and max do on a small array.
-    low, high = flat.item(flat.argmin()), flat.item(flat.argmax())
-    bits = 8 * stored.itemsize - (stored.kind == "i")
-    least = -(1 << bits) if stored.kind == "i" else 0
-    if low <= least - 1 or high >= 1 << bits:
-        raise too_wide(low if low < least else high, stored)
-    return (int(low), int(high)) if low <= high else None
+def _checked_bounds(array: np.ndarray, stored: DType) -> ranges.Range | None:
+    if array.dtype.kind in "biu":
+        bounds = ranges.of_array(array)
+    elif np.isinf(array).any():
+        raise too_wide(np.inf, stored)
+    else:
+        bounds = ranges.of_array(np.trunc(array.astype(np.float64)))
+    least, most = ranges.of_dtype(stored)
+    if bounds is not None and (bounds[0] < least or bounds[1] > most):
+        raise too_wide(bounds[0] if bounds[0] < least else bounds[1], stored)
+    return bounds
 
 
 def too_wide(number: float, stored: DType) -> OverflowError:

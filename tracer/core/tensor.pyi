@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 import jax
 import numpy as np
+from tracer.core import ranges
 from tracer.core.causes import LeafOverwritten, caused_by
 from tracer.core.dtypes import DType, DTypeLike, as_dtype
 from tracer.core.errors import located
@@ -48,6 +49,7 @@ class Tensor:
     _hooks: dict[builtins.int, Callable[[Tensor], Tensor | None]] | None = None
     _on_write: Callable[[Tensor], None] | None = None
     _name: str | None = None
+    _lengths: ranges.Range | None = None
     persistable = False
 
     def __init__(self, value: Any) -> None:
@@ -577,11 +579,11 @@ class Tensor:
 
     @property
     def grad(self) -> Tensor | None:
-        """What `tensor.grad` gives."""
+        """What `tensor.grad` gives. It is stored from then on, so that a write to it counts."""
 
     @grad.setter
     def grad(self, gradient: Tensor | None) -> None:
-        """What `tensor.grad = gradient` does."""
+        """What `tensor.grad = gradient` does. A sparse gradient stays sparse."""
 
     def gradient(self) -> np.ndarray | None:
         """`x.grad` as a NumPy array, or None."""
@@ -1123,10 +1125,10 @@ def from_jax_array(array: jax.Array) -> Tensor:
 def from_host(value: Any, dtype: DTypeLike=None, cls: type[Tensor]=Tensor) -> Tensor:
     """A tensor holding a copy of a NumPy array, a number or nested lists of numbers."""
 
-def adopt_host(array: np.ndarray, bounds: tuple[int, int] | None=None, cls: type[Tensor]=Tensor) -> Tensor:
+def adopt_host(array: np.ndarray, bounds: ranges.Range | None=None, cls: type[Tensor]=Tensor) -> Tensor:
     """A tensor that takes over `array`: nobody else may hold it, and its dtype is a stored one."""
 
-def _checked_bounds(array: np.ndarray, stored: DType) -> tuple[int, int] | None:
+def _checked_bounds(array: np.ndarray, stored: DType) -> ranges.Range | None:
     ...
 
 def too_wide(number: float, stored: DType) -> OverflowError:

@@ -77,6 +77,10 @@ def compile_guards(name: str, guards: Guards, result: Output) -> Entry:
 
 def compile_plan(name: str, guards: Guards, plan: Plan, launch: Launch | None) -> Entry:
     writer = _Writer(guards)
+    stored = set(launch.state) if isinstance(launch, StatefulLaunch) else set()
+    for x in plan.overwrites:
+        if x not in stored or not x.stand_in._type.inexact:  # floats in a Store have no range
+            writer.emit(f"{writer.source(x.source)}._bounds = None")
     if launch is not None:
         writer.launch(launch)
     if plan.failure is not None:
@@ -84,7 +88,6 @@ def compile_plan(name: str, guards: Guards, plan: Plan, launch: Launch | None) -
     for construction in plan.constructions:
         writer.statement(construction)
     writer.emit(f"result = {writer.value(plan.result)}")
-    stored = set(launch.state) if isinstance(launch, StatefulLaunch) else set()
     writer.overwrite({x.source: i for x, i in plan.overwrites.items() if x not in stored})
     for effect in plan.effects:
         writer.statement(effect)
@@ -272,7 +275,7 @@ class _Writer:
                 name = self.value(target)
                 self.emit(f"{name} = new({self.constant(cls)})")
                 self.emit(f"{name}._data = o{place.position}; {name}._type = {self.constant(kind)}")
-                self.emit(f"{name}._bounds = {self.constant(bounds)}; {name}._grad = None")
+                self.emit(f"{name}._bounds = {self.source(bounds)}; {name}._grad = None")
                 self._move_on_tape(name, place)
             case outputs.Reuse(target, same, other):
                 self.emit(f"if {self.value(same)}: {self.value(target)} = {self.value(other)}")

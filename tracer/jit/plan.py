@@ -14,6 +14,7 @@ import numpy as np
 
 from tracer.core.dispatch import Composite
 from tracer.core.gradients import CLEARED, CLEARED_SPARSE, Gradient
+from tracer.core.ranges import sure
 from tracer.core.tensor import Tensor
 from tracer.ir.block import Value
 from tracer.ir.passes import remove_dead_code
@@ -219,7 +220,7 @@ class _Planner(ResultBuilder[Output]):
             raise Unsupported("a tensor's .data outlives the call", "Clone it.")
         place = self._tape_place(tensor)
         made = self._made[id(tensor)] = next(self._names)
-        bounds = tensor._bounds if type(tensor._bounds) is tuple else None
+        bounds = self._range(tensor)
         self.constructions.append(MakeTensor(made, type(tensor), tensor._type, place, bounds))
         if tensor._grad is not None:
             gradient = self._gradient(tensor._grad)
@@ -231,6 +232,12 @@ class _Planner(ResultBuilder[Output]):
                 self.constructions.append(Reuse(made, same, self.build(other)))
         self._merged += [tensor] if aliases.find(tensor) else []
         return made
+
+    def _range(self, tensor: Tensor) -> Source:
+        """That of integers is worked out on each call, so that the next need not read them."""
+        varies = tensor.dtype.kind == "i"
+        bounds = tensor._bounds if varies else sure(tensor._bounds)
+        return self.trace.graph.ranges.source(bounds, measure=False)
 
     def _tape_place(self, tensor: Tensor) -> TapePlace:
         graph = "none" if tensor._edge is None else self.liveness.of(tensor)
@@ -304,7 +311,7 @@ class _Planner(ResultBuilder[Output]):
             if tensor._type is not tracked.lazy.value.type:
                 assign("_type", Constant(tensor._type))
             if not tensor._type.inexact:
-                assign("_bounds", NONE)
+                assign("_bounds", self._range(tensor))
         if tensor._stop != tracked.stop and (tensor._stop or not has_moved):
             assign("_stop", Constant(tensor._stop))
         if tensor._grad is not UNREAD_GRADIENT and tensor._grad is not tracked.gradient:

@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 import jax
 import numpy as np
 
-from tracer.core.checks import check
+from tracer.core.checks import check, is_within
 from tracer.core.dispatch import cast, copy_of
 from tracer.core.dtypes import DTypeLike, as_dtype, float32, int32
 from tracer.core.errors import located
@@ -268,6 +268,7 @@ def from_padded(caller: str, x: Rows, lengths: Sizes) -> Parts:
             rows = move_rows(x, 2, places, slice(len(places)), (capacity,))
             return rows, adopt_host(offsets_from(found))
     rows, offsets, ok = layout.unpad(x, found)
-    if isinstance(found, Tensor):
+    if isinstance(found, Tensor) and not (type(width) is int and is_within(found, 0, width)):
         check(ok, ValueError(located(f"{rule}.")))
+    offsets._lengths = (0, width) if type(width) is int else None
     return rows, offsets

@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from tracer.core import range_rules, ranges
 from tracer.core.dispatch import op
 from tracer.core.dtypes import DType
 from tracer.core.errors import located
@@ -52,9 +53,26 @@ def host_values(tensor: Tensor) -> np.ndarray | None:
     return None if isinstance(data, jax.core.Tracer) else to_host(data)
 
 
-def with_zero(bounds: object) -> tuple[int, int] | None:
-    """The range of some integers once zeros are added to them, if their range is known."""
-    return (min(bounds[0], 0), max(bounds[1], 0)) if type(bounds) is tuple else None
+def with_zero(bounds: ranges.Range | None) -> ranges.Range | None:
+    """The range of some numbers once zeros are added to them, if their range is known."""
+    return bounds and ranges.union([bounds, (0, 0)])
+
+
+def range_of_lengths(offsets: Tensor) -> ranges.Range | ranges.Varying | None:
+    """The range of the sequences' lengths, if the host can tell it."""
+    if offsets._lengths is None and modes.recorder is not None and modes.recorder.whole:
+        return modes.recorder.measured(offsets, _measure_lengths)
+    return _measure_lengths(offsets)
+
+
+def _measure_lengths(offsets: Tensor) -> ranges.Range | None:
+    if offsets._lengths is None and (host := host_values(offsets)) is not None:
+        offsets._lengths = ranges.of_array(host[1:] - host[:-1]) or (0, 0)
+    return offsets._lengths
+
+
+def range_of_positions(lengths: ranges.Range | None) -> ranges.Range | None:
+    return lengths and (0, max(lengths[1] - 1, 0))
 
 
 def move_rows(x: Tensor, axes: int, source: Places, target: Places, lead: Shape) -> Tensor:
@@ -130,20 +148,20 @@ def locate(offsets: jax.Array, capacity: int) -> tuple[jax.Array, jax.Array, jax
     return sequence, row - jnp.take(offsets, sequence, mode="clip"), row < offsets[-1]
 
 
-@op("ragged_gather")
+@op("ragged_gather", bounds=range_rules.among(0, zero=True))
 def _gather(x: jax.Array, origins: jax.Array, *, axes: int) -> jax.Array:
     flat = x.reshape(math.prod(x.shape[:axes]), *x.shape[axes:])
     return take_or_zero(flat, origins, origins < flat.shape[0])
 
 
-@op("ragged_resize", keeps_bounds=True)
+@op("ragged_resize", bounds=range_rules.among(0, zero=True))
 def resize(rows: jax.Array, *, capacity: int) -> jax.Array:
     """`rows` at another capacity, which must still hold the live ones. New rows are zero."""
     change = [(0, capacity - rows.shape[0], 0)] + [(0, 0, 0)] * (rows.ndim - 1)
     return jax.lax.pad(rows, jnp.zeros((), rows.dtype), change)
 
 
-@op("ragged_mask")
+@op("ragged_mask", bounds=range_rules.among(0, 2))
 def mask(rows: jax.Array, offsets: jax.Array, value: jax.Array) -> jax.Array:
     """`rows` with `value` in the spare ones."""
     return jnp.where(live(rows, offsets), rows, jnp.asarray(value).astype(rows.dtype))
@@ -162,7 +180,7 @@ def gate(weight: jax.Array, offsets: jax.Array) -> jax.Array:
     return jnp.where(offsets[-1] > 0, weight, jax.lax.stop_gradient(weight))
 
 
-@op("ragged_spread")
+@op("ragged_spread", bounds=range_rules.among(0, zero=True))
 def spread(x: jax.Array, offsets: jax.Array, *, capacity: int) -> jax.Array:
     """Row `i` of `x` in every row of sequence `i`."""
     sequence, _, is_live = locate(offsets, capacity)
@@ -202,7 +220,7 @@ def checked_offsets(sizes: jax.Array, *, lengths: bool, rows: int) -> tuple[jax.
     return offsets.astype(np.int32), ok
 
 
-@op("sequence_unpad")
+@op("sequence_unpad", bounds=range_rules.among(0, zero=True))
 def unpad(x: jax.Array, lengths: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
     """The rows and offsets of a padded batch, and whether the lengths fit it."""
     count, width = x.shape[:2]
@@ -213,7 +231,7 @@ def unpad(x: jax.Array, lengths: jax.Array) -> tuple[jax.Array, jax.Array, jax.A
     return rows, offsets, jnp.all((lengths >= 0) & (lengths <= width))
 
 
-@op("sequence_pad")
+@op("sequence_pad", bounds=range_rules.among(0, 2))
 def pad(
     rows: jax.Array, offsets: jax.Array, value: jax.Array, *, maxlen: int
 ) -> tuple[jax.Array, jax.Array]:
@@ -225,7 +243,7 @@ def pad(
     return jnp.where(per_row(inside, taken), taken, filler), jnp.all(jnp.diff(offsets) <= maxlen)
 
 
-@op("ragged_join")
+@op("ragged_join", bounds=range_rules.among())
 def join(*pieces: jax.Array) -> jax.Array:
     return jnp.concatenate(pieces)
 
@@ -235,5 +253,4 @@ def zero_spare_integers(rows: Tensor, offsets: Tensor) -> Tensor:
     if rows._type.dtype.kind not in "iu":
         return rows
     result: Tensor = mask(rows, offsets, 0)
-    result._bounds = with_zero(rows._bounds)
     return result

@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from tracer.core import gradients, tape
-from tracer.core.checks import check, check_index
+from tracer.core import gradients, ranges, tape
+from tracer.core.checks import check, check_index, lies_within
 from tracer.core.dispatch import copy_of, filled
 from tracer.core.dtypes import DTypeLike
 from tracer.core.errors import located
@@ -118,12 +118,16 @@ class Ragged(RaggedBase):
         if offsets is not None:
             return from_host(np.diff(offsets), "int64")
         lengths: Tensor = layout.lengths_of(self._levels[0])
+        lengths._bounds = layout.range_of_lengths(self._levels[0])
         return lengths
 
     @property
     def positions(self) -> Ragged:
         """Each row's index in its sequence."""
-        return self._with_rows(layout.positions(self._levels[-1], capacity=self._type.shape[0]))
+        offsets = self._levels[-1]
+        rows = layout.positions(offsets, capacity=self._type.shape[0])
+        rows._bounds = ranges.derive(layout.range_of_positions, layout.range_of_lengths(offsets))
+        return self._with_rows(rows)
 
     @property
     def lod(self) -> list[list[int]]:
@@ -261,7 +265,7 @@ def _pad(rows: Tensor, offsets: Tensor, maxlen: Any, value: Any) -> Tensor:
     if maxlen < (longest or 0):
         raise ValueError(located(f"maxlen is {maxlen}, but a sequence has {longest or 0} rows."))
     padded, fits = layout.pad(rows, offsets, value, maxlen=maxlen)
-    if longest is None:
+    if longest is None and not lies_within(layout.range_of_lengths(offsets), 0, maxlen):
         check(fits, ValueError(located(f"maxlen is {maxlen}, but a sequence has more rows.")))
     result: Tensor = padded
     return result

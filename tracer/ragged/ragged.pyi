@@ -10,8 +10,8 @@ import operator
 from collections.abc import Iterator, Sequence
 from typing import Any
 import numpy as np
-from tracer.core import gradients, tape
-from tracer.core.checks import check, check_index
+from tracer.core import gradients, ranges, tape
+from tracer.core.checks import check, check_index, lies_within
 from tracer.core.dispatch import copy_of, filled
 from tracer.core.dtypes import DTypeLike
 from tracer.core.errors import located

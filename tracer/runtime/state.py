@@ -180,6 +180,8 @@ def _gather(tensors: Sequence[Tensor]) -> Store:
     owned = [len(members) == 1 and _is_owned(tensors[members[0]]) for members in layout.buffers]
     copies = iter(_own([array for array, mine in zip(arrays, owned) if not mine]))
     store = Store(layout, tuple(x if mine else next(copies) for x, mine in zip(arrays, owned)))
+    for tensor in tensors:
+        tensor._bounds = None
     slots = [Slot(store, i) for i in range(len(tensors))]
     collections.deque(map(setattr, tensors, itertools.repeat("_data"), slots), 0)
     return store

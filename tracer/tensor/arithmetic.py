@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,7 +11,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tracer.core.checks import check
+from tracer.core import range_rules
+from tracer.core.checks import check, is_within
 from tracer.core.dtypes import is_floating
 from tracer.core.errors import located
 from tracer.core.registry import OPS, Rowwise
@@ -42,16 +44,20 @@ def _divide_to_zero(x: jax.Array, y: jax.Array) -> jax.Array:
 
 
 # These are the operators themselves, with no Python between the user and dispatch.
-plus = binary("add", jnp.add, ragged="linear")
-minus = binary("subtract", jnp.subtract, ragged="linear")
-times = binary("multiply", jnp.multiply, ragged="bilinear")
+plus = binary("add", jnp.add, ragged="linear", bounds=range_rules.add)
+minus = binary("subtract", jnp.subtract, ragged="linear", bounds=range_rules.subtract)
+times = binary("multiply", jnp.multiply, ragged="bilinear", bounds=range_rules.multiply)
 over = binary("divide", lambda x, y: floating(x) / floating(y))
-_floor_divide = binary("floor_divide", jnp.floor_divide, differentiable=False)
-_trunc_divide = binary("trunc_divide", _divide_to_zero, differentiable=False)
-_remainder = binary("remainder", jnp.remainder)
-_pow = binary("pow", _power, amp="full")
-_maximum = binary("maximum", jnp.maximum)
-_minimum = binary("minimum", jnp.minimum)
+_floor_divide = binary(
+    "floor_divide", jnp.floor_divide, differentiable=False, bounds=range_rules.quotient
+)
+_trunc_divide = binary(
+    "trunc_divide", _divide_to_zero, differentiable=False, bounds=range_rules.quotient
+)
+_remainder = binary("remainder", jnp.remainder, bounds=range_rules.remainder)
+_pow = binary("pow", _power, amp="full", bounds=range_rules.power)
+_maximum = binary("maximum", jnp.maximum, bounds=range_rules.maximum)
+_minimum = binary("minimum", jnp.minimum, bounds=range_rules.minimum)
 _atan2 = binary("atan2", lambda x, y: jnp.arctan2(floating(x), floating(y)))
 
 
@@ -83,9 +89,7 @@ def multiply(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
 def _whole_division(apply: Callable[..., Tensor], x: Operand, y: Operand) -> Tensor:
     """XLA gives an arbitrary number for an integer divided by zero, so look for one."""
     result = apply(x, y)
-    if is_floating(result.dtype):
-        return result
-    if isinstance(y, Tensor) and type(y._bounds) is tuple and y._bounds[0] > 0:
+    if is_floating(result.dtype) or is_within(y, 1, math.inf):
         return result
     ok = y != 0 if isinstance(y, int) else reduction.all(y)
     if ok is not True:
@@ -156,7 +160,7 @@ def atan2(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
     return _atan2(x, y)
 
 
-@op("scale", ragged="rowwise")
+@op("scale", ragged="rowwise", bounds=range_rules.scale)
 def _scale(
     x: jax.Array, factor: jax.Array, bias: jax.Array, *, bias_after: bool, act: str | None
 ) -> jax.Array:
@@ -181,7 +185,7 @@ def scale(
     return _scale(x, scale, bias, bias_after=bool(bias_after_scale), act=act)
 
 
-@op("clip", ragged="rowwise")
+@op("clip", ragged="rowwise", bounds=range_rules.clip)
 def _clip(x: jax.Array, low: jax.Array | None, high: jax.Array | None) -> jax.Array:
     for bound, beyond in ((low, jnp.less), (high, jnp.greater)):
         if bound is not None:
@@ -218,7 +222,7 @@ def lerp(x: Tensor, y: Tensor, weight: Operand, name: str | None = None) -> Tens
     return _lerp(x, y, weight)
 
 
-@op("add_n", ragged="rowwise")
+@op("add_n", ragged="rowwise", bounds=range_rules.add)
 def _add_n(*terms: jax.Array) -> jax.Array:
     if len({term.shape for term in terms}) != 1:
         raise ValueError("it needs one or more tensors of the same shape")

@@ -9,8 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tracer.core import dispatch
-from tracer.core.checks import bounded
+from tracer.core import dispatch, range_rules
 from tracer.core.dispatch import copy_of
 from tracer.core.dtypes import DTypeLike, as_dtype, float32, is_floating, is_integer
 from tracer.core.errors import located
@@ -142,7 +141,7 @@ def shape_and_dtype(shape: Ints, dtype: Any, name: Any, more: Any) -> tuple[tupl
 
 def _constant(value: int, shape: tuple[int, ...], dtype: str) -> Tensor:
     made: Tensor = _full(value, shape=shape, dtype=dtype)
-    return made if made._type.inexact else bounded(made, value, value)
+    return made
 
 
 @public()
@@ -172,7 +171,7 @@ def empty(
     return zeros(shape, dtype, name, *sizes)
 
 
-@op("full_like", ragged="rowwise", differentiable=False)
+@op("full_like", ragged="rowwise", differentiable=False, bounds=range_rules.among(1))
 def _full_like(x: jax.Array, value: jax.Array, *, dtype: str) -> jax.Array:
     return jnp.full(x.shape, value, as_dtype(dtype))
 
@@ -213,7 +212,7 @@ def zero_(x: Tensor) -> Tensor:
     return x._become(overwrite(x, 0))
 
 
-@op("arange", differentiable=False)
+@op("arange", differentiable=False, bounds=range_rules.arange)
 def _arange(start: jax.Array, step: jax.Array, *, count: int, dtype: str) -> jax.Array:
     return (start + step * jnp.arange(count)).astype(as_dtype(dtype))
 
@@ -241,8 +240,7 @@ def arange(
     stored = dtype_name("int64" if dtype is None and whole else dtype)
     made = _arange(start, step, count=count, dtype=stored)
     if type(start) is type(step) is type(count) is int and count and is_integer(made.dtype):
-        ends = from_host([start, start + step * (count - 1)], stored)  # raises if they do not fit
-        made._bounds = ends._bounds
+        from_host([start, start + step * (count - 1)], stored)  # raises if they do not fit
     return made
 
 
@@ -269,7 +267,7 @@ def linspace(
     return _linspace(start, stop, num=integer(num), dtype=dtype_name(dtype))
 
 
-@op("eye")
+@op("eye", bounds=range_rules.unit)
 def _eye(*, rows: int, columns: int, dtype: str) -> jax.Array:
     return jnp.eye(rows, columns, dtype=as_dtype(dtype))
 
@@ -284,12 +282,12 @@ def eye(
     return _eye(rows=integer(num_rows), columns=integer(columns), dtype=dtype_name(dtype))
 
 
-@op("tril")
+@op("tril", bounds=range_rules.among(0, zero=True))
 def _tril(x: jax.Array, *, diagonal: int) -> jax.Array:
     return jnp.tril(x, diagonal)
 
 
-@op("triu")
+@op("triu", bounds=range_rules.among(0, zero=True))
 def _triu(x: jax.Array, *, diagonal: int) -> jax.Array:
     return jnp.triu(x, diagonal)
 
@@ -308,7 +306,7 @@ def triu(x: Tensor, diagonal: int = 0, name: str | None = None) -> Tensor:
     return _triu(x, diagonal=integer(diagonal))
 
 
-@op("diag")
+@op("diag", bounds=range_rules.among(0, 1))
 def _diag(x: jax.Array, padding: jax.Array, *, offset: int) -> jax.Array:
     result = jnp.diag(x, offset)
     if x.ndim == 2:

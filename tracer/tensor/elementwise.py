@@ -8,6 +8,7 @@ from typing import Any, Protocol
 import jax
 import jax.numpy as jnp
 
+from tracer.core import range_rules
 from tracer.core.dtypes import is_floating
 from tracer.core.tensor import Tensor
 from tracer.ragged import Ragged
@@ -46,10 +47,14 @@ def magnitude(x: jax.Array) -> jax.Array:
     return jnp.where(x == 0, 0, jnp.abs(x)) if is_floating(x.dtype) else jnp.abs(x)
 
 
-abs = unary("abs", magnitude, "The absolute value. Its gradient at 0 is 0.")
-neg = unary("neg", jnp.negative, "`-x`.")
-sign = unary("sign", jnp.sign, "-1, 0 or 1, by the sign of `x`.", in_place=False)
-square = unary("square", jnp.square, "`x * x`.", amp="full")
+abs = unary(
+    "abs", magnitude, "The absolute value. Its gradient at 0 is 0.", bounds=range_rules.absolute
+)
+neg = unary("neg", jnp.negative, "`-x`.", bounds=range_rules.negative)
+sign = unary(
+    "sign", jnp.sign, "-1, 0 or 1, by the sign of `x`.", in_place=False, bounds=range_rules.sign
+)
+square = unary("square", jnp.square, "`x * x`.", amp="full", bounds=range_rules.square)
 floor = unary("floor", jnp.floor, "Round down.")
 ceil = unary("ceil", jnp.ceil, "Round up.")
 isnan = unary("isnan", jnp.isnan, "Which elements are NaN.", in_place=False)
@@ -77,7 +82,7 @@ atan = _real("atan", jnp.arctan, "The inverse tangent.")
 sinh = _real("sinh", jnp.sinh, "The hyperbolic sine.", amp="full")
 cosh = _real("cosh", jnp.cosh, "The hyperbolic cosine.", amp="full")
 tanh = _real("tanh", jnp.tanh, "The hyperbolic tangent.")
-sigmoid = _real("sigmoid", jax.lax.logistic, "`1 / (1 + exp(-x))`.")
+sigmoid = _real("sigmoid", jax.lax.logistic, "`1 / (1 + exp(-x))`.", bounds=range_rules.unit)
 
 
 @op("trunc", ragged="rowwise")

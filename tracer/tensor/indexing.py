@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from tracer.core import range_rules
 from tracer.core.checks import check, check_index
 from tracer.core.dispatch import op
 from tracer.core.errors import located
@@ -73,7 +74,7 @@ def _getitem(x: jax.Array, *operands: jax.Array, steps: tuple[Step, ...]) -> jax
     return box[within]
 
 
-@op("setitem")
+@op("setitem", bounds=range_rules.among(0, 1))
 def _setitem(
     x: jax.Array, value: jax.Array, *operands: jax.Array, steps: tuple[Step, ...]
 ) -> jax.Array:
@@ -91,7 +92,7 @@ def _setitem(
     return jax.lax.dynamic_update_slice(x, box, starts)
 
 
-@op("setitem_masked")
+@op("setitem_masked", bounds=range_rules.among(0, 1))
 def _setitem_masked(x: jax.Array, value: jax.Array, mask: jax.Array) -> jax.Array:
     mask = mask.reshape(mask.shape + (1,) * (x.ndim - mask.ndim))
     return jnp.where(mask, jnp.asarray(value).astype(x.dtype).reshape(()), x)

@@ -9,13 +9,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from tracer.core import range_rules
 from tracer.core.dispatch import cast, op
 from tracer.core.errors import located
 from tracer.core.modes import modes
 from tracer.core.tensor import Tensor
 
 
-@op("overwrite")
+@op("overwrite", bounds=range_rules.among(1))
 def overwrite(old: jax.Array, new: jax.Array) -> jax.Array:
     """`new`, with a gradient of zero for what it replaces."""
     return jnp.broadcast_to(new, old.shape).astype(old.dtype)

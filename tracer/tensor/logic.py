@@ -8,6 +8,7 @@ from typing import Protocol
 import jax
 import jax.numpy as jnp
 
+from tracer.core import range_rules
 from tracer.core.dtypes import is_integer
 from tracer.core.tensor import Tensor
 from tracer.ragged import Ragged
@@ -49,12 +50,14 @@ logical_or = _predicate("logical_or", jnp.logical_or, "Where either is non-zero.
 logical_xor = _predicate("logical_xor", jnp.logical_xor, "Where exactly one is non-zero.")
 logical_not = unary("logical_not", jnp.logical_not, "Where `x` is zero.")
 
-_and = binary("bitwise_and", jnp.bitwise_and)
-_or = binary("bitwise_or", jnp.bitwise_or)
-_xor = binary("bitwise_xor", jnp.bitwise_xor)
-_not = op("bitwise_not", ragged="rowwise")(lambda x: jnp.bitwise_not(x))
-left_shift = binary("bitwise_left_shift", jnp.left_shift)
-right_shift = binary("bitwise_right_shift", jnp.right_shift)
+_and = binary("bitwise_and", jnp.bitwise_and, bounds=range_rules.bitwise_and)
+_or = binary("bitwise_or", jnp.bitwise_or, bounds=range_rules.bitwise)
+_xor = binary("bitwise_xor", jnp.bitwise_xor, bounds=range_rules.bitwise)
+_not = op("bitwise_not", ragged="rowwise", bounds=range_rules.bitwise_not)(
+    lambda x: jnp.bitwise_not(x)
+)
+left_shift = binary("bitwise_left_shift", jnp.left_shift, bounds=range_rules.left_shift)
+right_shift = binary("bitwise_right_shift", jnp.right_shift, bounds=range_rules.right_shift)
 
 
 @public(Tensor, Ragged, in_place=True)

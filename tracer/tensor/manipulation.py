@@ -6,14 +6,13 @@ import builtins
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tracer.core import dispatch
-from tracer.core.dtypes import DTypeLike, is_integer
+from tracer.core import dispatch, range_rules
+from tracer.core.dtypes import DTypeLike
 from tracer.core.errors import located
 from tracer.core.tensor import Tensor, from_host
 from tracer.ragged import Ragged
@@ -38,9 +37,6 @@ from tracer.tensor.declarations import public
 def cast(x: Tensor, dtype: DTypeLike) -> Tensor:
     """`x` in another dtype. Floats become integers by rounding towards 0."""
     result: Tensor = dispatch.cast(x, dtype=dtype_name(dtype))
-    if isinstance(x, Tensor) and is_integer(result.dtype) and result.dtype.itemsize >= 4:
-        narrowed = x.dtype.itemsize > result.dtype.itemsize
-        result._bounds = (0, 1) if x.dtype.kind == "b" else None if narrowed else x._bounds
     return result
 
 
@@ -142,16 +138,7 @@ def unsqueeze(x: Tensor, axis: Ints, name: str | None = None) -> Tensor:
     return _unsqueeze(x, axis=integers(axis))
 
 
-def _joined(result: Tensor, parts: Sequence[Any]) -> Tensor:
-    """`result`, knowing its range if all the parts know theirs."""
-    if isinstance(result, Tensor) and not result._type.inexact:
-        ranges: list[Any] = [getattr(part, "_bounds", None) for part in parts]
-        if all(type(known) is tuple for known in ranges):
-            result._bounds = (min(low for low, _ in ranges), max(high for _, high in ranges))
-    return result
-
-
-@op("concat", ragged=along_features("linear"))
+@op("concat", ragged=along_features("linear"), bounds=range_rules.among())
 def _concat(*parts: jax.Array, axis: int) -> jax.Array:
     rank = max((part.ndim for part in parts), default=0)
     return jnp.concatenate([part for part in parts if part.ndim == rank or part.size != 0], axis)
@@ -161,10 +148,10 @@ def _concat(*parts: jax.Array, axis: int) -> jax.Array:
 @keywords
 def concat(x: Sequence[Tensor], axis: int = 0, name: str | None = None) -> Tensor:
     """The tensors joined along an axis that they have."""
-    return _joined(_concat(*x, axis=integer(axis)), x)
+    return _concat(*x, axis=integer(axis))
 
 
-@op("stack", ragged="linear")
+@op("stack", ragged="linear", bounds=range_rules.among())
 def _stack(*parts: jax.Array, axis: int) -> jax.Array:
     return jnp.stack(parts, axis)
 
@@ -173,7 +160,7 @@ def _stack(*parts: jax.Array, axis: int) -> jax.Array:
 @keywords
 def stack(x: Sequence[Tensor], axis: int = 0, name: str | None = None) -> Tensor:
     """The tensors, all of one shape, joined along a new axis."""
-    return _joined(_stack(*x, axis=integer(axis)), x)
+    return _stack(*x, axis=integer(axis))
 
 
 @dispatch.op("split", ragged=along_features("linear"), keeps_bounds=True)

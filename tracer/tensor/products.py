@@ -5,6 +5,7 @@ from __future__ import annotations
 import jax
 import jax.numpy as jnp
 
+from tracer.core import range_rules
 from tracer.core.errors import located
 from tracer.core.tensor import Tensor
 from tracer.ragged import Ragged
@@ -13,7 +14,7 @@ from tracer.tensor.declarations import public
 from tracer_ops.matrix import multiply
 
 
-@op("matmul", ragged="bilinear", amp="low")
+@op("matmul", ragged="bilinear", amp="low", bounds=range_rules.sum_of_products)
 def _matmul(x: jax.Array, y: jax.Array, *, transpose_x: bool, transpose_y: bool) -> jax.Array:
     if not transpose_x and x.ndim and y.ndim == 2 and x.dtype == y.dtype:
         return multiply(x, y, transpose_y)
@@ -51,7 +52,7 @@ def bmm(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     return matmul(x, y)
 
 
-@op("dot", ragged="rowwise")
+@op("dot", ragged="rowwise", bounds=range_rules.sum_of_products)
 def _dot(x: jax.Array, y: jax.Array) -> jax.Array:
     if x.shape != y.shape or x.ndim not in (1, 2):
         raise ValueError("it needs two vectors, or two batches of vectors, of the same shape")
@@ -65,7 +66,7 @@ def dot(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     return _dot(x, y)
 
 
-@op("outer")
+@op("outer", bounds=range_rules.multiply)
 def _outer(x: jax.Array, y: jax.Array) -> jax.Array:
     return jnp.outer(x, y)
 

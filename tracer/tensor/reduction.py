@@ -9,9 +9,10 @@ from typing import Any, Protocol
 import jax
 import jax.numpy as jnp
 
-from tracer.core.checks import bounded
+from tracer.core import range_rules
 from tracer.core.dtypes import DTypeLike, as_dtype, is_floating, is_integer
 from tracer.core.errors import located
+from tracer.core.ranges import RangeRule
 from tracer.core.tensor import Tensor
 from tracer.ragged import Ragged
 from tracer.ragged.reductions import Identity, highest, lowest, moment, one, padded_with, zero
@@ -115,13 +116,17 @@ def _deviation(x: jax.Array, **options: Any) -> jax.Array:
     return jnp.sqrt(_variance(x, **options))
 
 
-_sum = _reducer("sum", _total, ragged=padded_with(zero), amp="full")
-_prod = _reducer("prod", _product, ragged=padded_with(one), amp="full")
-_mean = _reducer("mean", _average, ragged=moment("mean"), amp="full")
+_sum = _reducer("sum", _total, ragged=padded_with(zero), amp="full", bounds=range_rules.total)
+_prod = _reducer("prod", _product, ragged=padded_with(one), amp="full", bounds=range_rules.product)
+_mean = _reducer("mean", _average, ragged=moment("mean"), amp="full", bounds=range_rules.mean)
 _var = _reducer("var", _variance, ragged=moment("var"), amp="full")
 _std = _reducer("std", _deviation, ragged=moment("std"), amp="full")
-_argmax = _reducer("argmax", _finder(jnp.argmax), ragged=along_features())
-_argmin = _reducer("argmin", _finder(jnp.argmin), ragged=along_features())
+_argmax = _reducer(
+    "argmax", _finder(jnp.argmax), ragged=along_features(), bounds=range_rules.position
+)
+_argmin = _reducer(
+    "argmin", _finder(jnp.argmin), ragged=along_features(), bounds=range_rules.position
+)
 
 # As in Paddle, `max` and `min` refuse `dim=`: code that says so expects the positions as well.
 max = _extreme("max", jnp.max, "The largest. Ties share the gradient.", lowest)
@@ -215,10 +220,7 @@ def _position(
     if dtype_name(dtype) not in ("int32", "int64"):
         raise ValueError(located(f"{apply.__name__}: dtype is int32 or int64, not {dtype}."))
     axis = None if axis is None else integer(axis)
-    found = apply(x, axis=axis, keepdim=bool(keepdim), index_dtype=dtype_name(dtype))
-    if not isinstance(found, Tensor):
-        return found
-    return bounded(found, 0, (x.size if axis is None or not x.ndim else x.shape[axis]) - 1)
+    return apply(x, axis=axis, keepdim=bool(keepdim), index_dtype=dtype_name(dtype))
 
 
 @public(Tensor, Ragged)
@@ -247,8 +249,10 @@ def argmin(
     return _position(_argmin, x, axis, keepdim, dtype)
 
 
-def _running(title: str, kernel: Callable[..., jax.Array]) -> Callable[..., Tensor]:
-    @op(title, ragged=along_features(), amp="full")
+def _running(
+    title: str, kernel: Callable[..., jax.Array], bounds: RangeRule
+) -> Callable[..., Tensor]:
+    @op(title, ragged=along_features(), amp="full", bounds=bounds)
     def apply(x: jax.Array, *, axis: int | None, dtype: str | None) -> jax.Array:
         x = _widened(x) if dtype is None else x.astype(as_dtype(dtype))
         if x.ndim == 0 and axis in (0, -1):
@@ -259,8 +263,8 @@ def _running(title: str, kernel: Callable[..., jax.Array]) -> Callable[..., Tens
     return apply
 
 
-_cumsum = _running("cumsum", jnp.cumsum)
-_cumprod = _running("cumprod", jnp.cumprod)
+_cumsum = _running("cumsum", jnp.cumsum, range_rules.running_total)
+_cumprod = _running("cumprod", jnp.cumprod, range_rules.product)
 
 
 @public(Tensor, Ragged, in_place=True)

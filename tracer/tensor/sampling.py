@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tracer.core import dispatch
-from tracer.core.checks import bounded, check
+from tracer.core import dispatch, range_rules
+from tracer.core.checks import bounded, check, is_within
 from tracer.core.dtypes import DTypeLike, as_dtype, is_floating
 from tracer.core.errors import located
 from tracer.core.random import as_key, next_seed
@@ -18,7 +20,7 @@ from tracer.tensor.declarations import method, public
 from tracer.tensor.inplace import replace
 
 
-@op("uniform", differentiable=False)
+@op("uniform", differentiable=False, bounds=range_rules.uniform)
 def _uniform(
     seed: jax.Array, low: jax.Array, high: jax.Array, *, shape: tuple[int, ...], dtype: str
 ) -> jax.Array:
@@ -93,7 +95,7 @@ def normal(
     return gaussian(shape, None, mean, std)
 
 
-@op("randint")
+@op("randint", bounds=range_rules.random_integer)
 def _randint(
     seed: jax.Array, low: jax.Array, high: jax.Array, *, shape: tuple[int, ...], dtype: str
 ) -> jax.Array:
@@ -117,11 +119,10 @@ def randint(
     stored = dtype_name("int64" if dtype is None else dtype)
     if stored not in ("int32", "int64"):
         raise TypeError(located(f"randint: dtype is int32 or int64, not {dtype}."))
-    drawn = _randint(next_seed(), low, high, shape=integers(shape), dtype=stored)
-    return bounded(drawn, low, high - 1) if type(high) is int else drawn
+    return _randint(next_seed(), low, high, shape=integers(shape), dtype=stored)
 
 
-@op("randperm")
+@op("randperm", bounds=range_rules.permutation)
 def _randperm(seed: jax.Array, *, n: int, dtype: str) -> jax.Array:
     return jax.random.permutation(as_key(seed), n).astype(as_dtype(dtype))
 
@@ -130,14 +131,15 @@ def _randperm(seed: jax.Array, *, n: int, dtype: str) -> jax.Array:
 @keywords
 def randperm(n: int, dtype: DTypeLike = "int64", name: str | None = None) -> Tensor:
     """The numbers from 0 to `n - 1` in random order."""
-    drawn = _randperm(next_seed(), n=integer(n), dtype=dtype_name(dtype))
-    return drawn if drawn._type.inexact else bounded(drawn, 0, integer(n) - 1)
+    return _randperm(next_seed(), n=integer(n), dtype=dtype_name(dtype))
 
 
-@dispatch.op("bernoulli", differentiable=False)
+@dispatch.op("bernoulli", differentiable=False, bounds=range_rules.unit)
 def _bernoulli(seed: jax.Array, x: jax.Array, p: jax.Array | None) -> tuple[jax.Array, jax.Array]:
     p = x if p is None else jnp.broadcast_to(p, x.shape)
     drawn = jax.random.uniform(as_key(seed), x.shape, "float32") < p
+    if is_floating(x.dtype):  # a range does not rule out NaN, which must not pass for a 0
+        drawn = jnp.where(jnp.isnan(p), jnp.nan, drawn)
     return drawn.astype(x.dtype), jnp.all((p >= 0) & (p <= 1))
 
 
@@ -145,8 +147,12 @@ def _bernoulli(seed: jax.Array, x: jax.Array, p: jax.Array | None) -> tuple[jax.
 @keywords
 def bernoulli(x: Tensor, p: Operand = None, name: str | None = None) -> Tensor:
     """1 with probability `x`, or `p` if that is given, and otherwise 0."""
-    results: tuple[Tensor, Tensor] = _bernoulli(next_seed(), x, p)
+    results: tuple[Tensor, Any] = _bernoulli(next_seed(), x, p)
     drawn, valid = results
+    if isinstance(p, int | float):
+        valid = (p >= 0) & (p <= 1)
+    elif is_within(x if p is None else p, 0, 1):
+        return drawn
     check(valid, ValueError(located("bernoulli: a probability is not in [0, 1].")))
     return drawn
 

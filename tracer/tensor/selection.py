@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from tracer.core import range_rules
 from tracer.core.checks import check_index
 from tracer.core.dtypes import is_floating
 from tracer.core.errors import located
@@ -22,7 +23,7 @@ from tracer.tensor.inplace import replace
 from tracer.tensor.manipulation import expand, flatten, unbind
 
 
-@op("where", ragged="rowwise")
+@op("where", ragged="rowwise", bounds=range_rules.among(1, 2))
 def _where(condition: jax.Array, x: jax.Array, y: jax.Array) -> jax.Array:
     x, y = promoted(x, y)
     return jnp.where(condition, x, y)
@@ -45,7 +46,7 @@ def where_(condition: Tensor, x: Tensor, y: Operand, name: str | None = None) ->
     return replace(x, where(condition, x, y))
 
 
-@op("masked_fill", ragged="rowwise")
+@op("masked_fill", ragged="rowwise", bounds=range_rules.among(0, 2))
 def _masked_fill(x: jax.Array, mask: jax.Array, value: jax.Array) -> jax.Array:
     return jnp.where(mask, value.astype(x.dtype), x)
 
@@ -153,7 +154,7 @@ def gather_nd(x: Tensor, index: Tensor, name: str | None = None) -> Tensor:
     return _gather_nd(x, index)
 
 
-@op("scatter_nd_add")
+@op("scatter_nd_add", bounds=range_rules.scattered_sum)
 def _scatter_nd_add(x: jax.Array, index: jax.Array, updates: jax.Array) -> jax.Array:
     expected = index.shape[:-1] + x.shape[index.shape[-1] :]
     if updates.shape != expected:
@@ -171,7 +172,7 @@ def scatter_nd_add(x: Tensor, index: Tensor, updates: Tensor, name: str | None =
     return _scatter_nd_add(x, index, updates)
 
 
-@op("index_add")
+@op("index_add", bounds=range_rules.scattered_sum)
 def _index_add(
     x: jax.Array, index: jax.Array, value: jax.Array, alpha: jax.Array, *, axis: int
 ) -> jax.Array:
@@ -194,7 +195,7 @@ def index_add(
     return _index_add(x, index, value, alpha, axis=axis)
 
 
-@op("scatter")
+@op("scatter", bounds=range_rules.scatter)
 def _scatter(x: jax.Array, index: jax.Array, updates: jax.Array, *, overwrite: bool) -> jax.Array:
     index = _vector(index)
     updates = updates[: len(index)] if index.ndim else updates
@@ -271,7 +272,7 @@ def _multiplied(
     return jax.lax.scan(step, x, tuple(jnp.moveaxis(a, axis, 0) for a in (*places, values)))[0]
 
 
-@op("put_along_axis")
+@op("put_along_axis", bounds=range_rules.scatter)
 def _put_along_axis(
     x: jax.Array,
     index: jax.Array,

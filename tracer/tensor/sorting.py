@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tracer.core import dispatch
+from tracer.core import dispatch, range_rules
 from tracer.core.checks import bounded
 from tracer.core.dtypes import DTypeLike, as_dtype, is_floating
 from tracer.core.errors import located
@@ -39,7 +39,7 @@ def sort(
     return _sort(x, axis=axis_in(axis, x.ndim, "sort"), descending=bool(descending))
 
 
-@op("argsort", ragged=along_features())
+@op("argsort", ragged=along_features(), bounds=range_rules.position)
 def _argsort(x: jax.Array, *, axis: int, descending: bool) -> jax.Array:
     return jnp.argsort(jnp.atleast_1d(x), axis, descending=descending).reshape(x.shape).astype(int)
 
@@ -59,7 +59,7 @@ def argsort(
 ) -> Tensor:
     """The positions that would sort `x` along `axis`. The sort is always stable."""
     axis = axis_in(axis, x.ndim, "argsort")
-    return _positions(_argsort(x, axis=axis, descending=bool(descending)), x, axis)
+    return _argsort(x, axis=axis, descending=bool(descending))
 
 
 class TopK(NamedTuple):
@@ -67,7 +67,7 @@ class TopK(NamedTuple):
     indices: Tensor
 
 
-@dispatch.op("topk", ragged=along_features())
+@dispatch.op("topk", ragged=along_features(), bounds=range_rules.among(0))
 def _topk(x: jax.Array, *, k: int, axis: int, largest: bool) -> tuple[jax.Array, jax.Array]:
     if x.ndim == 0 and k == 1:
         return x, jnp.zeros((), int)
@@ -102,7 +102,7 @@ def topk(
     return TopK(values, _positions(places, x, axis))
 
 
-@op("searchsorted")
+@op("searchsorted", bounds=range_rules.insertion_point)
 def _searchsorted(rows: jax.Array, values: jax.Array, *, side: str, dtype: str) -> jax.Array:
     def search(row: jax.Array, wanted: jax.Array) -> jax.Array:
         return jnp.searchsorted(row, wanted, side).astype(as_dtype(dtype))
@@ -132,8 +132,7 @@ def searchsorted(
         sorted_sequence = take_along_axis(sorted_sequence, sorter, -1)
     side = side or ("right" if right else "left")
     dtype = dtype_name("int32" if out_int32 else "int64")
-    found = _searchsorted(sorted_sequence, values, side=side, dtype=dtype)
-    return bounded(found, 0, sorted_sequence.shape[-1])
+    return _searchsorted(sorted_sequence, values, side=side, dtype=dtype)
 
 
 @op("bincount")

@@ -87,7 +87,7 @@ class MakeTensor:
     cls: type
     type: TensorType
     place: TapePlace
-    bounds: tuple[int, int] | None
+    bounds: Source
 
 
 @dataclass(frozen=True)

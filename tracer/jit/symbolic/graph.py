@@ -7,7 +7,7 @@ of outside state. So it can be given up at any point, and nothing has happened.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -18,6 +18,7 @@ from tracer.core.dispatch import any_exists, parent_of
 from tracer.core.gradients import Gradient
 from tracer.core.modes import modes
 from tracer.core.node import Node, Parent
+from tracer.core.ranges import Range, Varying
 from tracer.core.recorder import Lazy, Recorder
 from tracer.core.registry import Kernel, lookup
 from tracer.core.tensor import Tensor
@@ -35,9 +36,10 @@ from tracer.jit.symbolic.links import Boundary, Links
 from tracer.jit.symbolic.locations import Spent, StoredGradient, TensorData
 from tracer.jit.symbolic.numbers import DeviceNumber, NumberInputs
 from tracer.jit.symbolic.profile import Profile
+from tracer.jit.symbolic.range_guards import InputRange, RangeGuards
 from tracer.jit.symbolic.sizes import sizes_from, unknown_size
 from tracer.jit.symbolic.speculation import Speculation, Variable
-from tracer.jit.symbolic.tracker import UNREAD_GRADIENT, TensorInput, Tracker
+from tracer.jit.symbolic.tracker import UNREAD_GRADIENT, Tracker
 from tracer.runtime.lowering import evaluate
 from tracer.runtime.ops import constant, first_failure, in_range, where
 
@@ -57,6 +59,7 @@ class GraphBuilder(Recorder):
         self.aliases = Aliases(self.speculation)
         self.numbers = NumberInputs(guards, self.speculation.root, profile, must_capture)
         self.tracker = Tracker(self.numbers, self.speculation.root, self.links, profile)
+        self.ranges = RangeGuards(guards, guarded)
         self.failure = Variable(0, 0)  # 1 + the position in `errors` of the first failed check
         self.errors: list[BaseException] = []
         self.rows: dict[
@@ -248,22 +251,31 @@ class GraphBuilder(Recorder):
         failure = first_failure(self.failure.value, ok, code=len(self.errors))
         self.speculation.assign(self.failure, DeviceNumber(failure))
 
+    def proves(self, bounds: Varying, low: float, high: float) -> bool:
+        return self.ranges.proves(bounds, low, high)
+
+    def measured(self, tensor: Tensor, measure: Callable[[Tensor], Range | None]) -> Varying | None:
+        own = tensor._bounds
+        if type(own) is not InputRange or own.data is not tensor._data:
+            return None
+        return InputRange(measure, own.source, own.value, own.path)
+
     def check_index(self, index: Tensor, limits: tuple[int, int, int | None], what: str) -> bool:
         low, high, allow = limits
         bounds, guards = index._bounds, self.tracker.guards
         if not is_free_size(high):
-            if type(bounds) is tuple and low <= bounds[0] and bounds[1] < high:
-                return True
-            if type(bounds) is TensorInput and bounds.original._data is not None and self._guarded:
-                culprit = first_outside(bounds.original, *limits)
+            if type(bounds) is InputRange and bounds.data is not None and self._guarded:
+                culprit = first_outside(bounds.value, *limits)
                 operands = (bounds.source, *map(Constant, limits))
                 found = call_of(first_outside, *operands, raises=(RuntimeError,))  # a deleted array
                 guards.require(Is(found, NONE, culprit is None))
                 guards.note(f"the range of {bounds.path}", "bad" if culprit else "good")
                 if culprit is None:
                     return True
-                if index._data is bounds.lazy:
+                if index._data is bounds.data:
                     raise out_of_range(what, culprit, low, high)
+            elif self.ranges.proves(bounds, low, high - 1, allow):
+                return True
         self.check(in_range(index, low, high, allow), out_of_range(what, None, low, high))
         return True
 

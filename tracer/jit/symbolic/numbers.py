@@ -17,6 +17,7 @@ from numpy.typing import DTypeLike
 from tracer.core.checks import check
 from tracer.core.dispatch import cast, full
 from tracer.core.errors import user_source
+from tracer.core.ranges import of_number
 from tracer.core.recorder import Lazy
 from tracer.core.storage import Symbolic
 from tracer.core.tensor import Tensor, wrap
@@ -28,6 +29,7 @@ from tracer.jit.guards.conditions import Between, HasType, IsTrue
 from tracer.jit.guards.sources import USER_CODE, Constant, Source, call_of
 from tracer.jit.kinds import TraceOnly, is_free_size
 from tracer.jit.symbolic.profile import Profile
+from tracer.jit.symbolic.range_guards import InputRange
 from tracer.jit.symbolic.speculation import Region
 from tracer.runtime import ops
 
@@ -162,6 +164,7 @@ class NumberInputs:
             self.operands[number.source] = number, self._root.define(value)
         lazy = self.operands[number.source][1]
         tensor: Tensor = wrap(lazy, lazy.value.type)
+        tensor._bounds = InputRange(of_number, number.source, number.value, number.path)
         return tensor
 
     def pin(self, number: HostNumber) -> None:
@@ -213,6 +216,7 @@ class DeviceNumber(Number):
 
     def operand(self) -> Tensor:
         result: Tensor = ops.weak(self.tensor)
+        result._bounds = self.span
         return result
 
     def pin(self) -> Any:

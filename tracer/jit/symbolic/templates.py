@@ -12,6 +12,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+from tracer.core import ranges
 from tracer.core.dispatch import Composite
 from tracer.core.node import SPENT
 from tracer.core.tensor import Tensor
@@ -135,7 +136,7 @@ class TensorTemplate(Template):
     type: TensorType
     states: frozenset[GraphState]
     candidates: frozenset[Hashable] | None
-    bounds: tuple[int, int] | None
+    bounds: ranges.Range | None
 
     @property
     def key(self) -> Hashable:
@@ -374,7 +375,7 @@ class Describer:
             candidates = frozenset(
                 self.names.setdefault(c, name) if self._is_new(c) else c for c in candidates
             )
-        bounds = tensor._bounds if type(tensor._bounds) is tuple else None
+        bounds = ranges.sure(tensor._bounds)
         return TensorTemplate(tensor._type, frozenset(states), candidates, bounds)
 
     def _is_new(self, candidate: Any) -> bool:

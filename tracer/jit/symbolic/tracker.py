@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 
+from tracer.core.checks import range_of
 from tracer.core.dispatch import Composite
 from tracer.core.dtypes import DTypeLike
 from tracer.core.gradients import CLEARED, CLEARED_SPARSE, Gradient
@@ -33,6 +34,7 @@ from tracer.jit.kinds import CONTAINERS, UNBOUND, describe, is_atom, is_permanen
 from tracer.jit.symbolic.links import Boundary, Links
 from tracer.jit.symbolic.numbers import HostNumber, NumberInputs, kind_of
 from tracer.jit.symbolic.profile import Profile
+from tracer.jit.symbolic.range_guards import InputRange
 from tracer.jit.symbolic.speculation import Region
 
 _PARTS = ("rows", "offsets", "inner offsets")  # of a Ragged, as paths name them
@@ -237,7 +239,7 @@ class Tracker:
         tracked = TensorInput(
             tensor, source, path, stand_in, lazy, stand_in._edge, tensor._stop, keys={key}
         )
-        stand_in._bounds = None if tensor._type.inexact else tracked
+        stand_in._bounds = InputRange(range_of, source, tensor, path, lazy)
         self.tracked[id(tensor)] = self.tracked[id(stand_in)] = tracked
         self.inputs.append(tracked)
         self._links.bind(stand_in)

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from tracer.core import range_rules
 from tracer.core.dispatch import cast
 from tracer.core.dtypes import DTypeLike, as_dtype
 from tracer.core.tensor import Tensor
@@ -158,7 +159,7 @@ def hardswish(x: Rows, name: str | None = None) -> Rows:
     return _hardswish(x)
 
 
-@op("hardsigmoid", ragged="rowwise")
+@op("hardsigmoid", ragged="rowwise", bounds=range_rules.unit)
 def _hardsigmoid(x: Array, slope: Array, offset: Array) -> Array:
     return _ramp(slope * x + offset, 0, 1)
 
@@ -170,7 +171,7 @@ def hardsigmoid(
     return _hardsigmoid(x, slope, offset)
 
 
-@op("softmax", ragged="rowwise", amp="full")
+@op("softmax", ragged="rowwise", amp="full", bounds=range_rules.unit)
 def _softmax(x: Array, *, axis: int) -> Array:
     return jax.nn.softmax(jnp.atleast_1d(x), axis).reshape(x.shape)
 

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from tracer.core import dispatch
+from tracer.core import dispatch, range_rules
 from tracer.core.checks import check, check_index
 from tracer.core.dtypes import as_dtype, float32
 from tracer.core.errors import located
@@ -137,7 +137,7 @@ def embedding(
     return _embedding(x, weight, padding_idx=padding_idx)
 
 
-@op("one_hot", ragged="rowwise")
+@op("one_hot", ragged="rowwise", bounds=range_rules.unit)
 def _one_hot(x: Array, *, classes: int, dtype: str) -> Array:
     return jax.nn.one_hot(x, classes, dtype=dtype)
 

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from tracer.core.checks import check, check_index
+from tracer.core.checks import check, check_index, is_within
 from tracer.core.errors import located
 from tracer.core.registry import OpDef, RaggedRule
 from tracer.core.tensor import Tensor
@@ -299,7 +299,8 @@ def binary_cross_entropy(
     """-(label * log(input) + (1 - label) * log(1 - input)), with each log at least -100."""
     advice = "Apply sigmoid first, or use binary_cross_entropy_with_logits."
     error = ValueError(located(f"binary_cross_entropy takes probabilities in [0, 1]. {advice}"))
-    check(_is_probability(input), error)
+    if not is_within(input, 0, 1):
+        check(_is_probability(input), error)
     return _binary_cross_entropy(input, label, weight, reduction=_reduction(reduction))
 
 

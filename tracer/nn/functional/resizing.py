@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from tracer.core import range_rules
 from tracer.core.errors import located
 from tracer.core.tensor import Tensor
 from tracer.nn.functional.arguments import (
@@ -38,7 +39,7 @@ _RANKS = {
 }
 
 
-@op("pad")
+@op("pad", bounds=range_rules.among(0, 1))
 def _pad(x: Array, value: Array, *, widths: Pairs, mode: str) -> Array:
     if mode != "constant":
         if mode == "reflect" and any(

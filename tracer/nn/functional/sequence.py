@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from tracer.core import range_rules
 from tracer.core.checks import check
 from tracer.core.dispatch import op
 from tracer.core.dtypes import DTypeLike, as_dtype
@@ -143,7 +144,7 @@ def sequence_expand(
     return Ragged._from_parts((layout.spread(x, outer, capacity=capacity), outer))
 
 
-@op("sequence_reverse", keeps_bounds=True)
+@op("sequence_reverse", bounds=range_rules.among(0, zero=True))
 def _reverse(rows: jax.Array, offsets: jax.Array) -> jax.Array:
     sequence, position, is_live = locate(offsets, rows.shape[0])
     return take_or_zero(rows, jnp.take(offsets, sequence + 1, mode="clip") - 1 - position, is_live)
@@ -253,7 +254,7 @@ def sequence_unpad(x: Tensor, length: build.Sizes, name: str | None = None) -> R
     return Ragged._from_parts(build.from_padded("sequence_unpad", x, length))
 
 
-@op("sequence_mask", differentiable=False)
+@op("sequence_mask", differentiable=False, bounds=range_rules.unit)
 def _mask(lengths: jax.Array, *, maxlen: int, dtype: str) -> jax.Array:
     return (jnp.arange(maxlen) < lengths[..., None]).astype(dtype)
 

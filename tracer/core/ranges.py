@@ -1,0 +1,201 @@
+"""What is known of a tensor's values without reading them, and how ops pass it on.
+
+A tensor's `_bounds` is None, a Range, or, inside a whole trace, a Varying range that each call
+computes on the host from those of its inputs. A range may be loose, so it can prove a value good
+but never bad. That of floats is rounded outwards to whole numbers, and says nothing about NaN.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from tracer.ir.types import TensorType
+
+if TYPE_CHECKING:
+    from tracer.core.registry import Kernel
+
+# (low, high), both inclusive. (low, high, a, b) adds that nothing lies strictly between a and b,
+# as with class ids among which -100 marks the ignored ones.
+Range: TypeAlias = tuple[Any, ...]
+
+ANYTHING: Range = (-math.inf, math.inf)
+INT32: Range = (-(2**31), 2**31 - 1)
+MAX_DEPTH = 64  # ops that a call goes through to find one range
+
+
+class Varying:
+    """A range that differs from call to call. `sure` holds on all of them, if it is not None."""
+
+    sure: Range | None = None
+    depth = 0
+
+
+class Derived(Varying):
+    """`function(*operands)`, of which each is a Range, None or Varying."""
+
+    def __init__(self, function: Callable[..., Range | None], operands: Sequence[Any]) -> None:
+        self.function, self.operands = function, operands
+        self.sure = function(*map(sure, operands))
+        self.depth = 1 + max([x.depth for x in operands if isinstance(x, Varying)])
+
+
+def sure(bounds: Range | Varying | None) -> Range | None:
+    """What holds whatever the inputs are."""
+    return bounds.sure if isinstance(bounds, Varying) else bounds
+
+
+def derive(function: Callable[..., Range | None], *operands: Any) -> Range | Varying | None:
+    """`function(*operands)`, put off until each call if an operand is Varying."""
+    for operand in operands:
+        if operand is not None and type(operand) is not tuple:
+            derived = Derived(function, operands)
+            return derived if derived.depth < MAX_DEPTH else derived.sure
+    return function(*operands)
+
+
+def proves(bounds: Range | None, low: float, high: float, allow: int | None = None) -> bool:
+    """Whether every value in `bounds` is in [low, high] or equals `allow`."""
+    if bounds is None:
+        return False
+    if low <= bounds[0] and bounds[1] <= high:
+        return True
+    return all((low <= a and b <= high) or a == b == allow for a, b in _pieces(bounds))
+
+
+def _pieces(bounds: Range) -> list[Range]:
+    return [bounds] if len(bounds) == 2 else [(bounds[0], bounds[2]), (bounds[3], bounds[1])]
+
+
+def union(ranges: Iterable[Range]) -> Range:
+    """A range that covers them all, and keeps the widest gap that they leave."""
+    first, *rest = sorted([piece for bounds in ranges for piece in _pieces(bounds)])
+    (low, high), width, gap = first, 1, ()
+    for start, stop in rest:
+        if start - high > width:
+            width, gap = start - high, (high, start)  # type: ignore[assignment]
+        high = max(high, stop)
+    return (low, high, *gap)
+
+
+def of_number(number: float) -> Range | None:
+    if not isinstance(number, float | np.floating):
+        return int(number), int(number)
+    return (math.floor(number), math.ceil(number)) if math.isfinite(number) else None
+
+
+def of_array(array: np.ndarray, marker: int | None = None) -> Range | None:
+    """The exact range, with the gap beside `marker`, or beside a usual label to be ignored."""
+    flat = array.ravel()
+    if not flat.size:
+        return None
+    # argmin and argmax cost a fifth of what min and max do on a small array. They find NaN.
+    low, high = flat.item(flat.argmin()), flat.item(flat.argmax())
+    if isinstance(low, float):
+        return (math.floor(low), math.ceil(high)) if math.isfinite(high - low) else None
+    if low != high and (low == marker or low == -100 or low == -1):
+        return low, high, low, int(flat[flat != low].min())
+    if low != high and (high == marker or (high == 255 and flat.itemsize > 1)):
+        return low, high, int(flat[flat != high].max()), high
+    return int(low), int(high)
+
+
+@functools.cache
+def of_dtype(dtype: np.dtype[Any]) -> Range:
+    if dtype.kind in "iu":
+        return int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
+    return (0, 1) if dtype.kind == "b" else ANYTHING
+
+
+@dataclass(frozen=True)
+class RangeRule:
+    """`function(kernel, *ranges of the operands)` covers the exact values of the first result.
+
+    floats: it holds for a float result too. Arithmetic leaves this off, so floats pay nothing.
+    copies: the operands, or () for all, without whose ranges a float result is given none.
+    grows: the result may not fit in a dtype that holds the operands.
+    """
+
+    function: Callable[..., Range]
+    floats: bool = False
+    copies: tuple[int, ...] | None = None
+    grows: bool = False
+
+
+class Propagator:
+    """Applies an op's RangeRule for one Kernel."""
+
+    def __init__(self, kernel: Kernel, rule: RangeRule) -> None:
+        self._kernel, self._rule = kernel, rule
+        types = [_type_of(kind) for kind in kernel.signature]
+        self._dtypes = [None if kind is None else np.dtype(kind) for kind in types]
+        self._result = result = kernel.outputs[0]
+        self._needs = None
+        if result.inexact and rule.copies is not None:  # most floats have none, so find out soon
+            floats = (i for i in rule.copies or [0] if getattr(kernel.signature[i], "inexact", 0))
+            self._needs = next(floats, None)
+        self.exact = functools.lru_cache(16)(self._exact)
+        self.stored = functools.lru_cache(16)(self._stored)
+
+    @classmethod
+    def of(cls, kernel: Kernel) -> Propagator | None:
+        rule = kernel.op.bounds
+        if rule is None:
+            return None
+        result = kernel.outputs[0]
+        if result.inexact:
+            return cls(kernel, rule) if rule.floats else None
+        # An operand may wrap on its way into a narrow or unsigned dtype, which breaks any rule.
+        dtypes = [t.dtype for t in kernel.signature if isinstance(t, TensorType)]
+        wraps = rule.grows and any(d.kind == "u" and d.itemsize >= 4 for d in dtypes)
+        holds = result.dtype.kind == "i" and result.dtype.itemsize >= 4 and not wraps
+        return cls(kernel, rule) if holds else None
+
+    def __call__(self, operands: Sequence[Any]) -> Range | Varying | None:
+        if self._needs is not None and operands[self._needs]._bounds is None:
+            return None
+        return derive(self.stored, *map(of_operand, operands))
+
+    def _exact(self, *found: Range | None) -> Range | None:
+        """The result's range if nothing wrapped."""
+        given = [self._converted(bounds, dtype) for bounds, dtype in zip(found, self._dtypes)]
+        bounds = self._rule.function(self._kernel, *given)
+        return bounds if all(type(end) in (int, float) for end in bounds) else None  # free sizes
+
+    def _stored(self, *found: Range | None) -> Range | None:
+        bounds = self.exact(*found)
+        if bounds is None:
+            return None
+        if not self._result.inexact:
+            return bounds if proves(bounds, *of_dtype(self._result.dtype)) else None
+        most = 2**24 if self._result.dtype.itemsize >= 4 else 256  # beyond it, whole numbers round
+        low, high = bounds[:2]
+        return low if abs(low) <= most else -math.inf, high if abs(high) <= most else math.inf
+
+    def _converted(self, bounds: Range | None, dtype: np.dtype[Any] | None) -> Range | None:
+        """An operand's range once it has the result's dtype."""
+        if dtype is None:
+            return None
+        bounds = bounds or of_dtype(dtype)
+        if self._result.inexact or dtype.kind in "bi" or (dtype.kind == "u" and dtype.itemsize < 4):
+            return bounds
+        limits = of_dtype(self._result.dtype)
+        if not proves(bounds, *limits):
+            return limits
+        return bounds if dtype.kind == "u" else union([bounds, (0, 0)])  # NaN becomes 0
+
+
+def _type_of(kind: TensorType | type | None) -> Any:
+    return kind.dtype if isinstance(kind, TensorType) else kind
+
+
+def of_operand(operand: Any) -> Range | Varying | None:
+    """The range of a Tensor, a Python number or None."""
+    if operand is None:
+        return None
+    return of_number(operand) if type(operand) in (int, float, bool) else operand._bounds
