@@ -66,3 +66,39 @@ def test_threads_share_one_static_model_from_its_first_call(defer):
         sys.setswitchinterval(interval)
     traces = [e.count for e in model.explain().events if e.kind in ("trace", "recompile")]
     assert sum(traces) <= 6  # three shapes, two modes
+
+
+@pytest.mark.parametrize("tier", ["eager", "whole", "deferred"])
+def test_four_threads_draw_distinct_numbers(tier):
+    def draw():
+        if tier == "deferred":
+            np.random.rand()
+        return tracer.rand([4])
+
+    draw, start = draw if tier == "eager" else tracer.to_static(draw), threading.Barrier(4)
+
+    def work(_):
+        start.wait()
+        return [tuple(draw().tolist()) for _ in range(200)]
+
+    draw()
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            drawn = [x for part in pool.map(work, range(4)) for x in part]
+    finally:
+        sys.setswitchinterval(interval)
+    assert len(set(drawn)) == 800
+
+
+def test_a_seed_serves_whichever_thread_draws_and_any_thread_can_save_it():
+    def draw():
+        return tracer.rand([4]).tolist()
+
+    tracer.seed(0)
+    first, state, second = draw(), in_another_thread(tracer.get_rng_state), draw()
+    tracer.seed(0)
+    assert in_another_thread(draw) == first
+    tracer.set_rng_state(state)
+    assert in_another_thread(draw) == second

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import secrets
+import threading
 from typing import Any
 
 import jax
@@ -19,14 +20,44 @@ _STATE = tensor_type((3,), np.uint32)  # two words of key, and the number of dra
 
 
 class _Generators:
+    """The main stream belongs to the first thread that draws, until it ends or `seed` is called.
+
+    A Program reads the state long before it stores the next, so no lock would let threads share
+    it. A thread that draws while another owns the main stream gets a side stream with its own key.
+    """
+
     def __init__(self) -> None:
-        self.device: Tensor = wrap(None, _STATE)
+        self.main: Tensor = wrap(None, _STATE)
+        self.lock = threading.Lock()
         self.reset(secrets.randbits(64))
 
     def reset(self, seed: int) -> None:
         sequence = np.random.SeedSequence(seed % 2**64)
         self.host = np.random.default_rng(sequence)
-        self.device._data = Host(np.append(sequence.generate_state(2), np.uint32(0)))
+        self.main._data = _first_state(sequence)
+        self.offspring = sequence.spawn(1)[0]
+        self.release()
+
+    def release(self) -> None:
+        self.owner: threading.Thread | None = None
+        self.claimed = threading.local()  # its `stream` is the thread's, once that has drawn
+
+    def claim(self) -> Tensor:
+        with self.lock:
+            if self.owner is None or not self.owner.is_alive():
+                self.owner, stream = threading.current_thread(), self.main
+            else:
+                stream = wrap(_first_state(self.offspring.spawn(1)[0]), _STATE)
+            self.claimed.stream = stream
+        return stream
+
+    def visible(self) -> Tensor:
+        """The thread's stream. One that has not drawn, such as a saving one, sees the main one."""
+        return getattr(self.claimed, "stream", self.main)
+
+
+def _first_state(sequence: np.random.SeedSequence) -> Host:
+    return Host(np.append(sequence.generate_state(2), np.uint32(0)))
 
 
 _generators = _Generators()
@@ -44,10 +75,22 @@ def host_generator() -> np.random.Generator:
     return _generators.host
 
 
+def child_seed() -> int:
+    """A new seed that follows from the last call of `seed`, and moves no stream."""
+    with _generators.lock:
+        return int(_generators.offspring.spawn(1)[0].generate_state(1, np.uint64)[0])
+
+
+def rng_state_from(sequence: np.random.SeedSequence) -> dict[str, Any]:
+    """A fresh state for `set_rng_state`."""
+    host = np.random.default_rng(sequence).bit_generator.state
+    return {"device": _first_state(sequence).array.tolist(), "host": host}
+
+
 def get_rng_state() -> dict[str, Any]:
     """The state of every random stream, as plain values that `save` can store."""
     require_python("the random state is read")
-    return {"device": _generators.device.tolist(), "host": _generators.host.bit_generator.state}
+    return {"device": _generators.visible().tolist(), "host": _generators.host.bit_generator.state}
 
 
 def set_rng_state(state_list: dict[str, Any]) -> None:
@@ -55,12 +98,19 @@ def set_rng_state(state_list: dict[str, Any]) -> None:
     require_python("the random state is set")
     device = np.array(state_list["device"], np.uint32).reshape(3)
     _generators.host.bit_generator.state = state_list["host"]
-    _generators.device._data = Host(device)
+    stream = _generators.visible()
+    stream._data = Host(device)
+    if stream is _generators.main:  # like `seed`, it serves whichever thread draws next
+        _generators.release()
 
 
 def state_tensor() -> Tensor:
-    """The tensor that holds the state of the random ops."""
-    return _generators.device
+    """The tensor that holds the state of this thread's random ops."""
+    try:
+        stream: Tensor = _generators.claimed.stream
+    except AttributeError:
+        return _generators.claim()
+    return stream
 
 
 @op("random_next")
@@ -70,9 +120,8 @@ def _advance(state: jax.Array) -> tuple[jax.Array, jax.Array]:
 
 def next_seed() -> Tensor:
     """The operand for one random op, whose kernel turns it into a JAX key with `as_key`."""
-    state = _generators.device
-    if modes.recorder is not None:
-        state = modes.recorder.outside(state, "random_state")
+    recorder = modes.recorder
+    state = state_tensor() if recorder is None else recorder.outside(state_tensor, "random_state")
     states: tuple[Tensor, Tensor] = _advance(state)
     drawn, following = states
     assign_all([state], [following])

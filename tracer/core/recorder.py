@@ -79,9 +79,9 @@ class Recorder:
         """`stop - start` for two tensors or number stand-ins, if it is known without them."""
         return None
 
-    def outside(self, tensor: Tensor, name: str) -> Tensor:
-        """The tensor to use for a library global, such as the random state."""
-        return tensor
+    def outside(self, find: Callable[[], Tensor], name: str) -> Tensor:
+        """The tensor to use for the library global that `find` gives, such as the random state."""
+        return find()
 
     def require_python(self, reason: str) -> None:
         """An effect that only running the Python can have is about to happen."""

@@ -147,7 +147,7 @@ class Variant:
         inputs = [tensor for value in values for tensor in _parts(value)]
         tensors = [*inputs, *state, state_tensor()]
         if modes.recorder is not None and len(tensors) - 1 in instance.places:
-            tensors[-1] = modes.recorder.outside(tensors[-1], "random_state")
+            tensors[-1] = modes.recorder.outside(state_tensor, "random_state")
         outputs = replay(instance.block, [tensors[place] for place in instance.places])
         if instance.failure is not None:
             _raise_failure(outputs[instance.failure], instance.errors)

@@ -168,8 +168,8 @@ class GraphBuilder(Recorder):
 
     # Reads and writes
 
-    def outside(self, tensor: Tensor, name: str) -> Tensor:
-        found: Tensor = self.tracker.track_constant(tensor, name)
+    def outside(self, find: Callable[[], Tensor], name: str) -> Tensor:
+        found: Tensor = self.tracker.track(find(), call_of(find), name)
         return found
 
     def require_python(self, reason: str) -> None:
