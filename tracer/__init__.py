@@ -17,6 +17,7 @@ from tracer import (
 from tracer import framework as framework
 from tracer import tensor as tensor
 from tracer.compat import pickles as _pickles  # noqa: F401
+from tracer.core import forking as _forking  # noqa: F401
 from tracer.core.dtypes import (
     bfloat16,
     float16,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -26,10 +26,12 @@ class Amp(NamedTuple):
 
 
 class _Modes(threading.local):
+    first_recorder: ClassVar[Recorder | None] = None  # of a new thread; see `core.forking`
+
     def __init__(self) -> None:
         self.grad = True
         self.amp: Amp | None = None
-        self.recorder: Recorder | None = None
+        self.recorder: Recorder | None = self.first_recorder
 
 
 class _Settings:

@@ -209,7 +209,7 @@ def not_to_static(func: Any = None) -> Any:
     @functools.wraps(func)
     def eager(*args: object, **kwargs: object) -> object:
         require_python(f"{func.__name__}() is marked not_to_static")
-        recorder, modes.recorder = modes.recorder, None
+        recorder, modes.recorder = modes.recorder, modes.first_recorder
         try:
             return func(*args, **kwargs)
         finally:
