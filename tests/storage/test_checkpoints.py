@@ -1,3 +1,5 @@
+import contextlib
+import errno
 import hashlib
 import io
 import json
@@ -9,6 +11,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -19,7 +22,7 @@ from hypothesis import strategies as st
 import tracer
 import tracer.nn.functional as F
 from tracer import Ragged, Tensor, nn
-from tracer.storage import tensor_file
+from tracer.storage import atomic, tensor_file
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "checkpoint_v1.safetensors"
 
@@ -308,3 +311,37 @@ def test_a_buffer_holds_one_save():
     tracer.save(1, buffer)
     with pytest.raises(ValueError, match="bytes added"):
         tracer.load(io.BytesIO(buffer.getvalue()))
+
+
+def test_uint16_in_a_paddle_file_is_bfloat16_only_for_a_tensor(tmp_path):
+    class Named:
+        def __reduce__(self):
+            return tuple, (("linear_0.w_0", np.uint16([16320])),)
+
+    def load(content):
+        (tmp_path / "file").write_bytes(pickle.dumps(content, 4))
+        return {name: x.tolist() for name, x in tracer.load(tmp_path / "file").items()}
+
+    ids, names = np.uint16([50256]), {"StructuredToParameterName@@": {"w": "linear_0.w_0"}}
+    assert load({"w": np.uint16([16320]), **names}) == {"w": [1.5]}
+    assert load({"w": Named(), "ids": ids}) == {"w": [1.5], "ids": [50256]}
+    with pytest.warns(UserWarning, match="Paddle may read such an array as bfloat16"):
+        assert load({"ids": ids}) == {"ids": [50256]}
+
+
+@pytest.mark.parametrize("code", [None, errno.ENOTSUP, errno.EIO])
+def test_on_macos_the_drives_cache_is_flushed_before_the_file_is_replaced(
+    code, tmp_path, monkeypatch
+):
+    path, flushes = tmp_path / "file", []
+
+    def control(descriptor, command):
+        flushes.append((command, path.exists()))
+        if code is not None:
+            raise OSError(code, "no")
+
+    monkeypatch.setattr(atomic, "sys", SimpleNamespace(platform="darwin"))
+    monkeypatch.setattr(atomic, "fcntl", SimpleNamespace(F_FULLFSYNC=51, fcntl=control))
+    with pytest.raises(OSError) if code == errno.EIO else contextlib.nullcontext():
+        tracer.save([1], path)
+    assert flushes == ([(51, False)] if code == errno.EIO else [(51, False), (51, True)])

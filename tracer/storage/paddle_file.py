@@ -10,6 +10,7 @@ from __future__ import annotations
 import mmap
 import pickletools
 import re
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -35,6 +36,7 @@ class Pending:
 
     def __init__(self, value: Any = None) -> None:
         self.value = value
+        self.is_tensor = False
 
     def fill(self, state: tuple[Any, ...]) -> None:
         if isinstance(self.value, np.dtype):
@@ -53,17 +55,27 @@ def _dtype(code: str, *flags: Any) -> Pending:
 def _numbers(dtype: Pending, data: bytes) -> Array:
     if not isinstance(dtype.value, np.dtype):
         raise TypeError("an array has no dtype")
-    array = np.frombuffer(data, dtype.value)
-    # Paddle has no uint16 of its own: that is how it writes bfloat16.
-    return array.view(bfloat16) if array.dtype == np.uint16 else array
+    return np.frombuffer(data, dtype.value)
+
+
+def _as_tensor(array: object) -> Pending:
+    """A Paddle tensor is never uint16: that is how bfloat16 is written. A NumPy array can be."""
+    if not isinstance(array, Pending):
+        raise TypeError("a tensor has no array")
+    array.is_tensor = True
+    if _is_uint16(array):
+        array.value = array.value.view(bfloat16)
+    return array
+
+
+def _is_uint16(item: object) -> bool:
+    return isinstance(item, Pending) and getattr(item.value, "dtype", None) == np.uint16
 
 
 def _named_tensor(pair: tuple[Any, ...]) -> Pending:
     """Paddle writes a tensor outside a flat state dict as `tuple((name, array))`."""
     _, array = pair
-    if not isinstance(array, Pending):
-        raise TypeError("a tensor has no array")
-    return array
+    return _as_tensor(array)
 
 
 _BUILDERS: dict[str, Callable[..., Any]] = {
@@ -160,17 +172,27 @@ def read(path: FilePath) -> Any:
                     raise _Refused(f"it holds more than {MAX_VALUES:,} values")
                 machine.run(code.name, argument)
             (found,) = machine.stack
-            return _tidied(found) if type(found) is dict else found
+            return _tidied(found, path) if type(found) is dict else found
         except _Refused as error:
             raise unreadable(path, f"{error}.") from None
         except (ValueError, TypeError, LookupError, AttributeError, OverflowError) as error:
             raise unreadable(path, f"it is cut short or damaged ({str(error)[:200]}).") from None
 
 
-def _tidied(state: dict[Any, Any]) -> dict[Any, Any]:
+def _tidied(state: dict[Any, Any], path: FilePath) -> dict[Any, Any]:
     """Drop Paddle's table of names, and join the arrays that it wrote in slices."""
-    state.pop("StructuredToParameterName@@", None)
+    tensors = state.pop("StructuredToParameterName@@", {})
     for name, entry in state.pop("UnpackBigParamInfor@@", {}).items():
         slices = [state.pop(_key(part)).value for part in entry["slices"]]
         state[name] = Pending(np.concatenate(slices).reshape(entry["OriginShape"]))
+    for name in state.keys() & tensors.keys():
+        _as_tensor(state[name])
+    unsure = [name for name, item in state.items() if _is_uint16(item)]
+    if unsure and all(isinstance(x, Pending) and not x.is_tensor for x in state.values()):
+        warnings.warn(
+            f"{unsure[0]!r} in {path} was saved as a NumPy array of uint16, and is loaded as one. "
+            "Paddle may read such an array as bfloat16. If it holds that, load with "
+            "return_numpy=True and use array.view(tracer.bfloat16).",
+            stacklevel=4,
+        )
     return state
