@@ -3,6 +3,7 @@
 import copy
 import pickle
 
+import jax
 import numpy as np
 import pytest
 
@@ -202,3 +203,43 @@ def test_truncated_normal_has_the_right_mean_even_in_a_far_tail(a, b):
 def test_bad_input_names_the_cause(call, error, message):
     with pytest.raises(error, match=message):
         eval(call, globals(), {"x": to_tensor(X), "y": to_tensor(LABELS), "Ragged": Ragged})
+
+
+def test_same_padding_with_a_dilation_warns_that_paddle_differs():
+    x, w = to_tensor(X[None, None]), ones([1, 1, 3, 3])
+    with pytest.warns(UserWarning, match="Paddle ignores dilation") as told:
+        y = F.conv2d(x, w, padding="SAME", dilation=2)
+    padded = np.pad(X, 2)
+    expected = sum(padded[i : i + 4, j : j + 6] for i in (0, 2, 4) for j in (0, 2, 4))
+    np.testing.assert_allclose(y.numpy()[0, 0], expected, atol=1e-5)
+    assert told[0].filename == __file__
+
+
+@pytest.mark.parametrize(
+    ("options", "positions"),
+    [
+        ({"kernel_size": 1, "padding": [0, 1]}, [[-1, 0, 1, -1], [-1, 2, 3, -1]]),
+        ({"kernel_size": 2, "stride": 3, "padding": 1, "ceil_mode": True}, [[0, -1], [-1, -1]]),
+    ],
+)
+def test_a_window_wholly_in_the_padding_gives_what_paddle_gives(options, positions):
+    x = to_tensor([[[[-1.0, -2.0], [-3.0, -4.0]]]], stop_gradient=False)
+    y, mask = F.max_pool2d(x, return_mask=True, **options)
+    y.backward()
+    assert mask.tolist() == [[positions]]
+    cells = np.float32([-1, -2, -3, -4, np.finfo("float32").min])
+    np.testing.assert_array_equal(y.numpy()[0, 0], cells[np.array(positions)])
+    assert x.grad.flatten().tolist() == [i in np.ravel(positions) for i in range(4)]
+
+
+def test_dropout_and_its_gradient_are_the_same_with_jit_disabled():
+    def run():
+        tracer.seed(0)
+        x = to_tensor(X, stop_gradient=False)
+        y = F.dropout(x, 0.5)
+        y.backward()
+        return y.tolist(), x.grad.tolist()
+
+    with jax.disable_jit():
+        found = run()
+    assert found == run()

@@ -177,6 +177,10 @@ def _normalised(
     op: OpDef, attrs: Mapping[str, Any], kernel: Kernel | None = None
 ) -> Callable[..., tuple[Any, ...]]:
     def run(*operands: Any) -> tuple[Any, ...]:
+        # Under `jax.disable_jit()` nothing else would make arrays of numbers and host data.
+        operands = tuple(
+            jnp.asarray(x) if isinstance(x, int | float | np.ndarray) else x for x in operands
+        )
         # XLA cannot partition a native kernel: it would gather the operands on every device.
         with portable() if jax.device_count() > 1 else nullcontext():
             with default_precision(op.precision):

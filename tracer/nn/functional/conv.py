@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import operator
+import warnings
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from tracer.core.errors import located
+from tracer.core.errors import located, user_source
 from tracer.core.tensor import Tensor
 from tracer.nn.functional.arguments import (
     Padding,
@@ -23,6 +25,7 @@ from tracer.nn.functional.arguments import (
 from tracer_ops.image import Steps, convolve
 
 _Ints = tuple[int, ...]
+_warned: dict[str, dict[Any, Any]] = {}  # by file, so that each line is told once
 
 
 def _check_operands(x: Array, weight: Array, bias: Array | None, inputs: int, outputs: int) -> None:
@@ -80,14 +83,30 @@ def _conv(
     data_format: str,
 ) -> Tensor:
     last = is_channel_last(data_format, dims)
+    pairs, gaps = padding_pairs(padding, dims, last), per_axis(dilation, dims, "dilation")
+    _warn_of_dilation(pairs, gaps, operands[1])
     return _OPS[dims](
         *operands,
         stride=per_axis(stride, dims, "stride"),
-        padding=padding_pairs(padding, dims, last),
-        dilation=per_axis(dilation, dims, "dilation"),
+        padding=pairs,
+        dilation=gaps,
         groups=operator.index(groups),
         channel_last=last,
     )
+
+
+def _warn_of_dilation(padding: Pairs | str, dilation: _Ints, weight: Tensor) -> None:
+    if padding == "SAME" and any(d > 1 and k > 1 for d, k in zip(dilation, weight.shape[2:])):
+        file, line = user_source() or (__file__, 0)
+        warnings.warn_explicit(
+            f'With padding="SAME", Paddle ignores dilation={list(dilation)}, and tracer applies '
+            "it. For Paddle's numbers pass dilation=1. To keep the dilation, give the padding as "
+            "numbers.",
+            UserWarning,
+            file,
+            line,
+            registry=_warned.setdefault(file, {}),
+        )
 
 
 def conv1d(
@@ -193,7 +212,9 @@ def conv2d_transpose(
     steps, gaps = per_axis(stride, 2, "stride"), per_axis(dilation, 2, "dilation")
     sizes = x.shape[1:3] if last else x.shape[2:]
     reach = [(k - 1) * d + 1 for k, d in zip(weight.shape[2:], gaps)]
-    pairs = explicit_padding(padding_pairs(padding, 2, last), sizes, reach, steps)
+    asked = padding_pairs(padding, 2, last)
+    _warn_of_dilation(asked, gaps, weight)
+    pairs = explicit_padding(asked, sizes, reach, steps)
     extra = per_axis(output_padding, 2, "output_padding", 0)
     if output_size is not None:
         if any(extra):

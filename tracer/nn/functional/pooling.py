@@ -101,6 +101,14 @@ def _max_pool(
         pairs = (lax.stop_gradient(x), jnp.broadcast_to(places, x.shape))
         start, windows = (lowest(x.dtype), np.int32(2**31 - 1)), _windows(window, stride, margins)
         results.append(lax.reduce_window(pairs, start, _first_largest, *windows)[1])
+    if any(not isinstance(m, int) or m >= k for pair, k in zip(margins, window) for m in pair):
+        # A window can lie wholly in the padding. It gives what Paddle gives, which is finite.
+        inside = jnp.ones((), bool)
+        for n, count, k, s, pair in zip(sizes, results[0].shape[1:], window, stride, margins):
+            starts = jnp.arange(count) * s - pair[0]
+            inside = inside[..., None] & (starts + k > 0) & (starts < n)
+        least = (jnp.finfo if jnp.issubdtype(x.dtype, jnp.floating) else jnp.iinfo)(x.dtype).min
+        results = [jnp.where(inside[..., None], y, fill) for y, fill in zip(results, (least, -1))]
     results = [y if channel_last else jnp.moveaxis(y, -1, 1) for y in results]
     return tuple(results) if return_mask else results[0]
 
@@ -161,7 +169,8 @@ def max_pool2d(
 ) -> Any:
     """The largest value in each window; the first of equals gets the gradient. NaN propagates.
 
-    `return_mask` adds each winner's position, row * width + column.
+    `return_mask` adds each winner's position, row * width + column. A window that lies wholly in
+    the padding gives the lowest finite number, and the position -1.
     """
     is_channel_last(data_format, 2)
     geometry = _geometry(x, kernel_size, stride, padding, ceil_mode, data_format)
