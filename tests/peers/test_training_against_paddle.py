@@ -1,5 +1,7 @@
 """Optimizers, schedules, loaders and files, with the same program run on Paddle and on tracer."""
 
+import itertools
+
 import numpy as np
 import paddle
 import pytest
@@ -149,3 +151,19 @@ def test_files_that_paddle_writes_load(tmp_path, protocol):
         assert plain(loaded := tracer.load(tmp_path / name)) == plain(content)
     ours = tracer.nn.Sequential(tracer.nn.Linear(3, 2), tracer.nn.BatchNorm1D(2))
     assert ours.set_state_dict(loaded) == ([], [])
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+@pytest.mark.parametrize("drop_last", [False, True])
+def test_each_process_gets_the_share_that_paddle_gives_it(shuffle, drop_last):
+    def passes(lib, count, size, replicas, rank):
+        sampler = lib.io.DistributedBatchSampler(
+            range(count), size, replicas, rank, shuffle, drop_last
+        )
+        first_two = [list(sampler), list(sampler)]
+        sampler.set_epoch(7)
+        return len(sampler), first_two, list(sampler)
+
+    for case in itertools.product([1, 2, 7, 12, 23], [1, 3, 4], [1, 2, 3, 5]):
+        for rank in range(case[-1]):
+            assert passes(tracer, *case, rank) == passes(paddle, *case, rank), case

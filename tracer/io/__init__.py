@@ -1,13 +1,21 @@
 """Datasets, and the loader that turns them into batches."""
 
 from tracer.io.datasets import Dataset, IterableDataset, Subset, TensorDataset, random_split
-from tracer.io.loader import DataLoader, get_worker_info
-from tracer.io.samplers import BatchSampler, RandomSampler, Sampler, SequenceSampler
+from tracer.io.loader import DataLoader
+from tracer.io.samplers import (
+    BatchSampler,
+    DistributedBatchSampler,
+    RandomSampler,
+    Sampler,
+    SequenceSampler,
+)
+from tracer.io.workers import get_worker_info
 
 __all__ = [
     "BatchSampler",
     "DataLoader",
     "Dataset",
+    "DistributedBatchSampler",
     "IterableDataset",
     "RandomSampler",
     "Sampler",

@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from tracer.core.storage import Host
 from tracer.core.tensor import Tensor, from_host
 from tracer.ragged import Ragged
 from tracer.tensor.manipulation import stack
@@ -152,3 +153,16 @@ def as_tensors(batch: Any) -> Any:
     if isinstance(batch, Mapping):
         return {key: as_tensors(item) for key, item in batch.items()}
     return batch
+
+
+def send_to_device(batch: object) -> None:
+    """Start to copy each tensor to the device. It keeps its range, and its copy on the host."""
+    if isinstance(batch, Tensor):
+        if type(data := batch._data) is Host:
+            data.used = True
+            data.fetch()
+    elif isinstance(batch, Ragged):
+        send_to_device(batch._parts())
+    elif isinstance(batch, list | tuple | Mapping):
+        for item in batch.values() if isinstance(batch, Mapping) else batch:
+            send_to_device(item)

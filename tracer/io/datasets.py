@@ -77,11 +77,18 @@ class Subset(Dataset[T]):
         return len(self.indices)
 
 
-def whole_batch(dataset: Any, indices: Sequence[int]) -> list[Any] | None:
-    """The batch in one gather for each field, if `dataset` is made of plain tensors."""
+def is_made_of_tensors(dataset: object) -> bool:
+    """Whether `whole_batch` can serve it, with no code of the user's."""
+    while type(dataset) is Subset:
+        dataset = dataset.dataset
+    return type(dataset) is TensorDataset
+
+
+def whole_batch(dataset: Any, indices: Sequence[int]) -> list[Any]:
+    """The batch in one gather for each field."""
     while type(dataset) is Subset:
         dataset, indices = dataset.dataset, [dataset.indices[i] for i in indices]
-    return list(dataset[np.asarray(indices)]) if type(dataset) is TensorDataset else None
+    return list(dataset[np.asarray(indices)])
 
 
 def random_split(

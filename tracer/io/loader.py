@@ -5,41 +5,46 @@ from __future__ import annotations
 import collections
 import functools
 import itertools
-import random
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any
 
-import numpy as np
+import jax
 
 from tracer.core.modes import require_python
-from tracer.core.random import get_rng_state
-from tracer.io.collate import Collator, as_tensors
-from tracer.io.datasets import IterableDataset, whole_batch
+from tracer.io.collate import Collator, as_tensors, send_to_device
+from tracer.io.datasets import IterableDataset, is_made_of_tensors, whole_batch
+from tracer.io.processes import NeedsMainProcess, Pool, can_fork
 from tracer.io.samplers import BatchSampler, checked_count, chunks
+from tracer.io.workers import RandomStates, Seeds, Worker, WorkerInfo
 
 _END = object()
-
-
-def get_worker_info() -> None:
-    """None, as in Paddle's main process: one thread reads a stream, so it needs no splitting."""
-    return None
+_Task = Callable[[], Any]  # gives a batch, or _END
+_Requests = Iterator[tuple[int, Sequence[int]]]  # the position and the indices of each batch
 
 
 class DataLoader:
-    """Batches of a dataset, as tensors, loaded ahead on a thread.
+    """Batches of a dataset, as tensors, loaded and sent to an accelerator ahead of their use.
 
     Each field of the samples is stacked; tuples come back as lists. A field whose length differs
     between samples becomes a `Ragged`. To get one even when the lengths happen to agree, list the
     field in `ragged`: by position, key or a tuple of them; True means every list and array.
     `collate_fn(samples)` replaces all that, and `batch_size=None` yields single samples.
 
-    `num_workers` threads load batches, which always arrive in order; a stream has one thread.
-    With no workers there is still one thread, unless `use_buffer_reader` is False or loading
-    draws random numbers. `timeout` limits the wait for a thread's batch, in seconds. Threads share
-    memory and are cheap to start, so `use_shared_memory` and `persistent_workers` make no
-    difference.
+    `num_workers` processes load batches, which always arrive in order. Each has its own copy of
+    the dataset and its own random streams, and first calls `worker_init_fn(its id)`. They end with
+    the pass, unless `persistent_workers`. A stream is read once, by one worker in this process.
+    With no workers one thread loads ahead, unless `use_buffer_reader` is False or loading draws
+    random numbers. `timeout` limits the wait for a batch that is loaded ahead, in seconds. Batches
+    come through sockets, so `use_shared_memory` makes no difference.
     """
+
+    # Defaults for a loader that was pickled before it had these.
+    worker_init_fn: Callable[[int], object] | None = None
+    _persistent = False
+    _forks = True
+    _idle: tuple[Pool, Seeds] | None = None  # persistent workers between two passes
 
     def __init__(
         self,
@@ -58,12 +63,12 @@ class DataLoader:
         prefetch_factor: int = 2,
         use_shared_memory: bool = True,
         timeout: float = 0,
-        worker_init_fn: None = None,
+        worker_init_fn: Callable[[int], object] | None = None,
         persistent_workers: bool = False,
         *,
         ragged: bool | Iterable[Any] = False,
     ) -> None:
-        unsupported = {"feed_list": feed_list, "places": places, "worker_init_fn": worker_init_fn}
+        unsupported = {"feed_list": feed_list, "places": places}
         for name, value in {**unsupported, "return_list=False": not return_list or None}.items():
             if value is not None:
                 raise NotImplementedError(f"DataLoader: {name} is not supported.")
@@ -91,6 +96,8 @@ class DataLoader:
         self.num_workers = num_workers
         self.use_buffer_reader = use_buffer_reader
         self.timeout = timeout
+        self.worker_init_fn = worker_init_fn
+        self._persistent = persistent_workers
         self._ahead = max(reader_buffer_size, prefetch_factor * num_workers)
         self._collate = Collator(ragged)
 
@@ -102,62 +109,140 @@ class DataLoader:
     def __iter__(self) -> Iterator[Any]:
         require_python("a DataLoader is read")
         if self.batch_sampler is None:
-            batches = (self._batch(x) for x in chunks(self.dataset, self._size, self.drop_last))
-            return self._run(itertools.repeat(functools.partial(next, batches, _END)), 1)
+            return self._from_stream()
         # Indices are drawn on the caller's thread, so that the random stream is used in one order.
-        tasks = (functools.partial(self._load, indices) for indices in self.batch_sampler)
-        return self._run(tasks, max(self.num_workers, 1))
+        batches = iter(self.batch_sampler)
+        gathers = self._plain and not self._single and is_made_of_tensors(self.dataset)
+        if self.num_workers and (self.worker_init_fn is not None or not gathers):
+            return self._from_workers(enumerate(batches))
+        load = functools.partial(whole_batch, self.dataset) if gathers else self._load
+        return self._run(functools.partial(load, indices) for indices in batches)
 
     __call__ = __iter__
 
-    def _load(self, indices: Sequence[int]) -> Any:
-        if self._plain and not self._single and (batch := whole_batch(self.dataset, indices)):
-            return batch
-        return self._batch([self.dataset[i] for i in indices])
+    # A batch is read, which runs the user's code, and then finished, which is done in this process.
 
-    def _batch(self, samples: list[Any]) -> Any:
+    def _read(self, dataset: Any, indices: Sequence[int]) -> Any:
+        return self._collated([dataset[i] for i in indices])
+
+    def _collated(self, samples: list[Any]) -> Any:
         given = samples[0] if self._single else samples
-        if self.collate_fn is not None:
-            return as_tensors(self.collate_fn(given))
-        return as_tensors(given) if self._single else self._collate(samples)
+        return given if self.collate_fn is None else self.collate_fn(given)
 
-    def _random_state(self) -> Any:
-        """The streams that loading must not share with the training loop from another thread."""
-        if self.num_workers:
-            return get_rng_state()
-        return (
-            get_rng_state(),
-            random.getstate(),
-            [np.asarray(x).tobytes() for x in np.random.get_state()],
-        )
+    def _finish(self, read: Any) -> Any:
+        is_done = self._single or self.collate_fn is not None
+        return as_tensors(read) if is_done else self._collate(read)
 
-    def _run(self, tasks: Iterator[Callable[[], Any]], threads: int) -> Iterator[Any]:
-        batches: Iterator[Any] = (task() for task in tasks)
+    def _load(self, indices: Sequence[int]) -> Any:
+        return self._finish(self._read(self.dataset, indices))
+
+    def _from_stream(self) -> Iterator[Any]:
+        groups = chunks(self.dataset, self._size, self.drop_last)
+        batches = (self._finish(self._collated(samples)) for samples in groups)
+        if not self.num_workers:
+            return self._run(itertools.repeat(lambda: next(batches, _END)))
+        # An init function may seed the global streams, so then the worker needs its own.
+        seeds, init = Seeds.draw(), self.worker_init_fn
+        states = None if init is None else seeds.states(0, 0)
+        worker = Worker(WorkerInfo(0, 1, self.dataset, seeds.base), states, init)
+        tasks = itertools.repeat(lambda: worker.run(lambda _: next(batches, _END)))
+        return self._run(tasks) if init is None else _in_turn(tasks)
+
+    def _run(self, tasks: Iterator[_Task]) -> Iterator[Any]:
+        """Load in this process: on a thread, unless that would share a random stream."""
         if self.num_workers or self.use_buffer_reader:
             # The first batch is needed at once anyway, and shows whether loading is random.
-            for task in itertools.islice(tasks, 1):
-                before, batch = self._random_state(), task()
-                if batch is _END:
-                    return
-                if self._random_state() == before:
-                    yield from self._prefetched(batch, tasks, threads)
-                    return
-                yield batch
-        yield from itertools.takewhile(lambda batch: batch is not _END, batches)
+            task = next(tasks, lambda: _END)  # a sampler may draw, and does so in this thread
+            before = RandomStates.now()
+            if (batch := task()) is _END:
+                return
+            if RandomStates.now().equals(before):
+                yield from self._prefetched(itertools.chain([lambda: batch], tasks))
+                return
+            yield batch
+        yield from _in_turn(tasks)
 
-    def _prefetched(
-        self, batch: Any, tasks: Iterator[Callable[[], Any]], threads: int
-    ) -> Iterator[Any]:
-        pool = ThreadPoolExecutor(threads, "tracer-loader")
+    def _prefetched(self, tasks: Iterator[_Task]) -> Iterator[Any]:
+        thread = ThreadPoolExecutor(1, "tracer-loader")
+        moves = self.use_buffer_reader and _has_accelerator()
+
+        def load(task: _Task) -> Any:
+            batch = task()
+            if moves:
+                send_to_device(batch)
+            return batch
+
+        ahead: collections.deque[Future[Any]] = collections.deque()
         try:
-            ahead = collections.deque(map(pool.submit, itertools.islice(tasks, self._ahead)))
-            while batch is not _END:
-                yield batch
-                if not ahead:
-                    return
-                if self.timeout and not wait([ahead[0]], self.timeout).done:
+            while True:
+                wanted = itertools.islice(tasks, self._ahead + 1 - len(ahead))
+                ahead.extend(thread.submit(load, task) for task in wanted)
+                if ahead and self.timeout and not wait([ahead[0]], self.timeout).done:
                     raise TimeoutError(f"DataLoader: no batch came in {self.timeout} seconds.")
-                batch = ahead.popleft().result()
-                ahead.extend(map(pool.submit, itertools.islice(tasks, 1)))
+                if not ahead or (batch := ahead.popleft().result()) is _END:
+                    return
+                yield batch
         finally:
-            pool.shutdown(wait=False, cancel_futures=True)
+            thread.shutdown(wait=False, cancel_futures=True)
+
+    def _workers(self, seeds: Seeds, start: int) -> list[Worker]:
+        """Workers for the batches from position `start` on."""
+        count = self.num_workers
+        infos = [WorkerInfo(i, count, self.dataset, seeds.base) for i in range(count)]
+        return [Worker(x, seeds.states(x.id, start), self.worker_init_fn) for x in infos]
+
+    def _from_workers(self, requests: _Requests) -> Iterator[Any]:
+        (pool, seeds), self._idle = self._idle or (None, Seeds.draw()), None
+        unanswered: collections.deque[tuple[int, Sequence[int]]] = collections.deque()
+        reason = None
+        if self._forks and can_fork():
+            try:
+                pool = pool or Pool(self._workers(seeds, 0), self._read)
+                yield from self._from_processes(pool, requests, unanswered)
+                if self._persistent:
+                    self._idle, pool = (pool, seeds), None
+                return
+            except NeedsMainProcess as problem:
+                reason = str(problem)
+            finally:
+                if pool is not None:
+                    pool.close()
+        workers = self._workers(seeds, unanswered[0][0] if unanswered else 0)
+        for worker in workers:
+            worker.copy_dataset()
+        for position, indices in itertools.chain(unanswered, requests):
+            batch = self._finish(workers[position % len(workers)].run(self._read, indices))
+            if reason is not None and self._forks:
+                self._forks = False
+                warnings.warn(
+                    "DataLoader: the workers take turns in the main process, so nothing is loaded "
+                    f"ahead. A worker's own process would not do: {reason}. To load in parallel, "
+                    "have the dataset compute with NumPy and return arrays.",
+                    stacklevel=2,
+                )
+            yield batch
+
+    def _from_processes(
+        self, pool: Pool, requests: _Requests, unanswered: collections.deque[Any]
+    ) -> Iterator[Any]:
+        def receive(worker: int) -> Any:
+            return self._finish(pool.receive(worker))
+
+        def tasks() -> Iterator[_Task]:
+            for position, indices in requests:
+                unanswered.append((position, indices))
+                pool.send(position % self.num_workers, indices)
+                yield functools.partial(receive, position % self.num_workers)
+
+        for batch in self._prefetched(tasks()):
+            unanswered.popleft()
+            yield batch
+
+
+def _in_turn(tasks: Iterator[_Task]) -> Iterator[Any]:
+    return itertools.takewhile(lambda batch: batch is not _END, (task() for task in tasks))
+
+
+def _has_accelerator() -> bool:
+    """On the CPU a call takes a NumPy array for less than moving it would cost."""
+    return jax.default_backend() != "cpu"

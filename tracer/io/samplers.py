@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import itertools
+import operator
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
+from tracer.core import job
 from tracer.core.random import host_generator
 from tracer.io.datasets import IterableDataset
 
@@ -100,6 +102,64 @@ class BatchSampler:
     def __len__(self) -> int:
         count = len(self._dataset if self.sampler is None else self.sampler)
         return (count + (0 if self.drop_last else self.batch_size - 1)) // self.batch_size
+
+
+class DistributedBatchSampler(BatchSampler):
+    """This process's share of each batch of `num_replicas * batch_size` indices.
+
+    The first indices are repeated so that all processes get equally many. With `shuffle` the order
+    depends only on the epoch, which each pass advances, so every process has the same one.
+    `num_replicas` and `rank` default to those of the job. The shares are the same as in Paddle.
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        batch_size: int,
+        num_replicas: int | None = None,
+        rank: int | None = None,
+        shuffle: bool = False,
+        drop_last: bool = False,
+    ) -> None:
+        super().__init__(dataset, None, shuffle, batch_size, drop_last)
+        count = job.size() if num_replicas is None else num_replicas
+        self.dataset = dataset
+        self.nranks = checked_count(count, "num_replicas")
+        self.local_rank = job.rank() if rank is None else operator.index(rank)
+        if not 0 <= self.local_rank < self.nranks:
+            raise ValueError(
+                f"DistributedBatchSampler: rank must be from 0 to {self.nranks - 1}, "
+                f"not {self.local_rank}."
+            )
+        self.epoch = 0
+
+    @property
+    def num_samples(self) -> int:
+        """How many indices each process gets in one pass, before `drop_last`."""
+        return -(-len(self.dataset) // self.nranks)
+
+    @property
+    def total_size(self) -> int:
+        """How many indices all of them get together."""
+        return self.num_samples * self.nranks
+
+    def set_epoch(self, epoch: int) -> None:
+        """Have the next pass shuffle as pass number `epoch` does."""
+        self.epoch = epoch
+
+    def __iter__(self) -> Iterator[list[int]]:
+        order = np.resize(np.arange(len(self.dataset)), self.total_size)
+        if self.shuffle:
+            np.random.RandomState(self.epoch).shuffle(order)
+            self.epoch += 1
+        step = self.batch_size * self.nranks
+        for start in range(0, len(self) * step, step):
+            yield order[start : start + step].reshape(self.nranks, -1)[self.local_rank].tolist()
+
+    def __len__(self) -> int:
+        return (
+            self.num_samples + (0 if self.drop_last else self.batch_size - 1)
+        ) // self.batch_size
 
 
 def checked_count(count: Any, name: str) -> int:
