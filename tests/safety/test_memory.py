@@ -45,7 +45,7 @@ def test_a_dropped_model_is_freed_though_a_static_function_saw_it(route, defer):
         loss = model(x).sum()
         loss.backward()
         opt.step()
-        return loss.item() if defer else loss
+        return loss.numpy() if defer else loss
 
     class Model(nn.Linear):
         step = tracer.to_static(train)

@@ -46,10 +46,11 @@ def capture(
 ) -> Capture:
     """Trace `function(*args, **kwargs)`. Nothing outside changes.
 
-    If that fails after a loop became one op, it is tried again with that loop unrolled.
+    If that fails after a loop became one op, it is tried again with that loop unrolled. If it
+    fails after text was left for later, it is tried again with that text made at once.
     """
     profile.unrolled = set()
-    profile.exact_gradients = False
+    profile.exact_gradients = profile.pins_text = False
     while True:
         trace = Trace(profile, must_capture, guarded)
         found = Capture(trace, trace.guards, None)
@@ -75,9 +76,12 @@ def capture(
             found.error_line = trace.raised[1]
         finally:
             modes.recorder, modes.grad, modes.amp = outer
-        if not trace.rolled:
+        if trace.rolled:
+            profile.unrolled.add(trace.rolled[-1])
+        elif trace.readback.has_host_text:
+            profile.unrolled, profile.pins_text = set(), True
+        else:
             return found
-        profile.unrolled.add(trace.rolled[-1])
 
 
 def _first_line(function: Function) -> Line | None:

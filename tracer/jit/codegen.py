@@ -34,6 +34,7 @@ from tracer.jit.frontend.state import Args, Kwargs
 from tracer.jit.guards import conditions, effects, outputs, sources
 from tracer.jit.guards.builder import Guards, Read, Step, Unpack
 from tracer.jit.guards.outputs import Output, TapePlace
+from tracer.jit.guards.replay import FAILED
 from tracer.jit.guards.sources import Constant, Source
 from tracer.jit.kinds import UNBOUND, Marker, same_atom
 from tracer.jit.launch import (
@@ -57,6 +58,7 @@ _NAMES = {
     "MISS": MISS,
     "DEFER": DEFER,
     "UNBOUND": UNBOUND,
+    "FAILED": FAILED,
     "INDIRECT": INDIRECT,
     "SPENT": (SPENT, 0),
     "DATA": itertools.repeat("_data"),
@@ -89,8 +91,13 @@ def compile_plan(name: str, guards: Guards, plan: Plan, launch: Launch | None) -
         writer.statement(construction)
     writer.emit(f"result = {writer.value(plan.result)}")
     writer.overwrite({x.source: i for x, i in plan.overwrites.items() if x not in stored})
+    emits = any(isinstance(effect, effects.Emit) for effect in plan.effects)
+    if emits:
+        writer.emit("raised = []")
     for effect in plan.effects:
         writer.statement(effect)
+    if emits:
+        writer.emit("if raised: raise raised.pop()")
     writer.emit("return result")
     return writer.compile(name)
 
@@ -172,6 +179,8 @@ class _Writer:
                 return f"r{index}"
             case outputs.Scalar(position):
                 return f"o{position}.item()"
+            case outputs.Array(position):
+                return f"o{position}"
             case outputs.TupleOf(items):
                 return self.values(items)
             case outputs.DictOf(pairs):
@@ -279,6 +288,13 @@ class _Writer:
                 self._move_on_tape(name, place)
             case outputs.Reuse(target, same, other):
                 self.emit(f"if {self.value(same)}: {self.value(target)} = {self.value(other)}")
+            case outputs.Require(value, reached):
+                self.emit(
+                    f"if {self.value(value)} is FAILED and {self.value(reached)}: return DEFER"
+                )
+            case effects.Emit(call, reached):
+                self.emit(f"try: not raised and {self.value(reached)} and {self.value(call)}")
+                self.emit("except BaseException as error: raised.append(error)")
             case effects.Assign(place, value):
                 self.emit(self._assign(place, value))
             case effects.Delete(place):

@@ -65,7 +65,7 @@ def choose_launch(plan: Plan, donate: bool) -> Launch | None:
     block, inputs = _with_inputs(plan)
     if plan.live:
         return _differentiable(plan, block, inputs)
-    if donate and plan.failure is None and (state := _state(plan, block)):
+    if donate and not plan.may_fail and (state := _state(plan, block)):
         return _stateful(plan, block, inputs, state)
     if not block.outputs:
         return None

@@ -20,9 +20,19 @@ from tracer.ir.block import Value
 from tracer.ir.passes import remove_dead_code
 from tracer.jit.errors import Unsupported
 from tracer.jit.frontend.state import Trace
-from tracer.jit.guards.effects import Assign, AssignOrDelete, Delete, Effect, Invoke, MoveOnTape
+from tracer.jit.guards import replay
+from tracer.jit.guards.effects import (
+    Assign,
+    AssignOrDelete,
+    Delete,
+    Effect,
+    Emit,
+    Invoke,
+    MoveOnTape,
+)
 from tracer.jit.guards.outputs import (
     Apply,
+    Array,
     Chosen,
     Construction,
     DictOf,
@@ -30,6 +40,7 @@ from tracer.jit.guards.outputs import (
     Make,
     MakeTensor,
     Output,
+    Require,
     Reuse,
     Scalar,
     TapePlace,
@@ -40,11 +51,14 @@ from tracer.jit.guards.sources import NONE, Constant, Field, Source
 from tracer.jit.kinds import CONTAINERS, UNBOUND, builtin_base, is_atom, is_trace_only
 from tracer.jit.results import ResultBuilder
 from tracer.jit.symbolic.links import ancestors
-from tracer.jit.symbolic.numbers import HostNumber
-from tracer.jit.symbolic.overlay import Appended, OutsideVariable, WorkingCopy
+from tracer.jit.symbolic.locations import Contained
+from tracer.jit.symbolic.numbers import DeviceNumber, HostNumber
+from tracer.jit.symbolic.overlay import Appended, OutsideVariable, Report, WorkingCopy, Write
+from tracer.jit.symbolic.readback import Late, Slot
 from tracer.jit.symbolic.speculation import LOST
 from tracer.jit.symbolic.templates import Choice
 from tracer.jit.symbolic.tracker import UNREAD_GRADIENT, TensorInput
+from tracer.runtime.floats import float_of
 from tracer.runtime.numbers import with_number_input
 from tracer.runtime.program import Program
 
@@ -66,6 +80,11 @@ class Plan:
     overwrites: dict[TensorInput, int]  # outside tensors that take over an output, all at once
     effects: list[Effect]
 
+    @property
+    def may_fail(self) -> bool:
+        """Whether a call may have to run the Python after all, on the inputs that it was given."""
+        return self.failure is not None or any(type(x) is Require for x in self.constructions)
+
 
 def make_plan(trace: Trace, result: object) -> Plan:
     return _Planner(trace).plan(result)
@@ -84,6 +103,9 @@ class _Planner(ResultBuilder[Output]):
 
     def plan(self, result: object) -> Plan:
         graph = self.trace.graph
+        for late, reached in self.trace.readback.checks:
+            if reached.value is not False:
+                self.constructions.append(Require(self.build(late), self.build(reached.value)))
         output = self.build(result)
         for write in list(self.trace.overlay.log):
             self._replay(write)
@@ -139,7 +161,26 @@ class _Planner(ResultBuilder[Output]):
     def build(self, item: object) -> Output:
         if id(item) in self._made:
             return self._made[id(item)]
+        if type(item) is DeviceNumber and item.is_wide:
+            return apply(float_of, Array(self.output(item.tensor)))
+        if type(item) is Slot:
+            return self._slot(item)
+        if isinstance(item, Late):
+            return self._make(item, self._computed(item))
         return self.tracker.source(item) if self.tracker.tracks(item) else super().build(item)
+
+    def _slot(self, slot: Slot) -> Output:
+        value, model = slot.variable.value, slot.model
+        if type(value) is not Contained or not isinstance(model, Tensor):
+            return self.build(value)
+        array, cls = Array(self.output(value.tensor)), self.tracker.track_class(type(model))
+        return apply(replay.tensor_of, array, Constant(model._type), cls, Constant(model._stop))
+
+    def _computed(self, late: Late) -> Output:
+        call = Constant(late.function), self._tuple(late.args), self._dict(late.kwargs)
+        if late.may_fail:
+            return apply(replay.attempt, *call, Constant(late.cls))
+        return apply(replay.invoke, *call)
 
     def _make(self, item: object, value: Output) -> Made:
         made = self._made[id(item)] = next(self._names)
@@ -149,7 +190,7 @@ class _Planner(ResultBuilder[Output]):
     def _tuple(self, items: Iterable[object]) -> TupleOf:
         return TupleOf(tuple([self.build(item) for item in items]))
 
-    def _dict(self, table: Mapping[object, object]) -> DictOf:
+    def _dict(self, table: Mapping[Any, object]) -> DictOf:
         return DictOf(tuple([(self.build(key), self.build(x)) for key, x in table.items()]))
 
     def atom(self, item: object) -> Output:
@@ -261,13 +302,23 @@ class _Planner(ResultBuilder[Output]):
 
     # Effects
 
-    def _replay(self, write: OutsideVariable | Appended | WorkingCopy) -> None:
-        if isinstance(write, Appended):
+    def _replay(self, write: Write) -> None:
+        if isinstance(write, Report):
+            self._report(write)
+        elif isinstance(write, Appended):
             self._call_method(write.target.source, "extend", self._tuple(write.items))
         elif write.is_changed and isinstance(write, WorkingCopy):
             self._replay_container(write)
         elif write.is_changed and isinstance(write, OutsideVariable):
             self.effects.append(self._assignment(write))
+
+    def _report(self, report: Report) -> None:
+        if report.reached.value is False:  # it is on a side of a branch that was left out
+            return
+        sites = [TupleOf((Constant(code), self.build(table))) for code, table in report.sites]
+        call = Constant(report.function), self._tuple(report.args), self._dict(report.kwargs)
+        made = apply(replay.report, TupleOf(tuple(sites)), *call)
+        self.effects.append(Emit(made, self.build(report.reached.value)))
 
     def _call_method(self, owner: Source, name: str, *args: Output) -> None:
         self.effects.append(Invoke(Apply(Field(owner, name), args)))

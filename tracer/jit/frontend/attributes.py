@@ -28,6 +28,7 @@ from tracer.jit.kinds import (
 )
 from tracer.jit.symbolic.branches import distribute
 from tracer.jit.symbolic.numbers import Number
+from tracer.jit.symbolic.readback import LateText
 from tracer.jit.symbolic.speculation import Variable
 from tracer.jit.symbolic.templates import Choice
 
@@ -157,6 +158,8 @@ def class_of(trace: Trace, item: object) -> type:
         return FunctionType
     if isinstance(item, iterators.Generator):
         return GeneratorType
+    if type(item) is LateText:
+        return str
     if not isinstance(item, Number):
         _require_known(item, "the class")
     cls: type = item.__class__ if isinstance(item, Number) else type(item)

@@ -9,7 +9,7 @@ import itertools
 import math
 import operator
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import FunctionType, GeneratorType, MethodType, UnionType
 from typing import Any, NoReturn
 
@@ -17,7 +17,7 @@ import numpy as np
 
 from tracer.core.tensor import Tensor
 from tracer.jit.errors import Unsupported
-from tracer.jit.frontend import attributes, calls, containers, iterators, operators, prelude
+from tracer.jit.frontend import attributes, calls, containers, iterators, operators, prelude, text
 from tracer.jit.frontend.state import Closure, Trace
 from tracer.jit.guards.conditions import Equals, IsTrue
 from tracer.jit.guards.sources import USER_CODE, Constant, call_of
@@ -31,6 +31,7 @@ from tracer.jit.symbolic.numbers import (
     kind_of,
     on_host,
 )
+from tracer.jit.symbolic.readback import LateNumber
 from tracer.jit.symbolic.sizes import extreme_size
 
 Handler = Callable[..., Any]
@@ -59,6 +60,8 @@ def numeric(function: Callable[..., object], method: str | None = None) -> Handl
     def apply(trace: Trace, *args: object, **kwargs: object) -> Any:
         kinds = set(map(type, args))
         only_numbers = not kwargs and all(map(kind_of, args))
+        if only_numbers and trace.guarded and _is_for_later(function, args):
+            return trace.readback.number(function, *args)
         if only_numbers and HostNumber in kinds and DeviceNumber not in kinds:
             return on_host(function, *args)
         if len(args) == 1 and (DeviceNumber in kinds or is_free_size(args[0])):
@@ -69,6 +72,15 @@ def numeric(function: Callable[..., object], method: str | None = None) -> Handl
         return calls.pure(trace, function, list(args), kwargs)
 
     return apply
+
+
+def _is_for_later(function: object, args: Sequence[object]) -> bool:
+    """Whether the host has to compute this after the call, rather than the Program."""
+    kinds = set(map(type, args))
+    if LateNumber in kinds or DeviceNumber not in kinds:
+        return LateNumber in kinds
+    keeps_its_value = function is int and kind_of(args[0]) is not float
+    return not keeps_its_value and function not in (float, abs, math.sqrt)
 
 
 def _of_device_number(trace: Trace, function: object, number: object) -> object:
@@ -83,30 +95,21 @@ def _of_device_number(trace: Trace, function: object, number: object) -> object:
     return abs(number) if function is abs else number.pin()
 
 
+def _are_for_the_host(args: Sequence[object]) -> bool:
+    kinds = set(map(type, args))
+    allowed = {int, float, HostNumber} | (
+        {LateNumber, DeviceNumber} if LateNumber in kinds else set()
+    )
+    return kinds <= allowed
+
+
 def _extreme(function: Callable[..., object]) -> Handler:
     def apply(trace: Trace, *args: object, **kwargs: object) -> Any:
-        if len(args) > 1 and not kwargs and all(type(x) in (int, float, HostNumber) for x in args):
+        if len(args) > 1 and not kwargs and _are_for_the_host(args):
             return numeric(function)(trace, *args)
         if not kwargs and (size := extreme_size(function is max, args)) is not None:
             return size
         return calls.prelude_call(trace, "extreme", function is max, args, **kwargs)
-
-    return apply
-
-
-def _text(function: Callable[..., str], *methods: str) -> Handler:
-    def apply(trace: Trace, *args: Any) -> Any:
-        kind: Any = type(args[0] if args else "")
-        if issubclass(kind, BaseException) and kind.__str__ is BaseException.__str__:
-            containers.plain(trace, args[0].args)
-            return function(*args)
-        if args and not is_atom(args[0]) and not isinstance(args[0], Number | Tensor | type):
-            for name in methods:
-                if type(attributes.class_attribute(trace, type(args[0]), name)) is FunctionType:
-                    rest = list(args[1:] or [""]) if name == "__format__" else []
-                    if name == "__format__" or not any(args[1:]):
-                        return calls.call(trace, attributes.special(trace, args[0], name), rest, {})
-        return calls.pure(trace, function, list(args), {})
 
     return apply
 
@@ -165,12 +168,6 @@ def get_attr(
         return default
 
 
-def _range(trace: Trace, *bounds: object) -> range | iterators.DynamicRange:
-    if any(isinstance(x, Tensor | DeviceNumber) or is_free_size(x) for x in bounds):
-        return iterators.DynamicRange(*bounds)
-    return range(*containers.plain(trace, bounds))
-
-
 def _sorted(
     trace: Trace, items: object, /, *, key: object = None, reverse: object = False
 ) -> object:
@@ -213,6 +210,10 @@ def _operator(node: ast.AST) -> Handler:
     return lambda trace, *args: apply(trace, node, *args)
 
 
+def _in_place(node: ast.AST) -> Handler:
+    return lambda trace, left, right: operators.in_place(trace, node, left, right)
+
+
 def _wraps(trace: Trace, wrapped: object, *rest: object, **options: object) -> NoReturn:
     raise Unsupported("functools.wraps is used inside the function")
 
@@ -222,9 +223,20 @@ _HANDLERS: dict[object, Handler] = {
     **{getattr(np, name): _as_array(getattr(np, name)) for name in _NUMPY.split()},
     **{getattr(operator, f"__{n}__"): _operator(node()) for node, n in operators.NAMES.items()},
     **{
-        getattr(operator, n + "_" * (n in ("and", "or"))): _operator(x())
-        for x, n in operators.NAMES.items()
+        getattr(operator, f"i{name}"): _in_place(node())
+        for node, name in operators.NAMES.items()
+        if issubclass(node, ast.operator)
     },
+    operator.abs: numeric(abs, "__abs__"),
+    operator.inv: _operator(ast.Invert()),
+    operator.truth: lambda trace, item: operators.truth(trace, item),
+    operator.not_: lambda trace, item: operators.truth(trace, item) ^ True,
+    operator.is_: lambda trace, a, b: operators.compare(trace, ast.Is(), a, b),
+    operator.is_not: lambda trace, a, b: operators.compare(trace, ast.IsNot(), a, b),
+    operator.contains: lambda trace, holder, item: operators.contains(trace, holder, item),
+    operator.setitem: lambda trace, holder, at, item: containers.set_item(trace, holder, at, item),
+    operator.delitem: lambda trace, holder, at: containers.set_item(trace, holder, at, UNBOUND),
+    operator.call: lambda trace, f, /, *args, **kwargs: calls.call(trace, f, args, kwargs),
     **{f: _pure(f) for f in (chr, ord, bin, hex, oct, bytes, complex, divmod)},
     abs: numeric(abs, "__abs__"),
     round: numeric(round, "__round__"),
@@ -233,9 +245,9 @@ _HANDLERS: dict[object, Handler] = {
     operator.index: numeric(operator.index, "__index__"),
     pow: lambda trace, a, b: operators.binary(trace, ast.Pow(), a, b),
     bool: _bool,
-    str: _text(str, "__str__", "__repr__"),
-    repr: _text(repr, "__repr__"),
-    format: _text(format, "__format__", "__str__", "__repr__"),
+    str: lambda trace, *args: text.converted(trace, str, args),
+    repr: lambda trace, *args: text.converted(trace, repr, args),
+    format: lambda trace, *args: text.converted(trace, format, args),
     min: _extreme(min),
     max: _extreme(max),
     sum: _traced("sum_"),
@@ -245,13 +257,13 @@ _HANDLERS: dict[object, Handler] = {
     prelude.is_surely: lambda trace, value, answer: value is answer,
     sorted: _sorted,
     len: lambda trace, item: containers.length(trace, item),
-    range: _range,
+    range: lambda trace, *bounds: iterators.range_of(trace, *bounds),
     slice: lambda trace, *args: slice(*args),
     tuple: lambda trace, items=(): tuple(iterators.listed(trace, items)),
     frozenset: lambda trace, items=(): frozenset(
         containers.key(trace, x) for x in iterators.listed(trace, items)
     ),
-    iter: lambda trace, item: iterators.iterate(trace, item),
+    iter: lambda trace, item: iterators.iterator_of(trace, item),
     next: lambda trace, *args: iterators.advance(trace, *args),
     zip: lambda trace, *args, **kwargs: iterators.zipped(trace, *args, **kwargs),
     enumerate: lambda trace, *args, **kwargs: iterators.enumerated(trace, *args, **kwargs),

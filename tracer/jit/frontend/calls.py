@@ -20,6 +20,7 @@ from tracer.jit.frontend import (
     iterators,
     library,
     prelude,
+    text,
 )
 from tracer.jit.frontend.state import Args, Closure, Kwargs, Trace
 from tracer.jit.kinds import UNBOUND, is_atom, is_builtin_class, is_native
@@ -41,6 +42,8 @@ def call(trace: Trace, function: Any, args: Args, kwargs: Kwargs) -> Any:
     if kind is Closure:
         return functions.run(trace, function, args, kwargs)
     handler = builtins.HANDLERS.get(id(function)) or library.HANDLERS.get(id(function))
+    if handler is not None and kind is FunctionType and trace.tracker.tracks(function):
+        functions.guard_code(trace, function)
     if handler is None and kind is FunctionType and not is_native(function):
         if instances.is_dataclass_init(function):
             return instances.initialise_dataclass(trace, function, args, kwargs)
@@ -142,7 +145,9 @@ def _call_c(trace: Trace, function: Any, args: Sequence[Any], kwargs: Kwargs) ->
         if owner is object and name == "__ne__":
             return prelude_call(trace, "not_equal", *args)
         if owner is str and name == "join":
-            args = [args[0], iterators.listed(trace, args[1])]
+            return text.made_by(trace, function, [args[0], iterators.listed(trace, args[1])], {})
+        if function is str.format:
+            return text.made_by(trace, function, args, kwargs)
         if owner is np.ndarray and name in _ARRAY_METHODS:
             return pure(trace, function, args, kwargs)
         if is_atom(args[0]) and not isinstance(args[0], enum.Enum | re.Pattern):

@@ -15,6 +15,7 @@ from tracer.jit.frontend import (
     iterators,
     operators,
     statements,
+    text,
 )
 from tracer.jit.frontend.frames import Frame, parameter_names
 from tracer.jit.symbolic.branches import branch
@@ -134,14 +135,16 @@ def _comprehend(frame: Frame, node: Comprehension, make: Callable[[Frame], T]) -
     def loop(depth: int, cursor: iterators.Cursor) -> Iterator[T]:
         clause = clauses[depth]
         for item in cursor:
-            statements.assign(inner, clause.target, item)
-            if not all(operators.decided(trace, condition(inner, test)) for test in clause.ifs):
-                continue
-            if depth + 1 == len(clauses):
-                yield make(inner)
+            is_last = depth + 1 == len(clauses)
+            with trace.running(None):
+                statements.assign(inner, clause.target, item)
+                if not all(operators.decided(trace, condition(inner, x)) for x in clause.ifs):
+                    continue
+                made: Any = make(inner) if is_last else evaluate(inner, clauses[depth + 1].iter)
+            if is_last:
+                yield made
             else:
-                following = evaluate(inner, clauses[depth + 1].iter)
-                yield from loop(depth + 1, iterators.iterate(trace, following))
+                yield from loop(depth + 1, iterators.iterate(trace, made))
 
     return loop(0, iterators.iterate(trace, evaluate(frame, clauses[0].iter)))
 
@@ -164,7 +167,7 @@ def _set(frame: Frame, items: Iterable[object]) -> set[object]:
 
 
 def _formatted(frame: Frame, node: ast.FormattedValue) -> object:
-    value = evaluate(frame, node.value)
+    value = text.unified(frame.trace, evaluate(frame, node.value))
     if node.conversion != -1:
         convert = {"r": repr, "s": str, "a": ascii}[chr(node.conversion)]
         value = calls.call(frame.trace, convert, [value], {})
@@ -172,11 +175,9 @@ def _formatted(frame: Frame, node: ast.FormattedValue) -> object:
     return calls.call(frame.trace, format, [value, spec], {})
 
 
-def _joined(frame: Frame, node: ast.JoinedStr) -> str:
-    parts = [evaluate(frame, part) for part in node.values]
-    if not all(type(part) is str for part in parts):
-        raise Unsupported("text is made from a value that a tensor branch decides")
-    return "".join(parts)
+def _joined(frame: Frame, node: ast.JoinedStr) -> object:
+    parts = [text.unified(frame.trace, evaluate(frame, part)) for part in node.values]
+    return text.joined(frame.trace, parts)
 
 
 def _walrus(frame: Frame, node: ast.NamedExpr) -> object:

@@ -13,7 +13,7 @@ from typing import Any
 from tracer.core.errors import is_library_file
 from tracer.ir.block import Source as Line
 from tracer.jit.errors import Unsupported
-from tracer.jit.frontend.state import Closure, Scope, Trace
+from tracer.jit.frontend.state import Call, Closure, Scope, Trace
 from tracer.jit.frontend.syntax import FunctionNode
 from tracer.jit.guards.sources import Constant, Field, Item
 from tracer.jit.kinds import UNBOUND
@@ -40,8 +40,12 @@ class Frame:
     exit: Variable
     result: Variable
     file: str | None  # None for library code, whose lines are not worth reporting
+    call: Call
 
     def at(self, node: ast.stmt | ast.expr) -> None:
+        self.call.line = node.lineno
+        if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
+            self.call.line = node.func.end_lineno or node.lineno  # where the method is named
         if self.file is not None:
             self.trace.graph.source = Line(self.file, node.lineno)
 

@@ -11,7 +11,7 @@ from typing import Any
 from tracer.jit.errors import Unsupported
 from tracer.jit.frontend import containers, expressions, iterators, statements
 from tracer.jit.frontend.frames import RUNNING, Frame, analyse, is_users_file
-from tracer.jit.frontend.state import Args, Closure, Kwargs, Scope, Trace
+from tracer.jit.frontend.state import Args, Call, Closure, Kwargs, Scope, Trace
 from tracer.jit.frontend.syntax import FunctionNode, definition_of
 from tracer.jit.guards.conditions import Is
 from tracer.jit.guards.sources import Constant, Field
@@ -106,7 +106,8 @@ def run(trace: Trace, function: Closure, args: Args, kwargs: Kwargs) -> Any:
     variables.update({name: Variable(clock, values.get(name, UNBOUND)) for name in analysis.local})
     path = function.origin.__code__.co_filename
     scope, file = Scope(variables, function.scope), path if is_users_file(path) else None
-    frame = Frame(trace, function, scope, Variable(clock, RUNNING), Variable(clock, UNUSED), file)
+    state, result = Variable(clock, RUNNING), Variable(clock, UNUSED)
+    frame = Frame(trace, function, scope, state, result, file, Call(function, node.lineno))
     if analysis.is_generator:
         if isinstance(node, ast.Lambda):
             raise Unsupported("a lambda yields")
@@ -114,6 +115,7 @@ def run(trace: Trace, function: Closure, args: Args, kwargs: Kwargs) -> Any:
     source, layers = trace.graph.source, trace.graph.scope
     if getattr(node, "name", None) == "forward" and args:
         trace.graph.scope = (*layers, _layer_name(trace, args[0]))
+    trace.stack.append(frame.call)
     try:
         if isinstance(node, ast.Lambda):
             frame.at(node.body)
@@ -124,6 +126,7 @@ def run(trace: Trace, function: Closure, args: Args, kwargs: Kwargs) -> Any:
             trace.raised = id(error), trace.graph.source
         raise
     finally:
+        trace.stack.pop()
         trace.graph.source, trace.graph.scope = source, layers
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from types import GeneratorType
+from types import FunctionType, GeneratorType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from tracer.core.tensor import Tensor
 from tracer.jit.errors import Unsupported
 from tracer.jit.frontend import attributes, calls, containers
 from tracer.jit.frontend.state import Trace
-from tracer.jit.kinds import UNBOUND, TraceOnly, is_atom, is_free_size
+from tracer.jit.kinds import UNBOUND, TraceOnly, is_atom, is_free_size, is_trace_only
 from tracer.jit.symbolic.branches import distribute
 from tracer.jit.symbolic.numbers import DeviceNumber, integer_of, select
 from tracer.jit.symbolic.templates import Choice
@@ -95,7 +95,8 @@ class Generator(Cursor):
         trace, source = self.trace, self.trace.graph.source
         trace.generators.discard(self)
         try:
-            item = method(argument)
+            with trace.running(None):
+                item = method(argument)
         except StopIteration as end:
             self.returned = end.value
             raise
@@ -125,6 +126,23 @@ def close(trace: Trace, generator: Generator) -> None:
     if generator in trace.generators:
         raise Unsupported("a generator is closed inside a `try` or `with`")
     generator.steps.close()
+
+
+def range_of(trace: Trace, *bounds: object) -> range | DynamicRange:
+    known = [_if_known(trace, x) if isinstance(x, Tensor) else x for x in bounds]
+    if any(isinstance(x, Tensor | DeviceNumber) or is_free_size(x) for x in known):
+        return DynamicRange(*known)
+    return range(*containers.plain(trace, known))
+
+
+def _if_known(trace: Trace, bound: Tensor) -> object:
+    """The integer in a tensor that depends on no input, as `shape(x)[0]` does not."""
+    if bound._type.inexact or bound._type.size != 1:
+        return bound
+    try:
+        return trace.graph.sizes(bound).item()
+    except Unsupported:
+        return bound
 
 
 class DynamicRange(TraceOnly):
@@ -190,6 +208,17 @@ def iterate(trace: Trace, item: Any) -> Cursor:
     if attributes.special(trace, item, "__getitem__") is not UNBOUND:
         return Generator(trace, _indexing(trace, item))
     raise TypeError(f"{kind.__name__!r} object is not iterable")
+
+
+def iterator_of(trace: Trace, item: object) -> object:
+    """`iter(item)` as traced code sees it, which may be an object with a `__next__` method."""
+    own = None if is_trace_only(item) else attributes.class_attribute(trace, type(item), "__iter__")
+    if type(own) is not FunctionType or isinstance(item, Tensor):
+        return iterate(trace, item)
+    found = calls.call(trace, own, [item], {})
+    if not isinstance(found, Cursor) and attributes.special(trace, found, "__next__") is UNBOUND:
+        raise TypeError(f"iter() returned non-iterator of type {type(found).__name__!r}")
+    return found
 
 
 def _advancing(trace: Trace, iterator: object) -> Iterator[object]:

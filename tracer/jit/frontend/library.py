@@ -15,7 +15,7 @@ from tracer.core.recomputation import recomputed
 from tracer.core.tensor import Tensor, wrap
 from tracer.ir.block import Value
 from tracer.jit.errors import Unsupported
-from tracer.jit.frontend import calls, containers, iterators
+from tracer.jit.frontend import calls, containers, iterators, reports
 from tracer.jit.frontend.state import Trace
 from tracer.jit.symbolic.blocks import close
 from tracer.runtime.control import custom_gradient
@@ -132,7 +132,26 @@ def _recomputed(trace: Trace, function: object) -> object:
     return result
 
 
+def _read(method: Callable[..., object], kind: type | None) -> Callable[..., object]:
+    """`item()`, or `kind(tensor)`. Unless the tensor is a constant, it is read after the call."""
+
+    def read(trace: Trace, tensor: Tensor, *position: object) -> object:
+        try:
+            return calls.native(trace, method, [tensor, *position], {})
+        except Unsupported:
+            if position or not trace.guarded or tensor.dtype.kind == "c":
+                raise
+        number = trace.readback.item(tensor)
+        return number if kind in (None, number.kind) else calls.call(trace, kind, [number], {})
+
+    return read
+
+
 HANDLERS: dict[int, Callable[..., Any]] = {
+    **{id(function): handler for function, handler in reports.HANDLERS.items()},
+    id(Tensor.item): _read(Tensor.item, None),
+    id(Tensor.__float__): _read(Tensor.__float__, float),
+    id(Tensor.__int__): _read(Tensor.__int__, int),
     id(to_tensor): _to_tensor,
     id(stack): _joining(stack),
     id(concat): _joining(concat),

@@ -14,7 +14,7 @@ import numpy as np
 from tracer.core.dispatch import Composite
 from tracer.core.tensor import Tensor
 from tracer.jit.errors import Unsupported
-from tracer.jit.frontend import attributes, calls, containers, iterators
+from tracer.jit.frontend import attributes, calls, containers, iterators, text
 from tracer.jit.frontend.state import Closure, Trace
 from tracer.jit.guards.conditions import Is
 from tracer.jit.kinds import UNBOUND, is_atom, is_free_size
@@ -27,6 +27,7 @@ from tracer.jit.symbolic.numbers import (
     kind_of,
     truth_of,
 )
+from tracer.jit.symbolic.readback import Late, LateText
 from tracer.jit.symbolic.templates import Choice
 
 Operator = Callable[[Any, Any], object]
@@ -67,6 +68,8 @@ def truth(trace: Trace, item: Any) -> Any:
         return resolved(trace.graph, lambda option: truth(trace, option), item)
     if kind is DeviceNumber or isinstance(item, Tensor):
         return truth_of(item)
+    if isinstance(item, Late):
+        item.pin()
     if kind is HostNumber or kind in (Closure, MethodType) or kind in containers.VIEWS:
         return bool(item)
     if is_free_size(item):
@@ -121,6 +124,10 @@ def binary(trace: Trace, op: ast.AST, left: object, right: object) -> Any:
     function = getattr(operator, f"__{name}__")
     if kind_of(left) and kind_of(right):
         return _numeric(trace, name, function, left, right)
+    if name == "mod" and type(left) is str:
+        return text.made_by(trace, operator.mod, [left, right], {})
+    if name == "add" and LateText in (type(left), type(right)):
+        return text.joined(trace, [left, right])
     native = [_is_value(x) or _is_container(trace, x, name) for x in (left, right)]
     if all(native):
         return _built_in(trace, name, function, left, right)
@@ -216,7 +223,8 @@ def in_place(trace: Trace, op: ast.AST, left: object, right: object) -> object:
             raise Unsupported(f"a {type(left).__name__} is changed by an augmented assignment")
         (containers.extend if name == "add" else containers.update)(trace, left, right)
         return left
-    method = UNBOUND if _is_value(left) else attributes.special(trace, left, f"__i{name}__")
+    immutable = _is_value(left) or type(left) is LateText
+    method = UNBOUND if immutable else attributes.special(trace, left, f"__i{name}__")
     if method is not UNBOUND:
         result = calls.call(trace, method, [right], {})
         if result is not NotImplemented:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+import contextlib
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from types import FunctionType
 from typing import Any, NoReturn
@@ -15,6 +16,7 @@ from tracer.jit.kinds import TraceOnly
 from tracer.jit.symbolic.graph import GraphBuilder
 from tracer.jit.symbolic.overlay import Overlay
 from tracer.jit.symbolic.profile import Profile
+from tracer.jit.symbolic.readback import Readback
 from tracer.jit.symbolic.speculation import Variable
 
 Args = Sequence[object]
@@ -45,6 +47,14 @@ class Closure(TraceOnly):
         raise Unsupported("a function defined here is called by code that cannot be traced")
 
 
+@dataclass
+class Call:
+    """A traced function that is running, and the line that it has come to."""
+
+    function: Closure
+    line: int
+
+
 class Trace:
     """What every handler is given: the graph that it builds, and what Python itself would track.
 
@@ -52,11 +62,13 @@ class Trace:
     """
 
     def __init__(self, profile: Profile, must_capture: bool, guarded: bool) -> None:
-        self.profile, self.must_capture = profile, must_capture
+        self.profile, self.must_capture, self.guarded = profile, must_capture, guarded
         self.guards = Guards()
         self.graph = GraphBuilder(self.guards, profile, must_capture, guarded)
         self.tracker, self.speculation = self.graph.tracker, self.graph.speculation
         self.overlay = Overlay(self.tracker, self.speculation)
+        self.graph.numbers.wide_floats &= guarded
+        self.readback = Readback(self.graph)
         self.fresh = self.speculation.fresh
 
         self.closures: dict[int, Closure] = {}  # by the id of a real function
@@ -64,9 +76,19 @@ class Trace:
         self.members: dict[int, tuple[object, dict[str, Variable]]] = {}  # new objects' `__slots__`
         self.generators: set[object] = set()  # paused where they have cleanup to do
         self.rolled: list[Hashable] = []  # loops that became one op though they could be unrolled
+        self.stack: list[Call | None] = []  # None for a generator or a comprehension
+        self.catching = 0  # the open `try` blocks that have handlers
         self.handling: list[BaseException] = []  # the exceptions of the open `except` blocks
         self.raised: tuple[int, Line | None] = (0, None)  # the latest exception's id and line
         self._genuine: list[Exception] = []
+
+    @contextlib.contextmanager
+    def running(self, call: Call | None) -> Iterator[None]:
+        self.stack.append(call)
+        try:
+            yield
+        finally:
+            self.stack.pop()
 
     def genuine(self, error: Exception) -> Exception:
         """Note that the real call would raise `error` too."""
@@ -80,5 +102,5 @@ class Trace:
 
     def close(self) -> None:
         """Let go of the user's objects now, rather than when the cycle collector next runs."""
-        for part in (self.overlay, self.tracker, self.speculation, self.graph, self):
+        for part in (self.readback, self.overlay, self.tracker, self.speculation, self.graph, self):
             vars(part).clear()

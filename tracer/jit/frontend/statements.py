@@ -286,7 +286,7 @@ def _yielding(frame: Frame, node: Any) -> Steps:
 def _try(frame: Frame, node: ast.Try) -> Steps:
     try:
         try:
-            yield from block(frame, node.body)
+            yield from _attempt(frame, node)
         except Exception as raised:
             yield from _handle(frame, node, raised)
         else:
@@ -298,6 +298,17 @@ def _try(frame: Frame, node: ast.Try) -> Steps:
         frame.trace.will_catch(iterators.uncarried(raised))
     else:
         yield from _finally(frame, node)
+
+
+def _attempt(frame: Frame, node: ast.Try) -> Steps:
+    trace = frame.trace
+    trace.catching += bool(node.handlers)
+    try:
+        yield from block(frame, node.body)
+    except Exception:  # not `finally`, which would also run when a paused generator is collected
+        trace.catching -= bool(node.handlers)
+        raise
+    trace.catching -= bool(node.handlers)
 
 
 def _handle(frame: Frame, node: ast.Try, raised: Exception) -> Steps:

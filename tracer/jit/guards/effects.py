@@ -43,6 +43,17 @@ class Invoke:
 
 
 @dataclass(frozen=True)
+class Emit:
+    """A call such as `print`, made if the function `reached` it.
+
+    If it raises, later ones are skipped, and the error waits for the other effects.
+    """
+
+    call: Apply
+    reached: Output
+
+
+@dataclass(frozen=True)
 class MoveOnTape:
     """An in-place op has given an outside tensor a new place on the tape."""
 
@@ -50,4 +61,4 @@ class MoveOnTape:
     place: TapePlace
 
 
-Effect = Assign | Delete | AssignOrDelete | Invoke | MoveOnTape
+Effect = Assign | Delete | AssignOrDelete | Invoke | Emit | MoveOnTape

@@ -25,6 +25,13 @@ class Scalar:
 
 
 @dataclass(frozen=True)
+class Array:
+    """The Program's output at `position`, as it is."""
+
+    position: int
+
+
+@dataclass(frozen=True)
 class Made:
     index: int
 
@@ -55,7 +62,7 @@ class Apply:
     args: tuple[Output, ...]
 
 
-Output: TypeAlias = Source | Scalar | Made | TupleOf | DictOf | Chosen | Apply
+Output: TypeAlias = Source | Scalar | Array | Made | TupleOf | DictOf | Chosen | Apply
 
 
 def apply(function: Callable[..., object], *args: Output) -> Apply:
@@ -99,4 +106,12 @@ class Reuse:
     other: Output
 
 
-Construction = Make | MakeTensor | Reuse
+@dataclass(frozen=True)
+class Require:
+    """Stop and run the Python instead if the call has `reached` a `value` that is FAILED."""
+
+    value: Output
+    reached: Output
+
+
+Construction = Make | MakeTensor | Reuse | Require

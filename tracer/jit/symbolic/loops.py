@@ -71,6 +71,7 @@ class _Loop:
     def _trace_body(self, body: Callable[[list[Tensor]], None]) -> bool:
         graph = self.graph
         region = self.region = graph.speculation.new_region()
+        region.repeats = True
         self.inputs: list[Value] = []
         sealed = set(self.grown) - graph.speculation.append_only
         with graph.speculation.inside(region):
@@ -205,10 +206,11 @@ def scan(
         loop.converge(body, [counter])
     except (Exception, SideExit) as error:
         raise Unsupported(f"the body of a long loop raises {error!r}") from None
-    if type(length) is int and not any(
-        leaf.is_tag or leaf.type.inexact for leaf in loop.leaves + loop.stacked
-    ):
+    leaves = loop.leaves + loop.stacked
+    if type(length) is int and not any(leaf.is_tag or leaf.type.inexact for leaf in leaves):
         raise Unsupported("a loop that computes no tensor is better left to Python")
+    if type(length) is int and any(x.is_number and x.type.dtype == "float32" for x in leaves):
+        raise Unsupported("a loop would keep a Python float in 32 bits")
     if loop.appended and type(length) is not int:
         raise Unsupported("a list grows with a size that is not fixed", "Write into a tensor.")
     stacked = loop.emit("scan", scanned=len(scanned), length=length)

@@ -1,8 +1,8 @@
 """Stand-ins for Python numbers that a Program must not bake in.
 
 A HostNumber changes between calls: the guards compute it, in Python, and pass it in. A
-DeviceNumber depends on a tensor branch or loop: the Program computes it, and checks that 32 bits
-gave what Python would have.
+DeviceNumber depends on a tensor branch or loop: the Program computes it, and checks that it gave
+what Python would have. Integers have 32 bits there. Floats have 64, but for `wide_floats`.
 """
 
 from __future__ import annotations
@@ -11,18 +11,21 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import numpy as np
 from numpy.typing import DTypeLike
 
 from tracer.core.checks import check
 from tracer.core.dispatch import cast, full
 from tracer.core.errors import user_source
+from tracer.core.modes import modes
 from tracer.core.ranges import of_number
 from tracer.core.recorder import Lazy
+from tracer.core.registry import x64
 from tracer.core.storage import Symbolic
 from tracer.core.tensor import Tensor, wrap
 from tracer.ir.block import Value
-from tracer.ir.types import number_type
+from tracer.ir.types import TensorType, number_type, tensor_type
 from tracer.jit.errors import Unsupported
 from tracer.jit.guards.builder import Guards
 from tracer.jit.guards.conditions import Between, HasType, IsTrue
@@ -31,7 +34,7 @@ from tracer.jit.kinds import TraceOnly, is_free_size
 from tracer.jit.symbolic.profile import Profile
 from tracer.jit.symbolic.range_guards import InputRange
 from tracer.jit.symbolic.speculation import Region
-from tracer.runtime import ops
+from tracer.runtime import floats, ops
 
 Span = tuple[int, int]
 MAX_PINS = {int: 8, float: 2}  # traces that may differ only in one number that Python needs
@@ -61,12 +64,16 @@ class Number(Symbolic, TraceOnly):
     """Passes for a bool, int or float. Whatever needs its value pins it."""
 
     kind: type
-    on_device = False
+    on_device = is_late = False
     __array_priority__ = 50
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         return self.kind
+
+    def combine(self, function: Callable[..., object], a: object, b: object) -> object:
+        """`function(a, b)`, where this is one of the operands and `is_late`."""
+        raise NotImplementedError
 
     def __bool__(self) -> bool:
         return bool(self.pin())
@@ -140,16 +147,24 @@ class HostNumber(Number):
     def __abs__(self) -> object:
         return on_host(abs, self)
 
+    def __neg__(self) -> object:
+        return on_host(operator.neg, self)
+
     def require(self, error: Exception) -> None:
         if not self:
             raise error
 
 
 class NumberInputs:
-    """The HostNumbers of one trace: those that the Program takes, and those pinned to a value."""
+    """The HostNumbers of one trace: those that the Program takes, and those pinned to a value.
+
+    Without `wide_floats`, a float that the Program computes has 32 bits, and is checked for
+    comparisons that are too close to call. A TPU has no more, and a saved Program may run on one.
+    """
 
     def __init__(self, guards: Guards, root: Region, profile: Profile, must_capture: bool) -> None:
         self.guards = guards
+        self.wide_floats = not x64.value and jax.default_backend() != "tpu"
         self.operands: dict[Source, tuple[HostNumber, Lazy]] = {}
         self.pinned: dict[str, str] = {}  # by path
         self._root, self._profile, self._must_capture = root, profile, must_capture
@@ -157,9 +172,9 @@ class NumberInputs:
     def operand(self, number: HostNumber) -> Tensor:
         if number.source not in self.operands:
             if number.kind is int:
-                if abs(number.value) >= 2**31:
+                if not -(2**31) <= number.value < 2**31:
                     raise Unsupported(f"{number.path} is too wide an integer for a Program")
-                self.guards.require(Between(number.source, -(2**31), 2**31))
+                self.guards.require(Between(number.source, -(2**31) - 1, 2**31))
             value = Value(number_type(number.kind), number.path)
             self.operands[number.source] = number, self._root.define(value)
         lazy = self.operands[number.source][1]
@@ -212,10 +227,11 @@ class DeviceNumber(Number):
     ) -> None:
         self.tensor, self.options = tensor, options
         self.kind = {"b": bool, "i": int}.get(tensor.dtype.kind, float)
+        self.is_wide = tensor._type is floats.WORDS
         self.span = (min(options), max(options)) if options else span
 
     def operand(self) -> Tensor:
-        result: Tensor = ops.weak(self.tensor)
+        result: Tensor = ops.weak(floats.narrow(self.tensor) if self.is_wide else self.tensor)
         result._bounds = self.span
         return result
 
@@ -232,8 +248,29 @@ class DeviceNumber(Number):
 Truth = bool | DeviceNumber  # a condition, which is a DeviceNumber if a tensor decides it
 
 
+def stored_type(kind: type) -> TensorType:
+    """The type of the tensor in a DeviceNumber of this kind."""
+    graph: Any = modes.recorder
+    if kind is float and graph.numbers.wide_floats:
+        return floats.WORDS
+    return tensor_type((), number_type(kind).dtype)
+
+
+def _words(item: Any) -> Tensor:
+    words: Tensor
+    if type(item) is DeviceNumber:
+        words = item.tensor if item.is_wide else floats.widen(item.tensor)
+    elif type(item) is HostNumber:
+        words = floats.join_words(*[on_host(floats.word_of, item, i) for i in (0, 1)])
+    else:
+        words = floats.join_words(*[floats.word_of(item, i) for i in (0, 1)])
+    return words
+
+
 def scalar(item: object, kind: type) -> Tensor:
-    """A number or its stand-in as a scalar tensor of this kind."""
+    """A number or its stand-in as the tensor of a DeviceNumber of this kind."""
+    if stored_type(kind) is floats.WORDS:
+        return _words(item)
     dtype = number_type(kind).dtype
     if type(item) is DeviceNumber and item.tensor.dtype == dtype:
         return item.tensor
@@ -248,6 +285,8 @@ def select(test: Truth, a: object, b: object) -> Tensor:
 
 
 def truth_of(item: Tensor | DeviceNumber) -> DeviceNumber:
+    if type(item) is DeviceNumber and item.is_wide:
+        item = DeviceNumber(floats.calculate(item.tensor, _words(0.0), name="ne")[0])
     tensor = item.tensor if type(item) is DeviceNumber else item
     assert isinstance(tensor, Tensor)
     if tensor._type.size != 1:
@@ -264,13 +303,26 @@ def integer_of(tensor: Tensor) -> DeviceNumber:
 def convert(number: DeviceNumber, kind: type) -> DeviceNumber:
     if number.kind is float and kind is int:
         number.pin()
-    tensor = cast(number.tensor, dtype=number_type(kind).dtype.name)
-    return number if number.kind is kind else DeviceNumber(tensor)
+    if number.kind is kind:
+        return number
+    if stored_type(kind) is floats.WORDS:
+        return DeviceNumber(_words(number))
+    return DeviceNumber(cast(number.tensor, dtype=number_type(kind).dtype.name))
+
+
+def number_of(tensor: Tensor) -> DeviceNumber:
+    """`tensor.item()`, for an integer of up to 32 bits, or with `wide_floats` for any float."""
+    if tensor._type.inexact:
+        return DeviceNumber(floats.widen(tensor))
+    return truth_of(tensor) if tensor.dtype.kind == "b" else integer_of(tensor)
 
 
 def arithmetic(name: str, a: object, b: object) -> object:
     """`operator.<name>(a, b)` where an operand is a stand-in or a symbolic size."""
     function = getattr(operator, name)
+    for operand in (a, b):
+        if isinstance(operand, Number) and operand.is_late:
+            return operand.combine(function, a, b)
     if not any(type(x) is DeviceNumber or is_free_size(x) for x in (a, b)):
         return on_host(function, a, b)
     kinds = {kind_of(a), kind_of(b)}
@@ -291,11 +343,21 @@ def arithmetic(name: str, a: object, b: object) -> object:
     else:
         result = float if float in kinds or name == "truediv" else int
     work = next(kind for kind in (float, int, bool) if kind in kinds or kind is result)
+    if stored_type(work) is floats.WORDS:
+        return _in_64_bits(name, a, b)
     value, exact = ops.calculate(scalar(a, work), scalar(b, work), name=name)
     span = _result_span(function, name, *spans) if result is int else None
     if work is float or (result is int and span is None):
         check(exact, ArithmeticError("A Python number went past what 32 bits can hold."))
     return DeviceNumber(value, span=span)
+
+
+def _in_64_bits(name: str, a: object, b: object) -> DeviceNumber:
+    value, defined = floats.calculate(_words(a), _words(b), name=name)
+    divides = name in ("truediv", "floordiv", "mod")
+    if name == "pow" or (divides and (type(b) is DeviceNumber or not b)):
+        check(defined, ArithmeticError("Python's arithmetic gives no float here."))
+    return DeviceNumber(value)
 
 
 def _span(item: Any) -> Span | None:

@@ -7,7 +7,7 @@ OutsideVariable, an append to a buffer, and anything else to a working copy of t
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from types import CellType, FunctionType
 from typing import Any
@@ -17,6 +17,7 @@ import numpy as np
 from tracer.jit.errors import Unsupported
 from tracer.jit.guards.conditions import LacksKey
 from tracer.jit.guards.effects import Place
+from tracer.jit.guards.replay import Site
 from tracer.jit.guards.sources import Attribute, Constant, Item, RawAttribute, Source, call_of
 from tracer.jit.kinds import UNBOUND, builtin_base, member_of
 from tracer.jit.symbolic.speculation import UNREAD, Speculation, Variable
@@ -71,11 +72,23 @@ class WorkingCopy:
         return len(now) != len(first) or any(a is not b for a, b in pairs)
 
 
-Write = OutsideVariable | Appended | WorkingCopy
+@dataclass(eq=False)
+class Report:
+    """A call such as `print`, to be made if `reached` ends true. Its arguments no longer change."""
+
+    function: Callable[..., object]
+    args: Sequence[object]
+    kwargs: Mapping[str, object]
+    sites: list[Site]
+    reached: Variable
+
+
+Write = OutsideVariable | Appended | WorkingCopy | Report
 
 
 class Overlay:
-    """`log` has one entry for each place, in the order that they were first written or copied.
+    """`log` has one entry for each place, in the order that they were first written or copied,
+    and one for each Report.
 
     An entry holds the place's latest value, which tensor branches undo and merge like any other.
     The other tables find entries by the id of the outside object.

@@ -13,8 +13,9 @@ class Profile:
     seen: dict[str, str] = field(default_factory=dict)  # the first value of each
     changing: set[str] = field(default_factory=set)
     pins: dict[str, set[str]] = field(default_factory=dict)  # the values that Python needed
-    # These two last for the attempts to capture one call.
+    # These last for the attempts to capture one call.
     unrolled: set[Hashable] = field(default_factory=set)  # loops that could not become one op
+    pins_text: bool = False  # whether text made of changing numbers is needed at once
     exact_gradients: bool = False  # whether to guard on a `.grad` being None rather than cleared
 
     def has_changed(self, path: str, text: str) -> bool:

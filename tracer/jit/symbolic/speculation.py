@@ -125,6 +125,7 @@ class Region:
     def __init__(self, started: int, compute: Callable[[Lazy], object]) -> None:
         self.started = started
         self.compute = compute
+        self.repeats = False  # whether it is the body of a loop
         self.ops: list[Op] = []
         self.before: Snapshot = {}
 

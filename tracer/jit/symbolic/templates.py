@@ -16,13 +16,20 @@ from tracer.core import ranges
 from tracer.core.dispatch import Composite
 from tracer.core.node import SPENT
 from tracer.core.tensor import Tensor
-from tracer.ir.types import TensorType, number_type, tensor_type
+from tracer.ir.types import TensorType
 from tracer.jit.guards.outputs import GraphState
 from tracer.jit.kinds import Marker, TraceOnly, is_atom, is_builtin_class, is_trace_only, same_atom
 from tracer.jit.symbolic.graph import GraphBuilder
 from tracer.jit.symbolic.links import Liveness
 from tracer.jit.symbolic.locations import Contained, Zeros
-from tracer.jit.symbolic.numbers import DeviceNumber, HostNumber, kind_of, scalar, select
+from tracer.jit.symbolic.numbers import (
+    DeviceNumber,
+    HostNumber,
+    kind_of,
+    scalar,
+    select,
+    stored_type,
+)
 from tracer.jit.symbolic.speculation import LOST, UNUSED, Region, Shaped
 
 MAX_OPTIONS = 4  # possible values of an int that are kept track of
@@ -42,6 +49,7 @@ class Leaf(NamedTuple):
     type: TensorType
     live: bool = False
     is_tag: bool = False
+    is_number: bool = False
 
 
 class Template:
@@ -106,7 +114,7 @@ class NumberTemplate(Template):
         return self.kind
 
     def leaves(self) -> list[Leaf]:
-        return [Leaf(_scalar_type(self.kind))]
+        return [Leaf(stored_type(self.kind), is_number=True)]
 
     def merge(self, other: NumberTemplate) -> Template:
         options = self.options and other.options and self.options | other.options
@@ -119,10 +127,6 @@ class NumberTemplate(Template):
 
     def unpack(self, graph: GraphBuilder, tensors: Iterator[Tensor], known: Template) -> Any:
         return DeviceNumber(next(tensors), self.options)
-
-
-def _scalar_type(kind: type) -> TensorType:
-    return tensor_type((), number_type(kind).dtype)
 
 
 @dataclass
@@ -144,8 +148,8 @@ class TensorTemplate(Template):
 
     def leaves(self) -> list[Leaf]:
         found = [Leaf(self.type, "live" in self.states)]
-        found += [Leaf(_scalar_type(int), is_tag=True)] if self.candidates is not None else []
-        return found + ([Leaf(_scalar_type(bool))] if len(self.states) > 1 else [])
+        found += [Leaf(stored_type(int), is_tag=True)] if self.candidates is not None else []
+        return found + ([Leaf(stored_type(bool))] if len(self.states) > 1 else [])
 
     def merge(self, other: TensorTemplate) -> Template:
         states = self.states | other.states
@@ -219,7 +223,7 @@ class OneOf(Template):
     options: list[Template]
 
     def leaves(self) -> list[Leaf]:
-        return [Leaf(_scalar_type(int)), *[x for option in self.options for x in option.leaves()]]
+        return [Leaf(stored_type(int)), *[x for option in self.options for x in option.leaves()]]
 
     def _places(self, graph: GraphBuilder, items: list[object]) -> list[int]:
         keys = [option.key for option in self.options]
