@@ -49,6 +49,11 @@ def device_reads():
         yield seen
 
 
+def as_on_an_accelerator():
+    """Makes tracer treat the CPU's arrays as it does those that the host cannot read for free."""
+    return mock.patch("tracer.core.storage.HOST_PLATFORMS", set())
+
+
 def xla_calls(f, *args):
     """The name of each jitted function that the call runs, as JAX's profiler saw it."""
     options = jax.profiler.ProfileOptions()

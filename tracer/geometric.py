@@ -19,7 +19,7 @@ from tracer.core.dispatch import op
 from tracer.core.errors import located
 from tracer.core.tensor import Tensor, adopt_host
 from tracer.ragged.build import as_tensor, at_capacity, inner_level, rows_between
-from tracer.ragged.layout import capacity_for, host_values, per_row
+from tracer.ragged.layout import capacity_for, host_values, is_computed, per_row
 from tracer_ops import lookup_pool, segment_pool
 
 __native__ = True  # `to_static` calls these functions as they are; see `core.modes.native`
@@ -71,7 +71,7 @@ def _segment(reduce: str, data: Tensor, segment_ids: Tensor) -> Tensor:
         raise IndexError(located(f"{caller}: segment id {ids[0]} is negative."))
     count = int(ids[-1]) + 1 if len(ids) else 0
     offsets = np.searchsorted(ids, np.arange(count + 1)).astype(np.int32)
-    if data.size > _SMALL or host_values(data) is None:
+    if data.size > _SMALL or not is_computed(data):
         result: Tensor = _segment_reduce(data, adopt_host(offsets), reduce=reduce)
         return result
     pooled = _segment_reduce(at_capacity(data), inner_level(offsets), reduce=reduce)
@@ -149,12 +149,7 @@ def send_u_recv(
     check_index(source, 0, x.shape[0], "send_u_recv: src_index")
     check_index(target, 0, rows, "send_u_recv: dst_index")
     origins, ends, width = host_values(source), host_values(target), math.prod(x.shape[1:])
-    if (
-        origins is None
-        or ends is None
-        or host_values(x) is None
-        or max(x.size, rows * width) > _SMALL
-    ):
+    if origins is None or ends is None or not is_computed(x) or max(x.size, rows * width) > _SMALL:
         result: Tensor = _send_u_recv(x, source, target, reduce=reduce_op, rows=rows)
         return result
     capacity = capacity_for(rows, width)

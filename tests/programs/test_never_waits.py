@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from counting import device_reads
+from counting import as_on_an_accelerator, device_reads
 
 import tracer
 import tracer.nn.functional as F
@@ -87,9 +87,8 @@ def test_an_everyday_pattern_needs_no_check_on_the_device(name):
         return T(IDS) if name in PATTERNS else Ragged.from_list([[3, 9, 4], [7, 1]])
 
     assert "check" not in [op.type for op in tracer.to_static(function).program(batch()).ops]
-    # Eagerly, a CPU reads the lengths of a padded batch, to save a compile for each shape.
-    for run in [function] * (name != "from_padded") + [deferred(function)]:
-        with device_reads() as reads:
+    for run in (function, deferred(function)):
+        with as_on_an_accelerator(), device_reads() as reads:
             run(batch())
         assert not reads
     assert not [event for event in run.explain().events if event.kind == "break"]

@@ -119,3 +119,18 @@ def test_a_tensor_that_escapes_from_a_call_is_an_ordinary_tensor(full_graph):
     np.testing.assert_allclose(kept[1].numpy(), layer.weight.numpy()[1], atol=1e-5)
     sum(kept).sum().backward()
     assert layer.weight.grad.tolist() == [[0, 0], [3, 3]]
+
+
+@pytest.mark.parametrize(("switch", "bad"), [(jax.debug_nans, np.nan), (jax.debug_infs, np.inf)])
+def test_a_debugging_switch_that_stops_a_step_leaves_the_state_from_before_it(switch, bad):
+    layer = nn.Linear(80, 80)
+    step = tracer.to_static(lambda x: [p.set_value(p + x) for p in layer.parameters()])
+    for _ in range(3):
+        step(tracer.to_tensor(1.0))
+    with switch(True):
+        step(tracer.to_tensor(1.0))
+        step(tracer.to_tensor(1.0))
+        with pytest.raises(FloatingPointError):
+            step(tracer.to_tensor(bad))
+    step(tracer.to_tensor(1.0))
+    assert layer.bias.tolist() == [6] * 80 and np.isfinite(layer.weight.numpy()).all()

@@ -1,11 +1,13 @@
-"""Modes and recording belong to a thread; a static model can be shared for inference."""
+"""Modes and recording belong to a thread. A static model can be shared, and read as it trains."""
 
+import io
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from training_run import Run
 
 import tracer
 from tracer import nn
@@ -102,3 +104,68 @@ def test_a_seed_serves_whichever_thread_draws_and_any_thread_can_save_it():
     assert in_another_thread(draw) == first
     tracer.set_rng_state(state)
     assert in_another_thread(draw) == second
+
+
+def train_while(read, run, steps=150):
+    """What `read()` gave on another thread, again and again while `run` trained."""
+    done, found = threading.Event(), []
+
+    def keep_reading():
+        while not done.is_set():
+            found.append(read())
+
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(1) as pool:
+            reader = pool.submit(keep_reading)
+            try:
+                while True:
+                    run()
+                    steps -= 1
+                    if reader.done() or (steps <= 0 and len(found) >= 10):
+                        break
+            finally:
+                done.set()
+            reader.result()
+    finally:
+        sys.setswitchinterval(interval)
+    return found
+
+
+@pytest.mark.parametrize("regathers", [False, True], ids=["one step", "two steps in turn"])
+def test_a_thread_that_only_reads_neither_fails_nor_changes_the_training(regathers):
+    def training(run):
+        decay = tracer.to_static(lambda: [p.set_value(p * 0.99) for p in run.model.parameters()])
+        return lambda: (run.train(), regathers and decay())
+
+    run, reference, steps = Run("whole"), Run("whole"), []
+    train, tokens = training(run), tracer.to_tensor([1, 2])
+    predict = tracer.to_static(lambda: run.model(tokens))
+
+    @tracer.no_grad()
+    def read():
+        return run.state(), run.model(tokens).sum().item(), predict().sum().item()
+
+    read()
+    train_while(read, lambda: steps.append(train()))
+    train = training(reference)
+    for _ in steps:
+        train()
+    assert run.state() == reference.state()
+
+
+def test_a_background_save_holds_one_whole_step():
+    sizes = (5000, 2, 3, 4, 6000)  # some share a buffer, and some have their own
+    weights = [tracer.create_parameter([n], "float32") for n in sizes]
+    for weight in weights:
+        weight.set_value(tracer.zeros_like(weight))
+
+    def saved():
+        tracer.save(weights, file := io.BytesIO())
+        file.seek(0)
+        return {float(x) for array in tracer.load(file, return_numpy=True) for x in array[:2]}
+
+    step = tracer.to_static(lambda: [weight.set_value(weight + 1) for weight in weights])
+    found = train_while(saved, step)
+    assert all(len(values) == 1 for values in found) and found[0] != found[-1]

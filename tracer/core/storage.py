@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -10,6 +11,9 @@ from jax.experimental import multihost_utils
 
 # `type(data) in INDIRECT` is the test on the call path: it is quicker than a failing isinstance.
 INDIRECT: set[type] = set()
+HOST_PLATFORMS = {"cpu"}  # whose arrays NumPy reads with no transfer
+
+R = TypeVar("R")
 
 
 class Indirect:
@@ -19,6 +23,11 @@ class Indirect:
 
     def __init_subclass__(cls) -> None:
         INDIRECT.add(cls)
+
+    @property
+    def lock(self) -> Any:
+        """If the numbers can change, the lock that keeps them as they are."""
+        return None
 
     def fetch(self) -> Any:
         """A JAX or NumPy array that keeps its value for good. It must not be written to."""
@@ -37,14 +46,16 @@ class Host(Indirect):
     """Data in a NumPy array that nobody else holds.
 
     Passing it to a jitted call is cheaper than `device_put`, so a batch that is used once stays
-    here. On its second use it moves to the device for good.
+    here. On its second use it moves to the device for good. Data that is `mirrored` is what Python
+    keeps reading, such as offsets: an accelerator gets only a copy of it.
     """
 
-    __slots__ = ("array", "device", "used")
+    __slots__ = ("array", "device", "mirrored", "used")
 
     def __init__(self, array: np.ndarray, used: bool = False) -> None:
         self.array = array
         self.used = used
+        self.mirrored = False
         self.device: jax.Array | None = None
 
     def fetch(self) -> Any:
@@ -55,13 +66,33 @@ class Host(Indirect):
             # Inside a user's jax.jit the copy would otherwise be a tracer, and outlive the trace.
             with jax.ensure_compile_time_eval():
                 self.device = jax.device_put(self.array)
+            self.mirrored = self.mirrored and is_on_accelerator(self.device)
         return self.device
 
     def peek(self) -> Any:
         return self.array
 
     def device_array(self) -> jax.Array | None:
-        return self.device
+        return None if self.mirrored else self.device
+
+
+def is_on_accelerator(data: object) -> bool:
+    """Whether NumPy would have to wait for `data` and copy it. Otherwise NumPy saves a compile."""
+    if not isinstance(data, jax.Array) or isinstance(data, jax.core.Tracer):
+        return False
+    return next(iter(data.devices())).platform not in HOST_PLATFORMS
+
+
+def while_unchanging(data: Sequence[object], action: Callable[[], R]) -> R:
+    """`action()`, with no step of another thread changing any of `data` meanwhile."""
+
+    def holding(locks: list[Any]) -> R:
+        if not locks:
+            return action()
+        with locks[0]:  # unlike an ExitStack, Ctrl-C cannot leave this one held
+            return holding(locks[1:])
+
+    return holding(sorted({x.lock for x in data if isinstance(x, Indirect)} - {None}, key=id))
 
 
 def to_host(data: Any) -> np.ndarray:

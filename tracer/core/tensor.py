@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import collections
 import itertools
+import operator
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -18,7 +19,7 @@ from tracer.core.causes import LeafOverwritten, caused_by
 from tracer.core.dtypes import DType, DTypeLike, as_dtype
 from tracer.core.errors import located
 from tracer.core.modes import modes, require_python
-from tracer.core.storage import INDIRECT, Host, placed, to_host
+from tracer.core.storage import INDIRECT, Host, placed, to_host, while_unchanging
 from tracer.ir.types import TensorType, tensor_type
 
 if TYPE_CHECKING:
@@ -186,14 +187,20 @@ class Tensor:
         if type(data) not in INDIRECT:
             return data
         array = data.fetch()
-        if data.device_array() is array:
+        replaces = data.device_array() is array
+        if self._data is not data:  # another thread's step has taken it, and may donate `array`
+            return self._fetch()
+        if replaces:
             self._data = array
         return array
 
     def _peek(self) -> Any:
         """The numbers, for a caller that copies them at once. Host data stays on the host."""
         data = self._data
-        return data.peek() if type(data) in INDIRECT else data
+        if type(data) not in INDIRECT:
+            return data
+        array = data.peek()
+        return array if self._data is data else self._peek()
 
     def _snapshot(self) -> Any:
         """Data for another tensor: it does not change when this one does."""
@@ -330,6 +337,21 @@ def placed_like(new: Tensor, old: Tensor) -> Tensor:
         if isinstance(data, jax.Array) and len(data.sharding.device_set) > 1:
             new._data = placed(new._fetch(), data.sharding)
     return new
+
+
+def peek_all(tensors: Sequence[Tensor]) -> list[Any]:
+    """The numbers of each tensor, all from one step of a thread that is training them."""
+    get_data = operator.attrgetter("_data")
+
+    def read() -> list[Any] | None:
+        if any(map(operator.is_not, data, map(get_data, tensors))):
+            return None
+        return [x.peek() if type(x) in INDIRECT else x for x in data]
+
+    while True:
+        data = list(map(get_data, tensors))  # one chain of C calls, as in `assign_all`
+        if (arrays := while_unchanging(data, read)) is not None:
+            return arrays
 
 
 def assign_all(tensors: Sequence[Tensor], results: Sequence[Tensor]) -> None:

@@ -6,6 +6,7 @@
 from __future__ import annotations
 import collections
 import itertools
+import operator
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 import jax
@@ -15,7 +16,7 @@ from tracer.core.causes import LeafOverwritten, caused_by
 from tracer.core.dtypes import DType, DTypeLike, as_dtype
 from tracer.core.errors import located
 from tracer.core.modes import modes, require_python
-from tracer.core.storage import INDIRECT, Host, placed, to_host
+from tracer.core.storage import INDIRECT, Host, placed, to_host, while_unchanging
 from tracer.ir.types import TensorType, tensor_type
 from collections.abc import Iterator
 from tracer.core.dtypes import DTypeLike
@@ -1139,6 +1140,9 @@ def _unreadable(array: np.ndarray) -> Exception:
 
 def placed_like(new: Tensor, old: Tensor) -> Tensor:
     """`new`, a fresh tensor, moved to where `old` lies if that is on several devices."""
+
+def peek_all(tensors: Sequence[Tensor]) -> list[Any]:
+    """The numbers of each tensor, all from one step of a thread that is training them."""
 
 def assign_all(tensors: Sequence[Tensor], results: Sequence[Tensor]) -> None:
     """Give each tensor the numbers of a fresh op output of the same type, unseen by the tape.

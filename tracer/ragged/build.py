@@ -23,7 +23,15 @@ from tracer.core.storage import Symbolic
 from tracer.core.tape import with_backward
 from tracer.core.tensor import Tensor, adopt_host, from_host
 from tracer.ragged import layout
-from tracer.ragged.layout import capacity_for, host_values, is_whole_trace, move_rows
+from tracer.ragged.layout import (
+    adopt_offsets,
+    capacity_for,
+    host_values,
+    is_computed,
+    is_whole_trace,
+    lies_on_accelerator,
+    move_rows,
+)
 
 Parts: TypeAlias = tuple[Tensor, ...]  # the rows, then the offsets of each level
 Rows: TypeAlias = Tensor | jax.Array | np.ndarray | Sequence[Any]
@@ -46,7 +54,7 @@ def inner_level(offsets: np.ndarray) -> Tensor:
     """Offsets of the inner level, followed by empty sequences up to a capacity."""
     level = np.full(capacity_for(len(offsets) - 1) + 1, offsets[-1], np.int32)
     level[: len(offsets)] = offsets
-    return adopt_host(level)
+    return adopt_offsets(level)
 
 
 def from_list(sequences: Sequence[Any], dtype: DTypeLike) -> Parts:
@@ -56,7 +64,7 @@ def from_list(sequences: Sequence[Any], dtype: DTypeLike) -> Parts:
         raise TypeError(
             located("Ragged.from_list takes a list of sequences, such as [[4, 8], [15], []].")
         ) from None
-    offsets = adopt_host(_packed(ends, len(ends)))
+    offsets = adopt_offsets(_packed(ends, len(ends)))
     kinds = set(map(type, sequences))
     if kinds <= _PLAIN:
         flat: list[Any] = functools.reduce(operator.iadd, sequences, [])
@@ -152,14 +160,14 @@ def rows_between(rows: Tensor, start: int, stop: int) -> Tensor:
 def at_capacity(values: Tensor) -> Tensor:
     """A copy of `values` for a Ragged to own, with spare rows added unless it is being traced."""
     count, *features = values._type.shape
-    if count != 0 and host_values(values) is None:
+    if count != 0 and not is_computed(values):
         return copy_of(values, keep_gradient=True)  # a trace is made for this shape anyway
     capacity = capacity_for(count, math.prod(features))
     return move_rows(values, 1, slice(None), slice(count), (capacity,))
 
 
-def _integers(caller: str, name: str, sizes: Any) -> Tensor | np.ndarray:
-    """Lengths or offsets as a host array, or as a tensor if their values are not known yet."""
+def _integers(caller: str, name: str, sizes: Any, read: bool = True) -> Tensor | np.ndarray:
+    """Lengths or offsets as a host array, or as a tensor if it cannot be or is not to be `read`."""
     found: Any = sizes
     if not isinstance(sizes, Tensor):
         found = np.asarray(sizes, None if np.size(sizes) else int)
@@ -167,7 +175,7 @@ def _integers(caller: str, name: str, sizes: Any) -> Tensor | np.ndarray:
         raise TypeError(located(f"{caller}: {name} must be integers, not {found.dtype}."))
     if found.ndim != 1:
         raise ValueError(located(f"{caller}: {name} must have one axis, not {list(found.shape)}."))
-    host = host_values(found) if isinstance(found, Tensor) else found
+    host = found if not isinstance(found, Tensor) else host_values(found) if read else None
     result: Tensor | np.ndarray = sizes if host is None else host.astype(np.int64, copy=False)
     return result
 
@@ -223,7 +231,7 @@ def from_level(caller: str, values: Rows, sizes: Sizes, lengths: bool) -> Parts:
         raise ValueError(located(f"{caller}: values is a scalar, but needs a first axis of rows."))
     offsets = level(caller, sizes, values.shape[0], lengths)
     rows = at_capacity(values) if isinstance(values, Tensor) else _host_rows(values)
-    return rows, offsets if isinstance(offsets, Tensor) else adopt_host(offsets)
+    return rows, offsets if isinstance(offsets, Tensor) else adopt_offsets(offsets)
 
 
 def nest(caller: str, parts: Parts, sizes: Sizes, lengths: bool) -> Parts:
@@ -235,7 +243,7 @@ def nest(caller: str, parts: Parts, sizes: Sizes, lengths: bool) -> Parts:
     host = host_values(inner) if inner.shape != [1] else np.zeros(1, np.int32)
     return (
         copy_of(rows, keep_gradient=True),
-        outer if isinstance(outer, Tensor) else adopt_host(outer),
+        outer if isinstance(outer, Tensor) else adopt_offsets(outer),
         inner if host is None else inner_level(host),
     )
 
@@ -246,7 +254,8 @@ def padded_places(lengths: np.ndarray, width: int) -> np.ndarray:
 
 
 def from_padded(caller: str, x: Rows, lengths: Sizes) -> Parts:
-    x, found = as_tensor(x), _integers(caller, "lengths", lengths)
+    remote = isinstance(lengths, Tensor) and lies_on_accelerator(lengths)
+    x, found = as_tensor(x), _integers(caller, "lengths", lengths, read=not remote)
     if x.ndim < 2 or x.shape[0] != found.shape[0]:
         raise ValueError(
             located(
@@ -262,13 +271,15 @@ def from_padded(caller: str, x: Rows, lengths: Sizes) -> Parts:
             raise ValueError(
                 located(f"{rule}, but lengths[{wrong.argmax()}] is {found[wrong][0]}.")
             )
-        if host_values(x) is not None:
+        if is_computed(x):
             places = padded_places(found, width)
             capacity = capacity_for(len(places), math.prod(features))
             rows = move_rows(x, 2, places, slice(len(places)), (capacity,))
-            return rows, adopt_host(offsets_from(found))
+            return rows, adopt_offsets(offsets_from(found))
     rows, offsets, ok = layout.unpad(x, found)
     if isinstance(found, Tensor) and not (type(width) is int and is_within(found, 0, width)):
         check(ok, ValueError(located(f"{rule}.")))
+    if remote:  # the ops that follow then meet few shapes
+        rows = layout.resize(rows, capacity=capacity_for(rows.shape[0], math.prod(features)))
     offsets._lengths = (0, width) if type(width) is int else None
     return rows, offsets

@@ -6,6 +6,7 @@ check. Spare floats may be anything, NaN included, but the gradient that reaches
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any, TypeAlias
 
@@ -19,9 +20,11 @@ from tracer.core.dtypes import DType
 from tracer.core.errors import located
 from tracer.core.modes import modes
 from tracer.core.recorder import Lazy
-from tracer.core.storage import pinned, to_host
+from tracer.core.registry import OPS
+from tracer.core.storage import Host, Indirect, is_on_accelerator, pinned, to_host
 from tracer.core.tape import with_backward
-from tracer.core.tensor import Tensor, adopt_host
+from tracer.core.tensor import Tensor, adopt_host, wrap
+from tracer.ir.types import tensor_type
 from tracer_ops import segment_ids
 
 Places: TypeAlias = slice | np.ndarray
@@ -44,13 +47,63 @@ def is_whole_trace() -> bool:
     return modes.recorder is not None and modes.recorder.whole
 
 
-def host_values(tensor: Tensor) -> np.ndarray | None:
-    """The numbers, read-only. None in a trace, or if reading them would run deferred ops."""
+def is_computed(tensor: Tensor) -> bool:
+    """False in a trace, or if reading the numbers would run deferred ops."""
     data = tensor._data
     if is_whole_trace() or (type(data) is Lazy and data.array is None):
-        return None
-    data = tensor._peek()
-    return None if isinstance(data, jax.core.Tracer) else to_host(data)
+        return False
+    return not isinstance(data.array if type(data) is Lazy else data, jax.core.Tracer)
+
+
+def host_values(tensor: Tensor) -> np.ndarray | None:
+    """The numbers, read-only, if the tensor `is_computed`."""
+    return to_host(tensor._peek()) if is_computed(tensor) else None
+
+
+def lies_on_accelerator(tensor: Tensor) -> bool:
+    """Whether the numbers are there, and the host has no copy of them."""
+    data = tensor._data
+    if type(data) is Host or not is_computed(tensor):
+        return False
+    return type(data) is Trimmed or is_on_accelerator(tensor._fetch())
+
+
+def adopt_offsets(offsets: np.ndarray) -> Tensor:
+    """`adopt_host` for offsets, which Python can go on reading with no transfer."""
+    tensor = adopt_host(offsets)
+    if type(tensor._data) is Host:
+        tensor._data.mirrored = True
+    return tensor
+
+
+class Trimmed(Indirect):
+    """A tensor's data as the first of some `rows` at a capacity, on an accelerator.
+
+    Cutting them to `shape` costs a compile for each shape, so it waits until an op needs it.
+    """
+
+    __slots__ = ("array", "count", "rows", "shape")
+
+    def __init__(self, rows: jax.Array, count: int, shape: Shape) -> None:
+        self.rows, self.count, self.shape = rows, count, shape
+        self.array: jax.Array | None = None
+
+    def fetch(self) -> Any:
+        if self.array is None:
+            with jax.ensure_compile_time_eval():
+                self.array = _trim(self.rows, self.count, self.shape)
+        return self.array
+
+    def peek(self) -> Any:
+        return to_host(self.rows)[: self.count].reshape(self.shape)
+
+    def device_array(self) -> jax.Array | None:
+        return self.array
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2))
+def _trim(rows: jax.Array, count: int, shape: Shape) -> jax.Array:
+    return rows[:count].reshape(shape)
 
 
 def with_zero(bounds: ranges.Range | None) -> ranges.Range | None:
@@ -79,19 +132,25 @@ def move_rows(x: Tensor, axes: int, source: Places, target: Places, lead: Shape)
     """Zeros of shape `[*lead, ...]` with rows `source` of `x` at `target`. Differentiable.
 
     The first `axes` axes of `x`, and `lead`, count as one flat axis. A place is named once at most.
-    The sizes differ with every batch, so the work is done on the host, which compiles nothing.
+    The sizes differ with every batch. So what the host can read is moved there, which compiles
+    nothing, and what lies on an accelerator is moved between capacities.
     """
     shape = x._type.shape
     count, features = math.prod(shape[:axes]), shape[axes:]
-    data = None if is_whole_trace() else x._peek()
-    if data is None or isinstance(data, jax.core.Tracer):
+    if type(x._data) is Lazy and not is_whole_trace():
+        x._fetch()
+    if not is_computed(x):
         origins = np.full(math.prod(lead), count, np.int32)
         origins[target] = np.arange(count)[source]
         result: Tensor = _gather(x, adopt_host(origins.reshape(lead)), axes=axes)
         return result
-    moved = np.zeros((math.prod(lead), *features), x.dtype)
-    moved[target] = to_host(data).reshape(count, *features)[source]
-    result = adopt_host(moved.reshape(*lead, *features), with_zero(x._bounds))
+    if lies_on_accelerator(x):
+        result = _move_on_device(x, axes, source, target, lead)
+    else:
+        moved = np.zeros((math.prod(lead), *features), x._type.dtype)
+        moved[target] = to_host(x._peek()).reshape(count, *features)[source]
+        result = adopt_host(moved.reshape(*lead, *features))
+    result._bounds = with_zero(x._bounds)
     if x._stop or not modes.grad:
         return result
 
@@ -99,6 +158,26 @@ def move_rows(x: Tensor, axes: int, source: Places, target: Places, lead: Shape)
         return move_rows(gradient, len(lead), target, source, shape[:axes])
 
     return with_backward([x], [result], backward)[0]
+
+
+def _move_on_device(x: Tensor, axes: int, source: Places, target: Places, lead: Shape) -> Tensor:
+    data, shape, dtype = x._data, x._type.shape, x._type.dtype
+    features, count = shape[axes:], math.prod(shape[:axes])
+    if type(data) is Trimmed and data.rows.shape[1:] == features:
+        x, axes = wrap(data.rows, tensor_type(data.rows.shape, dtype)), 1
+    wanted = math.prod(lead)
+    origins = np.full(capacity_for(wanted, math.prod(features)), np.iinfo(np.int32).max, np.int32)
+    origins[:wanted][target] = np.arange(count)[source]
+    kernel = OPS["ragged_gather"].kernel(
+        [x._type, tensor_type(origins.shape, np.int32)], {"axes": axes}
+    )
+    with jax.ensure_compile_time_eval():
+        (rows,) = kernel.call(x._fetch(), origins)
+    made = tensor_type((*lead, *features), dtype)
+    result: Tensor = wrap(
+        rows if lead == origins.shape else Trimmed(rows, wanted, made.shape), made
+    )
+    return result
 
 
 def check_fits(caller: str, value: Any, dtype: DType) -> None:

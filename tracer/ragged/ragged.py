@@ -19,7 +19,7 @@ from tracer.core.dispatch import copy_of, filled
 from tracer.core.dtypes import DTypeLike
 from tracer.core.errors import located
 from tracer.core.registry import OpDef
-from tracer.core.tensor import Tensor, adopt_host, from_host
+from tracer.core.tensor import Tensor, from_host
 from tracer.ragged import build, layout, rowwise
 from tracer.ragged.base import RaggedBase
 from tracer.ragged.layout import capacity_for, host_values, move_rows
@@ -214,7 +214,7 @@ class Ragged(RaggedBase):
             lengths = level[chosen + 1] - level[chosen]
             offsets = build.offsets_from(lengths)
             chosen = np.arange(offsets[-1]) + np.repeat(level[chosen] - offsets[:-1], lengths)
-            made.append(build.inner_level(offsets) if made else adopt_host(offsets))
+            made.append(build.inner_level(offsets) if made else layout.adopt_offsets(offsets))
         capacity = capacity_for(len(chosen), math.prod(self.shape[1:]))
         return self._from_parts((layout.pick(self._rows, chosen, capacity), *made))
 
@@ -259,7 +259,9 @@ class Ragged(RaggedBase):
 
 
 def _pad(rows: Tensor, offsets: Tensor, maxlen: Any, value: Any) -> Tensor:
-    host = offsets.numpy() if maxlen is None else host_values(offsets)
+    host = offsets.numpy() if maxlen is None else None
+    if host is None and not layout.lies_on_accelerator(offsets):
+        host = host_values(offsets)
     longest = None if host is None else int(np.diff(host).max(initial=0))
     maxlen = longest if maxlen is None else operator.index(maxlen)
     if maxlen < (longest or 0):

@@ -16,7 +16,7 @@ from tracer.core.dispatch import copy_of, filled
 from tracer.core.dtypes import DTypeLike
 from tracer.core.errors import located
 from tracer.core.registry import OpDef
-from tracer.core.tensor import Tensor, adopt_host, from_host
+from tracer.core.tensor import Tensor, from_host
 from tracer.ragged import build, layout, rowwise
 from tracer.ragged.base import RaggedBase
 from tracer.ragged.layout import capacity_for, host_values, move_rows

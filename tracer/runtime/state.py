@@ -11,7 +11,8 @@ signals are handled. An interrupt finds the old arrays not yet donated, or the n
 
 JAX charges for every array that crosses a call, so small tensors share one flat buffer for each
 dtype. An array that was lent out (to an op, a clone, the tape, the user) is copied before the next
-step instead of being donated.
+step instead of being donated. A step holds its Store's lock, so another thread's read comes wholly
+before it or after it.
 
 Limits: the first call for each signature runs JAX's own Python, so it donates copies. A device
 that fails in the middle of a step loses the state. One Store serves one training thread.
@@ -23,6 +24,7 @@ import collections
 import functools
 import itertools
 import math
+import threading
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -33,7 +35,7 @@ import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
-from tracer.core.storage import Host, Indirect, to_host
+from tracer.core.storage import Host, Indirect, is_on_accelerator, to_host, while_unchanging
 from tracer.core.tensor import Tensor
 from tracer.ir.block import Block, Value
 from tracer.ir.types import TensorType
@@ -45,6 +47,8 @@ MAX_PACKED = 4096
 MIN_PACK = 3  # tensors; fewer gain nothing from sharing a buffer
 MANY = 8  # tensors in one buffer, from which compile time is worth a slower slice
 _KEY, _NONE = itertools.repeat("key"), itertools.repeat(None)
+_debug_nans: Any = jax.debug_nans
+_debug_infs: Any = jax.debug_infs
 
 
 class Layout:
@@ -105,17 +109,53 @@ def _slice_at(buffer: jax.Array, choices: jax.Array, shape: tuple[int, ...]) -> 
     return lax.dynamic_slice(buffer, [offset], [math.prod(shape)]).reshape(shape)
 
 
+@functools.partial(jax.jit, static_argnums=1)
+def _split(buffer: jax.Array, shapes: tuple[tuple[int, ...], ...]) -> list[jax.Array]:
+    return list(map(lax.reshape, lax.split(buffer, list(map(math.prod, shapes))), shapes))
+
+
+@jax.jit
+def _join(arrays: Sequence[jax.Array]) -> jax.Array:
+    return lax.concatenate([lax.reshape(x, (x.size,)) for x in arrays], 0)
+
+
 class Store:
     """The arrays of one step's state. `box[0]` is its buffers, and the call's other results."""
 
     def __init__(self, layout: Layout, buffers: Sequence[jax.Array]) -> None:
         self.layout = layout
         self.box: list[Any] = [(buffers, ())]
+        self.lock = threading.RLock()
+        self.trainer = threading.get_ident()  # the thread that ran the last step
         self.lent: set[int] = set()
-        # What was read since the last step: a tensor by its index, and a whole buffer by ~index.
-        self.reads: dict[int, Any] = {}
+        # What was read since the last step: a tensor by its index, a buffer's copy on the host by
+        # ~index, and its parts on an accelerator by (index,).
+        self.reads: dict[Any, Any] = {}
         # One for each of its Slots. Holding the Slots would be a cycle, and keep the memory longer.
         self.keys = tuple(object() for _ in layout.types)
+
+    def read(self, index: int, for_host: bool) -> Any:
+        """One tensor's numbers, `for_host` to be copied at once. The caller holds the lock."""
+        layout, reads = self.layout, self.reads
+        buffer, offset = layout.places[index]
+        array = self.box[0][0][buffer]
+        if offset is None:
+            # The trainer makes its copy for the host before its next step.
+            if not for_host or self.trainer != threading.get_ident():
+                self.lent.add(buffer)
+            return array
+        if (buffer,) in reads and not for_host:
+            return reads[buffer,][index]
+        if not for_host and ~buffer not in reads and is_on_accelerator(array):
+            members = layout.buffers[buffer]
+            with jax.ensure_compile_time_eval():  # inside a user's jax.jit too
+                parts = _split(array, tuple([layout.types[i].shape for i in members]))
+            reads[buffer,] = dict(zip(members, parts))
+            return reads[buffer,][index]
+        if ~buffer not in reads:
+            reads[~buffer] = np.array(to_host(array))
+        type = layout.types[index]
+        return reads[~buffer][offset : offset + type.size].reshape(type.shape)
 
 
 class Slot(Indirect):
@@ -128,33 +168,29 @@ class Slot(Indirect):
         self.index = index
         self.key = store.keys[index]
 
+    @property
+    def lock(self) -> Any:
+        return self.store.lock
+
     def peek(self) -> Any:
-        store = self.store
-        buffer, offset = store.layout.places[self.index]
-        array = store.box[0][0][buffer]
-        if offset is None:
-            return array
-        if ~buffer not in store.reads:
-            store.reads[~buffer] = np.array(to_host(array))
-        type = store.layout.types[self.index]
-        return store.reads[~buffer][offset : offset + type.size].reshape(type.shape)
+        with self.store.lock:
+            return self.store.read(self.index, for_host=True)
 
     def fetch(self) -> Any:
-        store = self.store
-        buffer, offset = store.layout.places[self.index]
-        if offset is None:
-            store.lent.add(buffer)
-        if self.index not in store.reads:
-            store.reads[self.index] = None
-            return self.peek()
-        if store.reads[self.index] is None:
-            array = self.peek()
-            store.reads[self.index] = array if offset is None else Host(array, used=True).fetch()
-        return store.reads[self.index]
+        store, index = self.store, self.index
+        with store.lock:
+            array = store.reads.get(index)
+            if array is None:
+                array = store.read(index, for_host=False)
+                if index in store.reads and isinstance(array, np.ndarray):
+                    array = Host(array, used=True).fetch()
+                store.reads[index] = array if index in store.reads else None
+            return array
 
     def device_array(self) -> jax.Array | None:
-        """A tensor that is used twice between steps leaves the Store: training has paused."""
-        return self.store.reads.get(self.index)
+        """A tensor that its trainer uses twice between steps leaves the Store: it has paused."""
+        store = self.store
+        return store.reads.get(self.index) if store.trainer == threading.get_ident() else None
 
 
 def _is_spread(tensor: Tensor) -> bool:
@@ -168,16 +204,18 @@ def _is_spread(tensor: Tensor) -> bool:
 
 def _gather(tensors: Sequence[Tensor]) -> Store:
     """Move copies of the tensors' arrays into a new Store."""
+    return while_unchanging([x._data for x in tensors], lambda: _gather_locked(tensors))
+
+
+def _gather_locked(tensors: Sequence[Tensor]) -> Store:
     types = tuple(tensor._type for tensor in tensors)
     spread = any(map(_is_spread, tensors))
     layout = Layout(types, tuple(not spread and type.size <= MAX_PACKED for type in types))
-    arrays: list[Any] = [
-        np.concatenate([np.ravel(tensors[i]._peek()) for i in members])
-        if len(members) > 1
-        else tensors[members[0]]._peek()
+    owned = [len(members) == 1 and _is_owned(tensors[members[0]]) for members in layout.buffers]
+    arrays = [
+        _packed([tensors[i] for i in members]) if len(members) > 1 else _array(tensors[members[0]])
         for members in layout.buffers
     ]
-    owned = [len(members) == 1 and _is_owned(tensors[members[0]]) for members in layout.buffers]
     copies = iter(_own([array for array, mine in zip(arrays, owned) if not mine]))
     store = Store(layout, tuple(x if mine else next(copies) for x, mine in zip(arrays, owned)))
     for tensor in tensors:
@@ -187,12 +225,26 @@ def _gather(tensors: Sequence[Tensor]) -> Store:
     return store
 
 
+def _array(tensor: Tensor) -> Any:
+    """The tensor's numbers from wherever they are, with no transfer."""
+    data = tensor._data
+    return data.store.read(data.index, for_host=False) if type(data) is Slot else tensor._peek()
+
+
+def _packed(tensors: Sequence[Tensor]) -> Any:
+    arrays = list(map(_array, tensors))
+    if any(map(is_on_accelerator, arrays)):
+        return _join(arrays)
+    return np.concatenate(list(map(np.ravel, arrays)))
+
+
 def _is_owned(tensor: Tensor) -> bool:
     """Whether it has a buffer in some Store to itself, which it can take along to another."""
     if type(slot := tensor._data) is not Slot:
         return False
     buffer, offset = slot.store.layout.places[slot.index]
-    return offset is None and buffer not in slot.store.lent
+    mine = slot.store.trainer == threading.get_ident()
+    return mine and offset is None and buffer not in slot.store.lent
 
 
 def _own(arrays: Sequence[ArrayLike]) -> tuple[Any, ...]:
@@ -206,6 +258,11 @@ def _own(arrays: Sequence[ArrayLike]) -> tuple[Any, ...]:
         if str(error).rstrip(": \n").endswith("KeyboardInterrupt"):
             raise KeyboardInterrupt from None
         raise
+
+
+def _with_copies(buffers: Sequence[jax.Array], chosen: Sequence[int]) -> tuple[jax.Array, ...]:
+    copies = dict(zip(chosen, _own([buffers[i] for i in chosen])))
+    return tuple([copies.get(i, array) for i, array in enumerate(buffers)])
 
 
 def _with_separate_readers(block: Block, layout: Layout) -> tuple[Block, list[int]]:
@@ -240,32 +297,39 @@ class StatefulCall:
     def __call__(self, tensors: tuple[Tensor, ...], data: tuple[Any, ...], inputs: Any) -> Any:
         """Run a step and return its other outputs. `data` is each state tensor's `_data`."""
         store = data[0].store if type(data[0]) is Slot else None
+        if store is not None and store.trainer != threading.get_ident():
+            with store.lock:  # the last trainer may still be reading, or have taken tensors out
+                store.lent.update(range(len(store.layout.buffers)))
+                store.trainer = threading.get_ident()
+            data = tuple([tensor._data for tensor in tensors])
         if store is None or store.keys != tuple(map(getattr, data, _KEY, _NONE)):
             store = _gather(tensors)
         if store.layout is not self.layout:
             self.compiled, self.layout = self._compile(store.layout), store.layout
-        executable, warm = self.compiled
+        executable, undonating, warm = self.compiled
         box = store.box
-        buffers = box[0][0]
         signature: tuple[Any, ...] = tuple(map(type, inputs))
         if self.several_devices:
-            signature += tuple([getattr(x, "sharding", None) for x in (*buffers, *inputs)])
-        if signature not in warm:
-            # A first call goes through JAX's Python, where an interrupt could land after donation.
-            buffers = _own(buffers)
-        elif store.lent:
-            lent = sorted(store.lent)
-            copies = dict(zip(lent, _own([buffers[i] for i in lent])))
-            buffers = tuple([copies.get(i, array) for i, array in enumerate(buffers)])
-        store.reads = {}
-        box[:] = itertools.starmap(executable, ((buffers, *inputs),))
-        store.lent.clear()
-        warm.add(signature)
-        buffers, results = box[0]
-        box[0] = buffers, ()
+            signature += tuple([getattr(x, "sharding", None) for x in (*box[0][0], *inputs)])
+        with store.lock:
+            store.reads = {}
+            if _debug_nans.value or _debug_infs.value:  # JAX raises after the call has run
+                box[:] = itertools.starmap(undonating, ((box[0][0], *inputs),))
+            else:
+                buffers = box[0][0]
+                if signature not in warm:
+                    # A first call goes through JAX's Python, where Ctrl-C could follow donation.
+                    buffers = _own(buffers)
+                elif store.lent:
+                    buffers = _with_copies(buffers, sorted(store.lent))
+                box[:] = itertools.starmap(executable, ((buffers, *inputs),))
+                store.lent.clear()
+                warm.add(signature)
+            buffers, results = box[0]
+            box[0] = buffers, ()
         return results
 
-    def _compile(self, layout: Layout) -> tuple[Any, set[Any]]:
+    def _compile(self, layout: Layout) -> tuple[Any, Any, set[Any]]:
         count = self.count
 
         def program(buffers: Sequence[jax.Array], *inputs: Any) -> Any:
@@ -274,6 +338,6 @@ class StatefulCall:
             outputs = evaluate(block, [*layout.unpack(buffers), *inputs, *read])
             return tuple(layout.pack(outputs[:count])), tuple(outputs[count:])
 
-        made = (jax.jit(program, donate_argnums=0), set[Any]())
-        compiled: tuple[Any, set[Any]] = self.executables.stateful.setdefault(layout.key, made)
+        made = (jax.jit(program, donate_argnums=0), jax.jit(program), set[Any]())
+        compiled: tuple[Any, Any, set[Any]] = self.executables.stateful.setdefault(layout.key, made)
         return compiled

@@ -54,7 +54,7 @@ def save(obj: Any, path: FilePath | io.BytesIO, protocol: int = 4) -> None:
         document = encoder.encode(obj, ())
     except _Fault as fault:
         raise fault.kind(f"Cannot save {name}: {fault}") from None
-    tensor_file.write(name, KIND, VERSION, document, encoder.arrays)
+    tensor_file.write(name, KIND, VERSION, document, tensor_file.host_arrays(encoder.arrays))
 
 
 def load(path: FilePath | io.BytesIO, *, return_numpy: bool = False) -> Any:
@@ -110,7 +110,7 @@ class _Walk:
 
 class _Encoder(_Walk):
     def __init__(self) -> None:
-        self.arrays: dict[str, Array] = {}
+        self.arrays: dict[str, Array | Tensor] = {}
         self.stored: dict[int, tuple[str, Any]] = {}  # holds each object, so that ids stay unique
 
     def encode(self, item: Any, path: tuple[Any, ...]) -> Any:
@@ -150,9 +150,7 @@ class _Encoder(_Walk):
         """The name of `item`'s array: its dotted path, as other safetensors readers expect."""
         if id(item) not in self.stored:
             source = from_jax_array(item) if isinstance(item, jax.Array) else item
-            array = (
-                tensor_file.host_array(source) if isinstance(source, Tensor) else np.asarray(item)
-            )
+            array = source if isinstance(source, Tensor) else np.asarray(item)
             if array.dtype.name not in DTYPES:
                 raise _WrongType(f"{_place(path)} holds {array.dtype}, not real numbers.")
             name = ".".join(map(str, path)).encode(errors="replace").decode() or "value"

@@ -18,7 +18,7 @@ import safetensors
 import safetensors.numpy
 
 from tracer.core.storage import to_host
-from tracer.core.tensor import Tensor
+from tracer.core.tensor import Tensor, peek_all
 from tracer.storage.atomic import replacing
 
 Array: TypeAlias = np.ndarray
@@ -52,6 +52,13 @@ def unreadable(path: FilePath, cause: str) -> ValueError:
 def host_array(tensor: Tensor) -> Array:
     """A tensor's numbers, to be written at once. If processes share it, all must call this."""
     return to_host(tensor._peek())
+
+
+def host_arrays(items: Mapping[str, Array | Tensor]) -> dict[str, Array]:
+    """`items` with `host_array` of each tensor. They are all from one step, whoever is training."""
+    tensors = {name: x for name, x in items.items() if isinstance(x, Tensor)}
+    found = dict(zip(tensors, peek_all(list(tensors.values()))))
+    return {name: to_host(found.get(name, x)) for name, x in items.items()}
 
 
 def write(

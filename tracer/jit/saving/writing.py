@@ -58,7 +58,7 @@ def save(layer: Any, path: FilePath, input_spec: Any = None) -> None:
         "eval": nodes["eval"],
         "train": None if nodes["train"] == nodes["eval"] else nodes["train"],
     }
-    arrays = {key: tensor_file.host_array(tensor) for key, _, tensor in state.entries}
+    arrays = tensor_file.host_arrays({key: tensor for key, _, tensor in state.entries})
     tensor_file.write(name, KIND, VERSION, document, arrays | writer.arrays)
 
 
