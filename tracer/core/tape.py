@@ -281,6 +281,14 @@ def register_hook(tensor: Tensor, hook: Hook) -> HookHandle:
     return HookHandle(node.hooks.setdefault(index, {}), hook)
 
 
+def is_hooked(tensor: Tensor) -> bool:
+    """Whether a hook, or `retain_grads`, waits for this tensor's gradient."""
+    if tensor._edge is None:
+        return bool(tensor._hooks)
+    edge: Any = _current(tensor._edge)
+    return bool(edge[0].hooks and edge[0].hooks.get(edge[1]))
+
+
 def retain_grads(tensor: Tensor) -> None:
     """Have `backward` store this tensor's gradient even though it is not a leaf."""
     require_python("retain_grads() is called")

@@ -92,6 +92,8 @@ class ProgramNode(Node):
 
     def add_to_leaves(self, cotangents: dict[int, Cotangent]) -> bool:
         leaves: Sequence[Any] = self.parents
+        if len(set(leaves)) < len(leaves):  # each total would replace the other
+            return False
         stored = []
         for leaf in leaves:
             state = None if type(leaf) is tuple or leaf._hooks else leaf._grad

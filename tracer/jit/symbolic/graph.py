@@ -217,6 +217,8 @@ class GraphBuilder(Recorder):
         for leaf in ends:
             if isinstance(leaf, Tensor):
                 self.tracker.require_no_hooks(leaf)
+        if targets is not None:
+            self.tracker.will_differentiate(targets)
         self.aliases.check_targets(nodes, targets or ())
 
     def release(self, node: Node, outputs: Sequence[int]) -> None:

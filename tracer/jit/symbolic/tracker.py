@@ -22,8 +22,9 @@ from tracer.core.dispatch import Composite
 from tracer.core.dtypes import DTypeLike
 from tracer.core.gradients import CLEARED, CLEARED_SPARSE, Gradient
 from tracer.core.modes import ModeScope
-from tracer.core.node import Edge
+from tracer.core.node import Edge, Parent
 from tracer.core.recorder import Lazy
+from tracer.core.tape import is_hooked
 from tracer.core.tensor import Tensor, from_host, wrap
 from tracer.ir.block import Value
 from tracer.jit.errors import Unsupported
@@ -267,6 +268,18 @@ class Tracker:
     def require_no_hooks(self, leaf: Tensor) -> None:
         if id(leaf) in self.tracked:
             self._require_unset(self.tracked[id(leaf)], "_hooks", "it has a gradient hook")
+
+    def will_differentiate(self, targets: Sequence[Parent]) -> None:
+        """`grad()` for an outside tensor takes in its every use, and runs its hooks."""
+        wanted = set(targets)
+        for tracked in self.inputs:
+            if not tracked.stop and (tracked.edge or tracked.stand_in) in wanted:
+                self.distinct.add(Tensor)
+                if tracked.edge is not None:
+                    hooked = is_hooked(tracked.original)
+                    self.guards.require(IsTrue(call_of(is_hooked, tracked.source), hooked))
+                    if hooked:
+                        raise Unsupported(f"{tracked.path} has a gradient hook")
 
     def _require_unset(self, tracked: Tracked, field: str, reason: str) -> None:
         is_set = bool(getattr(tracked.original, field))
