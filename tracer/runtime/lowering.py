@@ -1,7 +1,13 @@
-"""Runs a Block on JAX values, which under `jax.jit` is lowering it."""
+"""Runs a Block on JAX values, which under `jax.jit` is lowering it.
+
+XLA regroups constants: `(1 - p) + 1e-8` becomes `1 - p`, and in float16 `x * 300 * 300` becomes
+`x * inf`. So a Block's numbers reach it through a barrier, and act as they do in eager mode, where
+they are operands. The barrier is gone by the time the code runs.
+"""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -11,6 +17,8 @@ from jax.typing import ArrayLike
 from tracer.core.registry import Kernel, lookup, pull, vjp
 from tracer.core.sparse import LOOKUP
 from tracer.ir.block import Block, Op, Operand, Value
+
+_CREATORS = ("full", "full_like", "arange", "linspace")  # ops that make a tensor of their numbers
 
 
 def kernel_of(op: Op) -> Kernel:
@@ -31,9 +39,12 @@ def evaluate(
     wanted = {key: op.attrs["wrt"] for op in block.ops if (key := _forward_key(op)) is not None}
     pullbacks: dict[Hashable, Any] = {}
     pullback: Any
+    hidden = functools.lru_cache(maxsize=None, typed=True)(jax.lax.optimization_barrier)
     for op in block.ops:
         kernel = kernel_of(op)
         args = [known[x] if type(x) is Value else x for x in op.inputs]
+        if kernel.differentiable or (op.type in _CREATORS and op.outputs[0].type.inexact):
+            args = [hidden(x) if _may_regroup(op, x) else arg for x, arg in zip(op.inputs, args)]
         if guarded and kernel.differentiable:
             args = _stopped(op, args)
         with jax.named_scope("/".join(op.scope) or op.type):
@@ -53,8 +64,24 @@ def evaluate(
                 pullbacks[key, wanted[key]] = op, pullback
             else:
                 results = kernel.call(*args)
+            if op.type == "constant" and op.outputs[0].type.inexact:
+                results = jax.lax.optimization_barrier(results)
         known.update(zip(op.outputs, results))
     return [known[value] for value in block.outputs]
+
+
+def _may_regroup(op: Op, operand: Operand) -> bool:
+    """Whether this is a number that XLA must not see, or it could combine it with another.
+
+    An exponent stays visible, since a known power is far quicker, and so does an int that may be
+    an index. Zero changes nothing wherever it goes.
+    """
+    if type(operand) not in (int, float) or operand == 0:
+        return False
+    name = op.type.split("_grad")[0]
+    if name == "pow":
+        return False
+    return type(operand) is float or name in _CREATORS or isinstance(lookup(name).ragged, str)
 
 
 def _stopped(op: Op, args: list[Any]) -> list[Any]:

@@ -39,6 +39,17 @@ def _power(x: jax.Array, y: jax.Array) -> jax.Array:
     return jnp.where(y >= 0, x**y, jnp.where(jnp.abs(x) == 1, x ** (y & 1), 0))
 
 
+def _divide(x: jax.Array, y: jax.Array) -> jax.Array:
+    """XLA would turn `x / y / z` into `x / (y * z)`, so a factor that it cannot see ends each one.
+
+    It also multiplies by the reciprocal of a broadcast divisor, which float16 cannot always hold.
+    """
+    x, y = floating(x), floating(y)
+    quotient = x.astype(np.float32) / y if x.dtype == np.float16 else x / y
+    result: jax.Array = quotient * jax.lax.optimization_barrier(1.0)
+    return result.astype(x.dtype)
+
+
 def _divide_to_zero(x: jax.Array, y: jax.Array) -> jax.Array:
     return jnp.trunc(x / y) if is_floating(x.dtype) else jax.lax.div(*jnp.broadcast_arrays(x, y))
 
@@ -47,7 +58,7 @@ def _divide_to_zero(x: jax.Array, y: jax.Array) -> jax.Array:
 plus = binary("add", jnp.add, ragged="linear", bounds=range_rules.add)
 minus = binary("subtract", jnp.subtract, ragged="linear", bounds=range_rules.subtract)
 times = binary("multiply", jnp.multiply, ragged="bilinear", bounds=range_rules.multiply)
-over = binary("divide", lambda x, y: floating(x) / floating(y))
+over = binary("divide", _divide)
 _floor_divide = binary(
     "floor_divide", jnp.floor_divide, differentiable=False, bounds=range_rules.quotient
 )
