@@ -167,3 +167,27 @@ def test_each_process_gets_the_share_that_paddle_gives_it(shuffle, drop_last):
     for case in itertools.product([1, 2, 7, 12, 23], [1, 3, 4], [1, 2, 3, 5]):
         for rank in range(case[-1]):
             assert passes(tracer, *case, rank) == passes(paddle, *case, rank), case
+
+
+@pytest.mark.parametrize("name", ["Adam", "SGD", "Adagrad"])
+def test_a_sparse_table_trains_as_in_paddle(name):
+    def trained(fw):
+        rng = np.random.default_rng(0)
+        table = fw.nn.Embedding(30, 4, padding_idx=2, sparse=True)
+        table.weight.set_value(rng.normal(size=(30, 4)).astype("float32"))
+        options = {"lazy_mode": True} if name == "Adam" else {}
+        clip = fw.nn.ClipGradByGlobalNorm(3.0)
+        kind = getattr(fw.optimizer, name)
+        optimizer = kind(0.05, parameters=table.parameters(), grad_clip=clip, **options)
+        if name == "Adam" and fw is tracer:  # Paddle's sparse kernel for the CPU counts from 2
+            optimizer.set_state_dict(optimizer.state_dict() | {"steps": np.ones(1)})
+        for step in range(12):
+            for _ in range(step % 3):  # no backward pass, one, or two
+                rows = table(fw.to_tensor(rng.integers(0, 30, (2, 3))))
+                weights = fw.to_tensor(rng.integers(0, 3, (2, 3, 1)).astype("float32"))
+                (rows * rows * weights).sum().backward()
+            optimizer.step()
+            optimizer.clear_grad()
+        return table.weight.numpy()
+
+    np.testing.assert_allclose(trained(tracer), trained(paddle), atol=1e-5)

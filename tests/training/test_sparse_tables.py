@@ -8,7 +8,9 @@ from counting import compiles
 import tracer
 import tracer.nn.functional as F
 from tracer import Ragged, nn
+from tracer.distributed.fleet.utils import recompute
 from tracer.optimizer import SGD, Adagrad, Adam, AdamW, Momentum
+from tracer.static import InputSpec
 
 ROWS, WIDTH, RATE = 1500, 3, 0.1
 START = np.random.default_rng(0).normal(size=(ROWS, WIDTH)).astype("float32")
@@ -218,6 +220,18 @@ def test_lookups_under_control_flow_stay_lazy(loss, tier):
     table = make_table()
     train(lambda *batch: loss(table, *batch), lazy_adam(table), tier)
     assert_table(table, expected())
+
+
+@pytest.mark.parametrize("tier", ["eager", "whole", "model"])
+def test_a_lookup_that_is_recomputed_or_renormalised_stays_lazy(tier):
+    table = make_table(max_norm=100.0)
+    train(lambda *batch: recompute(loss_of, table, *batch), lazy_adam(table), tier)
+    assert_table(table, expected())
+
+
+def test_a_saved_table_takes_any_number_of_ids(tmp_path):
+    tracer.jit.save(make_table(), tmp_path / "table", [InputSpec([None], "int64")])
+    np.testing.assert_array_equal(tracer.jit.load(tmp_path / "table")(IDS[0]), START[IDS[0]])
 
 
 def test_a_tensor_may_decide_whether_there_is_a_backward_pass():

@@ -38,9 +38,20 @@ def outline_segments(block: Block) -> Block:
         return block
     last_use = {x: i for i, op in enumerate(block.ops) for x in op.inputs if type(x) is Value}
     last_use.update(dict.fromkeys(block.outputs, len(block.ops)))
+    tables = {op.inputs[1] for op in block.walk() if op.type == "sparse_embedding"}
+
+    def outermost(op: Op) -> Sequence[object]:
+        """What passes a table its gradient stays outside, where that can be sparse."""
+        is_sparse = (op.type == "sparse_embedding" or op.blocks) and not tables.isdisjoint(
+            op.inputs
+        )
+        return (
+            () if is_sparse or (op.type == "tie" and op.outputs[0] in tables) else op.segments[:1]
+        )
+
     ops: list[Op] = []
     end = 0
-    for segment, members in itertools.groupby(block.ops, lambda op: op.segments[:1]):
+    for segment, members in itertools.groupby(block.ops, outermost):
         group = [replace(op, segments=op.segments[1:]) for op in members]
         end += len(group)
         if not segment or not any(op.diff for op in group):

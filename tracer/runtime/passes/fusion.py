@@ -91,8 +91,10 @@ def _fused_forward(embedding: Op, users: _Users) -> dict[Op, list[Op]]:
         diff = (False, True) if pool.diff else ()
         changes[pool] = [
             replace(pool, outputs=(unfused,)),
-            Op("lookup_pool", operands, (fused,), attrs, (), pool.source, pool.scope),
-            Op("tie", (fused, unfused), pool.outputs, {}, diff, pool.source, pool.scope),
+            replace(
+                pool, type="lookup_pool", inputs=operands, outputs=(fused,), attrs=attrs, diff=()
+            ),
+            replace(pool, type="tie", inputs=(fused, unfused), attrs={}, diff=diff),
         ]
     return changes
 

@@ -53,7 +53,7 @@ def order_lookups(block: Block) -> Block:
             ops.append(replace(item, outputs=results))
             for result, kept in zip(results, item.outputs):
                 diff = (True,) if item.diff else ()
-                ops.append(Op("kept", (result,), (kept,), {}, diff, item.source, item.scope))
+                ops.append(Op("kept", (result,), (kept,), diff=diff, segments=item.segments))
             reads[item.inputs[1]] += item.outputs
         elif item.type == "sparse_rows":
             earlier = [x for table in tables[item.inputs[0]] for x in reads.pop(table, ())]
