@@ -37,6 +37,7 @@ from tracer.core.numerics import check_numerics
 from tracer.core.random import get_rng_state, seed, set_rng_state
 from tracer.core.tape import grad
 from tracer.core.tensor import Tensor
+from tracer.distributed.data_parallel import DataParallel
 from tracer.interop.from_jax import from_jax
 from tracer.interop.to_jax import to_jax
 from tracer.jit import to_static
@@ -49,6 +50,7 @@ from tracer.tensor.constants import dtype, e, inf, nan, newaxis, pi
 from tracer.viz import summary
 
 __all__ = [
+    "DataParallel",
     "ParamAttr",
     "Ragged",
     "Tensor",

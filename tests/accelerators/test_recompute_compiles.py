@@ -6,7 +6,7 @@ import tracer
 from tracer import nn
 from tracer.distributed.fleet.utils import recompute
 
-ROWS, WIDTH, BLOCKS, DEPTH = 2**18, 128, 6, 4
+ROWS, WIDTH, BLOCKS, DEPTH = 2**14, 1024, 6, 3
 
 
 def temporary_bytes(call):
@@ -26,7 +26,7 @@ def temporary_bytes(call):
         opt.clear_grad()
 
     program = step.program(tracer.zeros([ROWS, WIDTH]))
-    compiled = compile_for_target(program.to_jax(), *program.inputs)
+    compiled = compile_for_target(program.to_jax(), *program.inputs, quick=True)
     compiled.assert_stays_on_device()
     return compiled.temporary_bytes
 

@@ -47,14 +47,16 @@ def test_four_devices():
     finish(start(*arguments, HERE / "on_four_devices.py", XLA_FLAGS=flags))
 
 
-def test_two_processes_train_as_one_and_save_one_checkpoint(tmp_path):
+def run_two_processes(script, folder):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         job = {"PADDLE_MASTER": f"127.0.0.1:{probe.getsockname()[1]}", "PADDLE_TRAINERS_NUM": "2"}
     job["XLA_FLAGS"] = QUICK
-    script = HERE / "one_of_two_processes.py"
+    finish(*[start(HERE / script, folder, PADDLE_TRAINER_ID=rank, **job) for rank in "01"])
 
-    finish(*[start(script, tmp_path, PADDLE_TRAINER_ID=rank, **job) for rank in "01"])
+
+def test_two_processes_train_as_one_and_save_one_checkpoint(tmp_path):
+    run_two_processes("one_of_two_processes.py", tmp_path)
 
     first, second = tracer.load(tmp_path / "rank0"), tracer.load(tmp_path / "rank1")
     losses, model, opt = train(Text)

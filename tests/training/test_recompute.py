@@ -97,6 +97,23 @@ def test_raggeds_branches_and_second_derivatives(static):
     assert_same(tested(recompute, tokens), gradients(plainly, tokens))
 
 
+@pytest.mark.parametrize("tier", ["eager", "forward"])
+def test_a_sparse_gradient_stays_sparse(tier):
+    table = nn.Embedding(4, 2, sparse=True)
+    opt = tracer.optimizer.Adam(0.1, parameters=table.parameters(), lazy_mode=True)
+
+    def forward(ids):
+        return recompute(lambda: tracer.tanh(table(ids)))
+
+    forward = forward if tier == "eager" else tracer.to_static(forward, full_graph=True)
+    for row in range(2):
+        before = table.weight.numpy()
+        forward(tracer.to_tensor([row])).backward()
+        opt.step()
+        opt.clear_grad()
+        assert np.flatnonzero((table.weight.numpy() != before).any(1)).tolist() == [row]
+
+
 def test_a_weight_that_changes_before_the_backward_pass_counts_as_it_was():
     w = tracer.to_tensor([2.0], stop_gradient=False)
     y = recompute(lambda: w * w * w)

@@ -6,25 +6,29 @@ Asking JAX before that would start it alone, with every GPU of the machine.
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 
 import jax
 
 from tracer.core.modes import require_python
 
+after_joining: list[Callable[[], None]] = []  # checks that have to wait for the devices
+
 
 def awaits_joining() -> bool:
-    """Whether the process was started as one of several, and has yet to join the others."""
-    is_launched = int(os.environ.get("PADDLE_TRAINERS_NUM") or 1) > 1
-    return is_launched and not jax.distributed.is_initialized()
+    """Whether the process was started as one of several, and has yet to join the others.
+
+    If not, its rank and the job's size are fixed for good, so a Program may hold them.
+    """
+    if int(os.environ.get("PADDLE_TRAINERS_NUM") or 1) <= 1 or jax.distributed.is_initialized():
+        return False
+    require_python("the process has yet to call init_parallel_env()")
+    return True
 
 
 def rank() -> int:
-    require_python("the rank is read")
-    if awaits_joining():
-        return int(os.environ.get("PADDLE_TRAINER_ID", 0))
-    return int(jax.process_index())
+    return int(os.environ.get("PADDLE_TRAINER_ID", 0) if awaits_joining() else jax.process_index())
 
 
 def size() -> int:
-    require_python("the number of processes is read")
     return int(os.environ["PADDLE_TRAINERS_NUM"] if awaits_joining() else jax.process_count())

@@ -30,8 +30,14 @@ def backward(
     outputs: Sequence[Tensor], seeds: Sequence[Tensor | None], retain_graph: bool = False
 ) -> None:
     """Add the gradient of `outputs` to every leaf that they depend on."""
+    hooks: list[Hook] = []
     for leaf, (gradient, exists) in _walk(outputs, seeds, None, (), retain_graph, False).items():
         gradients.accumulate(leaf, gradient, exists)
+        if leaf._hooks:
+            hooks += leaf._hooks.values()
+    # In an order that does not depend on the graph, since other processes have to follow it too.
+    for _, hook in sorted({(x.serial, x) for x in hooks if isinstance(x, FinalHook)}):
+        hook.finish()
 
 
 def grad(
@@ -253,6 +259,24 @@ def _hooked(cotangent: Arrival, hooks: dict[int, Hook] | None) -> Arrival:
         if result is not None:
             gradient = _seed(gradient, result, modes.grad)
     return sparse.replaced(arrived, gradient), exists
+
+
+class FinalHook:
+    """A hook for many leaves. `method` runs once, after a `backward` that gets to any of them.
+
+    It does not keep the method's owner alive.
+    """
+
+    def __init__(self, method: Callable[[], None]) -> None:
+        self.serial = next(_hook_ids)
+        self._method = weakref.WeakMethod(method)
+
+    def __call__(self, gradient: Tensor) -> None:
+        return None
+
+    def finish(self) -> None:
+        if (method := self._method()) is not None:
+            method()
 
 
 class HookHandle:

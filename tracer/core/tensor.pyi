@@ -576,7 +576,7 @@ class Tensor:
         """`x >= y`."""
 
     def get_device(self) -> Any:
-        """Where tensors live: "cpu", "gpu:0" or "tpu:0". Given a tensor: -1 for the CPU, else 0."""
+        """Where tensors live: "cpu", "gpu:0" or "tpu:0". Given a tensor: the number, or -1."""
 
     @property
     def grad(self) -> Tensor | None:

@@ -15,7 +15,7 @@ from tracer.core.dispatch import op
 from tracer.core.dtypes import DTypeLike, as_dtype
 from tracer.core.errors import located
 from tracer.core.modes import modes, native, require_python
-from tracer.core.storage import placed
+from tracer.core.storage import Host, placed
 from tracer.core.tensor import Tensor, wrap
 from tracer.ragged import Ragged
 from tracer.ragged.layout import is_whole_trace
@@ -171,7 +171,9 @@ def _moved(tensor: Tensor, grid: _Grid, dims: list[Any]) -> Tensor:
     if is_whole_trace() or (modes.grad and not tensor._stop):
         result: Tensor = _shard(tensor, grid=grid, spec=spec)
     else:
-        result = wrap(placed(tensor._fetch(), _sharding(grid, spec)), tensor._type)
+        # A batch that was sent to one device ahead of time is still quicker to take from the host.
+        data = tensor._peek() if type(tensor._data) is Host else tensor._fetch()
+        result = wrap(placed(data, _sharding(grid, spec)), tensor._type)
         result._bounds = tensor._bounds
     return result
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 
+from tracer.core import job
 from tracer.core.errors import located
 from tracer.core.tensor import Tensor
 from tracer.tensor.declarations import public
@@ -38,26 +39,35 @@ def CPUPlace() -> Place:
 
 @public(Tensor)
 def get_device(input: Tensor | None = None) -> Any:
-    """Where tensors live: "cpu", "gpu:0" or "tpu:0". Given a tensor: -1 for the CPU, else 0."""
+    """Where tensors live: "cpu", "gpu:0" or "tpu:0". Given a tensor: the number, or -1."""
     platform = jax.default_backend()
+    # In a job of several processes, each has its own GPU.
+    number = jax.local_devices()[0].local_hardware_id if platform == "gpu" else 0
     if input is not None:
-        return -1 if platform == "cpu" else 0
-    return platform if platform == "cpu" else f"{platform}:0"
+        return -1 if platform == "cpu" else number
+    return platform if platform == "cpu" else f"{platform}:{number}"
 
 
 @public()
 def set_device(device: str | Place) -> Place:
     """Confirm that tensors live on `device`. `JAX_PLATFORMS` chooses it, before JAX starts."""
+    if job.awaits_joining():  # looking now would start JAX before `init_parallel_env` can
+        job.after_joining.append(lambda: check_place(device))
+        return Place(_name(device))
     check_place(device)
     return Place(get_device())
+
+
+def _name(place: object) -> str:
+    return place.name if isinstance(place, Place) else str(place).lower().replace("cuda", "gpu")
 
 
 def check_place(place: object) -> None:
     """Raise unless `place` is None or names the device in use."""
     if place is None:
         return
-    name = place.name if isinstance(place, Place) else str(place).lower().replace("cuda", "gpu")
-    if name.removesuffix(":0") != get_device().removesuffix(":0"):
+    name, own = _name(place), get_device()
+    if name not in (own, own.partition(":")[0], f"{own}:0"):
         raise ValueError(
             located(
                 f"Tensors live on {get_device()!r}, JAX's default device, and cannot go to "

@@ -267,7 +267,8 @@ class Tracker:
 
     def require_no_hooks(self, leaf: Tensor) -> None:
         if id(leaf) in self.tracked:
-            self._require_unset(self.tracked[id(leaf)], "_hooks", "it has a gradient hook")
+            reason = "it has a gradient hook, such as that of DataParallel"
+            self._require_unset(self.tracked[id(leaf)], "_hooks", reason)
 
     def will_differentiate(self, targets: Sequence[Parent]) -> None:
         """`grad()` for an outside tensor takes in its every use, and runs its hooks."""
