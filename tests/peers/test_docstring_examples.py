@@ -25,6 +25,7 @@ MODULES = (
 ).split()
 LEFT_OUT = re.compile(
     r"complex|\d\.?j\b|cuda|gpu|enable_static|static\.(data|Program|Executor|program_guard)"
+    r"|paddle\.DataParallel"  # these need a job of several processes
     r"|bfloat16[\s\S]*scaled_dot_product_attention",  # Paddle itself needs CUDA for that one
     re.I,
 )
@@ -36,8 +37,8 @@ DIFFERENT = {
     "argsort[0]": "the sort is always stable",
     "flatten[0]": "a copy, where Paddle gives a view",
     "from_dlpack[0]": "a copy, where Paddle shares memory",
-    "io.IterableDataset[1]": "workers do not each get a copy of the dataset",
-    "io.IterableDataset[2]": "worker_init_fn is refused",
+    "io.IterableDataset[1]": "one worker reads a stream, so it comes in another order",
+    "io.IterableDataset[2]": "one worker reads a stream, so it comes in another order",
     "io.get_worker_info[0]": "places is refused",
     "jit.TranslatedLayer[0]": "the batch size is the one that was saved",
     "jit.load[0]": "the batch size is the one that was saved",
