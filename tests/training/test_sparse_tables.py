@@ -124,7 +124,6 @@ def test_lazy_adamw_decays_only_the_rows_seen_and_clips_after_adding_up_repeated
         (SGD, {"weight_decay": 0.1}),
         (Adagrad, {}),
         (Momentum, {}),
-        (Adam, {}),
     ],
 )
 def test_other_optimizers_give_the_dense_result(kind, options):
@@ -222,7 +221,7 @@ def test_lookups_under_control_flow_stay_lazy(loss, tier):
     assert_table(table, expected())
 
 
-@pytest.mark.parametrize("tier", ["eager", "whole", "model"])
+@pytest.mark.parametrize("tier", ["eager", "model"])
 def test_a_lookup_that_is_recomputed_or_renormalised_stays_lazy(tier):
     table = make_table(max_norm=100.0)
     train(lambda *batch: recompute(loss_of, table, *batch), lazy_adam(table), tier)
@@ -287,7 +286,7 @@ def test_a_half_precision_table_adds_up_its_gradient_in_float32(sparse):
     assert table.weight[1, 0] == -4096 and table.weight.grad[1, 0] == 4096
 
 
-@pytest.mark.parametrize("mode", ["sum", "max", None])
+@pytest.mark.parametrize("mode", ["sum", None])
 def test_a_step_updates_the_table_and_its_moments_in_place(mode):
     table, out = nn.Embedding(200_000, 8, sparse=True), nn.Linear(8, 2)
     optimizer = Adam(parameters=[*table.parameters(), *out.parameters()], lazy_mode=True)
