@@ -12,7 +12,6 @@ from tracer.core import tape
 from tracer.core.dispatch import copy_of, filled, parent_of
 from tracer.core.modes import ModeScope, modes
 from tracer.core.recomputation import recomputed
-from tracer.core.sparse import LOOKUP
 from tracer.core.tensor import Tensor, wrap
 from tracer.ir.block import Value
 from tracer.jit.errors import Unsupported
@@ -129,10 +128,7 @@ def _recomputed(trace: Trace, function: object) -> object:
     start = len(ops)
     result = recomputed(lambda: calls.call(trace, function, [], {}))
     for op in ops[start:]:
-        # A table's gradient would come out of a `recompute` op dense, so lookups stay outside.
-        inner = [each for block in op.blocks.values() for each in block.walk()]
-        if op.type != "tie" and all(each.type != LOOKUP for each in (op, *inner)):
-            op.segments = (start, *op.segments)
+        op.segments = (start, *op.segments)
     return result
 
 
