@@ -111,10 +111,12 @@ def _send_u_recv(
     if 0 in (rows, source.shape[0], x.shape[0]):
         return jnp.zeros((rows, *x.shape[1:]), x.dtype)
     counts = jnp.zeros(rows, np.int32).at[target].add(1, mode="drop")
+    # The gradient of every reduction is a scattered sum, which half precision would saturate.
+    wide = x.astype(jnp.promote_types(x.dtype, np.int32 if x.dtype.kind in "iu" else np.float32))
     if reduce in ("max", "min"):
         _, source = jax.lax.sort((target, source), num_keys=1)
-        return lookup_pool(x, source, jnp.cumulative_sum(counts, include_initial=True), reduce)
-    wide = x.astype(jnp.promote_types(x.dtype, np.int32 if x.dtype.kind in "iu" else np.float32))
+        offsets = jnp.cumulative_sum(counts, include_initial=True)
+        return lookup_pool(wide, source, offsets, reduce).astype(x.dtype)
     sums = jax.ops.segment_sum(jnp.take(wide, source, axis=0, mode="clip"), target, rows)
     return (_mean(sums, counts) if reduce == "mean" else sums).astype(x.dtype)
 

@@ -95,7 +95,7 @@ def test_an_array_that_no_longer_converts_raises_after_the_earlier_effects():
         return tracer.to_tensor(ids)
 
     f, log = tracer.to_static(convert), []
-    f(np.array([1]), log)
+    f(np.array([1], "uint64"), log)
     with pytest.raises(OverflowError, match="does not fit"):
-        f(np.array([2**40]), log)
+        f(np.array([2**40], "uint64"), log)
     assert log == ["before"] * 2

@@ -5,6 +5,7 @@ import flax.linen
 import jax
 import jax.numpy as jnp
 import numpy as np
+import paddle
 import pytest
 import torch
 
@@ -88,7 +89,11 @@ def test_torch_reads_a_tensor_with_no_copy_and_tracer_copies_torch(dtype):
     assert (ours.dtype, ours.tolist()) == (dtype, [[0, 0], [1, 0]])
 
 
-def test_a_torch_integer_that_does_not_fit_is_refused():
+def test_a_torch_integer_keeps_all_of_its_bits():
     assert tracer.from_dlpack(torch.arange(6)[::2]).tolist() == [0, 2, 4]
-    with pytest.raises(OverflowError):
-        tracer.from_dlpack(torch.tensor([2**40]))
+    assert tracer.from_dlpack(torch.tensor([2**40])).tolist() == [2**40]
+
+
+def test_tracer_copies_paddles_bfloat16():
+    ours = tracer.from_dlpack(paddle.to_tensor([[1.0, 2.5]]).astype("bfloat16"))
+    assert (ours.dtype, ours.tolist()) == (tracer.bfloat16, [[1.0, 2.5]])

@@ -141,7 +141,7 @@ def test_the_repr_shows_the_sequences_and_no_spare_rows():
         (lambda: Ragged.from_list([1, 2]), TypeError, "list of sequences"),
         (lambda: Ragged.from_list(["some text"]), TypeError, "token ids"),
         (lambda: Ragged.from_list([["a"]]), TypeError, "numbers, not str"),
-        (lambda: Ragged.from_list([[2**40]]), OverflowError, "does not fit"),
+        (lambda: Ragged.from_list([[2**70]]), OverflowError, "does not fit"),
         (lambda: Ragged.from_list(DOCUMENTS), ValueError, "levels=2"),
         (lambda: Ragged.from_list([[1, 2]]).to_padded(1), ValueError, "a sequence has 2 rows"),
         (lambda: Ragged.from_list([[1]]).to_padded(2, 0.5), ValueError, "cannot hold"),

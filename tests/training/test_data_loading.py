@@ -181,7 +181,7 @@ def test_gradients_reach_a_tensor_dataset():
         (lambda: one_batch([(1, None)]), "field 1, a NoneType"),
         (lambda: one_batch([1, None]), "NoneType"),
         (lambda: one_batch([1, "2"]), "str"),
-        (lambda: one_batch([2**40]), "does not fit"),
+        (lambda: one_batch([2**70]), "does not fit"),
         (lambda: one_batch([{"a": [1]}], ragged=["b"]), "field 'b'"),
         (lambda: DataLoader([1], batch_size=0), "batch_size"),
         (lambda: DataLoader(Stream(1), shuffle=True), "stream"),

@@ -10,6 +10,7 @@ from jax.export import is_symbolic_dim
 from tracer.core import ranges
 from tracer.core.dispatch import Composite, full
 from tracer.core.errors import located
+from tracer.core.measures import lies_within, measure, range_of
 from tracer.core.modes import modes
 from tracer.core.storage import Host, Symbolic, to_host
 from tracer.core.tensor import Tensor
@@ -41,34 +42,6 @@ def is_within(x: Any, low: float, high: float) -> bool:
     return lies_within(range_of(x) if type(x._data) is Host else x._bounds, low, high)
 
 
-def lies_within(bounds: ranges.Range | ranges.Varying | None, low: float, high: float) -> bool:
-    """Whether this range is in [low, high]. A whole trace guards the answer."""
-    if isinstance(bounds, ranges.Varying):
-        return modes.recorder is not None and modes.recorder.proves(bounds, low, high)
-    return ranges.proves(bounds, low, high)
-
-
-def range_of(x: Tensor) -> ranges.Range | None:
-    """The range of `x`, measured if it has none. Only integers are read from the device for it."""
-    if x._bounds is not None:
-        found: ranges.Range = x._bounds
-        return found
-    if x._type.inexact and (type(x._data) is not Host or x.persistable):
-        return None
-    return _measure(x)
-
-
-def _measure(x: Tensor, marker: int | None = None) -> ranges.Range | None:
-    if not x._type.size:
-        return 0, 0
-    if x._data is None or isinstance(x._data, jax.core.Tracer):
-        return None
-    bounds = ranges.of_array(to_host(x._peek()), marker)
-    if not x.persistable:  # another thread's step may have changed it meanwhile
-        x._bounds = bounds
-    return bounds
-
-
 def check_index(index: Any, low: int, high: int, what: str, allow: int | None = None) -> None:
     """Raise IndexError unless all of `index` is in [low, high) or equals `allow`.
 
@@ -98,7 +71,7 @@ def first_outside(index: Tensor, low: int, high: int, allow: int | None) -> int 
         return None
     if ranges.proves(bounds, low, high - 1, allow):
         return None
-    if (bounds := _measure(index, allow)) is None or ranges.proves(bounds, low, high - 1, allow):
+    if (bounds := measure(index, allow)) is None or ranges.proves(bounds, low, high - 1, allow):
         return None
     values = to_host(index._peek())
     wrong = values[(values < low) | (values >= high)]

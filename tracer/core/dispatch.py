@@ -9,16 +9,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tracer.core import range_rules
+from tracer.core import range_rules, wide
 from tracer.core.dtypes import as_dtype, float32
 from tracer.core.errors import located, user_source
+from tracer.core.measures import lies_within
 from tracer.core.modes import Amp, modes, settings
 from tracer.core.node import Cotangent, Node, Parent
 from tracer.core.numerics import check_results
+from tracer.core.ranges import INT32
 from tracer.core.reach import reach_from
-from tracer.core.registry import Kernel, OpDef, register, x64
+from tracer.core.registry import Kernel, OpDef, is_wide, register, x64
 from tracer.core.storage import INDIRECT, Symbolic, pinned
-from tracer.core.tensor import Tensor, from_host, too_wide, wrap
+from tracer.core.tensor import Tensor, from_host, wrap
 from tracer.core.watching import Origin, note, open_logs
 from tracer.ir.types import TensorType
 
@@ -97,16 +99,51 @@ def dispatcher(definition: OpDef) -> Callable[..., Any]:
         parents = None
         if tracked and mode["grad"] and kernel.differentiable:
             parents = [parent_of(x) for x in operands]
+        if kernel.has_ranges:
+            return _with_ranges(kernel, operands, data, parents, recorder)
         results = execute(kernel, data, parents, recorder)
         if definition.keeps_bounds:
             for result in results:
                 result._bounds = getattr(operands[0], "_bounds", None)
-        elif kernel.bounds is not None:
-            results[0]._bounds = kernel.bounds(operands)
         return results[0] if kernel.single else tuple(results)
 
     dispatch.__name__ = definition.name
     return dispatch
+
+
+def _with_ranges(
+    kernel: Kernel,
+    operands: Sequence[Any],
+    data: list[Any],
+    parents: list[Parent] | None,
+    recorder: Any,
+) -> Any:
+    """The rest of dispatch, for an op that has a range rule or operands of 64 bits."""
+    bounds = None if kernel.bounds is None else kernel.bounds(operands)
+    if kernel.first_integer >= 0 and type(bounds) is not tuple:
+        if (exact := wide.unless_it_fits(dispatcher, kernel, operands, bounds)) is not None:
+            return exact
+        assert kernel.bounds is not None
+        bounds = bounds or kernel.bounds(operands)  # now that they are measured
+    definition = kernel.op
+    if kernel.wide and not _takes_wide(kernel):
+        narrow = [wide.checked_narrow(dispatcher, x, definition.name) for x in operands]
+        return dispatcher(definition)(*narrow, **kernel.attrs)
+    results = execute(kernel, data, parents, recorder)
+    results[0]._bounds = bounds
+    for i, result in enumerate(results if kernel.wide and not definition.wide else ()):
+        if definition.keeps_bounds:
+            result._bounds = getattr(operands[0], "_bounds", None)
+        if is_wide(result._type) and lies_within(result._bounds, *INT32):
+            results[i] = wide.narrowed(dispatcher, result)
+    return results[0] if kernel.single else tuple(results)
+
+
+def _takes_wide(kernel: Kernel) -> bool:
+    """Arithmetic, comparisons and ops that move elements do. Others may reach 32-bit kernels."""
+    op = kernel.op
+    is_plain = op.wide or op.keeps_bounds or op.bounds is not None or op.ragged == "rowwise"
+    return is_plain or all(type.dtype.kind == "b" for type in kernel.outputs)
 
 
 def parent_of(x: object) -> Parent:
@@ -267,8 +304,6 @@ def _operand(definition: OpDef, x: Any, operands: Sequence[Any]) -> Any:
             return int(x)
         if any(isinstance(y, Tensor) and y._type.inexact for y in operands):
             return float(x)
-        if not x64.value and x != -(2**31):
-            raise too_wide(x, as_dtype("int64"))
         return from_host(x)
     if jax.export.is_symbolic_dim(x):
         return _dimension(size=x)

@@ -1,13 +1,19 @@
-"""Dtypes are NumPy's. 64-bit ones are stored in 32 bits unless JAX's x64 switch is on."""
+"""Dtypes are NumPy's. Unless JAX's x64 switch is on, 64-bit ones are stored in 32 bits.
+
+Integers that need all 64 are the exception; see `core.wide`.
+"""
 
 from __future__ import annotations
 
+import functools
+import warnings
 from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from tracer.core.errors import located
 from tracer.core.modes import require_python, settings
 
 DType: TypeAlias = np.dtype[Any]
@@ -21,7 +27,7 @@ class WideDType:
 
     @property
     def dtype(self) -> DType:
-        return as_dtype(self.name)
+        return as_dtype(np.dtype(self.name))
 
     def __eq__(self, other: object) -> bool:
         return (
@@ -34,6 +40,22 @@ class WideDType:
     def __repr__(self) -> str:
         return self.name
 
+
+class _FullInt64(WideDType):
+    """What a tensor with integers of 64 bits reports, since NumPy's would not equal `int64`."""
+
+    dtype = np.dtype("int64")
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.dtype, name)
+
+    def __eq__(self, other: object) -> bool:
+        return other.name == self.name if isinstance(other, WideDType) else self.dtype == other
+
+    __hash__ = WideDType.__hash__
+
+
+FULL_INT64: Any = _FullInt64("int64")
 
 DTypeLike: TypeAlias = str | DType | WideDType | type | None  # None is the default float
 
@@ -61,7 +83,24 @@ def as_dtype(dtype: DTypeLike) -> DType:
             "int32, int64, float16, bfloat16, float32 or float64."
         )
     stored: DType = jax.dtypes.canonicalize_dtype(found)
+    named = dtype is float64 or dtype is np.float64 or isinstance(dtype, str)
+    if named and stored == float32 and (dtype is float64 or found != float32):
+        _warn_of_rounding()
     return stored
+
+
+@functools.cache
+def _warn_of_rounding() -> None:
+    message = (
+        "float64 is stored as float32, which keeps about 7 digits: too few for time stamps, say. "
+        "Set JAX_ENABLE_X64=1 for all 64 bits, or ask for float32."
+    )
+    warnings.warn(located(message), stacklevel=1)
+
+
+def is_int64(dtype: DTypeLike) -> bool:
+    """Whether `dtype` asks for 64-bit integers, however they would be stored."""
+    return dtype is int64 or (dtype is not None and np.dtype(dtype) == np.int64)
 
 
 def is_floating(dtype: DType) -> bool:

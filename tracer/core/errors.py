@@ -22,11 +22,17 @@ def user_source() -> Source | None:
     """The innermost line of user code that is running or being traced."""
     if modes.recorder is not None and modes.recorder.source is not None:
         return modes.recorder.source
+    frame = user_frame()
+    return None if frame is None else Source(frame.f_code.co_filename, frame.f_lineno)
+
+
+def user_frame() -> FrameType | None:
+    """The innermost frame of user code that is running."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
         path = frame.f_code.co_filename
         if not is_library_file(path) and not path.startswith("<tracer"):
-            return Source(path, frame.f_lineno)
+            return frame
         frame = frame.f_back
     return None
 

@@ -12,7 +12,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from tracer.core.ranges import ANYTHING, Range, RangeRule, union
+from tracer.core.ranges import ANYTHING, INT32, Range, RangeRule, union
 from tracer.core.registry import Kernel
 
 _growing = functools.partial(RangeRule, grows=True)
@@ -151,11 +151,12 @@ def _count(kernel: Kernel) -> Any:
 def _counted(
     function: Callable[..., Range], count: Callable[[Kernel], Any] = _count, **traits: Any
 ) -> RangeRule:
-    """The rule `function(count, *ranges)`. It gives up on a size that is free in `jit.save`."""
+    """The rule `function(count, *ranges)`. In `jit.save`, the count may be any size."""
 
     def rule(kernel: Kernel, *ranges: Range) -> Range:
         found = count(kernel)
-        return function(found, *ranges) if type(found) is int else ANYTHING
+        counts = [found] if type(found) is int else [0, INT32[1]]
+        return union([function(each, *ranges) for each in counts])[:2]
 
     return RangeRule(rule, **traits)
 

@@ -49,7 +49,9 @@ class Recorder:
 
     source: Source | None = None
     scope: tuple[str, ...] = ()  # the layers that are running
+    place: object = None  # where the expression that a whole trace is at starts
     whole = False
+    has_guards = False
 
     def record(
         self, kernel: Kernel, operands: list[Any], parents: list[Parent] | None
@@ -118,6 +120,10 @@ class Recorder:
     def proves(self, bounds: Varying, low: float, high: float) -> bool:
         """Whether a range that differs from call to call can be relied on to be in [low, high]."""
         return False
+
+    def current_range(self, bounds: Range | Varying | None) -> Range | None:
+        """What a range is on the call that is being traced."""
+        return bounds if isinstance(bounds, tuple) else None
 
     def measured(self, tensor: Tensor, measure: Callable[[Tensor], Range | None]) -> Varying | None:
         """In a whole trace: what `measure(tensor)` gives on each call, if `tensor` is an input."""

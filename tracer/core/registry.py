@@ -48,6 +48,7 @@ class OpDef:
     saves: the forward pass is dear and the gradient needs it, so eager mode keeps residuals.
     keeps_bounds: every element of the result is an element of the first operand.
     bounds: otherwise, how the range of the result follows from the operands'; see `range_rules`.
+    wide: it computes in 64 bits whatever its operands are; see `core.wide`.
     weak: the result is a Python number's stand-in and keeps its weak type.
     infer: gives the output types from (signature, attrs), for an op that is dear to trace.
     reverse: for control flow, whose gradients may or may not exist; see `runtime.control`.
@@ -62,6 +63,7 @@ class OpDef:
     saves: bool = False
     keeps_bounds: bool = False
     bounds: RangeRule | None = None
+    wide: bool = False
     weak: bool = False
     infer: Callable[[Any, Mapping[str, Any]], Sequence[TensorType]] | None = None
     reverse: Any = None
@@ -126,6 +128,7 @@ class Kernel:
         self.attrs = attrs
         self.signature = signature
         self.single = True
+        self.wide = not x64.value and op.infer is None and (op.wide or any(map(is_wide, signature)))
         self.call = jax.jit(_normalised(op, attrs, self))
         try:
             self.outputs = self._infer()
@@ -135,6 +138,12 @@ class Kernel:
             raise caused_by(kind(located(self._rejection(error))), cause) from None
         self.differentiable = op.differentiable and any(t.inexact for t in self.outputs)
         self.bounds = Propagator.of(self)
+        self.has_ranges = self.wide or self.bounds is not None
+        kinds = [np.dtype(getattr(t, "dtype", t)).kind for t in signature] if self.bounds else []
+        # The operand to widen if the result may not fit, or -1 if it always does.
+        self.first_integer = -1
+        if op.bounds and op.bounds.grows and self.outputs[0].dtype == np.int32 and not x64.value:
+            self.first_integer = next((i for i, kind in enumerate(kinds) if kind in "biu"), -1)
         self._gradients: dict[tuple[tuple[bool, ...], tuple[bool, ...]], Kernel] = {}
         self._residuals: dict[tuple[bool, ...], Residuals] = {}
 
@@ -143,7 +152,8 @@ class Kernel:
             self.single = False
             return tuple(self.op.infer(self.signature, self.attrs))
         types = [number_type(t) if isinstance(t, type) else t for t in self.signature]
-        found = self.call.eval_shape(*[t and t.abstract() for t in types])
+        with x64(x64.value or self.wide):
+            found = self.call.eval_shape(*[t and t.abstract() for t in types])
         return tuple(tensor_type(x.shape, x.dtype, self.op.weak and x.weak_type) for x in found)
 
     def _rejection(self, error: Exception) -> str:
@@ -184,7 +194,10 @@ def _normalised(
         # XLA cannot partition a native kernel: it would gather the operands on every device.
         with portable() if jax.device_count() > 1 else nullcontext():
             with default_precision(op.precision):
-                result = op.function(*operands, **attrs)
+                wide = kernel is not None and kernel.wide
+                result = (
+                    _in_64_bits(op, operands, attrs) if wide else op.function(*operands, **attrs)
+                )
         several = isinstance(result, tuple | list)
         if kernel is not None:
             kernel.single = not several
@@ -193,6 +206,26 @@ def _normalised(
 
     run.__name__ = op.name
     return run
+
+
+def is_wide(kind: object) -> bool:
+    """Whether this is the type of integers that are stored in 64 bits, though x64 is off."""
+    return type(kind) is TensorType and kind.dtype == np.int64 and not x64.value
+
+
+def _in_64_bits(op: OpDef, operands: Sequence[Any], attrs: Mapping[str, Any]) -> Any:
+    """The op with int64 for int32 throughout. Floats keep their 32 bits."""
+
+    def changed(old: type, new: type) -> Callable[[Any], Any]:
+        return lambda x: jnp.asarray(x).astype(new) if jnp.result_type(x) == old else x
+
+    with x64(True):
+        if op.wide:
+            operands = [jnp.asarray(x).astype(np.int64) for x in operands]
+        if attrs.get("dtype") == "int32":
+            attrs = {**attrs, "dtype": "int64"}
+        result = op.function(*jax.tree.map(changed(np.int32, np.int64), list(operands)), **attrs)
+        return jax.tree.map(changed(np.float64, np.float32), result)
 
 
 def strong(array: jax.typing.ArrayLike) -> jax.Array:

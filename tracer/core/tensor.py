@@ -16,10 +16,11 @@ import numpy as np
 
 from tracer.core import ranges
 from tracer.core.causes import LeafOverwritten, caused_by
-from tracer.core.dtypes import DType, DTypeLike, as_dtype
+from tracer.core.dtypes import FULL_INT64, DType, DTypeLike, as_dtype, is_int64
 from tracer.core.errors import located
 from tracer.core.modes import modes, require_python
-from tracer.core.storage import INDIRECT, Host, placed, to_host, while_unchanging
+from tracer.core.registry import x64
+from tracer.core.storage import INDIRECT, Host, is_on_accelerator, placed, to_host, while_unchanging
 from tracer.ir.types import TensorType, tensor_type
 
 if TYPE_CHECKING:
@@ -47,6 +48,7 @@ class Tensor:
 
     _hooks: dict[int, Callable[[Tensor], Tensor | None]] | None = None
     _on_write: Callable[[Tensor], None] | None = None
+    _view: Any = None  # if it was selected from another tensor; see `tracer.tensor.views`
     _name: str | None = None
     _lengths: ranges.Range | None = None  # of a Ragged's offsets: the range of their differences
     # State that lives from step to step. A compiled step may keep it packed and reuse its memory.
@@ -64,7 +66,8 @@ class Tensor:
 
     @property
     def dtype(self) -> DType:
-        return self._type.dtype
+        dtype = self._type.dtype
+        return dtype if dtype.itemsize < 8 or x64.value else FULL_INT64
 
     @property
     def ndim(self) -> int:
@@ -145,7 +148,16 @@ class Tensor:
         return self._type.shape[0]
 
     def __array__(self, dtype: DType | None = None, copy: bool | None = None) -> np.ndarray:
-        return np.array(to_host(self._peek()), dtype)
+        if copy is not False:
+            return np.array(to_host(self._peek()), dtype)
+        data = self._peek() if type(self._data) is Host else self._fetch()
+        if is_on_accelerator(data) or (dtype is not None and dtype != self._type.dtype):
+            raise ValueError(
+                located("Another dtype or device takes a copy, so leave out copy=False.")
+            )
+        shared = to_host(data).view()
+        shared.flags.writeable = False
+        return shared
 
     def __jax_array__(self) -> jax.Array:
         """The JAX array, with no copy. It keeps its value whatever happens to the tensor."""
@@ -218,11 +230,17 @@ class Tensor:
             raise caused_by(ValueError(message), LeafOverwritten())
         if modes.recorder is not None:
             modes.recorder.will_assign(self, result)
+        same_shape = self._type.shape == result._type.shape
         self._data, self._type, self._bounds = result._data, result._type, result._bounds
         if not result._stop:
             self._edge, self._stop = result._edge, False
         if self._on_write is not None:
             self._on_write(self)
+        if self._view is not None:
+            if same_shape:
+                self._view.write_back(self, on_tape=True)
+            else:
+                self._view = None
         return self
 
 
@@ -253,7 +271,7 @@ class Parameter(Tensor):
 
 
 def _own_attributes(tensor: Tensor) -> dict[str, Any]:
-    private = ("_name", "_hooks", "_on_write", "_lengths")
+    private = ("_name", "_hooks", "_on_write", "_lengths", "_view")
     return {name: item for name, item in vars(tensor).items() if name not in private}
 
 
@@ -271,7 +289,8 @@ def from_jax_array(array: jax.Array) -> Tensor:
     """A tensor that shares `array`, which may be a JAX tracer."""
     if jax.typeof(array).weak_type:
         array = jax.lax.convert_element_type(array, array.dtype)
-    tensor: Tensor = wrap(array, tensor_type(array.shape, as_dtype(array.dtype)))
+    stored = array.dtype if array.dtype == np.int64 else as_dtype(array.dtype)
+    tensor: Tensor = wrap(array, tensor_type(array.shape, stored))
     return tensor
 
 
@@ -287,7 +306,12 @@ def from_host(value: Any, dtype: DTypeLike = None, cls: type[Tensor] = Tensor) -
     stored = as_dtype(dtype)
     bounds = None
     if stored.kind in "iu" and array.size:
-        bounds = _checked_bounds(array, stored)
+        bounds = _integer_range(array, stored)
+        least, most = ranges.of_dtype(stored)
+        if bounds is not None and (bounds[0] < least or bounds[1] > most):
+            stored = np.dtype("int64") if is_int64(dtype) else stored
+            if not ranges.proves(bounds, *ranges.of_dtype(stored)):
+                raise too_wide(f"The integer {max(bounds[:2], key=abs)}", stored)
     return adopt_host(array.astype(stored, order="C"), bounds, cls)
 
 
@@ -295,38 +319,37 @@ def adopt_host(
     array: np.ndarray, bounds: ranges.Range | None = None, cls: type[Tensor] = Tensor
 ) -> Tensor:
     """A tensor that takes over `array`: nobody else may hold it, and its dtype is a stored one."""
-    data = Host(array) if modes.recorder is None else modes.recorder.constant(array)
+    data: Any
+    if array.itemsize == 8 and not x64.value and not (modes.recorder and modes.recorder.whole):
+        with x64(True), jax.ensure_compile_time_eval():  # a call would cut a NumPy array to 32 bits
+            data = jax.device_put(array)
+    else:
+        data = Host(array) if modes.recorder is None else modes.recorder.constant(array)
     tensor: Tensor = wrap(data, tensor_type(array.shape, array.dtype), cls)
     tensor._bounds = bounds
     return tensor
 
 
-def _checked_bounds(array: np.ndarray, stored: DType) -> ranges.Range | None:
+def _integer_range(array: np.ndarray, stored: DType) -> ranges.Range | None:
     if array.dtype.kind in "biu":
-        bounds = ranges.of_array(array)
-    elif np.isinf(array).any():
-        raise too_wide(np.inf, stored)
-    else:
-        bounds = ranges.of_array(np.trunc(array.astype(np.float64)))
-    least, most = ranges.of_dtype(stored)
-    if bounds is not None and (bounds[0] < least or bounds[1] > most):
-        raise too_wide(bounds[0] if bounds[0] < least else bounds[1], stored)
-    return bounds
+        return ranges.of_array(array)
+    if np.isinf(array).any():
+        raise too_wide("Infinity", stored)
+    return ranges.of_array(np.trunc(array.astype(np.float64)))
 
 
-def too_wide(number: float, stored: DType) -> OverflowError:
-    return OverflowError(
-        located(
-            f"The integer {number} does not fit in {stored}. int64 is stored in 32 bits unless "
-            "JAX's x64 switch is on: set JAX_ENABLE_X64=1, or use a float dtype."
-        )
-    )
+def too_wide(subject: str, stored: DType | None = None) -> OverflowError:
+    """`stored` is by default the 32 bits that int64 has where the values cannot decide."""
+    name, advice = "int32" if stored is None else stored.name, "Use a wider or a float dtype."
+    if name == "int32":
+        advice = "Here int64 has 32 bits too: reduce it with % first, or set JAX_ENABLE_X64=1."
+    return OverflowError(located(f"{subject} does not fit in {name}. {advice}"))
 
 
 def _unreadable(array: np.ndarray) -> Exception:
     odd = next((x for x in array.ravel().tolist() if not isinstance(x, int | float)), ...)
     if odd is ... and array.size:
-        return too_wide(max(array.ravel().tolist(), key=abs), as_dtype("int64"))
+        return too_wide(f"The integer {max(array.ravel().tolist(), key=abs)}", np.dtype("int64"))
     return TypeError(located(f"A Tensor holds numbers, not {type(odd).__name__}."))
 
 
@@ -369,3 +392,5 @@ def assign_all(tensors: Sequence[Tensor], results: Sequence[Tensor]) -> None:
     for tensor in tensors:
         if tensor._on_write is not None:
             tensor._on_write(tensor)
+        if tensor._view is not None:
+            tensor._view.write_back(tensor, on_tape=False)

@@ -13,10 +13,11 @@ import jax
 import numpy as np
 from tracer.core import ranges
 from tracer.core.causes import LeafOverwritten, caused_by
-from tracer.core.dtypes import DType, DTypeLike, as_dtype
+from tracer.core.dtypes import FULL_INT64, DType, DTypeLike, as_dtype, is_int64
 from tracer.core.errors import located
 from tracer.core.modes import modes, require_python
-from tracer.core.storage import INDIRECT, Host, placed, to_host, while_unchanging
+from tracer.core.registry import x64
+from tracer.core.storage import INDIRECT, Host, is_on_accelerator, placed, to_host, while_unchanging
 from tracer.ir.types import TensorType, tensor_type
 from collections.abc import Iterator
 from tracer.core.dtypes import DTypeLike
@@ -49,6 +50,7 @@ class Tensor:
     _bounds: Any
     _hooks: dict[builtins.int, Callable[[Tensor], Tensor | None]] | None = None
     _on_write: Callable[[Tensor], None] | None = None
+    _view: Any = None
     _name: str | None = None
     _lengths: ranges.Range | None = None
     persistable = False
@@ -178,7 +180,7 @@ class Tensor:
         ...
 
     def __getitem__(self, index: Any) -> Tensor:
-        """`x[index]`, by NumPy's rules. The result is a copy, never a view."""
+        """`x[index]`, by NumPy's rules. The result is a copy, though `x[i][j] = v` reaches `x`."""
 
     def __gt__(self, other: Any, /) -> Tensor:
         ...
@@ -1129,11 +1131,11 @@ def from_host(value: Any, dtype: DTypeLike=None, cls: type[Tensor]=Tensor) -> Te
 def adopt_host(array: np.ndarray, bounds: ranges.Range | None=None, cls: type[Tensor]=Tensor) -> Tensor:
     """A tensor that takes over `array`: nobody else may hold it, and its dtype is a stored one."""
 
-def _checked_bounds(array: np.ndarray, stored: DType) -> ranges.Range | None:
+def _integer_range(array: np.ndarray, stored: DType) -> ranges.Range | None:
     ...
 
-def too_wide(number: float, stored: DType) -> OverflowError:
-    ...
+def too_wide(subject: str, stored: DType | None=None) -> OverflowError:
+    """`stored` is by default the 32 bits that int64 has where the values cannot decide."""
 
 def _unreadable(array: np.ndarray) -> Exception:
     ...

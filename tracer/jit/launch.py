@@ -7,6 +7,7 @@ import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from tracer.core.registry import is_wide
 from tracer.ir.block import Block, Op, Operand, Value
 from tracer.jit.guards.outputs import Output, TupleOf, apply
 from tracer.jit.guards.sources import Constant, Field, Source
@@ -94,6 +95,7 @@ def _state(plan: Plan, block: Block) -> list[TensorInput]:
         x
         for x in plan.overwrites
         if x.original.persistable and x.stand_in._type is x.lazy.value.type
+        if not is_wide(x.stand_in._type)
     ]
     return sorted(state, key=lambda x: order.get(block.outputs[plan.overwrites[x]], -1))
 

@@ -14,10 +14,11 @@ from typing import Any
 import numpy as np
 
 from tracer.core import gradients, ranges, tape
-from tracer.core.checks import check, check_index, lies_within
+from tracer.core.checks import check, check_index
 from tracer.core.dispatch import copy_of, filled
 from tracer.core.dtypes import DTypeLike
 from tracer.core.errors import located
+from tracer.core.measures import lies_within
 from tracer.core.registry import OpDef
 from tracer.core.tensor import Tensor, from_host
 from tracer.ragged import build, layout, rowwise

@@ -25,6 +25,11 @@ Scalar: TypeAlias = float | np.ndarray
 Identity: TypeAlias = Callable[[DType], Scalar]  # the element that leaves a reduction unchanged
 
 
+def deviation(variance: jax.Array) -> jax.Array:
+    """The square root, with gradient 0 at 0, as the `std` of a constant has in torch."""
+    return jnp.where(variance == 0, 0, jnp.sqrt(jnp.where(variance == 0, 1, variance)))
+
+
 @op("ragged_moment", amp="full")
 def _moment(
     rows: jax.Array,
@@ -51,7 +56,7 @@ def _moment(
         result = jnp.square(centred).sum(axis, keepdims=keepdim) / jnp.maximum(
             count - correction, 0
         )
-    result = jnp.sqrt(result) if kind == "std" else result
+    result = deviation(result) if kind == "std" else result
     return result.astype(rows.dtype) if is_floating(rows.dtype) else result
 
 

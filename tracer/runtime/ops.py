@@ -13,6 +13,7 @@ import numpy as np
 from jax import lax
 
 from tracer.core.dispatch import op
+from tracer.core.registry import x64
 from tracer.ir.block import Constant
 
 COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
@@ -21,7 +22,8 @@ SERIAL_BITS = 14  # the low bits of a tag; the others count loop iterations sinc
 
 @op("constant", differentiable=False)
 def constant(*, value: Constant) -> jax.Array:
-    return jnp.asarray(value.array)
+    with x64(x64.value or value.array.dtype == np.int64):
+        return jnp.asarray(value.array)
 
 
 @op("tie")

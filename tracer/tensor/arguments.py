@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeAlias, TypeVar
 
 import jax
@@ -164,6 +164,27 @@ def _stored_name(dtype: DTypeLike, wide: bool) -> str:
 def floating(x: jax.Array) -> jax.Array:
     """In a kernel: integers and booleans as float32."""
     return x if is_floating(x.dtype) else x.astype(float32)
+
+
+def summable(x: jax.Array) -> jax.Array:
+    """In a kernel: half-precision floats as float32, to be scattered into or gathered from.
+
+    A scatter adds in its operand's dtype, and so does the gradient of a gather.
+    """
+    return x.astype(float32) if is_floating(x.dtype) and x.dtype.itemsize < 4 else x
+
+
+def last_of_each(indices: Sequence[jax.Array], sizes: Sequence[int]) -> tuple[jax.Array, ...]:
+    """In a kernel: `indices` into axes of these sizes, with a repeated place kept only at its last.
+
+    The others are moved out of range, where a write drops them. XLA makes writes in any order.
+    """
+    first, *rest = places = tuple(jnp.broadcast_arrays(*indices))
+    if first.size in (0, 1):
+        return places
+    order = jnp.arange(first.size, dtype=np.int32).reshape(first.shape)
+    last = jnp.zeros(sizes, np.int32).at[places].max(order)[places]
+    return jnp.where(last == order, first, sizes[0]), *rest
 
 
 def promoted(*operands: jax.typing.ArrayLike) -> list[jax.Array]:

@@ -88,6 +88,16 @@ def to_dlpack(x: Tensor) -> jax.Array:
     return x.__jax_array__()
 
 
+class _OnCpu:
+    """A DLPack object on the CPU. Paddle's give None for the device's number, which JAX refuses."""
+
+    def __init__(self, source: Any) -> None:
+        self.__dlpack__ = source.__dlpack__
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return 1, 0
+
+
 @public()
 def from_dlpack(
     dlpack: Any, *, device: Place | str | None = None, copy: bool | None = None
@@ -103,7 +113,7 @@ def from_dlpack(
         try:
             shared = dlpack if isinstance(dlpack, np.ndarray) else np.from_dlpack(dlpack)
         except (RuntimeError, BufferError):  # NumPy reads any strides, but only JAX has bfloat16
-            shared = np.asarray(jnp.from_dlpack(dlpack))
+            shared = np.asarray(jnp.from_dlpack(_OnCpu(dlpack)))
         return from_host(shared)
     return from_jax_array(jnp.array(jnp.from_dlpack(dlpack), copy=True).block_until_ready())
 
@@ -246,7 +256,7 @@ def arange(
 
 @op("linspace", differentiable=False)
 def _linspace(start: jax.Array, stop: jax.Array, *, num: int, dtype: str) -> jax.Array:
-    first, last = [jnp.reshape(x, ()).astype(as_dtype("float64")) for x in (start, stop)]
+    first, last = [jnp.reshape(x, ()).astype(as_dtype(float)) for x in (start, stop)]
     if is_integer(as_dtype(dtype)):
         first, last = jnp.trunc(first), jnp.trunc(last)
     position, step = jnp.arange(num), (last - first) / max(num - 1, 1)

@@ -6,6 +6,7 @@ Integers and slice starts are operands, not attributes, so a loop over positions
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -16,14 +17,15 @@ import numpy as np
 from tracer.core import range_rules
 from tracer.core.checks import check, check_index
 from tracer.core.dispatch import op
-from tracer.core.errors import located
+from tracer.core.errors import is_library_file, located
 from tracer.core.modes import modes
 from tracer.core.registry import OpDef
 from tracer.core.storage import Symbolic
 from tracer.core.tensor import Tensor, from_host
 from tracer.ragged import Ragged
 from tracer.ragged.rowwise import on_rows, refusal
-from tracer.tensor.arguments import integer
+from tracer.tensor import views
+from tracer.tensor.arguments import integer, last_of_each, summable
 from tracer.tensor.declarations import method
 
 # An index is stored as one step for each entry:
@@ -71,7 +73,7 @@ def _getitem_ragged(op: OpDef, operands: Sequence[Any], attrs: dict[str, Any]) -
 def _getitem(x: jax.Array, *operands: jax.Array, steps: tuple[Step, ...]) -> jax.Array:
     starts, sizes, within = _split(x, operands, steps)
     box = x if tuple(sizes) == x.shape else jax.lax.dynamic_slice(x, starts, sizes)
-    return box[within]
+    return summable(box)[within].astype(x.dtype) if "take" in steps else box[within]
 
 
 @op("setitem", bounds=range_rules.among(0, 1))
@@ -84,12 +86,23 @@ def _setitem(
     value = jnp.asarray(value).astype(x.dtype)
     while value.ndim > len(target) and value.shape[0] == 1:
         value = value[0]
+    if "take" in steps and value.size != 1:
+        within = _without_repeats(within, steps, box.shape)
     value = jnp.broadcast_to(value, target)
     if all(step in (None, "at", _ALL) or step[0] == "window" for step in steps):
         box = value.reshape(box.shape)
     else:
         box = box.at[within].set(value)
     return jax.lax.dynamic_update_slice(x, box, starts)
+
+
+def _without_repeats(
+    within: tuple[Any, ...], steps: tuple[Step, ...], shape: tuple[int, ...]
+) -> tuple[Any, ...]:
+    on_axes = [step for step in steps if step is not None and step != "..."]
+    sizes = [size for step, size in zip(on_axes, shape) if step == "take"]
+    kept = iter(last_of_each([x for x, step in zip(within, steps) if step == "take"], sizes))
+    return tuple([next(kept) if step == "take" else x for x, step in zip(within, steps)])
 
 
 @op("setitem_masked", bounds=range_rules.among(0, 1))
@@ -189,10 +202,10 @@ def _window(entry: slice, size: int) -> tuple[Any, Step]:
 
 @method(Tensor, name="__getitem__")
 def getitem(x: Tensor, index: Any) -> Tensor:
-    """`x[index]`, by NumPy's rules. The result is a copy, never a view."""
+    """`x[index]`, by NumPy's rules. The result is a copy, though `x[i][j] = v` reaches `x`."""
     operands, steps = _encode(x, _entries(x, index))
     result: Tensor = _getitem(x, *operands, steps=steps)
-    return result
+    return result if "take" in steps else views.note(result, x, index, sys._getframe(1))
 
 
 @method(Ragged, name="__getitem__")
@@ -232,4 +245,12 @@ def row(x: Tensor, position: Any) -> Tensor:
 @method(Tensor, name="__iter__")
 def rows(x: Tensor) -> Iterator[Tensor]:
     """`iter(x)`."""
-    return (row(x, position) for position in range(len(x)))
+    caller = sys._getframe(1).f_code
+
+    def selected(position: int) -> Tensor:
+        found = row(x, position)
+        if not is_library_file(caller.co_filename):
+            found._view = views.View(x, position, None, "in a loop's variable")
+        return found
+
+    return (selected(position) for position in range(len(x)))

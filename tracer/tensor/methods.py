@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import sys
 import weakref
 from typing import Any
 
 import numpy as np
 
-from tracer.core import gradients, tape
-from tracer.core.dispatch import cast, copy_of
+from tracer.core import gradients, tape, wide
+from tracer.core.dispatch import cast, copy_of, dispatcher
 from tracer.core.errors import located
 from tracer.core.tensor import Tensor, assign_all, from_host, placed_like
 from tracer.ragged import Ragged
-from tracer.tensor import manipulation
+from tracer.tensor import manipulation, views
 from tracer.tensor.declarations import method, tensor_property
 
 
@@ -32,7 +33,7 @@ def gradient(x: Tensor) -> np.ndarray | None:
 @method(Tensor)
 def detach(x: Tensor) -> Tensor:
     """The same numbers, cut off from the tape."""
-    return copy_of(x)
+    return views.note(copy_of(x), x, views.DETACHED, sys._getframe(1))
 
 
 @method(Tensor)
@@ -42,6 +43,8 @@ def set_value(x: Tensor, value: Any) -> None:
     if new.shape != x.shape:
         raise ValueError(located(f"set_value: the tensor is {x.shape}, the value {new.shape}."))
     new = new if new.dtype == x.dtype else cast(new, dtype=x.dtype.name)
+    if new._type.dtype != x._type.dtype:  # one of them has integers of 64 bits
+        new = wide.stored_like(dispatcher, new, x)
     assign_all([x], [placed_like(new, x)])
 
 
@@ -55,10 +58,13 @@ def copy_(x: Tensor, src: Tensor, blocking: bool = True) -> Tensor:
 @tensor_property("data", set_value)
 def _data(x: Tensor) -> Tensor:
     """Detached; writing to it writes to the tensor."""
-    view, owner = copy_of(x), weakref.ref(x)
+    view, owner, origin = copy_of(x), weakref.ref(x), x._view
 
     def write_through(written: Tensor) -> None:
-        if (target := owner()) is not None:
+        target = owner()
+        if target is None and origin is not None:
+            target = origin.remade()
+        if target is not None:
             set_value(target, written)
 
     view._on_write = write_through

@@ -13,9 +13,19 @@ from tracer.core import range_rules
 from tracer.core.dtypes import DTypeLike, as_dtype, is_floating, is_integer
 from tracer.core.errors import located
 from tracer.core.ranges import RangeRule
+from tracer.core.registry import x64
 from tracer.core.tensor import Tensor
 from tracer.ragged import Ragged
-from tracer.ragged.reductions import Identity, highest, lowest, moment, one, padded_with, zero
+from tracer.ragged.reductions import (
+    Identity,
+    deviation,
+    highest,
+    lowest,
+    moment,
+    one,
+    padded_with,
+    zero,
+)
 from tracer.ragged.rowwise import along_features
 from tracer.tensor.arguments import (
     Ints,
@@ -100,8 +110,17 @@ def _variance(
     return (squares / jnp.maximum(jnp.asarray(count) - correction, 0)).astype(x.dtype)
 
 
-def _finder(find: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
-    return lambda x, index_dtype, **options: find(x, **options).astype(as_dtype(index_dtype))
+def _finder(
+    find: Callable[..., jax.Array], extreme: Callable[..., jax.Array]
+) -> Callable[..., jax.Array]:
+    def position(x: jax.Array, index_dtype: str, **options: Any) -> jax.Array:
+        if x.dtype == "int64" and index_dtype == "int32":  # JAX lowers it with x64 off
+            found = x == extreme(x, options["axis"], keepdims=True)
+            with x64(False):
+                return jnp.argmax(found, **options)
+        return find(x, **options).astype(as_dtype(index_dtype))
+
+    return position
 
 
 def _total(x: jax.Array, **options: Any) -> jax.Array:
@@ -113,7 +132,7 @@ def _product(x: jax.Array, **options: Any) -> jax.Array:
 
 
 def _deviation(x: jax.Array, **options: Any) -> jax.Array:
-    return jnp.sqrt(_variance(x, **options))
+    return deviation(_variance(x, **options))
 
 
 _sum = _reducer("sum", _total, ragged=padded_with(zero), amp="full", bounds=range_rules.total)
@@ -122,10 +141,10 @@ _mean = _reducer("mean", _average, ragged=moment("mean"), amp="full", bounds=ran
 _var = _reducer("var", _variance, ragged=moment("var"), amp="full")
 _std = _reducer("std", _deviation, ragged=moment("std"), amp="full")
 _argmax = _reducer(
-    "argmax", _finder(jnp.argmax), ragged=along_features(), bounds=range_rules.position
+    "argmax", _finder(jnp.argmax, jnp.max), ragged=along_features(), bounds=range_rules.position
 )
 _argmin = _reducer(
-    "argmin", _finder(jnp.argmin), ragged=along_features(), bounds=range_rules.position
+    "argmin", _finder(jnp.argmin, jnp.min), ragged=along_features(), bounds=range_rules.position
 )
 
 # As in Paddle, `max` and `min` refuse `dim=`: code that says so expects the positions as well.

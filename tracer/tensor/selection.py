@@ -16,7 +16,16 @@ from tracer.core.tensor import Tensor, from_host
 from tracer.ragged import Ragged
 from tracer.ragged.rowwise import along_features
 from tracer.tensor import indexing
-from tracer.tensor.arguments import Operand, axis_in, deliver, keywords, op, promoted
+from tracer.tensor.arguments import (
+    Operand,
+    axis_in,
+    deliver,
+    keywords,
+    last_of_each,
+    op,
+    promoted,
+    summable,
+)
 from tracer.tensor.creation import fill_value_for, to_tensor
 from tracer.tensor.declarations import method, public
 from tracer.tensor.inplace import replace
@@ -98,7 +107,7 @@ def _vector(index: jax.Array) -> jax.Array:
 
 @op("gather", ragged=along_features(), keeps_bounds=True)
 def _gather(x: jax.Array, index: jax.Array, *, axis: int) -> jax.Array:
-    return x[(slice(None),) * axis + (_vector(index),)]
+    return summable(x)[(slice(None),) * axis + (_vector(index),)].astype(x.dtype)
 
 
 @public(Tensor, Ragged)
@@ -142,7 +151,7 @@ def _check_coordinates(x: Tensor, index: Tensor, what: str) -> None:
 
 @op("gather_nd", keeps_bounds=True)
 def _gather_nd(x: jax.Array, index: jax.Array) -> jax.Array:
-    picked = x[jnp.unstack(index.astype(int), axis=-1)]
+    picked = summable(x)[jnp.unstack(index.astype(int), axis=-1)].astype(x.dtype)
     return jnp.broadcast_to(picked, index.shape[:-1] + x.shape[index.shape[-1] :])
 
 
@@ -159,9 +168,11 @@ def _scatter_nd_add(x: jax.Array, index: jax.Array, updates: jax.Array) -> jax.A
     expected = index.shape[:-1] + x.shape[index.shape[-1] :]
     if updates.shape != expected:
         raise ValueError(f"updates must have shape {list(expected)}")
+    total = summable(x)
     if index.shape[-1] == 0:
-        return x + updates.reshape(-1, *x.shape).sum(0, x.dtype)
-    return x.at[jnp.unstack(index.astype(int), axis=-1)].add(updates.astype(x.dtype))
+        return (total + updates.reshape(-1, *x.shape).sum(0, total.dtype)).astype(x.dtype)
+    places = jnp.unstack(index.astype(int), axis=-1)
+    return total.at[places].add(updates.astype(total.dtype)).astype(x.dtype)
 
 
 @public(Tensor)
@@ -180,7 +191,8 @@ def _index_add(
     if value.shape != expected:
         raise ValueError(f"value must have shape {list(expected)}")
     places = (slice(None),) * axis + (jnp.atleast_1d(_vector(index)),)
-    return x.at[places].add((alpha * value).astype(x.dtype))
+    total = summable(x)
+    return total.at[places].add((alpha * summable(value)).astype(total.dtype)).astype(x.dtype)
 
 
 @public(Tensor, in_place=True)
@@ -202,7 +214,9 @@ def _scatter(x: jax.Array, index: jax.Array, updates: jax.Array, *, overwrite: b
     if updates.shape != index.shape + x.shape[1:]:
         raise ValueError(f"updates must have shape {list(index.shape + x.shape[1:])}")
     updates = updates.astype(x.dtype)
-    return x.at[index].set(updates) if overwrite else x.at[index].set(0).at[index].add(updates)
+    if overwrite:
+        return x.at[last_of_each([index], x.shape[:1])].set(updates)
+    return summable(x).at[index].set(0).at[index].add(summable(updates)).astype(x.dtype)
 
 
 @public(Tensor, in_place=True)
@@ -237,7 +251,7 @@ def _corner(x: jax.Array, like: jax.Array, whole_axis: int | None = None) -> jax
 @op("take_along_axis", keeps_bounds=True)
 def _take_along_axis(x: jax.Array, index: jax.Array, *, axis: int, broadcast: bool) -> jax.Array:
     x = x if broadcast else _corner(x, index, axis)
-    return jnp.take_along_axis(x, index.astype(int), axis)
+    return jnp.take_along_axis(summable(x), index.astype(int), axis).astype(x.dtype)
 
 
 @public(Tensor)
@@ -286,12 +300,13 @@ def _put_along_axis(
     if broadcast and index.ndim == x.ndim:
         index = jnp.broadcast_to(index, (*x.shape[:axis], index.shape[axis], *x.shape[axis + 1 :]))
     _corner(x, index, axis)
-    values = values if broadcast or values.size == 1 else _corner(values, index)
+    is_one_value = values.size == 1
+    values = values if broadcast or is_one_value else _corner(values, index)
     values = jnp.broadcast_to(values, index.shape).astype(x.dtype)
     grid = tuple(jnp.indices(index.shape))
     places = (*grid[:axis], index.astype(int), *grid[axis + 1 :])
     if reduce == "assign":
-        return x.at[places].set(values)
+        return x.at[places if is_one_value else last_of_each(places, x.shape)].set(values)
     if not include_self:
         limits: Any = np.iinfo(x.dtype) if x.dtype.kind in "iu" else None
         least, most = (limits.min, limits.max) if limits else (-np.inf, np.inf)
@@ -300,9 +315,9 @@ def _put_along_axis(
         return x.at[places].max(values) if reduce == "amax" else x.at[places].min(values)
     if reduce in ("mul", "multiply"):
         return _multiplied(x, places, values, axis)
-    total = x.at[places].add(values)
+    total = summable(x).at[places].add(summable(values))
     if reduce == "add":
-        return total
+        return total.astype(x.dtype)
     counts = jnp.maximum(jnp.full(x.shape, int(include_self)).at[places].add(1), 1)
     return (total / counts if is_floating(x.dtype) else total // counts).astype(x.dtype)
 

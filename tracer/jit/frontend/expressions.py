@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from types import MethodType
 from typing import Any, TypeVar
 
+from tracer.core.tensor import Tensor
 from tracer.jit.errors import Unsupported
 from tracer.jit.frontend import (
     attributes,
@@ -20,6 +22,7 @@ from tracer.jit.frontend import (
 from tracer.jit.frontend.frames import Frame, parameter_names
 from tracer.jit.symbolic.branches import branch
 from tracer.jit.symbolic.numbers import Truth
+from tracer.tensor.views import DETACHED
 
 T = TypeVar("T")
 Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
@@ -112,7 +115,10 @@ def _call(frame: Frame, node: ast.Call) -> object:
     if function is super and not args:
         args = [frame.load("__class__"), frame.load(parameter_names(frame.function.node)[0])]
     frame.at(node)
-    return calls.call(trace, function, args, kwargs)
+    result = calls.call(trace, function, args, kwargs)
+    if type(function) is MethodType and function.__func__ is Tensor.detach:
+        frame.selected(result, function.__self__, DETACHED, node)
+    return result
 
 
 def _dict(frame: Frame, node: ast.Dict) -> dict[object, object]:
@@ -187,8 +193,8 @@ def _walrus(frame: Frame, node: ast.NamedExpr) -> object:
 
 
 def _subscript(frame: Frame, node: ast.Subscript) -> object:
-    holder = evaluate(frame, node.value)
-    return containers.get_item(frame.trace, holder, evaluate(frame, node.slice))
+    holder, index = evaluate(frame, node.value), evaluate(frame, node.slice)
+    return frame.selected(containers.get_item(frame.trace, holder, index), holder, index, node)
 
 
 def _slice(frame: Frame, node: ast.Slice) -> slice:

@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any
 
 from tracer.core.errors import is_library_file
+from tracer.core.tensor import Tensor
 from tracer.ir.block import Source as Line
 from tracer.jit.errors import Unsupported
 from tracer.jit.frontend.state import Call, Closure, Scope, Trace
@@ -20,6 +21,7 @@ from tracer.jit.kinds import UNBOUND
 from tracer.jit.symbolic.branches import distribute
 from tracer.jit.symbolic.speculation import LOST, Variable
 from tracer.jit.symbolic.templates import Choice
+from tracer.tensor.views import View
 
 RUNNING, BREAK, CONTINUE, RETURN = range(4)
 _STANDARD = sysconfig.get_path("stdlib") + os.sep
@@ -48,6 +50,13 @@ class Frame:
             self.call.line = node.func.end_lineno or node.lineno  # where the method is named
         if self.file is not None:
             self.trace.graph.source = Line(self.file, node.lineno)
+            self.trace.graph.place = self.file, node.lineno, node.col_offset
+
+    def selected(self, found: object, parent: object, index: object, node: ast.expr) -> object:
+        """`found`, which `node` gave as `parent[index]`. A write to it may reach `parent`."""
+        if self.file is not None and type(found) is Tensor and isinstance(parent, Tensor):
+            found._view = View(parent, index, None, (self.file, node.lineno, node.col_offset))
+        return found
 
     def nested(self, names: Iterable[str]) -> Frame:
         """The frame of a comprehension that binds `names`."""

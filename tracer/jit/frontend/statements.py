@@ -192,7 +192,9 @@ def assign(frame: Frame, target: ast.expr, value: object) -> None:
         )
     elif isinstance(target, ast.Subscript):
         holder = expressions.evaluate(frame, target.value)
-        containers.set_item(trace, holder, expressions.evaluate(frame, target.slice), value)
+        index = expressions.evaluate(frame, target.slice)
+        frame.at(target)
+        containers.set_item(trace, holder, index, value)
     else:
         parts = target.elts  # type: ignore[attr-defined]
         items = iterators.unpacked(
@@ -225,7 +227,9 @@ def _augment(frame: Frame, node: ast.AugAssign) -> None:
         attributes.set_attribute(trace, holder, target.attr, value)
     else:
         key = expressions.evaluate(frame, target.slice)
-        containers.set_item(trace, holder, key, updated(containers.get_item(trace, holder, key)))
+        value = updated(containers.get_item(trace, holder, key))
+        frame.at(target)
+        containers.set_item(trace, holder, key, value)
 
 
 def _delete(frame: Frame, node: ast.Delete | ast.Tuple | ast.List) -> None:

@@ -20,7 +20,7 @@ from tracer.core.modes import modes
 from tracer.core.node import Node, Parent
 from tracer.core.ranges import Range, Varying
 from tracer.core.recorder import Lazy, Recorder
-from tracer.core.registry import Kernel, lookup
+from tracer.core.registry import Kernel, is_wide, lookup
 from tracer.core.tensor import Tensor
 from tracer.ir.block import Block, Op, Value
 from tracer.ir.block import Constant as ArrayConstant
@@ -65,7 +65,7 @@ class GraphBuilder(Recorder):
         self.rows: dict[
             Value, tuple[Tensor, int]
         ] = {}  # a scan's list items, as rows of its output
-        self._profile, self._guarded = profile, guarded
+        self._profile, self.has_guards = profile, guarded
 
     # Ops
 
@@ -74,6 +74,11 @@ class GraphBuilder(Recorder):
     ) -> list[Lazy]:
         diff: tuple[bool, ...] = ()
         flag = None
+        if kernel.op.infer is not None and any(map(is_wide, (*kernel.signature, *kernel.outputs))):
+            raise Unsupported(
+                "an integer that needs 64 bits enters or leaves a tensor branch or loop",
+                "Reduce it with % first, or set JAX_ENABLE_X64=1.",
+            )
         if parents is not None:
             _require_second_derivative(kernel)
             self.speculation.fresh(parents)  # which dates their node
@@ -256,6 +261,9 @@ class GraphBuilder(Recorder):
     def proves(self, bounds: Varying, low: float, high: float) -> bool:
         return self.ranges.proves(bounds, low, high)
 
+    def current_range(self, bounds: Range | Varying | None) -> Range | None:
+        return self.ranges.current(bounds)
+
     def measured(self, tensor: Tensor, measure: Callable[[Tensor], Range | None]) -> Varying | None:
         own = tensor._bounds
         if type(own) is not InputRange or own.data is not tensor._data:
@@ -266,7 +274,7 @@ class GraphBuilder(Recorder):
         low, high, allow = limits
         bounds, guards = index._bounds, self.tracker.guards
         if not is_free_size(high):
-            if type(bounds) is InputRange and bounds.data is not None and self._guarded:
+            if type(bounds) is InputRange and bounds.data is not None and self.has_guards:
                 culprit = first_outside(bounds.value, *limits)
                 operands = (bounds.source, *map(Constant, limits))
                 found = call_of(first_outside, *operands, raises=(RuntimeError,))  # a deleted array

@@ -17,10 +17,10 @@ from typing import Any
 
 import numpy as np
 
-from tracer.core.checks import range_of
 from tracer.core.dispatch import Composite
 from tracer.core.dtypes import DTypeLike
 from tracer.core.gradients import CLEARED, CLEARED_SPARSE, Gradient
+from tracer.core.measures import range_of
 from tracer.core.modes import ModeScope
 from tracer.core.node import Edge, Parent
 from tracer.core.recorder import Lazy

@@ -1,0 +1,124 @@
+"""An int64 result equals NumPy's, or is an error."""
+
+import io
+import pickle
+
+import numpy as np
+import pytest
+
+import tracer
+import tracer.nn.functional as F
+from tracer import Ragged, nn
+from tracer.core import dtypes
+from tracer.static import InputSpec
+
+T = tracer.to_tensor
+SMALL, LARGE, HUGE = [7, 5, 0], [7, 50_000, -(2**31)], [2**62 + 5, -3, 2**40]
+
+
+def deferred(function):
+    return tracer.to_static(lambda *args: (np.random.rand(), function(*args))[1])
+
+
+def whole(function):
+    return tracer.to_static(function, full_graph=True)
+
+
+TIERS = pytest.mark.parametrize(
+    "wrap", [lambda f: f, deferred, whole], ids=["eager", "deferred", "whole"]
+)
+
+
+def arithmetic(x):
+    hashed = (x * 1_000_003 + 17) % 99_991
+    return hashed, abs(x).sum(), ((x << 20) ^ (x >> 3)) & 0xFFFFFFFFFF, x > 2**35, x[1:] // 3
+
+
+@TIERS
+def test_arithmetic_equals_numpys(wrap):
+    function = wrap(arithmetic)
+    for values in (SMALL, LARGE, HUGE, SMALL):
+        for found, expected in zip(function(T(values)), arithmetic(np.array(values))):
+            np.testing.assert_array_equal(found.numpy(), expected)
+            assert found.dtype == (tracer.bool if expected.dtype == bool else tracer.int64)
+
+
+def test_wide_integers_are_moved_sorted_and_reduced_exactly():
+    x, array = T(HUGE), np.array(HUGE)
+    small = tracer.zeros([3], "int64")
+    small[1] = x[0]
+    for found, expected in [
+        (small, [0, HUGE[0], 0]),
+        (tracer.concat([T([1]), x]), [1, *HUGE]),
+        (x.sort(), np.sort(array)),
+        (x.argsort(), array.argsort()),
+        (x.argmin(), 1),
+        (x.cumsum(), array.cumsum()),
+        (x.clip(0, 9), [9, 0, 9]),
+        (x.astype("int64"), HUGE),
+        (x.astype("float32"), array.astype("float32")),
+        (x.unique(), np.unique(array)),
+        (T([2**31 - 1] * 2).mean(), 2**31 - 1),
+        (T([3]) ** 30, [3**30]),
+        (Ragged.from_list([HUGE[:1], HUGE[1:]]).to_padded(), [[HUGE[0], 0], HUGE[1:]]),
+        (pickle.loads(pickle.dumps(x)), HUGE),
+    ]:
+        assert found.tolist() == np.asarray(expected).tolist()
+    tracer.save(x, file := io.BytesIO())
+    file.seek(0)
+    assert tracer.load(file).tolist() == HUGE
+
+
+@TIERS
+def test_ids_of_64_bits_are_hashed_into_a_table(wrap):
+    table = nn.Embedding(11, 1)
+    table.weight.set_value(np.zeros((11, 1)))
+    optimizer = tracer.optimizer.SGD(1.0, parameters=table.parameters())
+
+    @wrap
+    def step(batch):
+        F.sequence_pool(table(batch % 11), "sum").sum().backward()
+        optimizer.step()
+        optimizer.clear_grad()
+
+    step(Ragged.from_list([HUGE[:1], HUGE[1:]]))
+    assert (-table.weight[:, 0]).tolist() == np.bincount(np.array(HUGE) % 11, None, 11).tolist()
+    if wrap is whole:
+        assert "check" not in [op.type for op in step.program(Ragged.from_list([HUGE])).ops]
+
+
+def test_a_tensor_loop_and_a_counter_go_past_32_bits():
+    @tracer.to_static
+    def grown(x, turns):
+        while turns > 0:
+            x, turns = x * 10, turns - 1
+        return x
+
+    assert [grown(T(3), T(n)).item() for n in (2, 12, 3)] == [300, 3 * 10**12, 3000]
+    layer = nn.Layer()
+    layer.register_buffer("tokens", tracer.zeros([], "int64"))
+    count = whole(lambda: layer.tokens.add_(10**9))
+    assert [count().item() for _ in range(5)] == [n * 10**9 for n in range(1, 6)]
+
+
+def test_what_cannot_hold_64_bits_raises(tmp_path):
+    with pytest.raises(OverflowError, match=r"set_value does not fit.*test_int64.py"):
+        T(SMALL).set_value(T(HUGE))
+    with pytest.raises(OverflowError, match="einsum does not fit"):
+        tracer.einsum("i->i", T(HUGE))
+    with pytest.raises(IndexError, match=str(HUGE[0])):
+        F.embedding(T(HUGE), tracer.ones([3, 1]))
+    tracer.jit.save(whole(lambda x: x * 100_000 % 7), tmp_path / "m", [InputSpec([None], "int64")])
+    loaded = tracer.jit.load(tmp_path / "m")
+    assert loaded(T(SMALL)).tolist() == [x * 100_000 % 7 for x in SMALL]
+    with pytest.raises(OverflowError, match="does not fit"):
+        loaded(T(LARGE))
+
+
+@pytest.mark.parametrize("name", ["float64", tracer.float64, np.float64])
+def test_float64_by_name_warns_once(name, recwarn):
+    dtypes._warn_of_rounding.cache_clear()
+    assert T(np.zeros(1)).dtype == tracer.float64 and not recwarn
+    T([1.7e9], name), T([1.0]).astype(name)
+    (warning,) = recwarn
+    assert "JAX_ENABLE_X64" in str(warning.message) and "test_int64.py" in str(warning.message)
