@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from tracer.core import range_rules
 from tracer.core.checks import check_index
 from tracer.core.dispatch import op
 from tracer.core.errors import located
@@ -38,7 +39,7 @@ def _mean(sums: jax.Array, counts: jax.Array) -> jax.Array:
     return jax.lax.div(sums, jnp.broadcast_to(counts, sums.shape))
 
 
-@op("segment_reduce")
+@op("segment_reduce", bounds=range_rules.pooled)
 def _segment_reduce(data: jax.Array, offsets: jax.Array, *, reduce: str) -> jax.Array:
     if reduce == "mean" and data.dtype.kind in "iu":
         return _mean(segment_pool(data, offsets, "sum"), jnp.diff(offsets))
@@ -102,7 +103,7 @@ def segment_min(data: Tensor, segment_ids: Tensor, name: str | None = None) -> T
     return _segment("min", data, segment_ids)
 
 
-@op("send_u_recv")
+@op("send_u_recv", bounds=range_rules.pooled)
 def _send_u_recv(
     x: jax.Array, source: jax.Array, target: jax.Array, *, reduce: str, rows: int
 ) -> jax.Array:

@@ -70,6 +70,7 @@ PATTERNS = {
 }
 RAGGED_PATTERNS = {
     "positions": lambda batch: look_up(batch.positions + 2),
+    "sequence_concat": lambda batch: look_up(F.sequence_concat([batch, batch + 1])),
     "lengths": lambda batch: look_up(batch.lengths - 1),
     "to_padded": lambda batch: look_up(batch.to_padded(6)),
 }

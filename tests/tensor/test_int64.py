@@ -44,7 +44,7 @@ def test_arithmetic_equals_numpys(wrap):
 
 
 def test_wide_integers_are_moved_sorted_and_reduced_exactly():
-    x, array = T(HUGE), np.array(HUGE)
+    x, array, most = T(HUGE), np.array(HUGE), T([2**31 - 1] * 2)
     small = tracer.zeros([3], "int64")
     small[1] = x[0]
     for found, expected in [
@@ -58,7 +58,15 @@ def test_wide_integers_are_moved_sorted_and_reduced_exactly():
         (x.astype("int64"), HUGE),
         (x.astype("float32"), array.astype("float32")),
         (x.unique(), np.unique(array)),
-        (T([2**31 - 1] * 2).mean(), 2**31 - 1),
+        (most.mean(), 2**31 - 1),
+        (T([-(2**31)]) // -1, [2**31]),
+        (tracer.einsum("i,i->", most, T([2, 2])), 2**33 - 4),
+        (F.sequence_pool(Ragged.from_lengths(most, [2]), "sum"), [2**32 - 2]),
+        (F.sequence_reverse(Ragged.from_list([HUGE])).values, HUGE[::-1]),
+        (tracer.geometric.segment_sum(most, T([0, 0])), [2**32 - 2]),
+        (tracer.geometric.send_u_recv(most, T([0, 1]), T([1, 1])), [0, 2**32 - 2]),
+        (Ragged.from_lengths(most, [2]).mean(), 2**31 - 1),
+        (F.sequence_concat([Ragged.from_list([HUGE])] * 2).values, HUGE * 2),
         (T([3]) ** 30, [3**30]),
         (Ragged.from_list([HUGE[:1], HUGE[1:]]).to_padded(), [[HUGE[0], 0], HUGE[1:]]),
         (pickle.loads(pickle.dumps(x)), HUGE),
@@ -104,8 +112,8 @@ def test_a_tensor_loop_and_a_counter_go_past_32_bits():
 def test_what_cannot_hold_64_bits_raises(tmp_path):
     with pytest.raises(OverflowError, match=r"set_value does not fit.*test_int64.py"):
         T(SMALL).set_value(T(HUGE))
-    with pytest.raises(OverflowError, match="einsum does not fit"):
-        tracer.einsum("i->i", T(HUGE))
+    with pytest.raises(OverflowError, match="meshgrid does not fit"):
+        tracer.meshgrid(T(HUGE))
     with pytest.raises(IndexError, match=str(HUGE[0])):
         F.embedding(T(HUGE), tracer.ones([3, 1]))
     tracer.jit.save(whole(lambda x: x * 100_000 % 7), tmp_path / "m", [InputSpec([None], "int64")])

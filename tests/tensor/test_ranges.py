@@ -7,7 +7,7 @@ import pytest
 
 import tracer
 import tracer.nn.functional as F
-from tracer import Ragged
+from tracer import Ragged, geometric
 from tracer.core import ranges
 from tracer.core.modes import ModeScope
 from tracer.core.recorder import Lazy, Recorder
@@ -110,6 +110,27 @@ INTEGER_CASES = {
     ),
     "matmul": same(lambda x, y: x @ y.T),
     "dot": (tracer.dot, lambda x, y: (x * y).sum(1)),
+    "einsum": (lambda x, y: tracer.einsum("ij,kj->", x, y), lambda x, y: (x @ y.T).sum()),
+    "sequence_pool": (
+        lambda x, y: tracer.stack([F.sequence_pool(rows(x), mode) for mode in ("sum", "first")]),
+        lambda x, y: np.stack([padded(x, 0).sum(1), padded(x, 0)[:, 0]]),
+    ),
+    "segment_reduce": (
+        lambda x, y: geometric.segment_sum(written(x, 0, x[0]), T([1, 1, 1])),
+        lambda x, y: np.append(x.sum(0), 0),
+    ),
+    "send_u_recv": (
+        lambda x, y: geometric.send_u_recv(written(x, 0, x[0]), T([0] * 5), T([1] * 5)),
+        lambda x, y: np.append(x[0] * 5, 0),
+    ),
+    "ragged_moment": (
+        lambda x, y: rows(x).mean(),
+        lambda x, y: np.trunc(padded(x, 0).sum() / LENGTHS.sum()),
+    ),
+    "sequence_concat": (
+        lambda x, y: F.sequence_concat([rows(x), rows(y)])._rows,
+        lambda x, y: np.stack([padded(x, 0), padded(y, 0)]),
+    ),
     "outer": (tracer.outer, np.outer),
     "arange": (lambda x, y: tracer.arange(7, -9, -3), lambda x, y: np.arange(7, -9, -3)),
     "index_add": (

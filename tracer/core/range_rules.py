@@ -46,6 +46,8 @@ def among(*operands: int, zero: bool = False) -> RangeRule:
     return RangeRule(covering, floats=True, copies=operands)
 
 
+# For operands that are rows and their offsets in turn.
+rows_joined = RangeRule(lambda kernel, *ranges: union([*ranges[::2], (0, 0)]))
 unit = RangeRule(lambda kernel, *ranges: (0, 1), floats=True)
 uniform = RangeRule(lambda kernel, seed, low, high: union([low, high])[:2], floats=True)
 
@@ -81,7 +83,7 @@ def _quotient(kernel: Kernel, x: Range, y: Range) -> Range:
     """Rounded down or towards zero."""
     if y[0] > 0 or y[1] < 0:
         low, high = _corners(operator.floordiv, x, y)
-        return low, high + (low < 0)
+        return low, high + (high < 0)
     return (0, x[1]) if x[0] >= 0 and y[0] >= 0 else (-_magnitude(x), _magnitude(x))
 
 
@@ -105,7 +107,7 @@ square = _growing(lambda kernel, x: tuple([end * end for end in _absolute(kernel
 sign = RangeRule(lambda kernel, x: tuple([(end > 0) - (end < 0) for end in x[:2]]))
 scale = _growing(_scale)
 power = _growing(_power)
-quotient = RangeRule(_quotient)
+quotient = _growing(_quotient)
 remainder = RangeRule(_remainder)
 maximum = RangeRule(lambda kernel, x, y: _corners(max, x, y))
 minimum = RangeRule(lambda kernel, x, y: _corners(min, x, y))
@@ -178,7 +180,7 @@ def _scattered_sum(count: int, x: Range, index: Range, y: Range, factor: Range =
 total = _counted(lambda count, x: (count * x[0], count * x[1]), grows=True)
 running_total = _counted(lambda count, x: _corners(operator.mul, x, (1, count)), grows=True)
 # The mean of integers is found from their sum, which has to fit too.
-mean = _counted(lambda count, x: _corners(operator.mul, x, (0, count)), grows=True)
+mean = _counted(lambda count, x, *offsets: _corners(operator.mul, x, (0, count)), grows=True)
 product = _counted(_product, grows=True)
 position = _counted(lambda count, x: (0, max(count - 1, 0)))
 sum_of_products = _counted(_sum_of_products, lambda k: max((1, *_shape(k)[-2:])), grows=True)
@@ -193,6 +195,26 @@ def _scatter(kernel: Kernel, x: Range, index: Range, y: Range) -> Range:
 
 
 scatter = _growing(_scatter)
+
+
+def _pooled(kernel: Kernel, x: Range, *places: Range) -> Range:
+    """Rows that are reduced in groups, of which an empty one gives 0."""
+    if kernel.attrs.get("mode", kernel.attrs.get("reduce")) in ("max", "min", "first", "last"):
+        return union([x, (0, 0)])
+    rows = _shape(kernel, 1 if len(places) > 1 else 0)[0]  # one for each edge, if there are edges
+    return _corners(operator.mul, x, (0, rows if type(rows) is int else INT32[1]))
+
+
+def _contraction(count: int, *factors: Range) -> Range:
+    return functools.reduce(functools.partial(_corners, operator.mul), factors, (0, count))
+
+
+pooled = _growing(_pooled)
+contraction = _counted(
+    _contraction,
+    lambda k: math.prod(math.prod(_shape(k, i)) for i in range(len(k.signature))),
+    grows=True,
+)
 insertion_point = _counted(lambda count, *ranges: (0, count), lambda k: _shape(k)[-1])
 permutation = _counted(lambda count, seed: (0, max(count - 1, 0)), lambda k: k.attrs["n"])
 random_integer = RangeRule(lambda kernel, seed, low, high: (low[0], max(high[1] - 1, low[1])))

@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from tracer.core import range_rules
 from tracer.core.checks import check
 from tracer.core.dispatch import cast, op
 from tracer.core.dtypes import DType, is_floating
@@ -30,7 +31,7 @@ def deviation(variance: jax.Array) -> jax.Array:
     return jnp.where(variance == 0, 0, jnp.sqrt(jnp.where(variance == 0, 1, variance)))
 
 
-@op("ragged_moment", amp="full")
+@op("ragged_moment", amp="full", bounds=range_rules.mean)
 def _moment(
     rows: jax.Array,
     offsets: jax.Array,

@@ -20,7 +20,7 @@ from tracer.core.checks import check
 from tracer.core.dispatch import dispatcher
 from tracer.core.errors import located
 from tracer.core.modes import modes, settings
-from tracer.core.registry import OpDef, RaggedRule, Rowwise
+from tracer.core.registry import OpDef, RaggedRule, Rowwise, is_wide, x64
 from tracer.core.storage import Symbolic, pinned
 from tracer.core.tensor import Tensor, from_host
 from tracer.ir.types import TensorType, number_type, tensor_type
@@ -194,7 +194,8 @@ def _why_not_rowwise(
         for t, on in zip(types, ragged)
     ]
     try:
-        found = jax.eval_shape(functools.partial(op.function, **dict(attrs)), *probed)
+        with x64(x64.value or any(map(is_wide, types))):
+            found = jax.eval_shape(functools.partial(op.function, **dict(attrs)), *probed)
     except (TypeError, ValueError, IndexError) as error:
         return str(error).strip().replace(str(_PROBE), "rows").rstrip(".") + "."
     shapes = [x.shape for x in jax.tree.leaves(found)]

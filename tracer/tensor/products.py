@@ -78,7 +78,7 @@ def outer(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     return _outer(x, y)
 
 
-@op("einsum", amp="low")
+@op("einsum", amp="low", bounds=range_rules.contraction)
 def _einsum(*operands: jax.Array, equation: str) -> jax.Array:
     return jnp.einsum(equation, *operands)
 

@@ -41,7 +41,7 @@ def pool_mode(pool_type: str) -> str:
     return pool_type.lower()
 
 
-@op("sequence_pool")
+@op("sequence_pool", bounds=range_rules.pooled)
 def _pool(rows: jax.Array, offsets: jax.Array, *, mode: str) -> jax.Array:
     return segment_pool(rows, offsets, mode)
 
@@ -156,11 +156,11 @@ def sequence_reverse(x: Ragged, name: str | None = None) -> Ragged:
     return x._with_rows(_reverse(x._rows, x._levels[-1]))
 
 
-@op("sequence_concat")
+@op("sequence_concat", bounds=range_rules.rows_joined)
 def _concat(*parts: jax.Array, capacity: int) -> tuple[jax.Array, jax.Array]:
     pieces, size = parts[::2], min(level.shape[0] for level in parts[1::2])
     levels = [level[:size] for level in parts[1::2]]
-    offsets = sum(levels[1:], levels[0])
+    offsets = sum(levels[1:], levels[0]).astype(np.int32)
     sequence, position, is_live = locate(offsets, capacity)
     places, base = jnp.zeros(capacity, np.int32), 0
     for rows, level in zip(pieces, levels):
