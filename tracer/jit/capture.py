@@ -16,6 +16,7 @@ from tracer.jit.frontend.state import Args, Kwargs, Trace
 from tracer.jit.guards.builder import Guards
 from tracer.jit.guards.conditions import Equals, HasKeys, Is, IsTrue
 from tracer.jit.guards.sources import ARGS, FUNCTION, KWARGS, NONE, Constant, Field, Item
+from tracer.jit.kinds import signature_of
 from tracer.jit.plan import Plan, make_plan
 from tracer.jit.symbolic.profile import Profile
 
@@ -116,7 +117,7 @@ def _guard_modes(guards: Guards) -> None:
 
 def _argument_names(function: Function, count: int) -> list[str]:
     try:
-        parameters = list(inspect.signature(function).parameters.values())
+        parameters = list(signature_of(function).parameters.values())
     except (TypeError, ValueError):
         parameters = []
     names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]

@@ -19,6 +19,7 @@ from tracer.jit.frontend import attributes, calls, library
 from tracer.jit.frontend.ipython import let_autoreload_update
 from tracer.jit.frontend.state import Trace
 from tracer.jit.history import Explanation
+from tracer.jit.kinds import signature_of
 from tracer.jit.plan import Plan
 from tracer.nn.layer import Layer
 from tracer.runtime.program import Program
@@ -30,7 +31,7 @@ class _Signature:
     """That of the function, bound or not. A property would hide the class's own."""
 
     def __get__(self, static: StaticFunction | None, owner: type) -> inspect.Signature | None:
-        return None if static is None else inspect.signature(static._function)
+        return None if static is None else signature_of(static._function)
 
 
 class StaticFunction:
@@ -40,13 +41,14 @@ class StaticFunction:
     __signature__ = _Signature()
 
     def __init__(self, function: Any, input_spec: Any, full_graph: bool, donate: bool) -> None:
-        functools.update_wrapper(self, function, updated=())
+        own = ("__dict__",) if type(function) is FunctionType else ()
+        functools.update_wrapper(self, function, updated=own)
         name = getattr(function, "__qualname__", type(function).__name__)
         self._function = function
         self._cache = Cache(name.rpartition("<locals>.")[2], full_graph, donate)
         self._input_spec = input_spec
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         result = self._cache.recent(self._function, args, kwargs)
         if result is MISS or result is DEFER:
             return self._cache.call(self._function, args, kwargs, result)
@@ -60,7 +62,45 @@ class StaticFunction:
         bound.__dict__ = self.__dict__
         return bound
 
+    @property
+    def __self__(self) -> object:
+        return self._function.__self__
+
+    @property
+    def __func__(self) -> StaticFunction:
+        return self._around(self._function.__func__)
+
+    def _around(self, function: object) -> StaticFunction:
+        """One that shares the traces and attributes of this one, for another `function`."""
+        made = object.__new__(StaticFunction)
+        made._function, made._cache, made.__dict__ = function, self._cache, self.__dict__
+        return made
+
+    def __eq__(self, other: object) -> bool:
+        """Two bindings of a method to one object are equal, as Python's are."""
+        if type(other) is not StaticFunction:
+            return NotImplemented
+        return self._cache is other._cache and bool(self._function == other._function)
+
+    def __hash__(self) -> int:
+        return hash((self._cache, id(getattr(self._function, "__self__", None))))
+
+    def __copy__(self) -> StaticFunction:
+        return self
+
+    def _follow(self, layer: Layer, twin: Layer) -> None:
+        """If this is the compiled `forward` of `layer`, give its shallow copy one of its own."""
+        if type(self._function) is _Forward and self._function.self is layer:
+            made = self._around(_Forward(twin))
+            made.__dict__ = {**vars(self), "__wrapped__": made._function}
+            vars(twin)["forward"] = made
+            for name in ("program", "explain"):
+                if getattr(vars(twin).get(name), "__self__", None) is self:
+                    vars(twin)[name] = getattr(made, name)
+
     def __deepcopy__(self, memo: dict[int, object]) -> StaticFunction:
+        if type(self._function) is FunctionType:
+            return self
         made = memo[id(self)] = object.__new__(StaticFunction)
         vars(made).update(vars(self))
         made._function, made._cache = copy.deepcopy(self._function, memo), self._cache
@@ -79,7 +119,7 @@ class StaticFunction:
             self._cache.donate,
         )
 
-    def program(self, *args: Any, **kwargs: Any) -> Program:
+    def program(self, /, *args: Any, **kwargs: Any) -> Program:
         """The Program for these arguments. Nothing is run, and no weight or other state changes."""
         cache = self._cache
         with cache.lock:
@@ -105,7 +145,9 @@ def planned(name: str, found: Capture) -> Plan:
     return found.plan
 
 
-def _call_nested(trace: Trace, static: StaticFunction, *args: object, **kwargs: object) -> object:
+def _call_nested(
+    trace: Trace, static: StaticFunction, /, *args: object, **kwargs: object
+) -> object:
     function = attributes.get_attribute(trace, static, "_function")
     return calls.call(trace, function, list(args), kwargs)
 
@@ -131,10 +173,14 @@ class _Forward:
         self.__qualname__ = type(layer).__name__
 
     @property
+    def __self__(self) -> Layer:
+        return self.self
+
+    @property
     def __wrapped__(self) -> object:
         return type(self.self).forward.__get__(self.self)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return type(self.self).forward(self.self, *args, **kwargs)
 
 

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import enum
+import inspect
 import re
 import sys
+import weakref
 from collections import OrderedDict, defaultdict, deque
+from collections.abc import Callable
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
@@ -15,6 +18,9 @@ import numpy as np
 from tracer.core.dtypes import WideDType
 from tracer.core.errors import is_library_file
 from tracer.core.storage import Opaque
+
+if sys.version_info >= (3, 14):
+    import annotationlib
 
 CONTAINERS = (list, dict, OrderedDict, defaultdict, set, deque)
 _IMMUTABLE_TYPE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE
@@ -58,6 +64,45 @@ def is_atom(item: object) -> bool:
     """Whether `item` is immutable and holds nothing else."""
     kind = type(item)
     return kind in _ATOMS or issubclass(kind, _ATOM_BASES) or is_free_size(item)
+
+
+def own_methods(cls: type) -> set[str]:
+    """What the classes of `cls` define, apart from built-in ones, enums and named tuples."""
+    return {
+        name
+        for base in cls.__mro__
+        if not is_builtin_class(base) and base.__module__ != "enum"
+        for name, member in vars(base).items()
+        if (callable(member) or isinstance(member, property | classmethod | staticmethod))
+        and getattr(member, "__module__", None) not in ("enum", "collections")
+        and not hasattr(member, "__objclass__")
+    }
+
+
+_READ_IMPLICITLY = {"__getitem__", "__iter__", "__len__", "__contains__", "__reversed__"}
+_READ_IMPLICITLY |= {"__bool__", "keys", "values", "items"}
+
+
+def hidden_override(cls: type) -> str | None:
+    """A method of a container subclass that C code, or the interpreter, would call unawares."""
+    names = _READ_IMPLICITLY
+    if issubclass(cls, OrderedDict | deque):
+        names = names | {"__setitem__", "__delitem__", "copy"}
+    return None if is_builtin_class(cls) else min(own_methods(cls) & names, default=None)
+
+
+def is_disguised(cls: type) -> bool:
+    """Whether `isinstance` may take an instance for one of another class, as it does a proxy."""
+    if is_builtin_class(cls):
+        return cls in weakref.ProxyTypes
+    return any("__class__" in vars(base) for base in cls.__mro__[:-1])
+
+
+def signature_of(function: Callable[..., object]) -> inspect.Signature:
+    """`inspect.signature`, which from Python 3.14 on would fail on a name that is not defined."""
+    if sys.version_info >= (3, 14):
+        return inspect.signature(function, annotation_format=annotationlib.Format.FORWARDREF)
+    return inspect.signature(function)
 
 
 def same_atom(a: object, b: object) -> bool:

@@ -137,6 +137,12 @@ class _Planner(ResultBuilder[Output]):
                 "a leaf made in the function is returned along with results that depend on it",
                 "Make the leaf outside, or call backward() inside.",
             )
+        is_changed = any(x._data is not data for x, data in self.trace.watched.items())
+        if is_changed or (self.trace.has_early_backward and self.live):
+            raise Unsupported(
+                "a custom backward reads outside state, which may change before it runs",
+                "Read it in forward and put it on `ctx`, or use save_for_backward.",
+            )
         if self.trace.generators:
             raise Unsupported("a generator is left inside a `try` or `with`")
 

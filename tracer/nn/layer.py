@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import copy
+import typing
 import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import SimpleNamespace
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -49,6 +52,15 @@ class Layer:
             _dtype=dtype,
             _name_scope=name_scope or type(self).__name__.lower(),
         )
+
+    def __copy__(self) -> Self:
+        """The usual shallow copy, in which a `forward` that `to_static` compiled runs the copy."""
+        reduced = self.__reduce_ex__(4)
+        twin = typing.cast(Self, copy.copy(SimpleNamespace(__reduce_ex__=lambda _: reduced)))
+        follow = getattr(vars(twin).get("forward"), "_follow", None)
+        if follow is not None:
+            follow(self, twin)
+        return twin
 
     def forward(self, *inputs: Any, **kwargs: Any) -> Any:
         """What the layer computes. Call the layer itself, so that its hooks run."""

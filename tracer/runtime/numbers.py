@@ -16,6 +16,7 @@ from tracer.ir.types import number_type, tensor_type
 from tracer.runtime.cache import BoundedCache
 
 KINDS = {"bool": bool, "int": int, "float": float}
+_OVERFLOWS = 2.0**128 - 2.0**103  # the least that rounds to infinity in float32, with a warning
 
 
 @op("number", weak=True)
@@ -33,7 +34,7 @@ def pack_numbers(numbers: Sequence[float]) -> np.ndarray:
     floats = packed.view(real)
     for position, number in enumerate(numbers):
         if isinstance(number, float):
-            floats[position] = number if abs(number) < 3e38 or x64.value else number * np.inf
+            floats[position] = number if abs(number) < _OVERFLOWS or x64.value else number * np.inf
         else:
             packed[position] = number
     return packed

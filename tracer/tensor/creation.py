@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from tracer.core import dispatch, range_rules
+from tracer.core.checks import check
 from tracer.core.dispatch import copy_of
 from tracer.core.dtypes import DTypeLike, as_dtype, float32, is_floating, is_integer
 from tracer.core.errors import located
@@ -68,6 +69,7 @@ def _from_anything(data: Any, dtype: DTypeLike) -> Tensor:
         made = stack([_from_anything(item, dtype) for item in data])
     else:
         kind = "bool" if isinstance(data, bool) else None if isinstance(data, float) else "int64"
+        kind = data.__class__.__name__ if isinstance(data, np.generic) else kind
         return full((), data, kind if dtype is None else dtype)
     return made if dtype is None or made.dtype == as_dtype(dtype) else cast(made, dtype)
 
@@ -118,12 +120,24 @@ def from_dlpack(
     return from_jax_array(jnp.array(jnp.from_dlpack(dlpack), copy=True).block_until_ready())
 
 
+def _check_fits(number: Any, limits: np.iinfo[Any]) -> None:
+    """Fail on each call where a number that varies is outside an integer dtype, or is NaN."""
+    is_float = isinstance(number, float | np.floating)
+    error = OverflowError(located(f"The number does not fit in {limits.dtype}."))
+    if is_float or limits.min > -(2**31):  # a Program takes no wider integer
+        check(number > limits.min - 1, error)
+    if is_float or limits.max < 2**31 - 1:
+        check(number < limits.max + 1, error)
+
+
 def fill_value_for(value: Operand, dtype: str) -> Operand:
     """`value` as a scalar operand that `dtype` can hold."""
     if type(value) is float and dtype == "float32":
         return value
     if isinstance(value, Tensor):
         return reshape(value, ()) if value.ndim else value
+    if isinstance(value, Symbolic) and as_dtype(dtype).kind in "iu":
+        _check_fits(value, np.iinfo(as_dtype(dtype)))
     if isinstance(value, Symbolic) or jax.export.is_symbolic_dim(value):
         return value
     if is_floating(as_dtype(dtype)):

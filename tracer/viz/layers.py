@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import inspect
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -16,6 +15,7 @@ from tracer.core.modes import no_grad, require_python
 from tracer.core.random import get_rng_state, set_rng_state
 from tracer.core.tensor import Tensor
 from tracer.jit.function import not_to_static
+from tracer.jit.kinds import signature_of
 from tracer.nn.layer import Layer
 from tracer.ragged import Ragged
 from tracer.tensor.creation import zeros
@@ -157,7 +157,7 @@ def _arguments(net: Layer, input: Any) -> tuple[Sequence[Any], Mapping[str, Any]
         return [input], {}
     args, kwargs = ((), input) if isinstance(input, Mapping) else (input, {})
     try:
-        inspect.signature(net.forward).bind(*args, **kwargs)
+        signature_of(net.forward).bind(*args, **kwargs)
     except TypeError:
         return [input], {}
     return args, kwargs

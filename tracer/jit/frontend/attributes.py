@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import functools
 from types import FunctionType, GeneratorType, MemberDescriptorType, MethodType, ModuleType
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -25,6 +25,7 @@ from tracer.jit.kinds import (
     is_free_size,
     is_trace_only,
     member_of,
+    own_methods,
 )
 from tracer.jit.symbolic.branches import distribute
 from tracer.jit.symbolic.numbers import Number
@@ -75,7 +76,10 @@ def class_attribute(trace: Trace, cls: type, name: str, after: type | None = Non
 
 
 def _reads_as_itself(cls: type, name: str, raw: object) -> bool:
-    if raw is UNBOUND or _is_data_descriptor(raw_attribute(type(cls), name)):
+    meta = type(cls)
+    if raw is UNBOUND or _is_data_descriptor(raw_attribute(meta, name)):
+        return False
+    if own_methods(meta) & {"__getattr__", "__getattribute__"}:
         return False
     binds = type(raw) in (FunctionType, property) or type(raw).__name__ in _C_METHODS
     return binds or not hasattr(type(raw), "__get__")
@@ -121,8 +125,9 @@ def _computed(trace: Trace, instance: object, descriptor: Any) -> object:
     if name == "__dict__" and not isinstance(instance, Tensor):
         return tracker.namespace(instance, name) if tracker.tracks(instance) else vars(instance)
     if isinstance(instance, BaseException) and name == "args" and not tracker.tracks(instance):
+        trace.will_read_message(instance)
         return instance.args
-    if type(instance) is FunctionType and name in ("__name__", "__qualname__"):
+    if type(instance) is FunctionType and name in ("__name__", "__qualname__", "__doc__"):
         return tracker.field(instance, name)
     raise Unsupported(f"{type(instance).__name__}.{name} is computed by C code")
 
@@ -147,6 +152,18 @@ def special(trace: Trace, item: object, name: str) -> Any:
     return UNBOUND if raw is UNBOUND or raw is None else _bind(trace, raw, item, type(item))
 
 
+def is_inert(trace: Trace, item: object, *names: str) -> bool:
+    """Whether `item` is an atom on which these methods, or all special ones, run no user's code."""
+    if not issubclass(type(item), enum.Enum):
+        return is_atom(item)
+    own = own_methods(type(item))
+    for name in names:
+        class_attribute(trace, type(item), name)
+    if names:
+        return own.isdisjoint(names)
+    return not any(name.startswith("__") for name in own - {"__new__", "__init__"})
+
+
 def _require_known(item: object, name: str) -> None:
     if is_trace_only(item):
         raise Unsupported(f"{name} is asked of a {type(item).__name__} that the trace made")
@@ -154,12 +171,31 @@ def _require_known(item: object, name: str) -> None:
 
 def class_of(trace: Trace, item: object) -> type:
     """`type(item)`, as it would be outside the trace."""
-    if type(item) is Closure:
-        return FunctionType
-    if isinstance(item, iterators.Generator):
-        return GeneratorType
+    if len(classes := classes_of(trace, item)) > 1:
+        raise Unsupported("a tensor branch decides whether a tensor is a Parameter")
+    return classes.pop()
+
+
+def classes_of(trace: Trace, item: object) -> set[type]:
+    """The classes that `item` may have. Only a tensor that a branch chose has more than one."""
+    return {_class_of(trace, item), *map(type, _candidates(trace, item))}
+
+
+def _candidates(trace: Trace, item: object) -> list[Tensor]:
+    """The outside tensors that `item` may be, if it is a tensor that a branch or loop chose."""
+    aliases = trace.graph.aliases
+    if not issubclass(type(item), Tensor) or not aliases.is_merged(tensor := cast(Tensor, item)):
+        return []
+    return [x.stand_in for x in trace.tracker.inputs if aliases.may_be_same(tensor, x.stand_in)]
+
+
+def _class_of(trace: Trace, item: object) -> type:
     if type(item) is LateText:
         return str
+    if type(item) is Closure:
+        return FunctionType
+    if isinstance(item, iterators.Generator) and item.is_real:
+        return GeneratorType
     if not isinstance(item, Number):
         _require_known(item, "the class")
     cls: type = item.__class__ if isinstance(item, Number) else type(item)
@@ -167,11 +203,19 @@ def class_of(trace: Trace, item: object) -> type:
     return int if is_free_size(item) else cls
 
 
+def require_own_class(trace: Trace, item: object) -> None:
+    """Refuse an object whose `__class__` may be other than its type."""
+    if not is_atom(item) and not is_trace_only(item):
+        if type(class_attribute(trace, type(item), "__getattribute__")) is FunctionType:
+            raise Unsupported(f"a {type(item).__name__} computes its own __class__")
+
+
 def get_attribute(trace: Trace, item: Any, name: str) -> Any:
     kind = type(item)
     if kind is Choice:
         return distribute(trace.graph, item, lambda option: get_attribute(trace, option, name))
     if name == "__class__":
+        require_own_class(trace, item)
         return class_of(trace, item)
     if isinstance(item, Number):
         item, kind = item.pin(), item.__class__
@@ -179,8 +223,9 @@ def get_attribute(trace: Trace, item: Any, name: str) -> Any:
         return getattr(item, name)
     if (is_atom(item) and not isinstance(item, enum.Enum)) or kind in (slice, np.ndarray):
         return _of_value(containers.view(trace, item), name)
-    if isinstance(item, enum.Enum) and name in ("name", "value") and is_atom(item.value):
-        return getattr(item, name)
+    if isinstance(item, enum.Enum) and name in ("name", "value") and is_inert(trace, item, name):
+        if is_atom(item._value_):
+            return getattr(item, name)
     if kind is ModuleType:
         return _of_module(trace, item, name)
     if isinstance(item, type):
@@ -195,7 +240,11 @@ def get_attribute(trace: Trace, item: Any, name: str) -> Any:
         return own[name] if name in own else get_attribute(trace, item.__func__, name)
     if kind is Closure and name == "__name__":
         return getattr(item.node, "name", "<lambda>")
-    if isinstance(item, iterators.Generator) and name in iterators.GENERATOR_METHODS:
+    if (
+        isinstance(item, iterators.Generator)
+        and item.is_real
+        and name in iterators.GENERATOR_METHODS
+    ):
         return MethodType(iterators.GENERATOR_METHODS[name], item)
     _require_known(item, name)
     return _of_instance(trace, item, name)
@@ -221,6 +270,8 @@ def _of_module(trace: Trace, module: ModuleType, name: str) -> object:
 def _of_class(trace: Trace, cls: type, name: str) -> object:
     tracker, meta = trace.tracker, type(cls)
     owner = tracker.track_class(cls)
+    if type(class_attribute(trace, meta, "__getattribute__")) is FunctionType:
+        raise Unsupported(f"the metaclass of {cls.__name__} computes its attributes")
     is_member = isinstance(cls, enum.EnumMeta) and name in cls.__members__
     if is_member or name in ("__name__", "__qualname__", "__module__"):
         return tracker.track(getattr(cls, name), Attribute(owner, name), f"{cls.__name__}.{name}")
@@ -255,6 +306,10 @@ def _missing(trace: Trace, item: object, name: str) -> object:
 def plain_attribute(trace: Trace, item: object, name: str) -> Any:
     """`object.__getattribute__(item, name)`."""
     kind = type(item)
+    for other in _candidates(trace, item):
+        raws = [class_attribute(trace, cls, name) for cls in (kind, type(other))]
+        if raws[0] is not raws[1] or _own(trace, other, name) is not UNBOUND:
+            raise Unsupported(f"a tensor branch decides which tensor's {name} is read")
     if not _is_data_descriptor(raw_attribute(kind, name)):
         value = _own(trace, item, name)
         if value is not UNBOUND:

@@ -10,6 +10,7 @@ import math
 import operator
 import typing
 from collections.abc import Callable, Sequence
+from enum import Enum
 from types import FunctionType, GeneratorType, MethodType, UnionType
 from typing import Any, NoReturn
 
@@ -17,7 +18,7 @@ import numpy as np
 
 from tracer.core.tensor import Tensor
 from tracer.jit.errors import Unsupported
-from tracer.jit.frontend import attributes, calls, containers, iterators, operators, prelude, text
+from tracer.jit.frontend import attributes, calls, containers, folds, iterators, operators, text
 from tracer.jit.frontend.state import Closure, Trace
 from tracer.jit.guards.conditions import Equals, IsTrue
 from tracer.jit.guards.sources import USER_CODE, Constant, call_of
@@ -51,7 +52,7 @@ def _pure(function: Callable[..., object]) -> Handler:
 
 
 def _traced(name: str) -> Handler:
-    return lambda trace, *args, **kwargs: calls.prelude_call(trace, name, *args, **kwargs)
+    return lambda trace, /, *args, **kwargs: calls.prelude_call(trace, name, *args, **kwargs)
 
 
 def numeric(function: Callable[..., object], method: str | None = None) -> Handler:
@@ -59,14 +60,21 @@ def numeric(function: Callable[..., object], method: str | None = None) -> Handl
 
     def apply(trace: Trace, *args: object, **kwargs: object) -> Any:
         kinds = set(map(type, args))
-        only_numbers = not kwargs and all(map(kind_of, args))
+        only_numbers = not kwargs and all(kind_of(x) and not isinstance(x, Enum) for x in args)
         if only_numbers and trace.guarded and _is_for_later(function, args):
             return trace.readback.number(function, *args)
         if only_numbers and HostNumber in kinds and DeviceNumber not in kinds:
             return on_host(function, *args)
         if len(args) == 1 and (DeviceNumber in kinds or is_free_size(args[0])):
             return _of_device_number(trace, function, args[0])
-        if method and args and not (is_atom(args[0]) or isinstance(args[0], Number | np.ndarray)):
+        if (
+            method
+            and args
+            and not (
+                attributes.is_inert(trace, args[0], method)
+                or isinstance(args[0], Number | np.ndarray)
+            )
+        ):
             if (own := attributes.special(trace, args[0], method)) is not UNBOUND:
                 return calls.call(trace, own, list(args[1:]), kwargs)
         return calls.pure(trace, function, list(args), kwargs)
@@ -109,7 +117,11 @@ def _extreme(function: Callable[..., object]) -> Handler:
             return numeric(function)(trace, *args)
         if not kwargs and (size := extreme_size(function is max, args)) is not None:
             return size
-        return calls.prelude_call(trace, "extreme", function is max, args, **kwargs)
+        if not args or kwargs.keys() - ({"key", "default"} if len(args) == 1 else {"key"}):
+            raise TypeError(f"{function.__name__}() is given the wrong arguments")
+        items = args if len(args) > 1 else iterators.each(trace, args[0], "key" in kwargs)
+        items = tuple(items) if type(items) is list else items
+        return calls.prelude_call(trace, "extreme", function is max, items, **kwargs)
 
     return apply
 
@@ -141,7 +153,12 @@ def _is_subclass(trace: Trace, cls: type, spec: Any) -> bool:
 def is_instance(trace: Trace, item: object, spec: object) -> bool:
     if type(item) is iterators.Cursor or type(item) is iterators.DynamicRange:
         raise Unsupported("the class of an iterator is tested")
-    return _is_subclass(trace, attributes.class_of(trace, item), spec)
+    answers = {_is_subclass(trace, cls, spec) for cls in attributes.classes_of(trace, item)}
+    if len(answers) > 1:
+        raise Unsupported("a tensor branch decides the class of a tensor")
+    if False in answers:
+        attributes.require_own_class(trace, item)
+    return answers.pop()
 
 
 def _callable(trace: Trace, item: object) -> bool:
@@ -171,7 +188,7 @@ def get_attr(
 def _sorted(
     trace: Trace, items: object, /, *, key: object = None, reverse: object = False
 ) -> object:
-    listed = iterators.listed(trace, items)
+    listed = list(iterators.each(trace, items, in_order=key is not None))
     keys = listed if key is None else [calls.call(trace, key, [item], {}) for item in listed]
     keys = containers.plain(trace, keys, tensors=True)
     order = sorted(
@@ -180,9 +197,15 @@ def _sorted(
     return trace.fresh([listed[i] for i in order])
 
 
+def _frozenset(trace: Trace, items: object = (), /) -> frozenset[object]:
+    members = containers.members_of(trace, items)
+    return trace.tracker.set_orders.derived(frozenset(members), members)
+
+
 def _copy(trace: Trace, item: object) -> object:
     if type(item) in containers.BUILTIN:
-        return trace.fresh(copy.copy(containers.view(trace, item)))
+        contents = containers.view(trace, item)
+        return trace.fresh(trace.tracker.set_orders.derived(copy.copy(contents), contents))
     if not is_atom(item) and not isinstance(item, Number):
         raise Unsupported(f"a {type(item).__name__} is copied")
     return item
@@ -250,19 +273,16 @@ _HANDLERS: dict[object, Handler] = {
     format: lambda trace, *args: text.converted(trace, format, args),
     min: _extreme(min),
     max: _extreme(max),
-    sum: _traced("sum_"),
-    any: _traced("any_"),
-    all: _traced("all_"),
+    sum: lambda trace, *args, **kwargs: folds.sum_(trace, *args, **kwargs),
+    any: lambda trace, items, /: folds.reaches(trace, items, True),
+    all: lambda trace, items, /: folds.reaches(trace, items, False) ^ True,
     math.prod: _traced("prod"),
-    prelude.is_surely: lambda trace, value, answer: value is answer,
     sorted: _sorted,
     len: lambda trace, item: containers.length(trace, item),
     range: lambda trace, *bounds: iterators.range_of(trace, *bounds),
     slice: lambda trace, *args: slice(*args),
     tuple: lambda trace, items=(): tuple(iterators.listed(trace, items)),
-    frozenset: lambda trace, items=(): frozenset(
-        containers.key(trace, x) for x in iterators.listed(trace, items)
-    ),
+    frozenset: _frozenset,
     iter: lambda trace, item: iterators.iterator_of(trace, item),
     next: lambda trace, *args: iterators.advance(trace, *args),
     zip: lambda trace, *args, **kwargs: iterators.zipped(trace, *args, **kwargs),
@@ -291,7 +311,9 @@ _HANDLERS: dict[object, Handler] = {
     functools.wraps: _wraps,
     itertools.chain: lambda trace, *groups: calls.prelude_call(trace, "chain", groups),
     itertools.count: lambda trace, start=0, step=1: iterators.count(trace, start, step),
-    itertools.accumulate: _traced("accumulate"),
+    itertools.accumulate: lambda trace, items, *args, **kwargs: calls.prelude_call(
+        trace, "accumulate", iterators.iterate(trace, items), *args, **kwargs
+    ),
     GeneratorType.send: lambda trace, it, value: iterators.resume(trace, it, "send", value),
     GeneratorType.throw: lambda trace, it, *error: iterators.resume(
         trace, it, "throw", iterators.carried(error[len(error) > 1])

@@ -19,6 +19,7 @@ from tracer.jit.frontend import (
     instances,
     iterators,
     library,
+    operators,
     prelude,
     text,
 )
@@ -141,7 +142,8 @@ def _call_c(trace: Trace, function: Any, args: Sequence[Any], kwargs: Kwargs) ->
         if owner in containers.BUILTIN:
             return containers.method(trace, function, args[0], args[1:], kwargs)
         if owner is object and name in ("__eq__", "__lt__", "__le__", "__gt__", "__ge__"):
-            return NotImplemented
+            same = name == "__eq__" and operators.decided(trace, operators.same(trace, *args))
+            return True if same else NotImplemented
         if owner is object and name == "__ne__":
             return prelude_call(trace, "not_equal", *args)
         if owner is str and name == "join":
@@ -169,6 +171,6 @@ def _call_c(trace: Trace, function: Any, args: Sequence[Any], kwargs: Kwargs) ->
     raise Unsupported(f"{shown}() is not known to be free of effects")
 
 
-def prelude_call(trace: Trace, name: str, *args: object, **kwargs: object) -> object:
+def prelude_call(trace: Trace, name: str, /, *args: object, **kwargs: object) -> object:
     function = trace.tracker.track_constant(getattr(prelude, name), name)
     return call(trace, function, list(args), kwargs)

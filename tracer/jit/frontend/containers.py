@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 import operator
 from collections import OrderedDict, defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,12 +14,12 @@ from tracer.core.checks import check_index
 from tracer.core.dispatch import Composite
 from tracer.core.tensor import Tensor
 from tracer.jit.errors import Unsupported
-from tracer.jit.frontend import attributes, calls, iterators
+from tracer.jit.frontend import attributes, builtins, calls, iterators
 from tracer.jit.frontend.frames import bound
 from tracer.jit.frontend.state import Args, Kwargs, Trace
 from tracer.jit.guards.conditions import IsTrue
 from tracer.jit.guards.sources import Constant, Item, Source, call_of
-from tracer.jit.kinds import UNBOUND, TraceOnly, is_atom
+from tracer.jit.kinds import UNBOUND, TraceOnly, is_atom, is_free_size, is_trace_only, own_methods
 from tracer.jit.symbolic.branches import distribute, resolved
 from tracer.jit.symbolic.copies import array_value, working_copy
 from tracer.jit.symbolic.numbers import DeviceNumber, HostNumber, Number, integer_of, kind_of
@@ -39,6 +39,9 @@ _READERS |= {"difference", "issubset", "issuperset", "isdisjoint", "symmetric_di
 _WRITERS = {"append", "appendleft", "insert", "pop", "popleft", "popitem", "clear", "reverse"}
 _WRITERS |= {"rotate", "setdefault", "move_to_end", "add", "discard", "remove"}
 _KEYED = {"setdefault", "move_to_end", "add", "discard"}
+_STOPPING_EARLY = {"intersection", "issubset", "issuperset", "isdisjoint"}
+_COMPARING = ("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__")
+_CONSTRUCTING = {"__new__", "__init__", "__annotate_func__"}
 
 
 class Identity(TraceOnly):
@@ -74,8 +77,14 @@ def view(trace: Trace, item: object) -> Any:
     tracker = trace.tracker
     if id(item) in trace.speculation.append_only:
         raise Unsupported("a long loop reads the list that it appends to")
-    trace.speculation.require_current(gc.get_referents(item)[0] if type(item) in VIEWS else item)
+    trace.speculation.require_current(_dict_behind(item) if type(item) in VIEWS else item)
     if tracker.tracks(item):
+        if trace.reads is not None and not isinstance(item, tuple):
+            trace.reads.append(item)
+        if type(item) in VIEWS:
+            source = call_of(_dict_behind, tracker.source(item))
+            table = tracker.track(_dict_behind(item), source, f"the dict of {tracker.path(item)}")
+            return getattr(view(trace, table), type(item).__name__.partition("_")[2])()
         if type(item) is np.ndarray:
             return array_value(trace.overlay, item, trace.profile, trace.must_capture)
         if isinstance(item, MUTABLE):
@@ -85,12 +94,33 @@ def view(trace: Trace, item: object) -> Any:
     return item
 
 
+def _dict_behind(view: object) -> object:
+    return gc.get_referents(view)[0]
+
+
+def walked(trace: Trace, item: object) -> Any:
+    """`view`, for code that depends on the order of the items."""
+    contents = view(trace, item)
+    is_set = isinstance(contents, set | frozenset)
+    return trace.tracker.set_orders.walked(contents) if is_set else contents
+
+
+def members_of(trace: Trace, items: object) -> Any:
+    """An operand for a set's C code, which treats sets and dicts in ways of their own."""
+    if type(items) in (set, frozenset, dict):
+        return view(trace, items)
+    return [key(trace, item) for item in iterators.listed(trace, items)]
+
+
 def mutable(trace: Trace, container: object) -> Any:
     """What to write to in place of `container`: for an outside one, its working copy."""
     if trace.tracker.tracks(container):
         trace.tracker.distinct.add(type(container))
     target = view(trace, container)
     trace.speculation.will_mutate(target)
+    trace.tracker.set_orders.will_change(target)
+    if isinstance(target, set) and trace.speculation.must_undo(target):
+        trace.tracker.set_orders.note(target, None)
     return target
 
 
@@ -110,16 +140,20 @@ def key(trace: Trace, item: Any) -> Any:
     kind: Any = type(item)
     if isinstance(item, Number):
         return item.pin()
-    if is_atom(item) or kind in (Identity, frozenset):
+    if attributes.is_inert(trace, item, "__hash__", "__eq__") or kind in (Identity, frozenset):
         require_fixed(item)
         return item
-    if isinstance(item, tuple) and kind.__hash__ is tuple.__hash__:
+    if isinstance(item, tuple) and own_methods(kind).isdisjoint(("__hash__", "__eq__")):
         return tuple.__new__(kind, [key(trace, part) for part in item])
     if kind.__hash__ is None:
         raise TypeError(f"unhashable type: {kind.__name__!r}")
-    if kind.__hash__ is not object.__hash__:
+    if kind.__hash__ is not object.__hash__ or (is_atom(item) or _has_own_equality(item)):
         raise Unsupported(f"a {kind.__name__} is hashed")
     return by_identity(trace, item)
+
+
+def _has_own_equality(item: object) -> bool:
+    return not isinstance(item, Tensor) and "__eq__" in own_methods(type(item))
 
 
 def plain(trace: Trace, item: Any, tensors: bool = False, objects: bool = False) -> Any:
@@ -130,22 +164,33 @@ def plain(trace: Trace, item: Any, tensors: bool = False, objects: bool = False)
     kind: Any = type(item)
     if isinstance(item, Number):
         return item if tensors else item.pin()
-    if is_atom(item) or (isinstance(item, type) and kind is type):
+    if attributes.is_inert(trace, item, *(_COMPARING if objects else ())) or kind is type:
         return item
     if tensors and isinstance(item, Tensor | Composite):
+        if trace.reads is not None and trace.tracker.tracks(item):
+            trace.reads.append(item)
         return by_identity(trace, item) if objects else item
     if kind is np.ndarray:
         return view(trace, item)
     if kind is slice:
         return slice(*[plain(trace, x, tensors) for x in (item.start, item.stop, item.step)])
-    if isinstance(item, tuple) and is_builtin(trace, item, "__eq__"):
+    if isinstance(item, tuple) and is_builtin(trace, item, "__eq__") and _is_plain_tuple(kind):
         return tuple.__new__(kind, [plain(trace, x, tensors, objects) for x in view(trace, item)])
     if kind in BUILTIN or kind in VIEWS:
         contents = view(trace, item)
         if isinstance(contents, dict):
-            return type(contents)(
-                {k: plain(trace, v, tensors, objects) for k, v in contents.items()}
-            )
+            table = {k: plain(trace, v, tensors, objects) for k, v in contents.items()}
+            if not objects:
+                plain(trace, tuple(table), tensors)
+            if kind is defaultdict and not objects:
+                raise Unsupported("a defaultdict is handed to code that cannot be traced")
+            return OrderedDict(table) if kind is OrderedDict else table
+        if (
+            kind in (set, frozenset)
+            and not objects
+            and not trace.tracker.set_orders.is_own(contents)
+        ):
+            raise Unsupported("the order of a set is needed", "Sort it, or use a list.")
         parts = [plain(trace, part, tensors, objects) for part in contents]
         if kind is deque:
             return deque(parts, contents.maxlen)
@@ -155,6 +200,10 @@ def plain(trace: Trace, item: Any, tensors: bool = False, objects: bool = False)
     if isinstance(item, Tensor):
         item._peek()  # unless it is a constant, this says that Python needs its value
     raise Unsupported(f"a {kind.__name__} is handed to code that cannot be traced")
+
+
+def _is_plain_tuple(cls: type) -> bool:
+    return cls is tuple or not any(x.startswith("__") for x in own_methods(cls) - _CONSTRUCTING)
 
 
 def _is_unopened(trace: Trace, container: object) -> bool:
@@ -185,13 +234,20 @@ def length(trace: Trace, item: Any) -> Any:
     tracker = trace.tracker
     if isinstance(item, Tensor) and item.ndim:
         return item._type.shape[0]
-    if type(item) is np.ndarray or type(item) in VIEWS or is_atom(item):
+    if type(item) is np.ndarray or attributes.is_inert(trace, item, "__len__"):
         return len(item)
+    if type(item) in VIEWS:
+        return len(view(trace, item))
     if not is_builtin(trace, item, "__len__"):
         method = attributes.special(trace, item, "__len__")
         if method is UNBOUND:
             raise TypeError(f"object of type {type(item).__name__!r} has no len()")
-        return calls.call(trace, method, [], {})
+        count = calls.call(trace, method, [], {})
+        if count.__class__ is not int and not is_free_size(count):
+            count = operator.index(plain(trace, count))
+        if type(count) in (int, HostNumber) and count < 0:
+            raise ValueError("__len__() should return >= 0")
+        return count
     return _builtin_length(trace, item) if tracker.tracks(item) else len(view(trace, item))
 
 
@@ -222,7 +278,7 @@ def get_item(trace: Trace, holder: Any, index: Any) -> object:
         return resolved(trace.graph, lambda a, b: get_item(trace, a, b), holder, index)
     if is_builtin(trace, holder, "__getitem__"):
         return builtin_item(trace, holder, index)
-    if is_atom(holder) or type(holder) is np.ndarray:
+    if attributes.is_inert(trace, holder, "__getitem__") or type(holder) is np.ndarray:
         if type(index) is DeviceNumber and type(holder) is not np.ndarray:
             return builtin_item(trace, tuple(holder), index)
         return calls.pure(trace, operator.getitem, [holder, index], {})
@@ -319,7 +375,7 @@ def contains(trace: Trace, holder: object, item: object) -> Any:
         return resolved(trace.graph, lambda value: value is not UNBOUND, found)
     if isinstance(holder, set | frozenset):
         return key(trace, item) in view(trace, holder)
-    return calls.prelude_call(trace, "contains", holder, item)
+    return calls.prelude_call(trace, "contains", _iterate(trace, holder), item)
 
 
 def append(trace: Trace, items: Any, item: Any) -> None:
@@ -349,13 +405,25 @@ def method(trace: Trace, function: Any, holder: object, args: Args, kwargs: Kwar
     if name in _KEYED or (name in ("pop", "remove") and isinstance(holder, dict | set) and args):
         args = [key(trace, args[0]), *args[1:]]
     elif name in _READERS:
-        args = [[key(trace, x) for x in iterators.listed(trace, arg)] for arg in args]
+        if name in _STOPPING_EARLY and not all(
+            type(x) in (*BUILTIN, *VIEWS) or is_atom(x) for x in args
+        ):
+            raise Unsupported(f"{name}() may use only part of an iterator", "Give it a list.")
+        args = [members_of(trace, arg) for arg in args]
+    elif name in ("insert", "pop", "popitem", "rotate") and args:
+        args = [plain(trace, args[0]), *args[1:]]
     if name in _READERS:
         target = view(trace, holder)
-        return trace.fresh(getattr(_base(target), name)(target, *args, **kwargs))
+        found = getattr(_base(target), name)(target, *args, **kwargs)
+        return trace.fresh(trace.tracker.set_orders.derived(found, target, *args))
     if name in _WRITERS:
         target = mutable(trace, holder)
-        return getattr(_base(target), name)(target, *args, **kwargs)
+        if name == "pop" and isinstance(target, set):
+            trace.tracker.set_orders.walked(target)
+        if name == "move_to_end":
+            args = [*args[:1], *plain(trace, tuple(args[1:]))]
+        named = kwargs if name in ("pop", "setdefault") else plain(trace, dict(kwargs))
+        return getattr(_base(target), name)(target, *args, **named)
     raise Unsupported(f"{type(holder).__name__}.{name}() is not traced")
 
 
@@ -363,38 +431,65 @@ def _base(container: object) -> Any:
     return next(cls for cls in type(container).__mro__ if cls in BUILTIN)
 
 
-def _get(trace: Trace, table: object, name: object, default: object = None) -> object:
+def _get(trace: Trace, table: object, name: object, default: object = None, /) -> object:
     return resolved(
         trace.graph, lambda x: default if x is UNBOUND else x, lookup(trace, table, name)
     )
 
 
 def extend(trace: Trace, items: Any, more: Any) -> None:
-    for item in iterators.listed(trace, more):
+    for item in (iterators.listed if more is items else iterators.each)(trace, more):
         append(trace, items, item)
 
 
-def update(trace: Trace, holder: Any, *sources: Any, **named: Any) -> None:
+def update(trace: Trace, holder: Any, /, *sources: Any, **named: Any) -> None:
+    if named if isinstance(holder, set) else len(sources) > 1:
+        raise TypeError(f"{type(holder).__name__}.update() is given the wrong arguments")
     for source in sources:
         if isinstance(holder, set):
-            added = [key(trace, item) for item in iterators.listed(trace, source)]
-            set.update(mutable(trace, holder), added)
+            _update_set(trace, holder, source)
             continue
-        has_keys = isinstance(source, dict) or hasattr(type(source), "keys")
-        pairs = mapping(trace, source).items() if has_keys else iterators.listed(trace, source)
-        for pair in pairs:
+        for pair in _pairs(trace, source):
             set_builtin_item(trace, holder, *iterators.unpacked(trace, pair, 2, []))
     for name, value in named.items():
         set_builtin_item(trace, holder, name, value)
 
 
+def _update_set(trace: Trace, holder: object, source: object) -> None:
+    if type(source) in (set, frozenset, dict):
+        target, members = mutable(trace, holder), view(trace, source)
+        set.update(trace.tracker.set_orders.derived(target, members), members)
+        return
+    for item in iterators.each(trace, source):
+        set.add(mutable(trace, holder), key(trace, item))
+
+
+def _pairs(trace: Trace, source: object) -> Iterable[object]:
+    """What `dict.update` reads from `source`, one pair at a time."""
+    if isinstance(source, dict) and is_builtin(trace, source, "__iter__"):
+        return list(view(trace, source).items())
+    is_plain = type(source) in (*BUILTIN, *VIEWS) or is_atom(source) or is_trace_only(source)
+    keys = UNBOUND if is_plain else builtins.get_attr(trace, source, "keys", optional=True)
+    if keys is UNBOUND:
+        return iterators.each(trace, source)
+    names = iterators.listed(trace, calls.call(trace, keys, [], {}))
+    return ((name, get_item(trace, source, name)) for name in names)
+
+
 def _iterate(trace: Trace, holder: object) -> iterators.Cursor:
-    contents = view(trace, holder)
-    return iterators.Cursor(trace, _base(contents).__iter__(contents))
+    return iterators.Cursor(trace, walked(trace, holder))
 
 
 def _sort(trace: Trace, items: object, **kwargs: object) -> None:
-    set_builtin_item(trace, items, slice(None), calls.call(trace, sorted, [items], kwargs))
+    """The list is empty while its keys are computed, as in CPython."""
+    contents = tuple(view(trace, items))
+    set_builtin_item(trace, items, slice(None), ())
+    try:
+        contents = calls.call(trace, sorted, [contents], kwargs)
+    finally:
+        if view(trace, items):
+            raise Unsupported("a list is changed while it is sorted")
+        set_builtin_item(trace, items, slice(None), contents)
 
 
 _METHODS = {
@@ -402,7 +497,7 @@ _METHODS = {
     "__setitem__": set_builtin_item,
     "__delitem__": set_builtin_item,
     "__contains__": contains,
-    "__len__": lambda trace, holder: len(view(trace, holder)),
+    "__len__": lambda trace, holder, /: len(view(trace, holder)),
     "__iter__": _iterate,
     "get": _get,
     "append": append,

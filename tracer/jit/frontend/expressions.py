@@ -172,6 +172,17 @@ def _set(frame: Frame, items: Iterable[object]) -> set[object]:
     return frame.trace.fresh({containers.key(frame.trace, item) for item in items})
 
 
+def _set_display(frame: Frame, node: ast.Set) -> set[object]:
+    made = _set(frame, _items(frame, node.elts))
+    # The compiler builds constants ahead of time, and `*` adds a set at once. Only small integers
+    # have the same order however they got there.
+    kinds = {type(part) for part in ast.walk(node)}
+    is_stepwise = ast.Name in kinds and ast.Starred not in kinds
+    if not is_stepwise and not all(type(x) is int and 0 <= x < 8 for x in made):
+        frame.trace.tracker.set_orders.note(made, None)
+    return made
+
+
 def _formatted(frame: Frame, node: ast.FormattedValue) -> object:
     value = text.unified(frame.trace, evaluate(frame, node.value))
     if node.conversion != -1:
@@ -221,12 +232,14 @@ _HANDLERS: dict[type, Callable[[Frame, Any], Any]] = {
     ast.Lambda: lambda frame, node: functions.define(frame, node),
     ast.Tuple: lambda frame, node: tuple(_items(frame, node.elts)),
     ast.List: lambda frame, node: frame.trace.fresh(_items(frame, node.elts)),
-    ast.Set: lambda frame, node: _set(frame, _items(frame, node.elts)),
+    ast.Set: _set_display,
     ast.Dict: _dict,
     ast.ListComp: lambda frame, node: frame.trace.fresh(list(_elements(frame, node))),
     ast.SetComp: lambda frame, node: _set(frame, _elements(frame, node)),
     ast.DictComp: _dict_comprehension,
-    ast.GeneratorExp: lambda frame, node: iterators.Generator(frame.trace, _elements(frame, node)),
+    ast.GeneratorExp: lambda frame, node: iterators.Generator(
+        frame.trace, _elements(frame, node), is_real=True
+    ),
     ast.JoinedStr: _joined,
     ast.FormattedValue: _formatted,
 }

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import os
+import sys
 import sysconfig
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -59,10 +60,8 @@ class Frame:
         return found
 
     def nested(self, names: Iterable[str]) -> Frame:
-        """The frame of a comprehension that binds `names`."""
-        variables: dict[str, Variable | None] = {
-            name: Variable(self.trace.speculation.clock) for name in names
-        }
+        """The frame of a comprehension that binds `names`, which no branch has to merge."""
+        variables: dict[str, Variable | None] = {name: Variable(sys.maxsize) for name in names}
         return replace(self, scope=Scope(variables, self.scope))
 
     def _find(self, name: str) -> tuple[Variable, Callable[[object], None]]:

@@ -14,6 +14,7 @@ from tracer.jit.frontend.frames import RUNNING, Frame, analyse, is_users_file
 from tracer.jit.frontend.state import Args, Call, Closure, Kwargs, Scope, Trace
 from tracer.jit.frontend.syntax import FunctionNode, definition_of
 from tracer.jit.guards.conditions import Is
+from tracer.jit.guards.replay import is_transparent
 from tracer.jit.guards.sources import Constant, Field
 from tracer.jit.kinds import UNBOUND
 from tracer.jit.symbolic.speculation import UNUSED, Variable
@@ -111,7 +112,8 @@ def run(trace: Trace, function: Closure, args: Args, kwargs: Kwargs) -> Any:
     if analysis.is_generator:
         if isinstance(node, ast.Lambda):
             raise Unsupported("a lambda yields")
-        return iterators.Generator(trace, statements.body(frame, node.body), analysis.has_cleanup)
+        steps = statements.body(frame, node.body)
+        return iterators.Generator(trace, steps, analysis.has_cleanup, not is_transparent(path))
     source, layers = trace.graph.source, trace.graph.scope
     if getattr(node, "name", None) == "forward" and args:
         trace.graph.scope = (*layers, _layer_name(trace, args[0]))

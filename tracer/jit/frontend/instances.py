@@ -19,13 +19,18 @@ from tracer.jit.errors import Unsupported
 from tracer.jit.frontend import attributes, calls, containers, functions, iterators
 from tracer.jit.frontend.state import Args, Kwargs, Trace
 from tracer.jit.guards.sources import Attribute, Constant, Item
-from tracer.jit.kinds import UNBOUND, builtin_base
+from tracer.jit.kinds import UNBOUND, builtin_base, is_disguised, own_methods
+from tracer.jit.symbolic.tracker import require_plain_container
 
 _EMPTY_AT_FIRST = (object, list, dict, OrderedDict, defaultdict, set, deque, SimpleNamespace)
 
 
 def construct(trace: Trace, cls: Any, args: Args, kwargs: Kwargs) -> object:
     """`cls(*args, **kwargs)`."""
+    if issubclass(cls, enum.Enum) and (
+        len(args) != 1 or "_missing_" in own_methods(cls) or own_methods(type(cls))
+    ):
+        raise Unsupported(f"{cls.__name__}() runs code of its own")
     if issubclass(cls, np.generic | np.dtype | enum.Enum):
         return calls.pure(trace, cls, args, kwargs)
     if issubclass(cls, Tensor | Composite):
@@ -35,10 +40,11 @@ def construct(trace: Trace, cls: Any, args: Args, kwargs: Kwargs) -> object:
         raise Unsupported(f"the metaclass of {cls.__name__} makes its instances")
     new = attributes.get_attribute(trace, cls, "__new__")
     if type(new) is FunctionType and "_tuple_new" in new.__globals__:  # a namedtuple
+        require_plain_container(cls)
         defaults = functools.partial(functions.default_of, trace, new)
         values = functions.bind(trace, _signature(new), defaults, [cls, *args], kwargs)
-        return tuple.__new__(cls, [values[name] for name in cls._fields])
-    if type(new) is FunctionType:
+        made = tuple.__new__(cls, [values[name] for name in cls._fields])
+    elif type(new) is FunctionType:
         made = calls.call(trace, new, [cls, *args], kwargs)
     else:
         made = allocate(trace, cls, args, kwargs)
@@ -54,6 +60,10 @@ def allocate(trace: Trace, cls: type, args: Args, kwargs: Kwargs) -> Any:
     base: Any = builtin_base(cls)
     if attributes.class_attribute(trace, cls, "__del__") is not UNBOUND:
         raise Unsupported(f"{cls.__name__} has a __del__ method")
+    if is_disguised(cls):
+        raise Unsupported(f"{cls.__name__} is a proxy")
+    if base in containers.BUILTIN:
+        require_plain_container(cls)
     if base is tuple:
         return tuple.__new__(cls, *[iterators.listed(trace, arg) for arg in args])
     if base in _EMPTY_AT_FIRST:
@@ -77,7 +87,7 @@ def initialise_builtin(trace: Trace, owner: type, args: Sequence[Any], kwargs: K
             raise Unsupported(f"a {type(made).__name__} is initialised under a tensor condition")
         if owner is list:
             trace.speculation.will_mutate(made)
-    if owner is object or owner is tuple or issubclass(owner, Exception):
+    if owner is object or owner is tuple or issubclass(owner, BaseException):
         if not isinstance(made, tuple):
             owner.__init__(made, *rest, **kwargs)
     elif owner is SimpleNamespace:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections import deque
+import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import FunctionType, GeneratorType
 from typing import Any, NamedTuple
@@ -14,13 +14,14 @@ from tracer.core.tensor import Tensor
 from tracer.jit.errors import Unsupported
 from tracer.jit.frontend import attributes, calls, containers
 from tracer.jit.frontend.state import Trace
-from tracer.jit.kinds import UNBOUND, TraceOnly, is_atom, is_free_size, is_trace_only
+from tracer.jit.kinds import UNBOUND, Marker, TraceOnly, is_free_size, is_trace_only
 from tracer.jit.symbolic.branches import distribute
 from tracer.jit.symbolic.numbers import DeviceNumber, integer_of, select
 from tracer.jit.symbolic.templates import Choice
 from tracer.tensor.indexing import row
 
 ENDLESS = 2**31 - 1  # the length of `itertools.count()`
+_BROKEN = Marker("an iterator that has raised, after which a built-in one could go on")
 
 
 class Stopped(Exception, TraceOnly):
@@ -62,6 +63,7 @@ class Cursor(TraceOnly):
         self.created: int = min([trace.speculation.clock, *[source.created for source in sources]])
         self.pure: bool = all(source.pure for source in sources)
         self.rows = rows
+        self.consumer: object = None  # if set, where this stands is not known to anyone else
         trace.fresh(self)
 
     def __iter__(self) -> Iterator[Any]:
@@ -69,19 +71,37 @@ class Cursor(TraceOnly):
 
     def __next__(self) -> object:
         self._will_advance()
-        return next(self.items)
+        try:
+            return next(self.items)
+        except StopIteration:
+            raise
+        except Exception:
+            self.consumer = _BROKEN
+            raise
 
     def _will_advance(self) -> None:
-        self.rows = None
-        if self.created < self.trace.speculation.regions[-1].started:
-            raise Unsupported("an iterator is advanced under a tensor condition")
+        self.rows, region = None, self.trace.speculation.regions[-1]
+        if self.consumer is _BROKEN:
+            raise Unsupported("an iterator is used again after it has raised")
+        if self.consumer is not None and self.consumer is not region.consumer:
+            raise Unsupported("a tensor decides how far an iterator is consumed", "Use a list.")
+        if self.created < region.started:
+            if region.consumer is None:
+                raise Unsupported("an iterator is advanced under a tensor condition")
+            self.consumer = region.consumer
 
 
 class Generator(Cursor):
-    """A traced generator. One that is dropped half way must have no cleanup left to run."""
+    """A traced generator. One that is dropped half way must have no cleanup left to run.
 
-    def __init__(self, trace: Trace, steps: Any, has_cleanup: bool = False) -> None:
+    It `is_real` if the user's code would see a generator too, and not a `map` or the like.
+    """
+
+    def __init__(
+        self, trace: Trace, steps: Any, has_cleanup: bool = False, is_real: bool = False
+    ) -> None:
         super().__init__(trace, steps)
+        self.is_real = is_real
         self.pure = False
         self.steps = steps
         self.returned: Any = None
@@ -102,6 +122,9 @@ class Generator(Cursor):
             raise
         except Stopped as stopped:
             raise RuntimeError("generator raised StopIteration") from stopped.args[0]
+        except Exception:
+            self.consumer = self.consumer if self.is_real else _BROKEN
+            raise
         finally:
             trace.graph.source = source
         if self.needs_cleanup:
@@ -200,8 +223,11 @@ def iterate(trace: Trace, item: Any) -> Cursor:
         return Cursor(trace, (row(item, i) for i in range(length)), rows=rows)
     if kind is np.ndarray:
         return Cursor(trace, containers.view(trace, item))
-    if kind in containers.VIEWS or is_atom(item) or containers.is_builtin(trace, item, "__iter__"):
-        return Cursor(trace, containers.view(trace, item))
+    is_plain = kind in containers.VIEWS or attributes.is_inert(
+        trace, item, "__iter__", "__getitem__"
+    )
+    if is_plain or containers.is_builtin(trace, item, "__iter__"):
+        return Cursor(trace, containers.walked(trace, item))
     if (method := attributes.special(trace, item, "__iter__")) is not UNBOUND:
         found = calls.call(trace, method, [], {})
         return found if isinstance(found, Cursor) else Generator(trace, _advancing(trace, found))
@@ -249,6 +275,18 @@ def advance(trace: Trace, iterator: object, default: object = UNBOUND) -> object
         return default
 
 
+def each(trace: Trace, item: Any, in_order: bool = True) -> Iterable[Any]:
+    """The items one at a time, for code that acts on each before it asks for the next.
+
+    Without `in_order`, the caller does the same whatever the order of integers or texts.
+    """
+    if not in_order and type(item) in (set, frozenset):
+        members = containers.view(trace, item)
+        if set(map(type, members)) in ({int}, {str}):
+            return list(members)
+    return listed(trace, item) if type(item) in (Choice, tuple) else iterate(trace, item)
+
+
 def listed(trace: Trace, item: object) -> list[Any]:
     if type(item) is Choice:
         found = distribute(trace.graph, item, lambda option: tuple(listed(trace, option)))
@@ -260,13 +298,13 @@ def listed(trace: Trace, item: object) -> list[Any]:
 
 def unpacked(trace: Trace, value: object, count: int, starred: list[bool]) -> list[object]:
     """The items for `count` assignment targets."""
-    items = listed(trace, value)
+    items = list(itertools.islice(each(trace, value), None if True in starred else count + 1))
     if True in starred and len(items) >= count - 1:
         at = starred.index(True)
         end = len(items) - (count - 1 - at)
         return [*items[:at], trace.fresh(items[at:end]), *items[end:]]
     if len(items) != count:
-        raise ValueError(f"expected {count} values to unpack, got {len(items)}")
+        raise ValueError(f"there are too many or too few values to unpack into {count}")
     return items
 
 
@@ -277,7 +315,7 @@ def zipped(trace: Trace, *iterables: object, strict: bool = False) -> Cursor:
     if 0 < len(parts) == len(cursors) and all(_same_length(x, parts[0]) for x in parts):
         tensors = [tensor for part in parts for tensor in part.tensors]
         rows = Rows(parts[0].length, tensors, lambda i, it: tuple([x.item(i, it) for x in parts]))
-    return Cursor(trace, zip(*cursors, strict=strict), cursors, rows)
+    return Cursor(trace, zip(*cursors, strict=containers.plain(trace, strict)), cursors, rows)
 
 
 def _same_length(a: Rows, b: Rows) -> bool:
@@ -288,6 +326,8 @@ def _same_length(a: Rows, b: Rows) -> bool:
 
 def enumerated(trace: Trace, iterable: object, start: Any = 0) -> Cursor:
     cursor = iterate(trace, iterable)
+    if start.__class__ is not int:
+        start = operator.index(containers.plain(trace, start))
     inner, rows = cursor.rows, None
     if inner is not None:
         index = _counting(start, 1, inner.length).item
@@ -306,7 +346,7 @@ def reversed_(trace: Trace, item: object) -> object:
         last = len(item) - 1
         rows = Rows(len(item), [], lambda position, _: row(item, last - position))
         return Cursor(trace, (row(item, position) for position in backwards), rows=rows)
-    if type(item) in containers.VIEWS or isinstance(item, list | tuple | dict | deque | str):
+    if type(item) in (*containers.VIEWS, str) or containers.is_builtin(trace, item, "__reversed__"):
         return Cursor(trace, reversed(containers.view(trace, item)))
     if (method := attributes.special(trace, item, "__reversed__")) is not UNBOUND:
         return calls.call(trace, method, [], {})
@@ -319,6 +359,9 @@ def combinator(function: Callable[..., Any], leading: int | None) -> Callable[..
 
     def apply(trace: Trace, *args: Any, **kwargs: Any) -> Cursor:
         cursors = [iterate(trace, arg) for arg in args[:leading]]
-        return Cursor(trace, function(*cursors, *args[len(cursors) :], **kwargs), cursors)
+        passed = list(args[:1]) if function is itertools.repeat else cursors  # as they are
+        filler = {"fillvalue": kwargs.pop("fillvalue")} if "fillvalue" in kwargs else {}
+        rest, named = containers.plain(trace, (args[len(passed) :], kwargs))
+        return Cursor(trace, function(*passed, *rest, **named, **filler), cursors)
 
     return apply

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from enum import Enum
 from typing import Any
 
 import numpy as np
@@ -18,6 +20,7 @@ from tracer.jit.errors import Unsupported
 from tracer.jit.frontend import calls, containers, iterators, reports
 from tracer.jit.frontend.state import Trace
 from tracer.jit.symbolic.blocks import close
+from tracer.jit.symbolic.numbers import Number
 from tracer.runtime.control import custom_gradient
 from tracer.tensor.creation import to_tensor
 from tracer.tensor.manipulation import concat, stack
@@ -88,7 +91,12 @@ def _with_backward(trace: Trace, given: object, made: object, function: object) 
     floats = [i for i, x in enumerate(outputs) if x._type.inexact]
     region = trace.speculation.new_region()
     seeds = {i: Value(outputs[i]._type) for i in floats}
-    with trace.speculation.inside(region), ModeScope("grad", False), ModeScope("amp", None):
+    with (
+        _watching_reads(trace),
+        trace.speculation.inside(region),
+        ModeScope("grad", False),
+        ModeScope("amp", None),
+    ):
         cotangents = [
             wrap(region.define(seeds[i]), x._type) if i in seeds else filled(x._type, 0)
             for i, x in enumerate(outputs)
@@ -112,6 +120,32 @@ def _with_backward(trace: Trace, given: object, made: object, function: object) 
     for i, tensor in zip(floats, joined):
         results[i] = tensor
     return trace.fresh(results)
+
+
+@contextlib.contextmanager
+def _watching_reads(trace: Trace) -> Iterator[None]:
+    """A custom backward is traced ahead of its time, so what it reads must not change meanwhile."""
+    overlay, outer, reads = trace.overlay, trace.reads, list[object]()
+    counts = {variable: variable.reads for variable in overlay.variables.values()}
+    trace.reads = reads
+    try:
+        yield
+    finally:
+        trace.reads = outer
+    variables = [x for x in overlay.variables.values() if x.reads > counts.get(x, 0)]
+    values = [x for x in variables if _is_data(x.value if x.is_changed else x.first)]
+    if not trace.guarded or not (values or reads):
+        return
+    if not all(isinstance(item, Tensor) for item in reads):
+        raise Unsupported("a custom backward reads an outside container", "Put a copy on `ctx`.")
+    overlay.watched.update(values)
+    trace.watched.update({x: x._data for x in reads if isinstance(x, Tensor)})
+    trace.has_early_backward = True
+
+
+def _is_data(item: object) -> bool:
+    """Whether this is something that a program may change, rather than code or a dtype."""
+    return isinstance(item, Number | Tensor | int | float | str | tuple | np.generic | Enum | None)
 
 
 def _context_of(function: object) -> list[PyLayerContext]:

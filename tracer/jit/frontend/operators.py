@@ -17,7 +17,7 @@ from tracer.jit.errors import Unsupported
 from tracer.jit.frontend import attributes, calls, containers, iterators, text
 from tracer.jit.frontend.state import Closure, Trace
 from tracer.jit.guards.conditions import Is
-from tracer.jit.kinds import UNBOUND, is_atom, is_free_size
+from tracer.jit.kinds import UNBOUND, builtin_base, is_free_size, own_methods
 from tracer.jit.symbolic.branches import resolved
 from tracer.jit.symbolic.numbers import (
     DeviceNumber,
@@ -57,6 +57,8 @@ NAMES: dict[type, str] = {
     ast.Invert: "invert",
 }
 _MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
+# A built-in operator takes a subclass of these as well, whatever that overrides.
+_BUILT_IN_BASES = (int | float | complex, str, bytes, list, tuple, dict, set | frozenset, deque)
 
 
 def truth(trace: Trace, item: Any) -> Any:
@@ -70,17 +72,23 @@ def truth(trace: Trace, item: Any) -> Any:
         return truth_of(item)
     if isinstance(item, Late):
         item.pin()
-    if kind is HostNumber or kind in (Closure, MethodType) or kind in containers.VIEWS:
+    if kind in (HostNumber, Closure, MethodType) or isinstance(item, iterators.Cursor):
         return bool(item)
     if is_free_size(item):
         return _numeric(trace, "ne", operator.ne, item, 0)
-    if is_atom(item) or kind is np.ndarray:
+    if kind in (np.ndarray, *containers.VIEWS) or attributes.is_inert(
+        trace, item, "__bool__", "__len__"
+    ):
         return bool(containers.view(trace, item))
     if kind in containers.BUILTIN:
         return not containers.is_empty(trace, item)
-    for name in ("__bool__", "__len__"):
-        if (method := attributes.special(trace, item, name)) is not UNBOUND:
-            return truth(trace, calls.call(trace, method, [], {}))
+    if (method := attributes.special(trace, item, "__bool__")) is not UNBOUND:
+        found = calls.call(trace, method, [], {})
+        if type(found) is not Choice and found.__class__ is not bool:
+            raise TypeError(f"__bool__ should return bool, returned {type(found).__name__}")
+        return truth(trace, found)
+    if attributes.special(trace, item, "__len__") is not UNBOUND:
+        return truth(trace, containers.length(trace, item))
     return True
 
 
@@ -92,18 +100,26 @@ def decided(trace: Trace, item: object) -> bool:
     return bool(found)
 
 
-def _is_value(item: object) -> bool:
-    """Whether its operators are built in, and run no traced code by themselves."""
+def _methods(name: str) -> tuple[str, ...]:
+    """What an operator may call on either operand."""
+    return (f"__{name}__", f"__{_MIRRORED.get(name, 'r' + name)}__", *["__eq__"] * (name == "ne"))
+
+
+def _is_value(trace: Trace, item: object, name: str) -> bool:
+    """Whether this operator is built in for `item`, and runs no traced code by itself."""
     kind = type(item)
     return (
-        is_atom(item)
+        attributes.is_inert(trace, item, *_methods(name))
         or isinstance(item, Number)
         or kind in (np.ndarray, slice, containers.Identity)
     )
 
 
 def _is_container(trace: Trace, item: object, name: str) -> bool:
-    return type(item) in containers.VIEWS or containers.is_builtin(trace, item, f"__{name}__")
+    if type(item) in containers.VIEWS or type(item) in containers.BUILTIN:
+        return True
+    is_inherited = containers.is_builtin(trace, item, f"__{name}__")
+    return is_inherited and own_methods(type(item)).isdisjoint(_methods(name))
 
 
 def unary(trace: Trace, op: ast.AST, item: object) -> object:
@@ -112,7 +128,7 @@ def unary(trace: Trace, op: ast.AST, item: object) -> object:
         return resolved(trace.graph, lambda option: unary(trace, op, option), item)
     if isinstance(item, Number) and name != "__invert__":
         return getattr(item, name)()
-    if _is_value(item):
+    if _is_value(trace, item, NAMES[type(op)]):
         return calls.pure(trace, getattr(operator, name), [item], {})
     return calls.call(trace, attributes.get_attribute(trace, item, name), [], {})
 
@@ -122,13 +138,13 @@ def binary(trace: Trace, op: ast.AST, left: object, right: object) -> Any:
         return resolved(trace.graph, lambda a, b: binary(trace, op, a, b), left, right)
     name = NAMES[type(op)]
     function = getattr(operator, f"__{name}__")
-    if kind_of(left) and kind_of(right):
+    if all(kind_of(x) and _is_value(trace, x, name) for x in (left, right)):
         return _numeric(trace, name, function, left, right)
     if name == "mod" and type(left) is str:
         return text.made_by(trace, operator.mod, [left, right], {})
     if name == "add" and LateText in (type(left), type(right)):
         return text.joined(trace, [left, right])
-    native = [_is_value(x) or _is_container(trace, x, name) for x in (left, right)]
+    native = [_is_value(trace, x, name) or _is_container(trace, x, name) for x in (left, right)]
     if all(native):
         return _built_in(trace, name, function, left, right)
     if any(isinstance(x, Tensor | Composite) for x in (left, right)):
@@ -140,11 +156,13 @@ def binary(trace: Trace, op: ast.AST, left: object, right: object) -> Any:
         if name in _MIRRORED or own[0] is not own[1]:
             attempts.reverse()
     for owner, method_name, other in attempts:
-        if _is_value(owner) or _is_container(trace, owner, name):
+        if _is_value(trace, owner, name) or _is_container(trace, owner, name):
             if type(owner) is np.ndarray and not isinstance(other, Tensor | Composite):
                 raise Unsupported(f"a NumPy array is combined with a {type(other).__name__}")
             if name in ("mul", "mod") and isinstance(owner, str | list | tuple | deque):
                 raise Unsupported(f"a sequence is combined with a {type(other).__name__}")
+            if any(isinstance(owner, x) and isinstance(other, x) for x in _BUILT_IN_BASES):
+                raise Unsupported(f"a built-in value is combined with a {type(other).__name__}")
             continue
         method = attributes.special(trace, owner, method_name)
         result = NotImplemented if method is UNBOUND else calls.call(trace, method, [other], {})
@@ -189,13 +207,14 @@ def _built_in(trace: Trace, name: str, function: Operator, left: object, right: 
         left, right = (
             x.pin() if isinstance(x, Number) else containers.view(trace, x) for x in (left, right)
         )
-        return trace.fresh(function(left, right))
+        return trace.fresh(trace.tracker.set_orders.derived(function(left, right), left, right))
     return calls.pure(trace, function, [left, right], {})
 
 
 def _has_free_size(item: object) -> bool:
     if isinstance(item, list | tuple | set | frozenset):
-        return any(map(_has_free_size, item))
+        base: Any = builtin_base(type(item))
+        return any(map(_has_free_size, base.__iter__(item)))
     return is_free_size(item)
 
 
@@ -221,9 +240,18 @@ def in_place(trace: Trace, op: ast.AST, left: object, right: object) -> object:
     if isinstance(left, containers.MUTABLE) and containers.is_builtin(trace, left, f"__i{name}__"):
         if name not in ("add", "or") or isinstance(left, dict | set) != (name == "or"):
             raise Unsupported(f"a {type(left).__name__} is changed by an augmented assignment")
+        if name == "add" and (type(right) is np.ndarray or "__radd__" in own_methods(type(right))):
+            if type(left) is not list or type(right) is np.ndarray:
+                raise Unsupported(f"a {type(right).__name__} is added to a sequence in place")
+            # A list has no say until the other operand has declined.
+            result = calls.call(trace, attributes.special(trace, right, "__radd__"), [left], {})
+            if result is not NotImplemented:
+                return result
+        if isinstance(left, set) and not isinstance(right, set | frozenset):
+            return binary(trace, op, left, right)
         (containers.extend if name == "add" else containers.update)(trace, left, right)
         return left
-    immutable = _is_value(left) or type(left) is LateText
+    immutable = _is_value(trace, left, f"i{name}") or type(left) is LateText
     method = UNBOUND if immutable else attributes.special(trace, left, f"__i{name}__")
     if method is not UNBOUND:
         result = calls.call(trace, method, [right], {})
@@ -260,7 +288,7 @@ def contains(trace: Trace, holder: object, item: object) -> Any:
     is_shape = type(holder) in (list, tuple) and _has_free_size(containers.view(trace, holder))
     if is_shape or _has_free_size(item):
         return calls.prelude_call(trace, "contains", holder, item)
-    if _is_value(holder):
+    if _is_value(trace, holder, "contains"):
         return calls.pure(trace, operator.contains, [holder, item], {})
     if containers.is_builtin(trace, holder, "__contains__"):
         return containers.contains(trace, holder, item)

@@ -17,10 +17,11 @@ from tracer.jit.frontend import (
     statements,
 )
 from tracer.jit.frontend.frames import Frame
-from tracer.jit.kinds import UNBOUND
+from tracer.jit.kinds import UNBOUND, own_methods
 from tracer.jit.symbolic.branches import branch, distribute
 from tracer.jit.symbolic.numbers import DeviceNumber, Truth
 from tracer.jit.symbolic.templates import Choice
+from tracer.jit.symbolic.tracker import require_plain_container
 
 _MATCH_THEMSELVES = (bool, bytes, dict, float, frozenset, int, list, set, str, tuple)
 Bindings = dict[str, object]
@@ -105,9 +106,18 @@ def _all(frame: Frame, pairs: Iterable[tuple[ast.pattern, object]], names: Bindi
     return found
 
 
+def _require_built_in(subject: object) -> None:
+    """A pattern uses `__len__`, `get` and the like, in ways that are not worth modelling."""
+    cls = type(subject)
+    if not isinstance(subject, (*containers.BUILTIN, range)) or "get" in own_methods(cls):
+        raise Unsupported(f"a pattern looks into a {cls.__name__}")
+    require_plain_container(cls)
+
+
 def _sequence(frame: Frame, pattern: ast.MatchSequence, subject: object, names: Bindings) -> object:
     if not isinstance(subject, Sequence) or isinstance(subject, str | bytes):
         return False
+    _require_built_in(subject)
     starred = [isinstance(part, ast.MatchStar) for part in pattern.patterns]
     try:
         items = iterators.unpacked(frame.trace, subject, len(starred), starred)
@@ -122,6 +132,7 @@ def _sequence(frame: Frame, pattern: ast.MatchSequence, subject: object, names: 
 def _mapping(frame: Frame, pattern: ast.MatchMapping, subject: object, names: Bindings) -> object:
     if not isinstance(subject, Mapping):
         return False
+    _require_built_in(subject)
     rest = containers.mapping(frame.trace, subject)
     items = [rest.pop(expressions.evaluate(frame, key), UNBOUND) for key in pattern.keys]
     names.update({pattern.rest: frame.trace.fresh(rest)} if pattern.rest else {})

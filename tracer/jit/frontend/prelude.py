@@ -6,39 +6,11 @@ from collections.abc import Iterator
 from typing import Any
 
 
-def sum_(items: Any, /, start: Any = 0) -> Any:
-    for item in list(items):
-        start = start + item
-    return start
-
-
 def prod(items: Any, /, *, start: Any = 1) -> Any:
-    for item in list(items):
+    rest = iter(items)  # having a name, it is taken item by item rather than as a scan
+    for item in rest:
         start = start * item
     return start
-
-
-def any_(items: Any, /) -> bool:
-    found = False
-    for item in items:
-        found = found or (True if item else False)
-        if is_surely(found, True):
-            break
-    return found
-
-
-def all_(items: Any, /) -> bool:
-    holds = True
-    for item in items:
-        holds = holds and (True if item else False)
-        if is_surely(holds, False):
-            break
-    return holds
-
-
-def is_surely(value: Any, answer: bool) -> bool:
-    """Whether `value` is `answer` whatever the tensors hold. The interpreter supplies this."""
-    raise NotImplementedError
 
 
 def contains(items: Any, wanted: Any) -> bool:
@@ -48,19 +20,18 @@ def contains(items: Any, wanted: Any) -> bool:
     return False
 
 
-def extreme(largest: bool, args: Any, key: Any = None, **options: Any) -> Any:
-    items = list(args[0] if len(args) == 1 else args)
-    if not items:
-        if "default" in options:
-            return options["default"]
-        raise ValueError("the sequence is empty")
-    best = items[0]
-    score = best if key is None else key(best)
-    for item in items[1:]:
+def extreme(largest: bool, items: Any, /, key: Any = None, **options: Any) -> Any:
+    best = score = None
+    started = False
+    rest = iter(items)
+    for item in rest:
         value = item if key is None else key(item)
-        if value > score if largest else value < score:
+        if not started or (value > score if largest else value < score):
             best, score = item, value
-    return best
+        started = True
+    if not started and "default" not in options:
+        raise ValueError("the sequence is empty")
+    return best if started else options["default"]
 
 
 def map_(function: Any, rows: Any) -> Iterator[Any]:
@@ -79,7 +50,7 @@ def chain(groups: Any) -> Iterator[Any]:
         yield from group
 
 
-def accumulate(items: Any, func: Any = None, *, initial: Any = None) -> Iterator[Any]:
+def accumulate(items: Any, /, func: Any = None, *, initial: Any = None) -> Iterator[Any]:
     started = initial is not None
     if started:
         yield initial
@@ -89,13 +60,15 @@ def accumulate(items: Any, func: Any = None, *, initial: Any = None) -> Iterator
         yield initial
 
 
-def reduce(function: Any, items: Any, *initial: Any) -> Any:
-    rest = [*initial, *items]
-    if not rest:
+def reduce(function: Any, items: Any, /, *initial: Any) -> Any:
+    (value,) = initial or [None]
+    started = len(initial) > 0
+    rest = iter(items)
+    for item in rest:
+        value = function(value, item) if started else item
+        started = True
+    if not started:
         raise TypeError("reduce() of empty iterable with no initial value")
-    value = rest[0]
-    for item in rest[1:]:
-        value = function(value, item)
     return value
 
 

@@ -55,7 +55,7 @@ def _print(trace: Trace, /, *items: object, file: Any = None, **options: object)
         raise Unsupported(f"print() writes to a {type(file).__name__}")
     options = containers.plain(trace, options)
     print(file=io.StringIO(), **options)  # raises for a bad option
-    parts = [x if text.can_freeze(x) else calls.call(trace, str, [x], {}) for x in items]
+    parts = [x if text.can_freeze(trace, x) else calls.call(trace, str, [x], {}) for x in items]
     shown = tuple([text.frozen(trace, text.unified(trace, part)) for part in parts])
     _log(trace, print, shown, {**options, "file": file})
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from types import FunctionType
 from typing import Any, NoReturn
 
+from tracer.core.tensor import Tensor
 from tracer.ir.block import Source as Line
 from tracer.jit.errors import Unsupported
 from tracer.jit.frontend.syntax import FunctionNode
@@ -67,7 +68,7 @@ class Trace:
         self.graph = GraphBuilder(self.guards, profile, must_capture, guarded)
         self.tracker, self.speculation = self.graph.tracker, self.graph.speculation
         self.overlay = Overlay(self.tracker, self.speculation)
-        self.graph.numbers.wide_floats &= guarded
+        self.graph.numbers.guarded = guarded
         self.readback = Readback(self.graph)
         self.fresh = self.speculation.fresh
 
@@ -77,6 +78,11 @@ class Trace:
         self.generators: set[object] = set()  # paused where they have cleanup to do
         self.rolled: list[Hashable] = []  # loops that became one op though they could be unrolled
         self.stack: list[Call | None] = []  # None for a generator or a comprehension
+        self.reads: list[object] | None = None  # the outside tensors and containers, if wanted
+        self.watched: dict[
+            Tensor, object
+        ] = {}  # tensors that a custom backward reads, and their data
+        self.has_early_backward = False  # whether one has read outside state ahead of its time
         self.catching = 0  # the open `try` blocks that have handlers
         self.handling: list[BaseException] = []  # the exceptions of the open `except` blocks
         self.raised: tuple[int, Line | None] = (0, None)  # the latest exception's id and line
@@ -94,6 +100,12 @@ class Trace:
         """Note that the real call would raise `error` too."""
         self._genuine.append(error)
         return error
+
+    def will_read_message(self, error: BaseException) -> None:
+        """The interpreter words these errors in its own way."""
+        is_ours = isinstance(error, AttributeError | NameError) and error.__traceback__ is not None
+        if is_ours and not any(error is x for x in self._genuine):
+            raise Unsupported(f"the text of a caught {type(error).__name__} is read")
 
     def will_catch(self, error: Exception) -> None:
         """A handler must not hide an error that only tracing causes."""

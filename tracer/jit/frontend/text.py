@@ -14,7 +14,7 @@ from tracer.core.tensor import Tensor
 from tracer.jit.errors import Unsupported
 from tracer.jit.frontend import attributes, calls, containers
 from tracer.jit.frontend.state import Args, Kwargs, Trace
-from tracer.jit.kinds import is_atom
+from tracer.jit.kinds import own_methods
 from tracer.jit.symbolic.numbers import DeviceNumber, HostNumber, Number
 from tracer.jit.symbolic.readback import Late, LateNumber, LateText
 from tracer.jit.symbolic.templates import Choice
@@ -31,12 +31,24 @@ _METHODS: dict[object, tuple[str, ...]] = {  # in the order that each falls back
 def converted(trace: Trace, function: Callable[..., str], args: Sequence[Any]) -> Any:
     """`str`, `repr` or `format` of `args`."""
     kind: Any = type(args[0] if args else "")
-    if issubclass(kind, BaseException) and kind.__str__ is BaseException.__str__:
+    if (
+        issubclass(kind, BaseException)
+        and kind.__str__ is BaseException.__str__
+        and (own_methods(kind).isdisjoint(_METHODS[function]))
+    ):
+        trace.will_read_message(args[0])
         containers.plain(trace, args[0].args)
         return function(*args)
-    if args and not is_atom(args[0]) and not issubclass(kind, Number | Late | Tensor | type):
+    is_plain = not args or attributes.is_inert(trace, args[0], *_METHODS[function])
+    if not is_plain and not issubclass(kind, Number | Late | Tensor | type):
         for name in _METHODS[function]:
-            if type(attributes.class_attribute(trace, kind, name)) is FunctionType:
+            method = attributes.class_attribute(trace, kind, name)
+            if (
+                type(method) is not FunctionType
+                and getattr(method, "__objclass__", 0) is not object
+            ):
+                break
+            if type(method) is FunctionType:
                 rest = list(args[1:] or [""]) if name == "__format__" else []
                 if name == "__format__" or not any(args[1:]):
                     return calls.call(trace, attributes.special(trace, args[0], name), rest, {})
@@ -78,9 +90,10 @@ def _require_plain_template(function: object, args: Args) -> None:
         raise Unsupported("a format looks into a value that varies", "Use an f-string.")
 
 
-def can_freeze(item: object) -> bool:
+def can_freeze(trace: Trace, item: object) -> bool:
     kind = type(item)
-    return is_atom(item) or kind in (*_NESTING, *_LATE, HostNumber) or issubclass(kind, Tensor)
+    is_stand_in = kind in (*_LATE, HostNumber) or issubclass(kind, Tensor)
+    return is_stand_in or kind in _NESTING or attributes.is_inert(trace, item)
 
 
 def frozen(trace: Trace, item: Any) -> Any:
@@ -94,7 +107,7 @@ def frozen(trace: Trace, item: Any) -> Any:
     if kind in (HostNumber, LateNumber, LateText):
         return item
     if issubclass(kind, Tensor):
-        names = ("__repr__", "__str__", "__format__")
+        kind, names = attributes.class_of(trace, item), _METHODS[format]
         own = any(
             attributes.class_attribute(trace, kind, x) is not getattr(Tensor, x) for x in names
         )
@@ -105,7 +118,7 @@ def frozen(trace: Trace, item: Any) -> Any:
         return trace.readback.slot(item)
     if kind is np.ndarray:
         return containers.view(trace, item).copy()
-    if is_atom(item) or kind is type:
+    if attributes.is_inert(trace, item) or kind is type:
         return item
     raise Unsupported(f"a {kind.__name__} is formatted after the call", "Convert it with str().")
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -13,6 +12,7 @@ from tracer.core.errors import located
 from tracer.core.tensor import Tensor
 from tracer.ir.types import TensorType, tensor_type
 from tracer.jit.frontend.state import Args, Kwargs
+from tracer.jit.kinds import signature_of
 from tracer.ragged import Ragged
 from tracer.static.input_spec import InputSpec
 
@@ -40,7 +40,7 @@ class Signature:
             raise TypeError(
                 f"input_spec must be a list with an item for each argument, not {input_spec!r}."
             )
-        takes = inspect.signature(function)
+        takes = signature_of(function)
         try:
             takes.bind(*input_spec)
         except TypeError as error:

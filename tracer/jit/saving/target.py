@@ -7,6 +7,7 @@ from typing import Any
 
 from tracer.core.tensor import Parameter
 from tracer.jit.function import StaticFunction
+from tracer.jit.kinds import signature_of
 from tracer.jit.saving.closed import in_modes
 from tracer.jit.saving.loading import TranslatedLayer, saved_signature
 from tracer.jit.saving.signature import Signature
@@ -42,7 +43,7 @@ class Target:
                 return forward._input_spec
             if (types := forward._cache.last_traced) is not None:
                 return [InputSpec(type.shape, type.dtype) for type in types]
-        if inspect.signature(forward).parameters:
+        if signature_of(forward).parameters:
             raise ValueError(
                 f"The inputs of {self.name} are not known. Pass input_spec, such as "
                 "[tracer.static.InputSpec([None, 4], 'float32')]."

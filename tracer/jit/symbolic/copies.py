@@ -17,7 +17,7 @@ from tracer.jit.kinds import CONTAINERS, is_atom
 from tracer.jit.symbolic.numbers import HostNumber
 from tracer.jit.symbolic.overlay import Overlay
 from tracer.jit.symbolic.profile import Profile
-from tracer.jit.symbolic.tracker import Tracker
+from tracer.jit.symbolic.tracker import Tracker, require_plain_container
 
 MAX_ARRAY_BYTES = 1 << 20  # in a NumPy array whose contents are guarded
 
@@ -32,6 +32,7 @@ def working_copy(overlay: Overlay, container: object) -> object:
             raise Unsupported(f"{path} is written and then read whole under a tensor condition")
         if isinstance(container, defaultdict | deque) and type(container) not in CONTAINERS:
             raise Unsupported(f"{path} is a {type(container).__name__}", "Use the base class.")
+        require_plain_container(type(container))
         overlay.adopt_copy(container, _guarded_copy(overlay.tracker, container, path))
     return overlay.copies[id(container)].contents
 
@@ -49,7 +50,10 @@ def _guarded_copy(tracker: Tracker, container: Any, path: str) -> object:
         factory = tracker.track(container.default_factory, Field(source, "default_factory"), path)
         return defaultdict(factory, table)
     if isinstance(container, set):
-        return set(_keys(tracker, container, source, path))
+        order: list[Any] = _keys(tracker, container, source, path)
+        members = set(order)
+        tracker.set_orders.note(members, order)
+        return members
     items = tracker.track_items(container, source, path)
     if not isinstance(container, deque):
         return items

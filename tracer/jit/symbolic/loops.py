@@ -11,6 +11,7 @@ Limits: templates must stop widening within MAX_PASSES, so a tensor cannot chang
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -73,13 +74,16 @@ class _Loop:
         region = self.region = graph.speculation.new_region()
         region.repeats = True
         self.inputs: list[Value] = []
+        self.entering: dict[Hashable, object] = {}  # what each place holds as the body starts
+        carried: list[Tensor] = []
         sealed = set(self.grown) - graph.speculation.append_only
         with graph.speculation.inside(region):
             for key, template in self.templates.items():
                 tensors = [self._input(leaf.type, leaf.live) for leaf in template.leaves()]
-                graph.speculation.store(
-                    self.places[key], template.unpack(graph, iter(tensors), template)
-                )
+                self.entering[key] = template.unpack(graph, iter(tensors), template)
+                graph.speculation.store(self.places[key], self.entering[key])
+                carried += tensors
+            untouched = [(x._data, x._stop, x._grad) for x in carried]
             rows = [
                 self._input(tensor_type(x._type.shape[1:], x.dtype), not x._stop)
                 for x in self.scanned or ()
@@ -100,6 +104,12 @@ class _Loop:
             stable, self.templates = stable and widened == self.templates, widened
             if stable:
                 self._export(describe)
+                pairs = zip(carried, untouched)
+                if self.stacked and any(
+                    x._data is not data or x._stop != stop or x._grad is not grad
+                    for x, (data, stop, grad) in pairs
+                ):
+                    raise Unsupported("a long loop changes in place what it may have appended")
         region.undo()
         return stable
 
@@ -127,6 +137,7 @@ class _Loop:
         serials = tuple(i for i, time in enumerate(created) if time >= self.region.started)
         # Each level of nesting ages tags by its own odd step, so that their ages do not coincide.
         stride = 1 + 2 * 509 * (len(graph.speculation.regions) - 2)
+        self.leaving = tensors
         tensors = [
             age_tag(x, serials=serials, stride=stride) if leaf.is_tag and serials else x
             for x, leaf in zip(tensors, self.leaves)
@@ -137,8 +148,37 @@ class _Loop:
             for item in items[len(self.region.before[key][1]) :]
         ]
         self.stacked: list[Leaf] = [leaf for *_, it in self.appended for leaf in it.leaves()]
-        tensors += [x for _, item, template in self.appended for x in pack(graph, template, item)]
-        self.outputs = export(graph, tensors, self.leaves + self.stacked)
+        self.items = [x for _, item, template in self.appended for x in pack(graph, template, item)]
+        self._require_known_identities()
+        self.outputs = export(graph, tensors + self.items, self.leaves + self.stacked)
+
+    def _require_known_identities(self) -> None:
+        """Each row of a stacked output becomes a tensor of its own, so each item has to be one."""
+        aliases, whole = self.graph.aliases, [item for _, item, _ in self.appended]
+        tensors = {id(x): x for x, leaf in zip(self.items, self.stacked) if aliases.find(x)}
+        for key, before in self.entering.items():
+            after = self.last[key]
+            if isinstance(before, Tensor) and sum(before is x for x in self.items) == 1:
+                # `states.append(h); h = step(h)`: a row is what the iteration before it made.
+                if any(before is x for x in whole) and self._is_new(after):
+                    shared = [
+                        x for x in self.leaving if x is after or aliases.may_be_same(x, after)
+                    ]
+                    if len(shared) == 1 and id(after) not in tensors:
+                        tensors[id(before)] = after
+        listed = list(tensors.values())
+        if not all(map(self._is_new, listed)) or any(
+            aliases.may_be_same(a, b) for a, b in itertools.combinations(listed, 2)
+        ):
+            raise Unsupported("a long loop may append one tensor several times")
+
+    def _is_new(self, item: object) -> bool:
+        """Whether `item` is surely a tensor that this iteration has made."""
+        aliases = self.graph.aliases
+        return isinstance(item, Tensor) and all(
+            type(x) is int and aliases.created[x] >= self.region.started
+            for x in aliases.identity(item).candidates
+        )
 
     def emit(self, name: str, **attrs: Any) -> list[Tensor]:
         """Record the op and give each place its final value. Returns the stacked outputs."""
@@ -151,12 +191,13 @@ class _Loop:
         (body,), captured = close(self.inputs, [(self.region, self.outputs)])
         live = any(leaf.live for leaf in self.leaves + self.stacked)
         attrs = {"body": body, "carried": len(start), **attrs}
-        outputs = iter(emit(graph, name, first, captured, attrs, live))
-        self.final = {}
+        results = emit(graph, name, first, captured, attrs, live)
+        outputs = iter(results)
+        self.first = {id(self.entering[key]): place.get() for key, place in self.places.items()}
+        self.final = {id(x): result for x, result in zip(self.leaving, results)}
         for key, template in self.templates.items():
             known = template if self.scanned is None else self.narrow[key]  # a scan always runs
-            self.final[key] = template.unpack(graph, outputs, known)
-            graph.speculation.store(self.places[key], self.final[key])
+            graph.speculation.store(self.places[key], template.unpack(graph, outputs, known))
         return list(outputs)
 
 
@@ -215,22 +256,34 @@ def scan(
         raise Unsupported("a list grows with a size that is not fixed", "Write into a tensor.")
     stacked = loop.emit("scan", scanned=len(scanned), length=length)
     for position in range(length if loop.appended else 0):
-        _append_rows(graph, loop, stacked, position, position == length - 1)
+        _append_rows(graph, loop, stacked, position, length)
 
 
 def _append_rows(
-    graph: GraphBuilder, loop: _Loop, stacked: list[Tensor], position: int, last: bool
+    graph: GraphBuilder, loop: _Loop, stacked: list[Tensor], position: int, length: int
 ) -> None:
-    columns = iter(zip(stacked, loop.stacked))
+    """Append what one iteration did. A tensor that it also carried on stays one object."""
+    columns = iter(zip(stacked, loop.stacked, loop.items))
+    rows: dict[int, Tensor] = {}  # by the id of the tensor in the body
     for items, original, template in loop.appended:
-        tensors = []
-        for _, (column, leaf) in zip(template.leaves(), columns):
-            tensors.append(None if leaf.is_tag else _row_of(graph, column, position))
-        item = template.unpack(graph, iter(tensors), template)  # type: ignore[arg-type]
-        for key, value in loop.last.items() if last and isinstance(item, Tensor) else ():
-            if value is original and isinstance(loop.final[key], Tensor):
-                graph.rows[loop.final[key]._data.value] = graph.rows[item._data.value]
-                item = loop.final[key]  # `states[-1] is h`
+        tensors: list[Any] = []
+        identities = []
+        for _, (column, leaf, source) in zip(template.leaves(), columns):
+            if not leaf.is_tag and id(source) not in rows:
+                row = rows[id(source)] = _row_of(graph, column, position)
+                final = loop.final.get(id(source)) if position == length - 1 else None
+                if final is not None and graph.aliases.find(final) is not None:
+                    graph.rows[final._data.value] = graph.rows[row._data.value]
+                    rows[id(source)] = final
+            tensors.append(None if leaf.is_tag else rows[id(source)])
+            if not leaf.is_tag and (identity := graph.aliases.find(tensors[-1])) is not None:
+                identities.append((tensors[-1], identity.tag, identity.candidates))
+        item = template.unpack(graph, iter(tensors), template)
+        for known in identities:
+            graph.aliases.mark(*known)
+        if position == 0 and isinstance(original, Tensor) and id(original) in loop.first:
+            row, item = item, loop.first[id(original)]
+            graph.rows[item._data.value] = graph.rows[row._data.value]
         graph.speculation.will_mutate(items)
         items.append(item)
 

@@ -30,7 +30,7 @@ from tracer.jit.errors import Unsupported
 from tracer.jit.guards.builder import Guards
 from tracer.jit.guards.conditions import Between, HasType, IsTrue
 from tracer.jit.guards.sources import USER_CODE, Constant, Source, call_of
-from tracer.jit.kinds import TraceOnly, is_free_size
+from tracer.jit.kinds import TraceOnly, is_atom, is_free_size
 from tracer.jit.symbolic.profile import Profile
 from tracer.jit.symbolic.range_guards import InputRange
 from tracer.jit.symbolic.speculation import Region
@@ -38,6 +38,7 @@ from tracer.runtime import floats, ops
 
 Span = tuple[int, int]
 MAX_PINS = {int: 8, float: 2}  # traces that may differ only in one number that Python needs
+_AS_WIDE_AS_PYTHONS = (np.float64, np.int64, np.bool_)
 _ON_DEVICE = "Keep it a tensor, or compute it outside the function."
 
 
@@ -45,6 +46,8 @@ def kind_of(item: object) -> type | None:
     """bool, int or float for a number or its stand-in."""
     if isinstance(item, Number):
         return item.kind
+    if not is_atom(item):  # such as a subclass of float, which may have operators of its own
+        return None
     if isinstance(item, bool | np.bool_):
         return bool
     if isinstance(item, int | np.integer) or is_free_size(item):
@@ -164,10 +167,14 @@ class NumberInputs:
 
     def __init__(self, guards: Guards, root: Region, profile: Profile, must_capture: bool) -> None:
         self.guards = guards
-        self.wide_floats = not x64.value and jax.default_backend() != "tpu"
+        self.guarded = True  # False if the Program is to stand alone
         self.operands: dict[Source, tuple[HostNumber, Lazy]] = {}
         self.pinned: dict[str, str] = {}  # by path
         self._root, self._profile, self._must_capture = root, profile, must_capture
+
+    @property
+    def wide_floats(self) -> bool:
+        return self.guarded and not x64.value and jax.default_backend() != "tpu"
 
     def operand(self, number: HostNumber) -> Tensor:
         if number.source not in self.operands:
@@ -325,6 +332,8 @@ def arithmetic(name: str, a: object, b: object) -> object:
             return operand.combine(function, a, b)
     if not any(type(x) is DeviceNumber or is_free_size(x) for x in (a, b)):
         return on_host(function, a, b)
+    if DeviceNumber in (type(a), type(b)):
+        _require_python_numbers(name, a, b)
     kinds = {kind_of(a), kind_of(b)}
     spans = _span(a), _span(b)
     result: type
@@ -350,6 +359,18 @@ def arithmetic(name: str, a: object, b: object) -> object:
     if work is float or (result is int and span is None):
         check(exact, ArithmeticError("A Python number went past what 32 bits can hold."))
     return DeviceNumber(value, span=span)
+
+
+def _require_python_numbers(name: str, *operands: object) -> None:
+    """The Program would lose a NumPy scalar's type, and its rounding or wrapping with it."""
+    graph: Any = modes.recorder
+    only_value = name in ops.COMPARISONS or not graph.numbers.guarded
+    for cls in (x.__class__ for x in operands):
+        if issubclass(cls, np.generic) and not (only_value and cls in _AS_WIDE_AS_PYTHONS):
+            raise Unsupported(
+                f"a NumPy {cls.__name__} meets a number that a tensor decides",
+                "Convert it with float() or int().",
+            )
 
 
 def _in_64_bits(name: str, a: object, b: object) -> DeviceNumber:

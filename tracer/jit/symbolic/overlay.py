@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from tracer.core.errors import is_library_file
 from tracer.jit.errors import Unsupported
 from tracer.jit.guards.conditions import LacksKey
 from tracer.jit.guards.effects import Place
@@ -21,7 +22,7 @@ from tracer.jit.guards.replay import Site
 from tracer.jit.guards.sources import Attribute, Constant, Item, RawAttribute, Source, call_of
 from tracer.jit.kinds import UNBOUND, builtin_base, member_of
 from tracer.jit.symbolic.speculation import UNREAD, Speculation, Variable
-from tracer.jit.symbolic.tracker import Tracked, Tracker, shown
+from tracer.jit.symbolic.tracker import Tracked, Tracker, own_attribute, shown
 
 
 class OutsideVariable(Variable):
@@ -34,6 +35,11 @@ class OutsideVariable(Variable):
         super().__init__(0, load=self._load_once)
         self._load, self.place, self.name, self.path = load, place, name, shown(path)
         self.first: object = UNREAD
+        self.reads = 0
+
+    def get(self) -> Any:
+        self.reads += 1
+        return super().get()
 
     def _load_once(self) -> object:
         if self.first is UNREAD:
@@ -86,6 +92,15 @@ class Report:
 Write = OutsideVariable | Appended | WorkingCopy | Report
 
 
+def _has_no_fallback(cls: type, name: str, is_slot: bool) -> bool:
+    """Whether `instance.name` runs no code of the user's, even once the attribute is deleted."""
+    hooks = (getattr(cls, hook, None) for hook in ("__getattribute__", "__getattr__"))
+    if any(type(x) is FunctionType and not is_library_file(x.__code__.co_filename) for x in hooks):
+        return False
+    kinds = [type(vars(base)[name]) for base in cls.__mro__ if name in vars(base)]
+    return is_slot or all(kind is FunctionType or not hasattr(kind, "__get__") for kind in kinds)
+
+
 class Overlay:
     """`log` has one entry for each place, in the order that they were first written or copied,
     and one for each Report.
@@ -101,6 +116,7 @@ class Overlay:
         self.written: dict[tuple[int, Hashable], OutsideVariable] = {}
         self.appended: dict[int, Appended] = {}
         self.copies: dict[int, WorkingCopy] = {}
+        self.watched: set[OutsideVariable] = set()  # read by a custom backward that is yet to run
         self.arrays: dict[int, np.ndarray] = {}  # read-only copies
         self._owners: dict[
             tuple[int, int], object
@@ -142,16 +158,16 @@ class Overlay:
         def load() -> object:
             item = member_of(owner, name) if holder is owner else holder.get(name, UNBOUND)
             if item is UNBOUND and holder is not owner:
-                self.guards.require(LacksKey(Attribute(base, "__dict__"), name))
+                self.guards.require(LacksKey(own_attribute(tracked, "__dict__"), name))
                 self.guards.note(path.lstrip("."), "not set on the instance")
                 return item
             source: Source
-            if type(cls.__getattribute__) is not FunctionType and item is not UNBOUND:
+            if item is not UNBOUND and _has_no_fallback(cls, name, holder is owner):
                 source = Attribute(base, name)
             elif holder is owner:
                 source = call_of(member_of, base, Constant(name))
             else:
-                source = RawAttribute(base, name, object)
+                source = Item(own_attribute(tracked, "__dict__"), Constant(name))
             changing = name in getattr(cls, "_changing", ())
             return self.tracker.track(item, source, path, name, changing)
 
@@ -176,6 +192,8 @@ class Overlay:
         """Set the variable made for `holder` and `key`, which belongs to `owner`."""
         variable = self.written[id(holder), key] = self.variables[id(holder), key]
         self.log[variable] = None
+        if variable in self.watched:
+            raise Unsupported(f"{variable.path} is changed, though a custom backward reads it")
         if id(holder) in self.copies:
             raise Unsupported(f"{key} is assigned after its whole namespace has been read")
         if value is UNBOUND:

@@ -17,7 +17,7 @@ from tracer.core.recorder import Lazy
 from tracer.core.tensor import Tensor
 from tracer.ir.block import Op, Value
 from tracer.jit.errors import Unsupported
-from tracer.jit.kinds import UNBOUND, Marker, TraceOnly
+from tracer.jit.kinds import UNBOUND, Marker, TraceOnly, builtin_base
 
 T = TypeVar("T")
 MAX_DEPTH = 16  # of tensor branches and loops inside each other
@@ -81,9 +81,9 @@ class Contents(Location):
         return dict(container) if isinstance(container, dict) else tuple(container)
 
     def restore(self, raw: Any) -> None:
-        self.container.clear()
-        sequence = isinstance(self.container, list | deque)
-        (self.container.extend if sequence else self.container.update)(raw)
+        base: Any = builtin_base(type(self.container))  # a subclass may override these
+        base.clear(self.container)
+        (base.extend if base in (list, deque) else base.update)(self.container, raw)
 
     def get(self) -> Any:
         container = self.container
@@ -126,6 +126,7 @@ class Region:
         self.started = started
         self.compute = compute
         self.repeats = False  # whether it is the body of a loop
+        self.consumer: object = None  # an iterator from before it that it may advance
         self.ops: list[Op] = []
         self.before: Snapshot = {}
 

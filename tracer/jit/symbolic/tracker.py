@@ -12,7 +12,7 @@ import re
 import reprlib
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, field
-from types import BuiltinFunctionType, MethodType
+from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
 
 import numpy as np
@@ -30,12 +30,30 @@ from tracer.ir.block import Value
 from tracer.jit.errors import Unsupported
 from tracer.jit.guards.builder import Guards
 from tracer.jit.guards.conditions import AreDistinct, Equals, HasType, Is, IsAnyOf, IsTrue
-from tracer.jit.guards.sources import NONE, Attribute, Call, Constant, Field, Source, call_of
-from tracer.jit.kinds import CONTAINERS, UNBOUND, describe, is_atom, is_permanent
+from tracer.jit.guards.sources import (
+    NONE,
+    Attribute,
+    Call,
+    Constant,
+    Field,
+    RawAttribute,
+    Source,
+    call_of,
+)
+from tracer.jit.kinds import (
+    CONTAINERS,
+    UNBOUND,
+    describe,
+    hidden_override,
+    is_atom,
+    is_disguised,
+    is_permanent,
+)
 from tracer.jit.symbolic.links import Boundary, Links
 from tracer.jit.symbolic.numbers import HostNumber, NumberInputs, kind_of
 from tracer.jit.symbolic.profile import Profile
 from tracer.jit.symbolic.range_guards import InputRange
+from tracer.jit.symbolic.set_orders import SetOrders
 from tracer.jit.symbolic.speculation import Region
 
 _PARTS = ("rows", "offsets", "inner offsets")  # of a Ragged, as paths name them
@@ -70,9 +88,22 @@ class TensorInput(Tracked):
     gradient: Gradient | None = UNREAD_GRADIENT
 
 
+def own_attribute(owner: Tracked, name: str) -> Source:
+    """A source for an attribute such as `__dict__`, which passes by the user's own hook."""
+    cls = type(owner.original)
+    if type(cls.__getattribute__) is FunctionType:
+        return RawAttribute(owner.source, name, object)
+    return Attribute(owner.source, name)
+
+
 def shown(path: str) -> str:
     """A path as the user would write it: `self.fc` for `self._sub_layers['fc']`."""
     return _TABLE_ITEM.sub(r".\1", path).lstrip(".")
+
+
+def require_plain_container(cls: type) -> None:
+    if (name := hidden_override(cls)) is not None:
+        raise Unsupported(f"{cls.__name__} overrides {name}", "Use the base class.")
 
 
 class Tracker:
@@ -81,6 +112,7 @@ class Tracker:
         self.tracked: dict[int, Tracked] = {}  # by the id of the original and of the stand-in
         self.inputs: list[TensorInput] = []
         self.distinct: set[type] = set()  # classes whose instances must not turn out to be one
+        self.set_orders = SetOrders()
         self._numbers, self._root, self._links, self._profile = numbers, root, links, profile
         self._namesakes: dict[str, dict[Source, int]] = {}
 
@@ -101,6 +133,9 @@ class Tracker:
         A number that is `changing` is an input from the first trace on.
         """
         guards, kind, path = self.guards, type(item), shown(path)
+        if is_disguised(kind):
+            guards.require(HasType(guards.read(source), self.track_class(kind)))
+            raise Unsupported(f"{path} is a proxy, a {kind.__name__}", "Use the object itself.")
         if is_atom(item):
             return self._atom(item, source, path, changing)
         if item is UNBOUND:
@@ -161,7 +196,9 @@ class Tracker:
         tracked = self.tracked[id(owner)]
         table: dict[str, object] = object.__getattribute__(tracked.original, name)
         lasting = isinstance(tracked.source, Constant)
-        source = Constant(table) if lasting else self.guards.read(Attribute(tracked.source, name))
+        source: Source = Constant(table)
+        if not lasting:
+            source = self.guards.read(own_attribute(tracked, name))
         new = Tracked(table, source, f"vars({tracked.path})", table)
         self.guards.require_same(source, self.tracked.setdefault(id(table), new).source)
         return table
@@ -203,11 +240,15 @@ class Tracker:
 
         kind = type(item)
         if kind is tuple or (isinstance(item, tuple) and hasattr(kind, "_fields")):
+            require_plain_container(kind)
             return tuple.__new__(kind, self.track_items(item, source, path))
         if kind is slice:
             return slice(*[part(name, f"{path}.{name}") for name in ("start", "stop", "step")])
         if kind is frozenset:
-            return frozenset(self.track_items(item, source, path))
+            members = self.track_items(item, source, path)
+            made = frozenset(members)
+            self.set_orders.note(made, members)
+            return made
         if kind is MethodType:
             owner = part("__self__", f"{path}.__self__" if path else "self")
             return MethodType(part("__func__", path + "()"), owner)
