@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import enum
 import inspect
 import re
 from collections.abc import Iterator
@@ -84,7 +85,7 @@ def signature(item: Any, is_method: bool = False) -> str:
     """Names, kinds and defaults, which callers depend on. Annotations are left to editors."""
     if not is_ours(item) or item in MADE:
         return ""
-    if inspect.isclass(item) and issubclass(item, BaseException):
+    if inspect.isclass(item) and issubclass(item, BaseException | enum.Enum):
         return ""
     parameters = []
     for parameter in list(inspect.signature(item).parameters.values())[is_method:]:

@@ -37,6 +37,8 @@ def main() -> int:
         start, rows, error = time.perf_counter(), [], ""
         try:
             for row in importlib.import_module(f"benchmarks.device.{name}").run(options.small):
+                if not rows or row.workload != rows[-1].workload:
+                    print(f"{time.perf_counter() - start:4.0f} s  {row.workload}", file=sys.stderr)
                 rows.append(row)
         except Exception:  # the other parts can still be measured
             failed.append(name)

@@ -66,9 +66,10 @@ def dense(shape, dtype: str, small: bool) -> Iterator[Row]:
     ours = partial(dense_attention, scale=shape[3] ** -0.5, causal=True)
     calls = {
         "tracer": compile_both_ways(ours, arrays),
-        "tracer, XLA": compile_both_ways(ours, arrays, lowering=portable),
         "jax.nn": compile_both_ways(partial(jax.nn.dot_product_attention, is_causal=True), arrays),
     }
+    if dtype != "float32":  # for which XLA is the only lowering
+        calls["tracer, XLA"] = compile_both_ways(ours, arrays, lowering=portable)
     for name, call in calls.items():
         check(f"{name}, {title}", call(), arrays, np.s_[-1, :, -1], True)
         memory = call.func.memory_analysis().temp_size_in_bytes / 2**30

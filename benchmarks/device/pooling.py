@@ -1,7 +1,8 @@
-"""Each lowering of pooling beside `jax.ops` and torch, which get their indices ready-made.
+"""Each lowering of pooling, forward and backward, beside `jax.ops` and torch.
 
-A JAX contender pools several copies of the batch in one call. That spreads the cost of the call, as
-a train step does, and keeps the rows out of the device's cache.
+The peers get their indices ready-made. A JAX contender pools several copies of the batch in one
+call, which spreads the cost of the call, as a train step does. Small batches still take the host
+longer than a GPU, so there the time in kernels is reported too.
 """
 
 import contextlib
@@ -15,7 +16,7 @@ import numpy as np
 import torch
 
 from benchmarks.batches import WORKLOADS, Batch, draw_lengths, make_batch
-from benchmarks.device.timing import PLATFORM, TORCH_DEVICE, check_close, time_calls
+from benchmarks.device.timing import PLATFORM, TORCH_DEVICE, check_close, time_calls, time_kernels
 from benchmarks.harness import Row, rows_against
 from tracer_ops import segment_pool
 from tracer_ops.backend import Lowering, using
@@ -27,22 +28,19 @@ LOWERINGS = {f"tracer, {each.name}": partial(using, each) for each in (FAST, Low
 TARGETS = {"sum": 2, "max": 8} if PLATFORM == "gpu" else {}
 
 
-def jax_call(pool, arrays, backward: bool):
+def jax_call(pool, arrays):
     @jax.jit
     def once(values, cotangent, indices):
-        if not backward:
-            return (pool(values, indices),)
         pooled, pull = jax.vjp(lambda values: pool(values, indices), values)
         return pooled, pull(cotangent)[0]
 
     return partial(jax.jit(lambda copies: [once(*copy) for copy in copies]), arrays)
 
 
-def torch_call(pool, copies, backward: bool):
+def torch_call(pool, copies):
     def once(values, cotangent):
-        with torch.set_grad_enabled(backward):
-            pooled = pool(values)
-        return (pooled, *torch.autograd.grad(pooled, values, cotangent)) if backward else (pooled,)
+        pooled = pool(values)
+        return pooled, *torch.autograd.grad(pooled, values, cotangent)
 
     return lambda: [once(*copy) for copy in copies]
 
@@ -67,7 +65,7 @@ class Contenders:
         self.offsets = torch.from_numpy(batch.offsets).to(TORCH_DEVICE, torch.long)
         self.rows = torch.arange(len(batch.values), device=TORCH_DEVICE)
 
-    def calls(self, mode: str, backward: bool, lowerings):
+    def calls(self, mode: str, lowerings):
         def ours(lowering, values, offsets):
             with lowering():
                 return segment_pool(values, offsets, mode)
@@ -85,13 +83,13 @@ class Contenders:
             return torch.segment_reduce(values, mode, offsets=self.offsets, unsafe=True)
 
         calls = {
-            name: jax_call(partial(ours, lowering), self.with_offsets, backward)
+            name: jax_call(partial(ours, lowering), self.with_offsets)
             for name, lowering in lowerings.items()
         }
-        calls[JAX_OPS] = jax_call(jax_ops, self.with_ids, backward)
-        calls["torch segment_reduce"] = torch_call(segment_reduce, self.tensors, backward)
+        calls[JAX_OPS] = jax_call(jax_ops, self.with_ids)
+        calls["torch segment_reduce"] = torch_call(segment_reduce, self.tensors)
         if self.tensors[0][0].dtype == torch.float32:  # its max has no bfloat16 gradient
-            calls["torch embedding_bag"] = torch_call(bag, self.tensors, backward)
+            calls["torch embedding_bag"] = torch_call(bag, self.tensors)
         return calls
 
 
@@ -117,19 +115,20 @@ def run(small: bool) -> Iterator[Row]:
         batch = make_batch(lengths[:3] % 50 if small else lengths, width)
         contenders = Contenders(batch, dtype)
         for mode in ("sum", "max"):
+            title, calls = f"pool {workload} {dtype}, {mode}", contenders.calls(mode, lowerings)
             expected = by_numpy(batch, mode, dtype)
-            for backward in (False, True):
-                title = f"{mode}, forward{' and backward' if backward else ''}"
-                calls = contenders.calls(mode, backward, lowerings)
-                for name in lowerings:
-                    for found, right in zip(calls[name]()[-1], expected):
-                        tolerance = 1e-5 if dtype == "float32" else 4e-3
-                        check_close(f"{name}, {workload}, {title}", found, right, tolerance)
-                seconds = {name: x / COPIES for name, x in time_calls(calls, small, 4).items()}
-                yield from rows_against(f"pool {workload} {dtype}, {title}", seconds, JAX_OPS)
+            for name in lowerings:
+                for found, right in zip(calls[name]()[-1], expected, strict=True):
+                    tolerance = 1e-5 if dtype == "float32" else 4e-3
+                    check_close(f"{name}, {title}", found, right, tolerance)
+            clocks = {"": time_calls(calls, small, 4)}
+            if PLATFORM == "gpu":
+                clocks[", in kernels"] = {name: time_kernels(call) for name, call in calls.items()}
+            for clock, seconds in clocks.items():
+                each = {name: taken / COPIES for name, taken in seconds.items()}
+                yield from rows_against(title + clock, each, JAX_OPS)
                 if dtype == "float32":
-                    speedup = seconds[JAX_OPS] / seconds[DEFAULT]
-                    speedups.setdefault((title, mode, backward), []).append(speedup)
-    for (title, mode, backward), each in speedups.items():
-        mean, target = statistics.geometric_mean(each), TARGETS.get(mode) if backward else None
-        yield Row(f"pool, geometric mean, {title}", DEFAULT, None, mean, target, JAX_OPS)
+                    speedups.setdefault((mode, clock), []).append(each[JAX_OPS] / each[DEFAULT])
+    for (mode, clock), found in speedups.items():
+        mean, target = statistics.geometric_mean(found), TARGETS.get(mode)
+        yield Row(f"pool, geometric mean, {mode}{clock}", DEFAULT, None, mean, target, JAX_OPS)

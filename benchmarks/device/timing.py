@@ -1,7 +1,9 @@
 """Timing and checking on a device that works while Python goes on."""
 
 import statistics
+import tempfile
 from collections.abc import Callable, Mapping
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -29,6 +31,20 @@ def time_calls(
     runs = {name: in_a_row(call) for name, call in contenders.items()}
     turns = interleave(runs, rounds=1 if small else 7, turn_seconds=0 if small else 0.02)
     return {name: statistics.median(x) / (1 if small else queued) for name, x in turns.items()}
+
+
+def time_kernels(call: Callable[[], object]) -> float:
+    """The seconds that a GPU is busy during a call, by the profiler, which also sees torch."""
+    options = jax.profiler.ProfileOptions()
+    options.python_tracer_level, options.enable_hlo_proto = 0, False
+    with tempfile.TemporaryDirectory() as folder:
+        with jax.profiler.trace(folder, profiler_options=options):
+            wait_for(call())
+        (path,) = Path(folder).rglob("*.xplane.pb")
+        planes = jax.profiler.ProfileData.from_file(str(path)).planes
+        lines = [line for plane in planes if "GPU" in plane.name for line in plane.lines]
+        streams = [line for line in lines if line.name.startswith("Stream")]
+        return 1e-9 * sum(event.duration_ns for line in streams for event in line.events)
 
 
 def wait_for(result: object) -> None:

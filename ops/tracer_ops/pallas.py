@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as plgpu
@@ -64,30 +65,31 @@ def launch_on_gpu(
     width = results[0].shape[1]
     vector = min(width & -width, 4)  # columns that a thread moves at once; they must be aligned
     size = min(1 << (width.bit_length() - 1), _THREADS * vector)
-    grid = (programs, pl.cdiv(width, size))
+    blocks = pl.cdiv(width, size)
+    grid = (programs * blocks,)  # CUDA limits every other axis to 65,535
     arrays, tree = jax.tree.flatten(operands)
 
-    def run(program: jax.Array, block: jax.Array, layout: Any, refs: Sequence[Ref]) -> None:
+    def run(place: jax.Array, layout: Any, refs: Sequence[Ref]) -> None:
+        program, block = lax.div(place, np.int32(blocks)), lax.rem(place, np.int32(blocks))
         columns = Columns(jnp.minimum(block * size, width - size), size, layout)
         body(program, columns, *jax.tree.unflatten(tree, refs[: len(arrays)]), *refs[len(arrays) :])
 
     def interpreted(*refs: Ref) -> None:
-        run(pl.program_id(0), pl.program_id(1), None, refs)
+        run(pl.program_id(0), None, refs)
 
     @functools.wraps(body, assigned=("__name__",))
     def compiled(*refs: Ref) -> None:
-        run(lax.axis_index("program"), lax.axis_index("block"), _layout(size), refs)
+        run(lax.axis_index("place"), _layout(size), refs)
 
     options = plgpu.CompilerParams(
         lowering_semantics=plgpu.LoweringSemantics.Lane,
         unsafe_no_auto_barriers=True,  # no kernel here reads what it writes
     )
-    names = ("program", "block")
     return _by_platform(
         arrays,
         cpu=pl.pallas_call(interpreted, results, grid=grid, interpret=True),
         cuda=plgpu.kernel(
-            compiled, out_type=results, grid=grid, grid_names=names, compiler_params=options
+            compiled, out_type=results, grid=grid, grid_names=("place",), compiler_params=options
         ),
     )
 

@@ -169,10 +169,13 @@ def test_a_query_with_every_key_hidden_gives_zeros_and_no_gradient(value_size):
 
 
 @pytest.mark.skipif(jax.default_backend() != "gpu", reason="cuDNN needs a GPU")
-@pytest.mark.parametrize(("dtype", "causal"), [("bfloat16", True), ("float16", False)])
-def test_half_precision_on_a_gpu_has_first_and_second_derivatives(dtype, causal):
+@pytest.mark.parametrize(
+    ("dtype", "causal", "steps"),
+    [("bfloat16", True, 702), ("float16", False, 702), ("float16", True, 701)],
+)
+def test_half_precision_on_a_gpu_has_first_and_second_derivatives(dtype, causal, steps):
     rng = np.random.default_rng(0)
-    qkv = [rng.normal(size=(3, 701, heads, 24)).astype(dtype) for heads in (4, 2, 2)]
+    qkv = [rng.normal(size=(3, steps, heads, 24)).astype(dtype) for heads in (4, 2, 2)]
 
     def derivatives(qkv):
         def loss(qkv):

@@ -147,9 +147,10 @@ def test_one_export_serves_any_number_of_rows_and_sequences():
         assert_close(pooled, lookup_by_loop(VALUES, ids, offsets, "max")[0])
 
 
+@pytest.mark.parametrize("platform", ["cuda", "default"])
 @pytest.mark.parametrize("sequences", [5, 2000])
-def test_the_accelerators_way_to_number_rows_is_right_too(sequences, monkeypatch):
-    monkeypatch.setattr(jax.lax, "platform_dependent", lambda cpu, default: default())
+def test_the_accelerators_ways_to_number_rows_are_right_too(sequences, platform, monkeypatch):
+    monkeypatch.setattr(jax.lax, "platform_dependent", lambda **ways: ways[platform]())
     lengths = np.random.default_rng(0).integers(0, 3, sequences)
     rows = int(lengths.sum()) + 2
 

@@ -230,10 +230,10 @@ def test_64_bit_types_keep_their_precision_when_jax_allows_them():
 
 @every_lowering
 @pytest.mark.parametrize("pad", [0.0, -0.0, np.nan, -np.inf])
-def test_the_pad_value_comes_back_bit_for_bit(lowering, pad):
+def test_the_pad_value_comes_back_with_its_sign(lowering, pad):
     with LOWERINGS[lowering]():
         pooled = segment_pool(np.ones(2, "float32"), [0, 0, 2], "average", pad)
-    assert np.asarray(pooled).tobytes() == np.float32([pad, 1]).tobytes()
+    assert repr(pooled.tolist()) == repr([pad, 1.0])  # a GPU has its own bits for NaN
 
 
 @pytest.mark.parametrize("lowering", ["default", "portable"])

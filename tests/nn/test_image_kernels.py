@@ -134,6 +134,7 @@ def test_batch_norm_is_accurate_even_far_from_zero(lowering, shape, offset):
     np.testing.assert_allclose(running[1].numpy(), 0.9 + 0.1 * variance.ravel(), rtol=1e-4)
 
 
+@pytest.mark.cpu_only
 def test_native_kernels_have_second_derivatives_and_vmap():
     def loss(filters, images):
         steps = Steps((2, 1), ((1, 1), (0, 1)))
@@ -154,6 +155,7 @@ def test_native_kernels_have_second_derivatives_and_vmap():
         np.testing.assert_allclose(found, wanted, atol=1e-4 * np.abs(wanted).max())
 
 
+@pytest.mark.cpu_only
 def test_a_compiled_network_changes_layout_only_at_its_ends():
     unit = [tracer.nn.Conv2D(5, 5, 3, padding=1), tracer.nn.BatchNorm2D(5), tracer.nn.ReLU()]
     network = tracer.to_static(tracer.nn.Sequential(*unit * 3))
@@ -171,7 +173,7 @@ def test_a_few_rows_times_a_large_matrix(shape, columns, transposed):
     y, g, (d_x, d_w) = run(lambda x, w: tracer.matmul(x, w, transpose_y=transposed), x, stored)
 
     text = jax.jit(multiply, static_argnums=2).lower(x, stored, transposed).as_text()
-    assert "tracer_thin_product" in text
+    assert ("tracer_thin_product" in text) is (jax.default_backend() == "cpu")
     rows, seeds = x.reshape(-1, shape[-1]), g.reshape(-1, columns)
     # Up to 1,027 products of about 1 are added in any order. Leaving one out would show.
     np.testing.assert_allclose(y, x.astype(float) @ w, atol=1e-3)

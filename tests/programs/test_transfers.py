@@ -21,7 +21,7 @@ def batches(count):
         yield values, lengths, padded
 
 
-@pytest.mark.parametrize("accelerator", [True, False])
+@pytest.mark.parametrize("accelerator", [True, pytest.param(False, marks=pytest.mark.cpu_only)])
 def test_the_views_of_a_ragged_take_few_compiles_and_no_transfer(accelerator):
     with as_on_an_accelerator() if accelerator else contextlib.nullcontext(), compiles() as made:
         for values, lengths, padded in batches(20):

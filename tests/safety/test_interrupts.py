@@ -4,6 +4,7 @@ import contextlib
 import random
 import signal
 import sys
+import time
 
 import pytest
 from training_run import MODES, Run
@@ -47,13 +48,16 @@ def keep_training(run, begun):
 @pytest.mark.parametrize("mode", MODES)
 def test_200_interrupts_leave_one_steps_state_and_training_goes_on(mode):
     run, reference = warm_pair(mode)
-    moments = random.Random(0)
+    moments, start = random.Random(0), time.perf_counter()
+    run.train()
+    latest = max(2e-3, 2 * (time.perf_counter() - start))  # so that some steps finish anywhere
+    assert reference.catch_up(run.state(), 1)
     previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
     try:
         for _ in range(200):
             begun = []
             with contextlib.suppress(KeyboardInterrupt):
-                signal.setitimer(signal.ITIMER_REAL, moments.uniform(1e-5, 2e-3))
+                signal.setitimer(signal.ITIMER_REAL, moments.uniform(1e-5, latest))
                 keep_training(run, begun)
             assert reference.catch_up(run.state(), len(begun))
             assert tracer.is_grad_enabled()

@@ -17,6 +17,7 @@ from tracer.ir.verify import verify
 from tracer.runtime.cost import Cost
 from tracer.runtime.executable import Executables, optimised
 from tracer.runtime.lowering import evaluate, kernel_of
+from tracer_ops import portable
 
 
 class Program(Block):
@@ -77,9 +78,10 @@ class Program(Block):
         if not all(isinstance(size, int) for value in self.inputs for size in value.shape):
             raise ValueError("This Program has sizes that are left open, so it has no one cost.")
         compiled = _lowered(self, None).compile()
-        # XLA cannot see into the native CPU kernels, so there the portable lowering is counted.
-        on_cpu = jax.default_backend() == "cpu"
-        work = (_lowered(self, "cuda") if on_cpu else compiled).cost_analysis() or {}
+        # XLA cannot count a native, Pallas or cuDNN kernel, so this is plain XLA, not yet compiled.
+        # Only the CPU's back end can count that.
+        with portable(), jax.default_device(jax.local_devices(backend="cpu")[0]):
+            work = _lowered(self, "cuda").cost_analysis() or {}
         memory = compiled.memory_analysis()
         return Cost(
             int(work.get("flops", 0)),

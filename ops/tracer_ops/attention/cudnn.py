@@ -24,7 +24,7 @@ def takes(q: Array, k: Array, v: Array, causal: bool) -> bool:
         and all(type(n) is int for n in q.shape + k.shape)
         and size % 8 == 0
         and size <= 128
-        and min(q.shape[1], k.shape[1]) > 1
+        and q.shape[1] % 2 == k.shape[1] % 2 == 0  # JAX has no gradient for odd lengths
         and (not causal or q.shape[1] == k.shape[1])
     )
 

@@ -44,7 +44,19 @@ def segment_ids(offsets: jax.Array, rows: int) -> jax.Array:
         # One kernel, where a scatter and a cumsum take five.
         return (ends <= lax.broadcasted_iota(np.int32, (rows, 1), 0)).sum(axis=1, dtype=np.int32)
 
-    ids: jax.Array = lax.platform_dependent(cpu=in_a_loop, default=in_parallel)
+    def by_search() -> jax.Array:
+        if jax.export.is_symbolic_dim(ends.shape[0]):
+            return in_parallel()
+        # One kernel for any number of sequences. The barrier keeps XLA from fusing it into a
+        # consumer, which would search again for every column.
+        row, count = lax.iota(np.int32, rows), jnp.zeros(rows, np.int32)
+        for bit in reversed(range(ends.shape[0].bit_length())):
+            probe = jnp.minimum(count + (1 << bit), ends.shape[0])
+            count = jnp.where(take_rows(offsets, probe) <= row, probe, count)
+        found: jax.Array = lax.optimization_barrier(count)
+        return found
+
+    ids: jax.Array = lax.platform_dependent(cpu=in_a_loop, cuda=by_search, default=in_parallel)
     return ids
 
 
