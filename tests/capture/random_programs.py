@@ -1,6 +1,7 @@
 """Seeded random Python programs, each run eagerly and under `to_static` and compared.
 
 python tests/capture/random_programs.py 0 20000 --no-xla    # seeds; much quicker without XLA
+python tests/capture/random_programs.py 0 3000 --edges
 python tests/capture/random_programs.py 17 18 --show
 """
 
@@ -8,6 +9,7 @@ import argparse
 import collections
 import contextlib
 import functools
+import io
 import linecache
 import random
 import sys
@@ -18,6 +20,7 @@ from unittest import mock
 
 import jax
 import numpy as np
+import random_edges
 import random_objects
 
 import tracer
@@ -57,9 +60,9 @@ TENSORS = "abc"
 class Writer:
     """Writes one program. Values pass through tanh often enough to stay small."""
 
-    def __init__(self, seed, objects=False):
+    def __init__(self, seed, objects=False, edges=False):
         self.random = random.Random(seed)
-        self.objects = objects
+        self.objects, self.edges = objects, edges
         self.names = 0
         self.has_helper = False
         self.defers = self.random.random() < 0.15
@@ -105,6 +108,8 @@ class Writer:
         return self.pick(f"not {simple}", f"{simple} {self.pick('and', 'or')} {self.test(1)}")
 
     def simple(self, in_loop):
+        if self.edges and self.random.random() < 0.6:
+            return self.pick(*random_edges.statements(self))
         if self.objects and self.random.random() < 0.8:
             return self.pick(*random_objects.statements(self))
         name, other = self.pick(*TENSORS), self.pick(*TENSORS)
@@ -198,6 +203,14 @@ class Writer:
             lines, self.has_helper = self.function("helper", 2), True
         return "\n".join([*lines, *self.function("f", self.random.randint(2, 4))]) + "\n"
 
+    def input(self):
+        if self.edges and self.random.random() < 0.3:
+            return self.pick(*random_edges.INPUTS)
+        return self.random.uniform(-1, 1)
+
+    def edge_change(self):
+        return self.pick("", *random_edges.CHANGES) if self.edges else ""
+
     def script(self):
         """For each call: a change of outside state to make first, and the arguments."""
         changes = (
@@ -215,8 +228,8 @@ class Writer:
         grad, n = self.random.random() < 0.6, self.random.randrange(3)
         return [
             (
-                self.pick(*changes) if self.random.random() < 0.15 else "",
-                [[self.random.uniform(-1, 1) for _ in range(2)] for _ in range(2)],
+                self.pick(*changes) if self.random.random() < 0.15 else self.edge_change(),
+                [[self.input() for _ in range(2)] for _ in range(2)],
                 self.random.randrange(3) if self.random.random() < 0.1 else n,
                 grad,
                 self.random.random() < 0.06,
@@ -240,7 +253,7 @@ def frozen(value, seen):
 
 def observe(source, script, static):
     path = f"<random program {hash(source)}>"
-    text = PRELUDE + random_objects.PRELUDE + source
+    text = PRELUDE + random_objects.PRELUDE + random_edges.PRELUDE + source
     linecache.cache[path] = (len(text), None, text.splitlines(True), path)
     world = types.ModuleType("world")
     vars(world).update(tracer=tracer, np=np, random=random.Random(0))
@@ -253,7 +266,8 @@ def observe(source, script, static):
         x = tracer.to_tensor(values[0], stop_gradient=not grad)
         y = x if aliased else tracer.to_tensor(values[1])
         try:
-            result = function(x, y, n)
+            with contextlib.redirect_stdout(io.StringIO()) as printed:
+                result = function(x, y, n)
         except (world.Boom, AssertionError, ValueError, RuntimeError) as error:
             result = [type(error).__name__, str(error).split(" (at ")[0]]
         else:
@@ -263,6 +277,7 @@ def observe(source, script, static):
         outside = [world.total, state.memory, state.count, state.mode, world.TICKS, world.log]
         gradients = [t.grad for t in (x, *world.parameters)]
         everything = [x, y, result, outside, world.options, world.parameters]
+        everything += [repr(state.clock), printed.getvalue()]
         seen.append([frozen(everything, {}), frozen(gradients, {})])
     del linecache.cache[path]
     return seen, function
@@ -279,9 +294,9 @@ def mismatch(want, got, path="call"):
     return None if same else f"{path}: eager {want!r}, static {got!r}"
 
 
-def check(seed, objects=False):
+def check(seed, objects=False, edges=False):
     """Returns how the program was captured. Raises AssertionError if the two runs differ."""
-    writer = Writer(seed, objects)
+    writer = Writer(seed, objects, edges)
     source, script = writer.program(), writer.script()
     want, _ = observe(source, script, static=False)
     with warnings.catch_warnings():
@@ -332,16 +347,17 @@ def main():
     parser.add_argument("stop", type=int)
     parser.add_argument("--no-xla", action="store_true", help="run Programs op by op")
     parser.add_argument("--objects", action="store_true", help="use many containers and objects")
+    parser.add_argument("--edges", action="store_true", help="use extreme and narrow numbers")
     parser.add_argument("--show", action="store_true", help="print each program and its calls")
     options = parser.parse_args()
     outcomes = collections.Counter()
     for seed in range(options.first, options.stop):
         if options.show:
-            writer = Writer(seed, options.objects)
+            writer = Writer(seed, options.objects, options.edges)
             print(writer.program(), *writer.script(), sep="\n")
         try:
             with op_by_op() if options.no_xla else contextlib.nullcontext():
-                outcomes[check(seed, options.objects)[:100]] += 1
+                outcomes[check(seed, options.objects, options.edges)[:100]] += 1
         except Exception as error:
             outcomes["FAILED"] += 1
             report = str(error) if isinstance(error, AssertionError) else traceback.format_exc()

@@ -11,6 +11,8 @@ import numpy as np
 
 log, box, table, n = [], [3, 1], {2: 5}, 1
 
+first = operator.itemgetter(0)
+
 def note(item):
     log.append(item)
     return item
@@ -180,6 +182,9 @@ operator.getitem(v, 0) | operator.setitem(table, v, 1) | operator.delitem(box, v
 operator.contains(v, 0) | operator.truth(v), operator.not_(v) | operator.call(len, v)
 operator.is_(v, box), operator.is_not(v, None) | operator.iadd(box, v)
 operator.inv(v), operator.abs(v)
+operator.concat(box, v) | operator.iconcat(box, v) | operator.itemgetter(0, n - 1)(v) | first(v)
+operator.attrgetter("real.imag")(v) | operator.methodcaller("count", n)(v)
+iter(v).__iter__().__next__()
 g = (note(x) for x in v); r = g.send(None), g.__next__(); g.close()
 """
 

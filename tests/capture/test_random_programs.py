@@ -28,6 +28,11 @@ def test_random_programs_agree_when_xla_compiles_them(seed):
     assert check(seed)
 
 
+def test_programs_with_edge_values_agree_when_xla_compiles_them():
+    outcomes = [check(seed, edges=True) for seed in range(24)]
+    assert outcomes.count("whole") > 16
+
+
 def test_the_comparison_notices_a_missing_guard():
     sabotage = "from tracer.jit.guards.builder import Guards; Guards.require_value = lambda *_: 0"
     done = run_without_xla(20, sabotage=sabotage)

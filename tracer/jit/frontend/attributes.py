@@ -246,6 +246,8 @@ def get_attribute(trace: Trace, item: Any, name: str) -> Any:
         and name in iterators.GENERATOR_METHODS
     ):
         return MethodType(iterators.GENERATOR_METHODS[name], item)
+    if isinstance(item, iterators.Cursor) and name in ("__iter__", "__next__"):
+        return MethodType(iter if name == "__iter__" else next, item)
     _require_known(item, name)
     return _of_instance(trace, item, name)
 

@@ -20,8 +20,8 @@ from tracer.core.tensor import Tensor
 from tracer.jit.errors import Unsupported
 from tracer.jit.frontend import attributes, calls, containers, folds, iterators, operators, text
 from tracer.jit.frontend.state import Closure, Trace
-from tracer.jit.guards.conditions import Equals, IsTrue
-from tracer.jit.guards.sources import USER_CODE, Constant, call_of
+from tracer.jit.guards.conditions import Equals, Is, IsTrue
+from tracer.jit.guards.sources import USER_CODE, Call, Constant, Field, Item, call_of
 from tracer.jit.kinds import UNBOUND, is_atom, is_free_size
 from tracer.jit.symbolic.numbers import (
     DeviceNumber,
@@ -40,6 +40,7 @@ _NUMPY = """allclose amax amin any all arange argmax argmin argsort array array_
     ascontiguousarray clip concatenate cumprod cumsum diag diff dot expand_dims eye finfo full iinfo
     isscalar linspace max mean meshgrid min ndim ones ones_like outer prod repeat reshape round
     shape size sort squeeze stack sum tile transpose tril triu where zeros zeros_like"""
+_GETTERS = (operator.itemgetter, operator.attrgetter, operator.methodcaller)
 _ITERTOOLS: dict[str, int | None] = {  # how many of the arguments are iterables; None for all
     **dict.fromkeys(("product", "zip_longest")),
     **dict.fromkeys(("islice", "pairwise", "cycle", "combinations", "permutations"), 1),
@@ -237,6 +238,32 @@ def _in_place(node: ast.AST) -> Handler:
     return lambda trace, left, right: operators.in_place(trace, node, left, right)
 
 
+def _concatenation(apply: Handler) -> Handler:
+    def concatenate(trace: Trace, left: object, right: object) -> object:
+        if type(left) is not type(right) or type(left) not in (list, tuple, str):
+            raise Unsupported(f"a {type(left).__name__} is concatenated", "Use +.")
+        return apply(trace, left, right)
+
+    return concatenate
+
+
+def _getter(cls: type) -> Handler:
+    """Makes an `itemgetter` or the like, which only holds its arguments until it is called."""
+    return lambda trace, /, *args: trace.fresh(cls(*args))
+
+
+def _call_getter(trace: Trace, getter: Any, item: object, /) -> object:
+    maker, keys = getter.__reduce__()
+    if trace.tracker.tracks(getter):
+        reduced = trace.guards.read(Call(Field(trace.tracker.source(getter), "__reduce__")))
+        is_plain = maker is type(getter)  # or else a `methodcaller` with keywords
+        trace.guards.require(Is(Item(reduced, Constant(0)), Constant(type(getter)), is_plain))
+        keys = trace.tracker.track(keys, Item(reduced, Constant(1)), trace.tracker.path(getter))
+    if maker is not type(getter):
+        raise Unsupported("a methodcaller has keywords")
+    return calls.prelude_call(trace, maker.__name__, item, *keys)
+
+
 def _wraps(trace: Trace, wrapped: object, *rest: object, **options: object) -> NoReturn:
     raise Unsupported("functools.wraps is used inside the function")
 
@@ -259,6 +286,9 @@ _HANDLERS: dict[object, Handler] = {
     operator.contains: lambda trace, holder, item: operators.contains(trace, holder, item),
     operator.setitem: lambda trace, holder, at, item: containers.set_item(trace, holder, at, item),
     operator.delitem: lambda trace, holder, at: containers.set_item(trace, holder, at, UNBOUND),
+    operator.concat: _concatenation(_operator(ast.Add())),
+    operator.iconcat: _concatenation(_in_place(ast.Add())),
+    **{cls: _getter(cls) for cls in _GETTERS},
     operator.call: lambda trace, f, /, *args, **kwargs: calls.call(trace, f, args, kwargs),
     **{f: _pure(f) for f in (chr, ord, bin, hex, oct, bytes, complex, divmod)},
     abs: numeric(abs, "__abs__"),
@@ -326,4 +356,7 @@ for _name, _count in _ITERTOOLS.items():
 
 # By id, since a callable need not be hashable. _HANDLERS keeps the functions alive.
 HANDLERS = {id(function): handler for function, handler in _HANDLERS.items()}
-BY_CLASS: dict[type, Handler] = {functools.partial: _traced("call_partial")}
+BY_CLASS: dict[type, Handler] = {
+    functools.partial: _traced("call_partial"),
+    **dict.fromkeys(_GETTERS, _call_getter),
+}

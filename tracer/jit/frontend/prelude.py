@@ -72,6 +72,20 @@ def reduce(function: Any, items: Any, /, *initial: Any) -> Any:
     return value
 
 
+def itemgetter(item: Any, *keys: Any) -> Any:
+    found = [item[key] for key in keys]
+    return found[0] if len(keys) == 1 else tuple(found)
+
+
+def attrgetter(item: Any, *paths: str) -> Any:
+    found = [reduce(getattr, path.split("."), item) for path in paths]
+    return found[0] if len(paths) == 1 else tuple(found)
+
+
+def methodcaller(item: Any, name: str, *args: Any) -> Any:
+    return getattr(item, name)(*args)
+
+
 def not_equal(a: Any, b: Any) -> Any:
     cls: Any = type(a)
     equal = cls.__eq__(a, b)
