@@ -118,11 +118,11 @@ def test_reports_under_tensor_branches_and_in_long_loops(static):
 def test_a_sum_of_items_leaves_a_long_loop_one_scan():
     def f(rows):
         total = 1e9
-        for row in rows:
-            total += row.item()
+        for i in range(len(rows)):
+            total += rows[i].item()
         return total
 
-    rows, static = vec(*np.sin(np.arange(100))), tracer.to_static(f, full_graph=True)
+    rows, static = vec(*np.sin(np.arange(300))), tracer.to_static(f, full_graph=True)
     assert static(rows) == f(rows)
     assert [op.type for op in static.program(rows).ops].count("scan") == 1
 

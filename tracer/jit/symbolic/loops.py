@@ -28,10 +28,12 @@ from tracer.jit.symbolic.locations import Spent
 from tracer.jit.symbolic.numbers import DeviceNumber, Truth, scalar
 from tracer.jit.symbolic.speculation import Contents, Location, Snapshot, Variable
 from tracer.jit.symbolic.templates import Describer, Leaf, NumberTemplate, Template, unify
+from tracer.runtime.floats import WORDS
 from tracer.runtime.ops import age_tag
 from tracer.tensor.indexing import row
 
 MAX_PASSES = 8
+MAX_ON_HOST = 256  # iterations of arithmetic on floats that are better left to the guards
 
 
 class _Loop:
@@ -248,7 +250,9 @@ def scan(
     except (Exception, SideExit) as error:
         raise Unsupported(f"the body of a long loop raises {error!r}") from None
     leaves = loop.leaves + loop.stacked
-    if type(length) is int and not any(leaf.is_tag or leaf.type.inexact for leaf in leaves):
+    has_tensors = any(leaf.is_tag or leaf.type.inexact for leaf in leaves)
+    has_floats = any(leaf.type is WORDS for leaf in leaves)
+    if type(length) is int and not has_tensors and not (has_floats and length > MAX_ON_HOST):
         raise Unsupported("a loop that computes no tensor is better left to Python")
     if type(length) is int and any(x.is_number and x.type.dtype == "float32" for x in leaves):
         raise Unsupported("a loop would keep a Python float in 32 bits")
