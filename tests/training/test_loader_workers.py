@@ -6,6 +6,7 @@ import random
 import sys
 import threading
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import jax.numpy as jnp
@@ -189,3 +190,22 @@ def test_with_an_accelerator_a_step_finds_its_batch_on_the_device(workers, monke
             step(bad)
     np.testing.assert_allclose(results[0], table.weight.numpy()[[2, 3]] * [[2], [3]], rtol=1e-6)
     assert good[1]["label"]._bounds == (2, 3)
+
+
+@pytest.mark.parametrize("make", [np.random.default_rng, np.random.RandomState, random.Random])
+def test_a_datasets_own_generator_differs_between_workers_and_passes(make):
+    def two_passes():
+        generator = make(0)
+        dataset = tracer.io.Subset(Computed(lambda i: generator.random()), range(4))
+        return values(dataset, num_workers=2) + values(dataset, num_workers=2)
+
+    drawn = two_passes()
+    assert len(set(drawn)) == 8 and two_passes() == drawn
+
+
+def test_a_dataset_that_relies_on_a_thread_is_loaded_in_the_main_process():
+    with ThreadPoolExecutor(1) as threads:
+        dataset = Computed(lambda i: threads.submit(int, i).result(), 3)
+        assert dataset[1] == 1
+        with pytest.warns(UserWarning, match="running thread"):
+            assert values(dataset, num_workers=2, timeout=20) == [0, 1, 2]

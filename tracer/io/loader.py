@@ -15,6 +15,7 @@ import jax
 from tracer.core.modes import require_python
 from tracer.io.collate import Collator, as_tensors, send_to_device
 from tracer.io.datasets import IterableDataset, is_made_of_tensors, whole_batch
+from tracer.io.holdings import Holdings
 from tracer.io.processes import NeedsMainProcess, Pool, can_fork
 from tracer.io.samplers import BatchSampler, checked_count, chunks
 from tracer.io.workers import RandomStates, Seeds, Worker, WorkerInfo
@@ -197,7 +198,9 @@ class DataLoader:
         reason = None
         if self._forks and can_fork():
             try:
-                pool = pool or Pool(self._workers(seeds, 0), self._read)
+                if pool is None:
+                    holdings = Holdings(self.dataset, self.collate_fn)
+                    pool = Pool(self._workers(seeds, 0), self._read, holdings)
                 yield from self._from_processes(pool, requests, unanswered)
                 if self._persistent:
                     self._idle, pool = (pool, seeds), None

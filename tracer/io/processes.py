@@ -28,6 +28,7 @@ import jax
 
 from tracer.core.forking import Forked, has_jax_started, refuse_ops
 from tracer.core.tensor import Tensor
+from tracer.io.holdings import Holdings
 from tracer.io.workers import Worker
 
 if sys.platform != "win32":
@@ -49,11 +50,19 @@ def can_fork() -> bool:
 class Pool:
     """A process for each worker. Each answers the requests that it is sent, in order."""
 
-    def __init__(self, workers: Sequence[Worker], task: Callable[..., object]) -> None:
+    def __init__(
+        self, workers: Sequence[Worker], task: Callable[..., object], holdings: Holdings
+    ) -> None:
+        if holdings.has_running_thread():
+            raise NeedsMainProcess("the dataset holds a running thread, which a fork leaves behind")
+        holdings.draw_seeds()
+        self._holdings = holdings
         self._ends: list[socket.socket] = []
         self._readers: list[io.BufferedReader] = []
         self._processes: list[BaseProcess] = []
-        self.close = weakref.finalize(self, _stop, os.getpid(), self._ends, self._processes)
+        self.close = weakref.finalize(
+            self, _stop, os.getpid(), self._ends, self._readers, self._processes
+        )
         if has_jax_started() and jax.default_backend() == "cpu":
             # A child can read an array in memory, but would wait forever for one being computed.
             with contextlib.suppress(RuntimeError):
@@ -67,7 +76,10 @@ class Pool:
         self._readers.append(own.makefile("rb"))
         _main_ends.add(own)
         process = multiprocessing.get_context("fork").Process(
-            target=_Server(other).serve, args=(worker, task), name="tracer-loader", daemon=True
+            target=_Server(other).serve,
+            args=(worker, task, self._holdings),
+            name="tracer-loader",
+            daemon=True,
         )
         with other, warnings.catch_warnings():
             warnings.filterwarnings("ignore", r".*fork\(\)")  # of threads, which it will not use
@@ -98,7 +110,12 @@ class Pool:
         return result
 
 
-def _stop(owner: int, ends: list[socket.socket], processes: list[BaseProcess]) -> None:
+def _stop(
+    owner: int,
+    ends: list[socket.socket],
+    readers: list[io.BufferedReader],
+    processes: list[BaseProcess],
+) -> None:
     if os.getpid() != owner:
         return
     for end in ends:
@@ -110,6 +127,9 @@ def _stop(owner: int, ends: list[socket.socket], processes: list[BaseProcess]) -
         process.join(max(deadline - time.monotonic(), 0))
         process.kill()
         process.join()
+    for reader in readers:
+        with contextlib.suppress(RuntimeError):  # a collection may have interrupted its own read
+            reader.close()
 
 
 class _Pickler(pickle.Pickler):
@@ -125,7 +145,7 @@ class _Server(Forked):
     def __init__(self, end: socket.socket) -> None:
         self._end = end
 
-    def serve(self, worker: Worker, task: Callable[..., object]) -> None:
+    def serve(self, worker: Worker, task: Callable[..., object], holdings: Holdings) -> None:
         gc.freeze()  # the parent's garbage may own memory on a device
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent hears Ctrl-C, and stops it
         for end in _main_ends:
@@ -134,6 +154,7 @@ class _Server(Forked):
         _unshare_file_positions()
         refuse_ops(self)
         jax.monitoring.register_scalar_listener(self.record)  # called when JAX starts to trace
+        holdings.reseed(worker.info.id)
         worker.take_over_process()
         requests = self._end.makefile("rb")
         with jax.no_execution(True), jax.transfer_guard("disallow_explicit"):
