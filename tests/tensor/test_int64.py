@@ -109,9 +109,37 @@ def test_a_tensor_loop_and_a_counter_go_past_32_bits():
     assert [count().item() for _ in range(5)] == [n * 10**9 for n in range(1, 6)]
 
 
+@TIERS
+def test_a_cast_to_int32_wraps(wrap):
+    def hashed(x):
+        return ((x * 1_103_515_245 + 12_345).astype("int32") >> 16) % 100
+
+    for values in (LARGE, SMALL):
+        assert wrap(hashed)(T(values)).tolist() == hashed(np.array(values)).tolist()
+    wrapped = Ragged.from_list([HUGE]).astype("int32")
+    assert wrapped.to_list() == [np.array(HUGE).astype("int32").tolist()]
+
+
+@pytest.mark.parametrize("form", [T, np.array])
+def test_state_loads_whatever_bits_it_needs(form):
+    layer = nn.Layer()
+    layer.register_buffer("seen", tracer.zeros([3], "int64"))
+    following = whole(lambda: layer.seen + 1)
+    for values in (SMALL, HUGE, SMALL):
+        layer.set_state_dict({"seen": form(values)})
+        assert following().tolist() == (layer.seen + 1).tolist() == [x + 1 for x in values]
+
+
+@TIERS
+def test_set_value_takes_a_counter_past_32_bits(wrap):
+    total = T([0])
+    count = wrap(lambda: total.set_value(total + 10**9))
+    assert [count() or total.item() for _ in range(4)] == [n * 10**9 for n in range(1, 5)]
+
+
 def test_what_cannot_hold_64_bits_raises(tmp_path):
-    with pytest.raises(OverflowError, match=r"set_value does not fit.*test_int64.py"):
-        T(SMALL).set_value(T(HUGE))
+    with pytest.raises(OverflowError, match=r"cast that names neither.*test_int64.py"):
+        T(HUGE).astype(tracer.int32)
     with pytest.raises(OverflowError, match="meshgrid does not fit"):
         tracer.meshgrid(T(HUGE))
     with pytest.raises(IndexError, match=str(HUGE[0])):

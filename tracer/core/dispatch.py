@@ -339,6 +339,19 @@ def copy_of(x: Tensor, keep_gradient: bool = False) -> Tensor:
     return result
 
 
+def value_for(target: Tensor, value: object) -> Tensor:
+    """A copy of a tensor or an array in the dtype of `target`, for `assign_all`."""
+    dtype = target._type.dtype
+    may_be_wide = dtype.kind == "i" and dtype.itemsize >= 4 and not x64.value
+    if not isinstance(value, Tensor):
+        new = from_host(value, "int64" if may_be_wide else dtype)
+    elif value._type.dtype == dtype or (may_be_wide and is_wide(value._type)):
+        new = copy_of(value)
+    else:
+        new = cast(copy_of(value), dtype=dtype.name)
+    return new if new._type.dtype == dtype else wide.stored_like(dispatcher, new, target)
+
+
 def filled(type: TensorType, value: float) -> Tensor:
     """A tensor of this type with `value` everywhere."""
     result: Tensor = full(value, shape=type.shape, dtype=type.dtype.name)

@@ -380,7 +380,8 @@ def peek_all(tensors: Sequence[Tensor]) -> list[Any]:
 def assign_all(tensors: Sequence[Tensor], results: Sequence[Tensor]) -> None:
     """Give each tensor the numbers of a fresh op output of the same type, unseen by the tape.
 
-    Ctrl-C finds all of them changed or none: the stores are one chain of C calls.
+    Integers may change between 32 and 64 bits. Ctrl-C finds all of the tensors changed or none:
+    the stores are one chain of C calls.
     """
     if modes.recorder is not None:
         for tensor, result in zip(tensors, results, strict=True):
@@ -388,7 +389,13 @@ def assign_all(tensors: Sequence[Tensor], results: Sequence[Tensor]) -> None:
     count = len(tensors)
     names = ["_data"] * count + ["_bounds"] * count
     values = [result._data for result in results] + [result._bounds for result in results]
-    collections.deque(map(setattr, [*tensors, *tensors], names, values), 0)
+    targets = [*tensors, *tensors]
+    for tensor, result in zip(tensors, results):
+        if result._type is not tensor._type and result._type.dtype != tensor._type.dtype:
+            targets.append(tensor)
+            names.append("_type")
+            values.append(result._type)
+    collections.deque(map(setattr, targets, names, values), 0)
     for tensor in tensors:
         if tensor._on_write is not None:
             tensor._on_write(tensor)

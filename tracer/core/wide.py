@@ -98,11 +98,17 @@ def checked_narrow(dispatcher: Dispatcher, x: Any, what: str) -> Any:
     return narrowed(dispatcher, x)
 
 
+def wrapped(dispatcher: Dispatcher, x: Tensor) -> Tensor:
+    """The low 32 bits of `x`."""
+    result: Tensor = dispatcher(_NARROW)(x)
+    return result
+
+
 def stored_like(dispatcher: Dispatcher, x: Tensor, like: Tensor) -> Tensor:
-    """The integers `x` in as many bits as `like` has."""
-    result: Tensor = (
-        checked_narrow(dispatcher, x, "set_value")
-        if not is_wide(like._type)
-        else dispatcher(_WIDEN)(x)
-    )
+    """The integers `x` in as many bits as `like` has, or in 64 if they need them."""
+    result: Tensor = x
+    if is_wide(like._type):
+        result = dispatcher(_WIDEN)(x)
+    elif (modes.recorder and modes.recorder.whole) or lies_within(measure(x), *INT32):
+        result = checked_narrow(dispatcher, x, "set_value")
     return result

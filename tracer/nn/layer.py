@@ -12,13 +12,13 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from tracer.core.dispatch import cast, copy_of
+from tracer.core.dispatch import cast, copy_of, value_for
 from tracer.core.dtypes import DTypeLike, as_dtype
 from tracer.core.errors import located
 from tracer.core.gradients import clear_gradient
 from tracer.core.modes import require_python
 from tracer.core.tape import HookHandle
-from tracer.core.tensor import Parameter, Tensor, assign_all, from_host, placed_like
+from tracer.core.tensor import Parameter, Tensor, assign_all, placed_like
 from tracer.nn.initializer import Initializer
 from tracer.nn.parameter import Attr, create_parameter
 
@@ -297,7 +297,7 @@ class Layer:
         ]
         if wrong:
             raise ValueError(located(f"set_state_dict changed nothing: {_some(wrong)}."))
-        values = [placed_like(_like(own[name], state_dict[name]), own[name]) for name in names]
+        values = [placed_like(value_for(own[name], state_dict[name]), own[name]) for name in names]
         if missing:
             extra = f"; it has no use for {_some(unexpected)}" if unexpected else ""
             warnings.warn(
@@ -352,10 +352,3 @@ def _some(items: list[str]) -> str:
 
 def _shape(value: Any) -> list[int]:
     return value.shape if isinstance(value, Tensor) else list(np.shape(value))
-
-
-def _like(target: Tensor, value: object) -> Tensor:
-    if not isinstance(value, Tensor):
-        return from_host(value, target.dtype)
-    copy = copy_of(value)
-    return copy if value.dtype == target.dtype else cast(copy, dtype=target.dtype.name)

@@ -24,7 +24,7 @@ class RaggedBase(Composite):
     @property
     def dtype(self) -> DType:
         """The dtype of `values`."""
-        return self._rows._type.dtype
+        return self._rows.dtype
 
     @property
     def ndim(self) -> int:

@@ -6,13 +6,14 @@ import builtins
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tracer.core import dispatch, range_rules
-from tracer.core.dtypes import DTypeLike
+from tracer.core import dispatch, range_rules, wide
+from tracer.core.dtypes import FULL_INT64, DTypeLike, is_int64
 from tracer.core.errors import located
 from tracer.core.tensor import Tensor, from_host
 from tracer.ragged import Ragged
@@ -36,8 +37,21 @@ from tracer.tensor.declarations import public
 @keywords
 def cast(x: Tensor, dtype: DTypeLike) -> Tensor:
     """`x` in another dtype. Floats become integers by rounding towards 0."""
-    result: Tensor = dispatch.cast(x, dtype=dtype_name(dtype))
+    name = dtype_name(dtype)
+    if name == "int32" and x.dtype is FULL_INT64 and not is_int64(dtype):
+        result: Tensor = _in_32_bits(x, dtype)
+    else:
+        result = dispatch.cast(x, dtype=name)
     return result
+
+
+def _in_32_bits(x: Any, dtype: DTypeLike) -> Any:
+    if isinstance(x, Ragged):
+        return x._with_rows(_in_32_bits(x._rows, dtype))
+    if isinstance(dtype, np.dtype):  # `int32`, but also the dtype that an int64 tensor reports
+        what = 'a cast that names neither "int32", which wraps, nor "int64",'
+        return wide.checked_narrow(dispatch.dispatcher, x, what)
+    return wide.wrapped(dispatch.dispatcher, x)
 
 
 @op("reshape", ragged="linear", keeps_bounds=True)

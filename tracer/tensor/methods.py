@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from tracer.core import gradients, tape, wide
-from tracer.core.dispatch import cast, copy_of, dispatcher
+from tracer.core import gradients, tape
+from tracer.core.dispatch import copy_of, value_for
 from tracer.core.errors import located
-from tracer.core.tensor import Tensor, assign_all, from_host, placed_like
+from tracer.core.tensor import Tensor, assign_all, placed_like
 from tracer.ragged import Ragged
 from tracer.tensor import manipulation, views
 from tracer.tensor.declarations import method, tensor_property
@@ -39,12 +39,9 @@ def detach(x: Tensor) -> Tensor:
 @method(Tensor)
 def set_value(x: Tensor, value: Any) -> None:
     """Replace the numbers by others of the same shape. The tape does not see it."""
-    new = copy_of(value) if isinstance(value, Tensor) else from_host(value, x.dtype)
+    new = value_for(x, value)
     if new.shape != x.shape:
         raise ValueError(located(f"set_value: the tensor is {x.shape}, the value {new.shape}."))
-    new = new if new.dtype == x.dtype else cast(new, dtype=x.dtype.name)
-    if new._type.dtype != x._type.dtype:  # one of them has integers of 64 bits
-        new = wide.stored_like(dispatcher, new, x)
     assign_all([x], [placed_like(new, x)])
 
 
