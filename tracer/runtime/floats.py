@@ -16,7 +16,7 @@ import numpy as np
 from jax import lax
 
 from tracer.core.dispatch import op
-from tracer.ir.types import tensor_type
+from tracer.ir.types import number_type, tensor_type
 
 WORDS = tensor_type((2,), np.dtype("uint32"))
 
@@ -47,9 +47,10 @@ def widen(x: jax.Array) -> jax.Array:
 
 @op("narrow", differentiable=False)
 def narrow(words: jax.Array) -> jax.Array:
-    """The nearest float32."""
+    """The number as an operand: the nearest float32, unless the x64 switch is on."""
+    dtype = number_type(float).dtype
     with jax.enable_x64(True):
-        value: jax.Array = _narrow(words)
+        value: jax.Array = _narrow(words, dtype)
     return value
 
 
@@ -69,9 +70,9 @@ def _widen(x: jax.Array) -> jax.Array:
     return lax.bitcast_convert_type(x.reshape(()).astype(jnp.float64), jnp.uint32)
 
 
-@jax.jit
-def _narrow(words: jax.Array) -> jax.Array:
-    return lax.bitcast_convert_type(words, jnp.float64).astype(jnp.float32)
+@functools.partial(jax.jit, static_argnums=1)
+def _narrow(words: jax.Array, dtype: np.dtype) -> jax.Array:
+    return lax.bitcast_convert_type(words, jnp.float64).astype(dtype)
 
 
 @functools.partial(jax.jit, static_argnums=2)

@@ -21,7 +21,6 @@ from tracer.core.errors import user_source
 from tracer.core.modes import modes
 from tracer.core.ranges import of_number
 from tracer.core.recorder import Lazy
-from tracer.core.registry import x64
 from tracer.core.storage import Symbolic
 from tracer.core.tensor import Tensor, wrap
 from tracer.ir.block import Value
@@ -174,7 +173,7 @@ class NumberInputs:
 
     @property
     def wide_floats(self) -> bool:
-        return self.guarded and not x64.value and jax.default_backend() != "tpu"
+        return self.guarded and jax.default_backend() != "tpu"
 
     def operand(self, number: HostNumber) -> Tensor:
         if number.source not in self.operands:
