@@ -137,6 +137,43 @@ def test_set_value_takes_a_counter_past_32_bits(wrap):
     assert [count() or total.item() for _ in range(4)] == [n * 10**9 for n in range(1, 5)]
 
 
+def odd_count(x):
+    return (x - x // 2 * 2).sum()  # its range is far too large
+
+
+def in_a_branch(x):
+    return odd_count(x) if x[0] > 0 else x[0]
+
+
+def in_a_loop(x):
+    count = odd_count(x)
+    while count > 1:
+        count = count // 2
+    return count
+
+
+@pytest.mark.parametrize("function", [in_a_branch, in_a_loop])
+def test_a_loose_range_leaves_control_flow_whole(function):
+    static = whole(function)
+    for values in ([2**30 + 1, 3, 5], [0, 2**30 + 1, 1]):
+        assert static(T(values)).item() == function(np.array(values))
+    assert "rerun" not in str(static.explain())
+
+
+def test_a_result_that_needs_64_bits_leaves_a_branch_exact():
+    static = tracer.to_static(lambda x, y: (x * x if x.sum() > 0 else x, y + 1))
+    for x, y in [(2**20, 0), (-(2**20), 2**31 - 1)]:
+        assert [z.item() for z in static(T(x), T(y))] == [x * x if x > 0 else x, y + 1]
+
+
+def test_a_saved_program_takes_wide_integers_that_fit(tmp_path):
+    tracer.jit.save(whole(lambda x: x % 7), tmp_path / "m", [InputSpec([], "int64")])
+    loaded = tracer.jit.load(tmp_path / "m")
+    assert loaded(whole(odd_count)(T([2**30 + 1, 3, 5]))).item() == 3
+    with pytest.raises(OverflowError, match="saved Program does not fit"):
+        loaded(T(HUGE[0]))
+
+
 def test_what_cannot_hold_64_bits_raises(tmp_path):
     with pytest.raises(OverflowError, match=r"cast that names neither.*test_int64.py"):
         T(HUGE).astype(tracer.int32)

@@ -52,6 +52,7 @@ class Recorder:
     place: object = None  # where the expression that a whole trace is at starts
     whole = False
     has_guards = False
+    widens = False  # whether a result whose range is too large gets 64 bits, or a check
 
     def record(
         self, kernel: Kernel, operands: list[Any], parents: list[Parent] | None

@@ -5,7 +5,8 @@ its Kernel compute in 64. The result stays wide until its range fits again, as a
 has no use for wide integers takes them narrowed, and raises if they do not fit.
 
 A whole trace has to choose types before it sees values. If nothing is known of an operand, as in a
-tensor loop or a saved Program, it computes in 32 bits and checks that against 64.
+tensor loop or a saved Program, it computes in 32 bits and checks that against 64. So does a trace
+that would otherwise take a wide integer through a tensor branch or loop.
 """
 
 from __future__ import annotations
@@ -58,10 +59,11 @@ def unless_it_fits(
         isinstance(x, Tensor) and x._type.dtype.itemsize > 2 and found is None
         for x, found in zip(operands, known)
     ]
-    if not any(unknown) and recorder.has_guards:
+    if not any(unknown) and recorder.widens:
         return _in_64_bits(dispatcher, kernel, operands)
     # A loop's counter would otherwise make every call wait, to no purpose in 2**31 iterations.
     counts = kernel.op.name in ("add", "subtract") and ranges.proves(known[1], -1, 1)
+    counts = counts and (any(unknown) or not recorder.has_guards)
     if not counts and is_wide((result := _in_64_bits(dispatcher, kernel, operands))._type):
         recorder.check(dispatcher(_FITS)(result), too_wide("A result"))
     return None

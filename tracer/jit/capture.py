@@ -51,7 +51,7 @@ def capture(
     fails after text was left for later, it is tried again with that text made at once.
     """
     profile.unrolled = set()
-    profile.exact_gradients = profile.pins_text = False
+    profile.exact_gradients = profile.pins_text = profile.narrow_integers = False
     while True:
         trace = Trace(profile, must_capture, guarded)
         found = Capture(trace, trace.guards, None)

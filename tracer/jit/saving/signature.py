@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tracer.core.dtypes import as_dtype
 from tracer.core.errors import located
 from tracer.core.tensor import Tensor
 from tracer.ir.types import TensorType, tensor_type
@@ -186,7 +187,7 @@ def _check(spec: InputSpec, value: object) -> None:
     fits = value.ndim == len(spec.shape) and all(
         n in (-1, m) for n, m in zip(spec.shape, value.shape)
     )
-    if not fits or levels != spec.lod_level or value.dtype != spec.dtype:
+    if not fits or levels != spec.lod_level or as_dtype(value.dtype) != spec.dtype:
         raise ValueError(located(f"{wanted}, not {_described(value.shape, value.dtype, levels)}."))
 
 

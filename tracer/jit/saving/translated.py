@@ -10,12 +10,13 @@ from typing import Any
 from jax.errors import InconclusiveDimensionOperation
 
 from tracer.core.checks import check
-from tracer.core.dispatch import copy_of
+from tracer.core.dispatch import copy_of, dispatcher
 from tracer.core.errors import located
 from tracer.core.modes import modes
 from tracer.core.random import state_tensor
 from tracer.core.registry import lookup
 from tracer.core.tensor import Tensor, assign_all, wrap
+from tracer.core.wide import checked_narrow
 from tracer.ir.block import Block, Op, Value
 from tracer.ir.document import Reader, at, expect
 from tracer.ir.sizes import evaluate_size, names_in
@@ -145,7 +146,8 @@ class Variant:
                 )
             raise ValueError(located(cause)) from None
         inputs = [tensor for value in values for tensor in _parts(value)]
-        tensors = [*inputs, *state, state_tensor()]
+        narrow = [checked_narrow(dispatcher, x, "a saved Program") for x in inputs]
+        tensors = [*narrow, *state, state_tensor()]
         if modes.recorder is not None and len(tensors) - 1 in instance.places:
             tensors[-1] = modes.recorder.outside(state_tensor, "random_state")
         outputs = replay(instance.block, [tensors[place] for place in instance.places])
@@ -154,7 +156,7 @@ class Variant:
         result = _Tensors(outputs).build(instance.result)
         new = {place: copy_of(outputs[i], place < len(inputs)) for place, i in instance.writes}
         for place in [place for place in new if place < len(inputs)]:
-            tensors[place]._become(new.pop(place))
+            inputs[place]._become(new.pop(place))
         assign_all([tensors[place] for place in new], list(new.values()))
         return result
 

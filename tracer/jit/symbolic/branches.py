@@ -96,6 +96,7 @@ def _merge(graph: GraphBuilder, test: DeviceNumber, sides: Sequence[_Side]) -> o
             described.append(list(map(Describer(graph, side.region, None), values[-1])))
     templates = [unify(a, b) for a, b in zip(*described)]
     leaves = [leaf for template in templates for leaf in template.leaves()]
+    graph.require_narrow(leaf.type for leaf in leaves)
     results = []
     if leaves:
         ends = []

@@ -7,7 +7,7 @@ of outside state. So it can be given up at any point, and nothing has happened.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import jax
@@ -66,19 +66,29 @@ class GraphBuilder(Recorder):
             Value, tuple[Tensor, int]
         ] = {}  # a scan's list items, as rows of its output
         self._profile, self.has_guards = profile, guarded
+        self.widens = guarded and not profile.narrow_integers
 
     # Ops
+
+    def require_narrow(self, types: Iterable[object]) -> None:
+        """Control flow takes no 64-bit integers. A range that is merely loose can do without."""
+        if not any(map(is_wide, types)):
+            return
+        if self.widens:
+            self._profile.narrow_integers = True
+            raise Retry
+        raise Unsupported(
+            "an integer that needs 64 bits enters or leaves a tensor branch or loop",
+            "Reduce it with % first, or set JAX_ENABLE_X64=1.",
+        )
 
     def record(
         self, kernel: Kernel, operands: list[Any], parents: list[Parent] | None
     ) -> list[Lazy]:
         diff: tuple[bool, ...] = ()
         flag = None
-        if kernel.op.infer is not None and any(map(is_wide, (*kernel.signature, *kernel.outputs))):
-            raise Unsupported(
-                "an integer that needs 64 bits enters or leaves a tensor branch or loop",
-                "Reduce it with % first, or set JAX_ENABLE_X64=1.",
-            )
+        if kernel.op.infer is not None:
+            self.require_narrow((*kernel.signature, *kernel.outputs))
         if parents is not None:
             _require_second_derivative(kernel)
             self.speculation.fresh(parents)  # which dates their node

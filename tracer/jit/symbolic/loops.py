@@ -64,6 +64,7 @@ class _Loop:
         )
 
     def _input(self, type: TensorType, live: bool) -> Tensor:
+        self.graph.require_narrow([type])
         self.inputs.append(Value(type))
         tensor: Tensor = wrap(self.region.define(self.inputs[-1]), type)
         if live:

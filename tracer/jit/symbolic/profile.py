@@ -16,6 +16,7 @@ class Profile:
     # These last for the attempts to capture one call.
     unrolled: set[Hashable] = field(default_factory=set)  # loops that could not become one op
     pins_text: bool = False  # whether text made of changing numbers is needed at once
+    narrow_integers: bool = False  # whether to compute in 32 bits and check, in place of 64
     exact_gradients: bool = False  # whether to guard on a `.grad` being None rather than cleared
 
     def has_changed(self, path: str, text: str) -> bool:
