@@ -209,3 +209,15 @@ def test_a_dataset_that_relies_on_a_thread_is_loaded_in_the_main_process():
         assert dataset[1] == 1
         with pytest.warns(UserWarning, match="running thread"):
             assert values(dataset, num_workers=2, timeout=20) == [0, 1, 2]
+
+
+def test_a_thread_that_a_class_keeps_does_not_stop_the_fork():
+    done = threading.Event()
+
+    class Progress:
+        monitor = threading.Thread(target=done.wait, daemon=True)
+
+    Progress.monitor.start()
+    found = values(Computed(lambda i: Progress() and os.getpid(), 1), num_workers=1)
+    done.set()
+    assert found != [os.getpid()]

@@ -92,7 +92,11 @@ def _parts(item: Any) -> Iterator[object]:
     elif kind is functools.partial:
         yield from (item.func, item.args, item.keywords)
     elif issubclass(kind, type):
-        yield from (*item.__bases__, *vars(item).values())
+        yield from item.__bases__
+        for name, member in vars(item).items():
+            # A constructor has run already, and a class's own thread, like tqdm's, only watches.
+            if name != "__init__" and not issubclass(type(member), threading.Thread):
+                yield member
     else:
         yield kind
         with contextlib.suppress(AttributeError):

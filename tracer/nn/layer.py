@@ -319,6 +319,7 @@ class Layer:
             if tensor._type.inexact:
                 result = cast(copy_of(tensor), dtype=as_dtype(dtype).name)
                 tensor._data, tensor._type, tensor._grad = result._data, result._type, None
+                tensor._bounds = result._bounds
         return self
 
     def astype(self, dtype: DTypeLike) -> Self:
