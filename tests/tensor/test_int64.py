@@ -47,6 +47,7 @@ def test_wide_integers_are_moved_sorted_and_reduced_exactly():
     x, array, most = T(HUGE), np.array(HUGE), T([2**31 - 1] * 2)
     small = tracer.zeros([3], "int64")
     small[1] = x[0]
+    assert {x.dtype, Ragged.from_list([HUGE]).dtype} == {tracer.int64}
     for found, expected in [
         (small, [0, HUGE[0], 0]),
         (tracer.concat([T([1]), x]), [1, *HUGE]),
@@ -177,6 +178,9 @@ def test_a_saved_program_takes_wide_integers_that_fit(tmp_path):
 def test_what_cannot_hold_64_bits_raises(tmp_path):
     with pytest.raises(OverflowError, match=r"cast that names neither.*test_int64.py"):
         T(HUGE).astype(tracer.int32)
+    for high in (2**40, T(2**40)):
+        with pytest.raises(OverflowError, match=r"randint.* does not fit"):
+            tracer.randint(0, high)
     with pytest.raises(OverflowError, match="meshgrid does not fit"):
         tracer.meshgrid(T(HUGE))
     with pytest.raises(IndexError, match=str(HUGE[0])):

@@ -167,3 +167,14 @@ def test_an_array_with_no_copy_is_read_only_or_refused():
         assert shared.tolist() == [1, 2] and np.asarray(x).flags.writeable
         with pytest.raises(ValueError, match="takes a copy"):
             np.asarray(x, "float64", copy=False)
+
+
+@TIERS
+def test_a_write_to_one_element_keeps_what_its_value_wrote_to_the_others(wrap):
+    def fill(table, j):
+        table[1][0][j] += 1 + (fill(table, j - 1) if j else 0)
+        return j + 1
+
+    table, expected = tracer.zeros([2, 1, 3]), np.zeros((2, 1, 3))
+    wrap(lambda x: fill(x, 2))(table), fill(expected, 2)
+    assert table.tolist() == expected.tolist()

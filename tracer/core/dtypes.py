@@ -52,7 +52,8 @@ class _FullInt64(WideDType):
     def __eq__(self, other: object) -> bool:
         return other.name == self.name if isinstance(other, WideDType) else self.dtype == other
 
-    __hash__ = WideDType.__hash__
+    def __hash__(self) -> int:
+        return hash(int64)
 
 
 FULL_INT64: Any = _FullInt64("int64")

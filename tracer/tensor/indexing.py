@@ -226,6 +226,8 @@ def _select(x: Ragged, index: Any) -> Any:
 @method(Tensor, name="__setitem__")
 def setitem(x: Tensor, index: Any, value: Any) -> None:
     """`x[index] = value`, by NumPy's rules."""
+    if x._view is not None:
+        x = x._view.up_to_date(x)
     entries = _entries(x, index)
     one_value = value.size == 1 if isinstance(value, Tensor) else isinstance(value, int | float)
     if len(entries) == 1 and _is_mask(entries[0]) and one_value:

@@ -13,7 +13,8 @@ from tracer.core.checks import bounded, check, is_within
 from tracer.core.dtypes import DTypeLike, as_dtype, is_floating
 from tracer.core.errors import located
 from tracer.core.random import as_key, next_seed
-from tracer.core.tensor import Tensor, adopt_host
+from tracer.core.tensor import Tensor, adopt_host, too_wide
+from tracer.core.wide import checked_narrow
 from tracer.tensor.arguments import Ints, Operand, dtype_name, integer, integers, keywords, op
 from tracer.tensor.creation import shape_and_dtype
 from tracer.tensor.declarations import method, public
@@ -119,6 +120,10 @@ def randint(
     stored = dtype_name("int64" if dtype is None else dtype)
     if stored not in ("int32", "int64"):
         raise TypeError(located(f"randint: dtype is int32 or int64, not {dtype}."))
+    for end in (low, high) if stored == "int32" else ():
+        if type(end) is int and not -(2**31) <= end < 2**31:
+            raise too_wide(f"randint's limit {end}")
+    low, high = (checked_narrow(dispatch.dispatcher, end, "randint") for end in (low, high))
     return _randint(next_seed(), low, high, shape=integers(shape), dtype=stored)
 
 

@@ -59,6 +59,11 @@ class View:
         selection._view = self
         return selection
 
+    def up_to_date(self, selection: Tensor) -> Tensor:
+        """What to write part of. In `x[i][j] += f()`, `f` may have changed the rest of `x[i]`."""
+        fresh = self.remade() if self._is_being_written() else None
+        return selection if fresh is None else fresh
+
     def write_back(self, written: Tensor, on_tape: bool) -> None:
         parent = self.source()
         if parent is None or not _is_basic(self.index):
