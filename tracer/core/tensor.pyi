@@ -1149,5 +1149,6 @@ def peek_all(tensors: Sequence[Tensor]) -> list[Any]:
 def assign_all(tensors: Sequence[Tensor], results: Sequence[Tensor]) -> None:
     """Give each tensor the numbers of a fresh op output of the same type, unseen by the tape.
 
-    Ctrl-C finds all of them changed or none: the stores are one chain of C calls.
+    Integers may change between 32 and 64 bits. Ctrl-C finds all of the tensors changed or none:
+    the stores are one chain of C calls.
     """
