@@ -95,6 +95,8 @@ def test_state_dicts_are_plain_safetensors_both_ways(path):
     loaded = tracer.load(path)
     assert (loaded["w"].dtype, loaded["ids"].tolist()) == ("bfloat16", [0, 1])
     safetensors.numpy.save_file({"ids": np.array([2**40])}, path)
+    assert tracer.load(path)["ids"].tolist() == [2**40]
+    safetensors.numpy.save_file({"ids": np.array([2**40], "uint64")}, path)
     with pytest.raises(ValueError, match=r"run\.pdparams.*does not fit.*return_numpy"):
         tracer.load(path)
     assert tracer.load(path, return_numpy=True)["ids"] == 2**40
