@@ -45,7 +45,7 @@ def segment_ids(offsets: jax.Array, rows: int) -> jax.Array:
         return (ends <= lax.broadcasted_iota(np.int32, (rows, 1), 0)).sum(axis=1, dtype=np.int32)
 
     def by_search() -> jax.Array:
-        if jax.export.is_symbolic_dim(ends.shape[0]):
+        if jax.export.is_symbolic_dim(ends.shape[0]) or ends.shape[0] <= _FEW_SEQUENCES:
             return in_parallel()
         # One kernel for any number of sequences. The barrier keeps XLA from fusing it into a
         # consumer, which would search again for every column.
