@@ -220,8 +220,9 @@ class OpNode(Node):
 
     def run_and_save(self) -> Any:
         wrt = tuple([parent is not None for parent in self.parents])
-        arrays = self.kernel.residuals(wrt).forward(*self.data)
-        self.residuals = (wrt, arrays)
+        passes = self.kernel.residuals(wrt)
+        arrays = passes.forward(*self.data)
+        self.residuals = (wrt, passes, arrays)
         return arrays
 
     def backward(
@@ -246,7 +247,8 @@ class OpNode(Node):
             extra = [seed._fetch() for seed in seeds]
             saved = self.residuals and self.residuals[0] == wrt
             if saved and not create_graph and not settings.check_numerics:
-                found = kernel.residuals(wrt).backward([*data, *self.residuals[1]], extra, given)
+                _, passes, arrays = self.residuals
+                found = passes.backward([*data, *arrays], extra, given)
                 types = [t for t, on in zip(kernel.signature, wrt, strict=True) if on]
                 return [(wrap(x, t), None) for x, t in zip(found, types, strict=True)]  # type: ignore[arg-type]
         else:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -15,13 +15,13 @@ import numpy as np
 
 from tracer.core.causes import Rejection, caused_by
 from tracer.core.errors import located
+from tracer.core.kernel_cache import KERNELS
 from tracer.core.ranges import Propagator, RangeRule
 from tracer.core.residuals import Residuals
 from tracer.ir.types import TensorType, number_type, tensor_type
 from tracer_ops import portable
 from tracer_ops.matrix import Precision, default_precision
 
-MAX_KERNELS_PER_OP = 2048
 OPS: dict[str, OpDef] = {}
 x64: Any = jax.enable_x64
 
@@ -67,16 +67,14 @@ class OpDef:
     weak: bool = False
     infer: Callable[[Any, Mapping[str, Any]], Sequence[TensorType]] | None = None
     reverse: Any = None
-    kernels: dict[tuple[Any, ...], Kernel] = field(default_factory=dict, repr=False)
+    # Those that were used lately; see `kernel_cache`.
+    kernels: dict[Hashable, Kernel] = field(default_factory=dict, repr=False)
 
     def kernel(self, signature: Sequence[Any], attrs: Mapping[str, Any]) -> Kernel:
         key = (*signature, x64.value, *attrs.items())
-        found = self.kernels.get(key)
-        if found is None:
-            if len(self.kernels) >= MAX_KERNELS_PER_OP:
-                self.kernels.pop(next(iter(self.kernels)), None)
-            found = self.kernels[key] = Kernel(self, tuple(signature), dict(attrs))
-        return found
+        return self.kernels.get(key) or KERNELS.get(
+            self, key, lambda: Kernel(self, tuple(signature), dict(attrs))
+        )
 
     @cached_property
     def gradient(self) -> OpDef:
@@ -144,8 +142,12 @@ class Kernel:
         self.first_integer = -1
         if op.bounds and op.bounds.grows and self.outputs[0].dtype == np.int32 and not x64.value:
             self.first_integer = next((i for i, kind in enumerate(kinds) if kind in "biu"), -1)
-        self._gradients: dict[tuple[tuple[bool, ...], tuple[bool, ...]], Kernel] = {}
         self._residuals: dict[tuple[bool, ...], Residuals] = {}
+
+    def release(self) -> None:
+        """Free the executables now. A tape that still holds this Kernel can go on using it."""
+        self.call = jax.jit(_normalised(self.op, self.attrs, self))
+        self._residuals = {}
 
     def _infer(self) -> tuple[TensorType, ...]:
         if self.op.infer is not None:
@@ -162,25 +164,26 @@ class Kernel:
         return f"{self.op.name} cannot take ({shown}): {str(error).strip()}"
 
     def gradient(self, wrt: tuple[bool, ...], given: tuple[bool, ...]) -> Kernel:
-        found = self._gradients.get((wrt, given))
+        op = self.op.gradient
+        found = op.kernels.get((self, wrt, given))
         if found is None:
             extra: list[Any] = [t for t, has in zip(self.outputs, given, strict=True) if has]
             if self.op.reverse is not None:
                 extra += [number_type(bool)] * len(extra)
             attrs = {"forward": tuple(self.attrs.items()), "wrt": wrt, "given": given}
-            found = self.op.gradient.kernel((*self.signature, *extra), attrs)
-            self._gradients[wrt, given] = found
+            found = op.kernels[self, wrt, given] = op.kernel((*self.signature, *extra), attrs)
         return found
 
     def residuals(self, wrt: tuple[bool, ...]) -> Residuals:
         """Executables for a forward pass that keeps what its backward pass needs."""
-        if wrt not in self._residuals:
+        found = self._residuals.get(wrt)
+        if found is None:
 
             def backward(pullback: Any, cotangents: Any, given: tuple[bool, ...]) -> Any:
                 return pull(pullback, self.outputs, cotangents, given)
 
-            self._residuals[wrt] = Residuals(lambda *xs: vjp(self.call, xs, wrt), backward)
-        return self._residuals[wrt]
+            found = self._residuals[wrt] = Residuals(lambda *xs: vjp(self.call, xs, wrt), backward)
+        return found
 
 
 def _normalised(

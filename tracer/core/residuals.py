@@ -3,9 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import jax
+
+
+@dataclass
+class _Layout:
+    """How to rebuild the saved pytree, found when the forward pass is traced."""
+
+    tree: Any = None
+    # For each leaf, a position in the caller's arrays, or a constant in a 1-tuple.
+    leaves: Sequence[Any] = ()
+    needed: Sequence[int] = ()
 
 
 class Residuals:
@@ -17,35 +28,38 @@ class Residuals:
     """
 
     def __init__(self, forward: Callable[..., Any], backward: Callable[..., Any]) -> None:
-        self._forward = forward
+        # The jitted functions do not refer to `self`, so they are freed as soon as it is.
+        layout = self._layout = _Layout()
         self._backward = backward
         self._executables: dict[Hashable, Callable[..., Any]] = {}
-        self.forward = jax.jit(self._flat_forward)  # returns the outputs, then the residuals
 
-    def _flat_forward(self, *inputs: Any) -> tuple[Any, ...]:
-        outputs, saved = self._forward(*inputs)
-        leaves, tree = jax.tree.flatten(saved)
-        arrays = [*inputs, *outputs]
-        position = {id(array): i for i, array in enumerate(arrays)}
-        for leaf in leaves:
-            if isinstance(leaf, jax.core.Tracer) and id(leaf) not in position:
-                position[id(leaf)] = len(arrays)
-                arrays.append(leaf)
-        # A leaf is a position in the caller's arrays, or a constant in a 1-tuple.
-        plan = [position[id(x)] if isinstance(x, jax.core.Tracer) else (x,) for x in leaves]
-        self._tree, self._plan = tree, plan
-        self._needed = sorted({step for step in plan if isinstance(step, int)})
-        return tuple(arrays[len(inputs) :])
+        def flat_forward(*inputs: Any) -> tuple[Any, ...]:
+            outputs, saved = forward(*inputs)
+            leaves, layout.tree = jax.tree.flatten(saved)
+            arrays = [*inputs, *outputs]
+            position = {id(array): i for i, array in enumerate(arrays)}
+            for leaf in leaves:
+                if isinstance(leaf, jax.core.Tracer) and id(leaf) not in position:
+                    position[id(leaf)] = len(arrays)
+                    arrays.append(leaf)
+            layout.leaves = [
+                position[id(x)] if isinstance(x, jax.core.Tracer) else (x,) for x in leaves
+            ]
+            layout.needed = sorted({x for x in layout.leaves if isinstance(x, int)})
+            return tuple(arrays[len(inputs) :])
+
+        self.forward = jax.jit(flat_forward)  # returns the outputs, then the residuals
 
     def backward(self, arrays: Sequence[Any], cotangents: Any, key: Hashable) -> Any:
         """`arrays` are the inputs of a forward call followed by all that it returned."""
-        executable = self._executables.get(key)
+        layout, executable = self._layout, self._executables.get(key)
         if executable is None:
+            run = self._backward
 
             def backward(needed: list[Any], cotangents: Any) -> Any:
-                known = dict(zip(self._needed, needed, strict=True))
-                leaves = [known[x] if isinstance(x, int) else x[0] for x in self._plan]
-                return self._backward(jax.tree.unflatten(self._tree, leaves), cotangents, key)
+                known = dict(zip(layout.needed, needed, strict=True))
+                leaves = [known[x] if isinstance(x, int) else x[0] for x in layout.leaves]
+                return run(jax.tree.unflatten(layout.tree, leaves), cotangents, key)
 
             executable = self._executables[key] = jax.jit(backward)
-        return executable([arrays[i] for i in self._needed], cotangents)
+        return executable([arrays[i] for i in layout.needed], cotangents)
