@@ -26,6 +26,7 @@ REFERENCE, SNAPSHOT = ROOT / "docs" / "api.md", ROOT / "tests" / "public_api.txt
 RETURNED = (Cost, Event, Explanation, Op, Parameter, Value)
 # Only tracer makes these, so their constructors are not public.
 MADE = (*RETURNED, tracer.Ragged, jit.Program, jit.StaticFunction, jit.TranslatedLayer)
+MADE = tuple(kind for kind in MADE if kind is not Parameter)  # it is `nn.Parameter` too
 INTERNAL = (Block.structure,)
 
 
@@ -68,7 +69,7 @@ def members(kind: Any, public: set[int]) -> dict[str, Any]:
     inherited = {x for base in kind.__mro__[1:] if id(base) in public for x in base.__mro__}
     own = [base for base in kind.__mro__ if base not in inherited and is_ours(base)]
     names = sorted({name for base in own for name in vars(base) if not name.startswith("_")})
-    found = {name: getattr(kind, name) for name in names}
+    found = {name: getattr(kind, name, None) for name in names}
     return {
         name: item
         for name, item in found.items()

@@ -124,6 +124,7 @@ def class_stub(kind: type) -> str:
 
 def functions_stub() -> str:
     topics = [x for name, x in sorted(sys.modules.items()) if name.startswith("tracer.tensor.")]
+    topics = [x for x in topics if hasattr(x, "__file__")]  # not Paddle's second paths
     lines = []
     for name, function in sorted(FUNCTIONS.items()):
         # Where it is defined, or else where a factory's result is given a name.

@@ -16,7 +16,12 @@ from tracer import (
 )
 from tracer import framework as framework
 from tracer import tensor as tensor
+from tracer.compat import paths as _paths
 from tracer.compat import pickles as _pickles  # noqa: F401
+from tracer.compat import utilities as utils
+from tracer.compat import version
+from tracer.compat.alias import alias_paddle
+from tracer.compat.probes import disable_signal_handler, in_declarative_mode
 from tracer.core import forking as _forking  # noqa: F401
 from tracer.core.dtypes import (
     bfloat16,
@@ -54,6 +59,7 @@ __all__ = [
     "ParamAttr",
     "Ragged",
     "Tensor",
+    "alias_paddle",
     "amp",
     "autograd",
     "bfloat16",
@@ -61,6 +67,7 @@ __all__ = [
     "check_numerics",
     "create_parameter",
     "device",
+    "disable_signal_handler",
     "distributed",
     "dtype",
     "e",
@@ -73,6 +80,7 @@ __all__ = [
     "get_default_dtype",
     "get_rng_state",
     "grad",
+    "in_declarative_mode",
     "inf",
     "int16",
     "int32",
@@ -101,5 +109,10 @@ __all__ = [
     "to_jax",
     "to_static",
     "uint8",
+    "utils",
+    "version",
 ]
 __all__ += tensor.__all__
+__version__ = version.full_version  # Paddle's, since that is what programs check it for
+
+_paths.install()

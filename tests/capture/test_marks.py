@@ -10,7 +10,7 @@ from tracer.jit.kinds import is_native
 
 
 def functions_of(owner):
-    members = {name: getattr(owner, name) for name in getattr(owner, "__all__", dir(owner))}
+    members = {name: getattr(owner, name, None) for name in getattr(owner, "__all__", dir(owner))}
     members = {name: getattr(x, "fget", getattr(x, "__func__", x)) for name, x in members.items()}
     return {name: x for name, x in members.items() if type(x) is FunctionType}
 

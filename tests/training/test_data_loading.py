@@ -185,7 +185,7 @@ def test_gradients_reach_a_tensor_dataset():
         (lambda: one_batch([{"a": [1]}], ragged=["b"]), "field 'b'"),
         (lambda: DataLoader([1], batch_size=0), "batch_size"),
         (lambda: DataLoader(Stream(1), shuffle=True), "stream"),
-        (lambda: DataLoader([1], places="cpu"), "places"),
+        (lambda: DataLoader([1], feed_list=[]), "feed_list"),
         (lambda: TensorDataset([np.ones(2), np.ones(3)]), r"\[2, 3\]"),
         (lambda: random_split(range(5), [2, 2]), "5 samples"),
     ],

@@ -1,1 +1,1 @@
-"""Other paths to the same names, for programs and files that expect them."""
+"""Other paths to the same names, and the answers to Paddle's probes. No arithmetic."""

@@ -71,6 +71,19 @@ def interpreted(function: F) -> F:
     return function
 
 
+def interpreted_as(simpler: Callable[..., Any]) -> Callable[[F], F]:
+    """Make `to_static` read `simpler` in place of this library function.
+
+    The two may differ only in how they present an error, since a call that raises runs its Python.
+    """
+
+    def mark(function: F) -> F:
+        function._tracer_interpreted_as = simpler  # type: ignore[attr-defined]
+        return function
+
+    return mark
+
+
 def require_python(reason: str) -> None:
     """Called before an effect that a Program cannot replay: the caller's Python must run."""
     if modes.recorder is not None:

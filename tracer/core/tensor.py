@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import jax
 import numpy as np
 
-from tracer.core import ranges
+from tracer.core import names, ranges
 from tracer.core.causes import LeafOverwritten, caused_by
 from tracer.core.dtypes import FULL_INT64, DType, DTypeLike, as_dtype, is_int64
 from tracer.core.errors import located
@@ -184,6 +184,8 @@ class Tensor:
         made: T = wrap(self._fetch(), self._type, type(self))
         made._stop = self._stop
         vars(made).update(_own_attributes(self))
+        if self._name is not None:  # recipes choose parameters by what their names contain
+            made._name = f"{self._name}_{names.generate('deepcopy')}"
         return made
 
     def __copy__(self: T) -> T:
@@ -245,7 +247,10 @@ class Tensor:
 
 
 class Parameter(Tensor):
-    """A tensor that a Layer owns and an optimizer updates."""
+    """A tensor that a Layer owns and an optimizer updates. It starts as a copy of `value`.
+
+    `data` and `requires_grad` are other spellings of `value` and `trainable`.
+    """
 
     __slots__ = ()
     persistable = True
@@ -253,13 +258,25 @@ class Parameter(Tensor):
     regularizer: Any = None
     optimize_attr: dict[str, float]
 
-    def __init__(self, value: Any, trainable: bool = True) -> None:
+    def __init__(
+        self,
+        value: Any = (),
+        trainable: bool = True,
+        *,
+        data: Any = None,
+        requires_grad: bool = True,
+    ) -> None:
         require_python("a parameter is created")
-        super().__init__(value)
-        self._stop = not trainable
+        super().__init__(value if data is None else data)
+        self._stop = not (trainable and requires_grad)
         self.optimize_attr = {"learning_rate": 1.0}
         if type(self._data) is Host:
             self._data.used = True
+
+    @classmethod
+    def from_tensor(cls, tensor: Tensor, trainable: bool = True) -> Parameter:
+        """`Parameter(tensor, trainable)`."""
+        return cls(tensor, trainable)
 
     @property
     def trainable(self) -> bool:
@@ -271,7 +288,7 @@ class Parameter(Tensor):
 
 
 def _own_attributes(tensor: Tensor) -> dict[str, Any]:
-    private = ("_name", "_hooks", "_on_write", "_lengths", "_view")
+    private = ("_hooks", "_on_write", "_lengths", "_view")
     return {name: item for name, item in vars(tensor).items() if name not in private}
 
 
@@ -387,15 +404,15 @@ def assign_all(tensors: Sequence[Tensor], results: Sequence[Tensor]) -> None:
         for tensor, result in zip(tensors, results, strict=True):
             modes.recorder.will_assign(tensor, result)
     count = len(tensors)
-    names = ["_data"] * count + ["_bounds"] * count
+    fields = ["_data"] * count + ["_bounds"] * count
     values = [result._data for result in results] + [result._bounds for result in results]
     targets = [*tensors, *tensors]
     for tensor, result in zip(tensors, results):
         if result._type is not tensor._type and result._type.dtype != tensor._type.dtype:
             targets.append(tensor)
-            names.append("_type")
+            fields.append("_type")
             values.append(result._type)
-    collections.deque(map(setattr, targets, names, values), 0)
+    collections.deque(map(setattr, targets, fields, values), 0)
     for tensor in tensors:
         if tensor._on_write is not None:
             tensor._on_write(tensor)

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 import jax
 import numpy as np
-from tracer.core import ranges
+from tracer.core import names, ranges
 from tracer.core.causes import LeafOverwritten, caused_by
 from tracer.core.dtypes import FULL_INT64, DType, DTypeLike, as_dtype, is_int64
 from tracer.core.errors import located
@@ -448,6 +448,9 @@ class Tensor:
 
     def cpu(self) -> Tensor:
         """`x` itself, so that `x.cpu().numpy()` works on any device."""
+
+    def cuda(self, device_id: builtins.int | Place | None=None, blocking: builtins.bool=True) -> Tensor:
+        """`x` itself, if that GPU is the device in use."""
 
     def cumprod(self, dim: builtins.int | None=None, *, dtype: DTypeLike=None, name: str | None=None) -> Tensor:
         """The running product along `dim`, or of the flattened tensor."""
@@ -1098,15 +1101,22 @@ class Tensor:
         """Set every element to 0."""
 
 class Parameter(Tensor):
-    """A tensor that a Layer owns and an optimizer updates."""
+    """A tensor that a Layer owns and an optimizer updates. It starts as a copy of `value`.
+
+    `data` and `requires_grad` are other spellings of `value` and `trainable`.
+    """
     __slots__ = ()
     persistable = True
     need_clip = True
     regularizer: Any = None
     optimize_attr: dict[str, float]
 
-    def __init__(self, value: Any, trainable: bool=True) -> None:
+    def __init__(self, value: Any=(), trainable: bool=True, *, data: Any=None, requires_grad: bool=True) -> None:
         ...
+
+    @classmethod
+    def from_tensor(cls, tensor: Tensor, trainable: bool=True) -> Parameter:
+        """`Parameter(tensor, trainable)`."""
 
     @property
     def trainable(self) -> bool:

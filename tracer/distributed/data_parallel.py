@@ -97,7 +97,8 @@ class _Reducer:
         return _Reducer, (self.layers, self.limits)  # copied parameters come without hooks
 
     def copy_from_first_process(self) -> None:
-        state = _shared([*self.layers.parameters(), *self.layers.buffers()])
+        registered = [tensor for tensor in self.layers.buffers() if tensor.persistable]
+        state = _shared([*self.layers.parameters(), *registered])
         layout = zlib.crc32(repr([str(tensor._type) for tensor in state]).encode())
         if (gathered_integers(np.array([layout])) != layout).any():
             raise ValueError(

@@ -19,6 +19,7 @@ from tracer.io.holdings import Holdings
 from tracer.io.processes import NeedsMainProcess, Pool, can_fork
 from tracer.io.samplers import BatchSampler, checked_count, chunks
 from tracer.io.workers import RandomStates, Seeds, Worker, WorkerInfo
+from tracer.tensor.device import Place, check_place
 
 _END = object()
 _Task = Callable[[], Any]  # gives a batch, or _END
@@ -38,7 +39,8 @@ class DataLoader:
     the pass, unless `persistent_workers`. A stream is read once, by one worker in this process.
     With no workers one thread loads ahead, unless `use_buffer_reader` is False or loading draws
     random numbers. `timeout` limits the wait for a batch that is loaded ahead, in seconds. Batches
-    come through sockets, so `use_shared_memory` makes no difference.
+    come through sockets, so `use_shared_memory` makes no difference. `places` must name the device
+    in use.
     """
 
     # Defaults for a loader that was pickled before it had these.
@@ -51,7 +53,7 @@ class DataLoader:
         self,
         dataset: Any,
         feed_list: None = None,
-        places: None = None,
+        places: Place | str | Sequence[Place | str] | None = None,
         return_list: bool = True,
         batch_sampler: Any = None,
         batch_size: int | None = 1,
@@ -69,8 +71,10 @@ class DataLoader:
         *,
         ragged: bool | Iterable[Any] = False,
     ) -> None:
-        unsupported = {"feed_list": feed_list, "places": places}
-        for name, value in {**unsupported, "return_list=False": not return_list or None}.items():
+        for place in places if isinstance(places, list | tuple) else [places]:
+            check_place(place)
+        unsupported = {"feed_list": feed_list, "return_list=False": not return_list or None}
+        for name, value in unsupported.items():
             if value is not None:
                 raise NotImplementedError(f"DataLoader: {name} is not supported.")
         if min(num_workers, timeout, prefetch_factor - 1, reader_buffer_size - 1) < 0:

@@ -23,6 +23,7 @@ from tracer.jit.kinds import signature_of
 from tracer.jit.plan import Plan
 from tracer.nn.layer import Layer
 from tracer.runtime.program import Program
+from tracer.static.build_strategy import BuildStrategy, check_compiler_options
 
 L = TypeVar("L", bound=Layer)
 
@@ -191,6 +192,8 @@ def to_static(  # type: ignore[overload-overlap]  # a Layer is a callable too
     full_graph: bool = ...,
     *,
     donate: bool = ...,
+    build_strategy: BuildStrategy | None = ...,
+    backend: str | None = ...,
 ) -> L: ...
 @overload
 def to_static(
@@ -199,6 +202,8 @@ def to_static(
     full_graph: bool = ...,
     *,
     donate: bool = ...,
+    build_strategy: BuildStrategy | None = ...,
+    backend: str | None = ...,
 ) -> StaticFunction: ...
 @overload
 def to_static(
@@ -207,6 +212,8 @@ def to_static(
     full_graph: bool = ...,
     *,
     donate: bool = ...,
+    build_strategy: BuildStrategy | None = ...,
+    backend: str | None = ...,
 ) -> Callable[[Any], Any]: ...
 def to_static(
     function: Any = None,
@@ -214,6 +221,8 @@ def to_static(
     full_graph: bool = False,
     *,
     donate: bool = True,
+    build_strategy: BuildStrategy | None = None,
+    backend: str | None = None,
 ) -> Any:
     """Compile a function, a method or a layer's `forward`. Only its speed changes.
 
@@ -223,7 +232,9 @@ def to_static(
 
     `input_spec` is the default for `jit.save`. `donate=False` keeps a step from reusing the memory
     of the state that it overwrites, so that even a failing device loses nothing.
+    Paddle's `build_strategy` and `backend="CINN"` ask for fused ops, which XLA always gives.
     """
+    check_compiler_options(build_strategy, backend)
     if function is None:
         return functools.partial(
             to_static, input_spec=input_spec, full_graph=full_graph, donate=donate

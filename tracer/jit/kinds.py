@@ -130,6 +130,15 @@ def is_native(function: FunctionType) -> bool:
     return _is_marked_native(function.__globals__) if mark is None else mark
 
 
+def stand_in_for(function: FunctionType) -> FunctionType | None:
+    """What a trace reads in place of `function`; see `modes.interpreted_as`."""
+    # `functools.wraps` copies the mark, to a function that has work of its own to do.
+    is_marked = is_library_file(function.__code__.co_filename) and "__wrapped__" not in vars(
+        function
+    )
+    return vars(function).get("_tracer_interpreted_as") if is_marked else None
+
+
 def _is_marked_native(module: dict[str, Any]) -> bool:
     """The `__native__` of a module, or else of the nearest package around it that has one."""
     package = module.get("__package__")

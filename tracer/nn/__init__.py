@@ -1,5 +1,6 @@
 """Layers, the functions behind them, and initializers."""
 
+from tracer.core.tensor import Parameter
 from tracer.nn import functional, initializer
 from tracer.nn import loss as loss  # Paddle has its loss layers at `nn.loss` too
 from tracer.nn.activations import (
@@ -112,6 +113,7 @@ __all__ = [
     "NLLLoss",
     "PReLU",
     "Pad2D",
+    "Parameter",
     "ParameterList",
     "ReLU",
     "ReLU6",

@@ -9,7 +9,7 @@ from tracer.nn import functional as F
 from tracer.nn.functional.arguments import Rows, one_of
 from tracer.nn.initializer import Constant
 from tracer.nn.layer import Layer
-from tracer.nn.parameter import Attr, create_parameter
+from tracer.nn.parameter import Attr
 
 _NAMES = (
     *("relu", "relu6", "leaky_relu", "elu", "gelu", "silu", "swish", "mish", "sigmoid", "tanh"),
@@ -169,8 +169,8 @@ class PReLU(Layer):
     ) -> None:
         super().__init__()
         self._data_format = data_format
-        self._weight = create_parameter(
-            [num_parameters], None, attr=weight_attr, default_initializer=Constant(init)
+        self._weight = self.create_parameter(
+            [num_parameters], weight_attr, default_initializer=Constant(init)
         )
 
     def forward(self, x: Rows) -> Rows:

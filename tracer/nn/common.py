@@ -10,7 +10,7 @@ from tracer.core.tensor import Parameter, Tensor
 from tracer.nn.functional.arguments import Rows, is_channel_last, require_rank
 from tracer.nn.functional.common import check_probability, dropout, embedding, linear
 from tracer.nn.layer import Layer
-from tracer.nn.parameter import Attr, create_parameter, refuse_device
+from tracer.nn.parameter import Attr, refuse_device
 
 
 class Identity(Layer):
@@ -47,8 +47,9 @@ class Linear(Layer):
         name: str | None = None,
     ) -> None:
         super().__init__()
-        self.weight = create_parameter([in_features, out_features], None, attr=weight_attr)
-        self.bias = create_parameter([out_features], None, attr=bias_attr, is_bias=True)
+        self.weight = self.create_parameter([in_features, out_features], weight_attr)
+        self.bias = self.create_parameter([out_features], bias_attr, is_bias=True)
+        self._weight_attr, self._bias_attr, self.name = weight_attr, bias_attr, name
 
     def forward(self, input: Rows) -> Rows:
         return linear(input, self.weight, self.bias)
@@ -84,7 +85,7 @@ class Embedding(Layer):
         if min(shape) <= 0:
             raise ValueError(f"An Embedding needs positive sizes, not {shape}.")
         if _weight is None:
-            self.weight = create_parameter(shape, dtype, attr=weight_attr)
+            self.weight = self.create_parameter(shape, weight_attr, dtype)
         elif _weight.shape != shape:
             raise ValueError(f"Embedding: _weight has shape {_weight.shape}, not {shape}.")
         else:
@@ -97,11 +98,31 @@ class Embedding(Layer):
             table = self.weight.numpy()
             table[padding_idx] = 0
             self.weight.set_value(table)
-        self.padding_idx = padding_idx
-        self._options = (max_norm, norm_type, sparse, scale_grad_by_freq)
+        self._num_embeddings, self._embedding_dim, self._size = num_embeddings, embedding_dim, shape
+        self._weight_attr, self._name = weight_attr, name
+        self._padding_idx = padding_idx
+        self._max_norm, self._norm_type = max_norm, norm_type
+        self._sparse, self._scale_grad_by_freq = sparse, scale_grad_by_freq
+
+    def __setstate__(self, state: Any) -> None:
+        super().__setstate__(state)
+        if "_padding_idx" not in vars(self):  # a pickle of version 0.1
+            self._padding_idx = vars(self).pop("padding_idx")
+            options = vars(self).pop("_options")
+            self._max_norm, self._norm_type, self._sparse, self._scale_grad_by_freq = options
+
+    @property
+    def padding_idx(self) -> int | None:
+        """The id whose vector is zeros and gets no gradient."""
+        return self._padding_idx
+
+    @padding_idx.setter
+    def padding_idx(self, padding_idx: int | None) -> None:
+        self._padding_idx = padding_idx
 
     def forward(self, x: Rows) -> Rows:
-        return embedding(x, self.weight, self.padding_idx, *self._options)
+        options = (self._max_norm, self._norm_type, self._sparse, self._scale_grad_by_freq)
+        return embedding(x, self.weight, self._padding_idx, *options)
 
     def extra_repr(self) -> str:
         padding = "" if self.padding_idx is None else f", padding_idx={self.padding_idx}"
@@ -125,6 +146,7 @@ class Dropout(Layer):
         self.inplace = inplace
         self.axis = axis
         self.mode = mode
+        self.name = name
 
     def forward(self, input: Rows) -> Rows:
         return dropout(input, self.p, self.axis, self.training, self.inplace, self.mode)
@@ -140,6 +162,7 @@ class Dropout2D(Layer):
         super().__init__()
         check_probability(p)
         self.p = p
+        self.data_format, self.name = data_format, name
         self._axes = (0, 3 if is_channel_last(data_format, 2) else 1)
 
     def forward(self, input: Tensor) -> Tensor:

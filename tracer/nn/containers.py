@@ -9,33 +9,30 @@ from tracer.core.tensor import Parameter
 from tracer.nn.layer import Layer
 
 
-def _remove(container: Layer, name: str) -> None:
-    del container._sub_layers[name]
-    vars(container).pop(name, None)  # a key such as "train" never became an attribute
-
-
 class _LayerSequence(Layer):
     """Sublayers in order, with a list's methods."""
 
     def __len__(self) -> int:
-        return len(self._sub_layers)
+        return len(self._sublayer_table)
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._sub_layers.values())
+        return iter(self._sublayer_table.values())
 
     def __getitem__(self, index: int | str | slice) -> Any:
         if isinstance(index, str):
-            return self._sub_layers[index]
-        found = list(self._sub_layers.values())[index]
+            return self._sublayer_table[index]
+        found = list(self._sublayer_table.values())[index]
         return self._from_layers(found) if isinstance(found, list) else found
 
     def __setitem__(self, index: int | str, layer: Layer) -> None:
-        self.add_sublayer(index if isinstance(index, str) else list(self._sub_layers)[index], layer)
+        self.add_sublayer(
+            index if isinstance(index, str) else list(self._sublayer_table)[index], layer
+        )
 
     def append(self, sublayer: Layer) -> Self:
         """Add a layer at the end."""
-        number = len(self._sub_layers)
-        while str(number) in self._sub_layers:
+        number = len(self._sublayer_table)
+        while str(number) in self._sublayer_table:
             number += 1
         self.add_sublayer(str(number), sublayer)
         return self
@@ -58,8 +55,8 @@ class _LayerSequence(Layer):
         return self
 
     def _renumber(self, layers: list[Layer]) -> None:
-        for name in list(self._sub_layers):
-            _remove(self, name)
+        for name in list(self._sublayer_table):
+            self._remove_member(name)
         self.extend(layers)
 
     def _from_layers(self, layers: list[Layer]) -> Layer:
@@ -75,7 +72,7 @@ class Sequential(_LayerSequence):
         if len(layers) == 1 and isinstance(layers[0], Mapping):
             items = layers[0].items()
         for number, item in enumerate(items):
-            if not isinstance(item, list | tuple):
+            if not isinstance(item, (list, tuple)):
                 self.add_sublayer(str(number), item)
             elif len(item) == 2 and isinstance(item[0], str):
                 self.add_sublayer(item[0], item[1])
@@ -83,12 +80,12 @@ class Sequential(_LayerSequence):
                 raise TypeError("Sequential takes layers one by one: write Sequential(*layers).")
 
     def forward(self, input: Any) -> Any:
-        for layer in self._sub_layers.values():
+        for layer in self._sublayer_table.values():
             input = layer(input)
         return input
 
     def __delitem__(self, index: int | str) -> None:
-        _remove(self, index if isinstance(index, str) else list(self._sub_layers)[index])
+        del self._sub_layers[index if isinstance(index, str) else list(self._sublayer_table)[index]]
 
     def _from_layers(self, layers: list[Layer]) -> Layer:
         return Sequential(*layers)
@@ -122,7 +119,7 @@ class LayerDict(Layer):
             self.update(sublayers)
 
     def __getitem__(self, key: str) -> Any:
-        return self._sub_layers[key]
+        return self._sublayer_table[key]
 
     def __setitem__(self, key: str, sublayer: Layer) -> None:
         self.add_sublayer(key, sublayer)
@@ -131,31 +128,31 @@ class LayerDict(Layer):
         self.pop(key)
 
     def __len__(self) -> int:
-        return len(self._sub_layers)
+        return len(self._sublayer_table)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._sub_layers)
+        return iter(self._sublayer_table)
 
     def __contains__(self, key: str) -> bool:
-        return key in self._sub_layers
+        return key in self._sublayer_table
 
     def keys(self) -> KeysView[str]:
-        return self._sub_layers.keys()
+        return self._sublayer_table.keys()
 
     def values(self) -> ValuesView[Any]:
-        return self._sub_layers.values()
+        return self._sublayer_table.values()
 
     def items(self) -> ItemsView[str, Any]:
-        return self._sub_layers.items()
+        return self._sublayer_table.items()
 
     def pop(self, key: str) -> Any:
         """Remove a layer and return it."""
-        layer = self._sub_layers[key]
-        _remove(self, key)
+        layer = self._sublayer_table[key]
+        self._remove_member(key)
         return layer
 
     def clear(self) -> None:
-        for key in list(self._sub_layers):
+        for key in list(self._sublayer_table):
             self.pop(key)
 
     def update(
@@ -176,18 +173,18 @@ class ParameterList(Layer):
             self.append(parameter)
 
     def __getitem__(self, index: int) -> Any:
-        return list(self._parameters.values())[index]
+        return list(self._parameter_table.values())[index]
 
     def __setitem__(self, index: int, parameter: Parameter) -> None:
-        self.add_parameter(list(self._parameters)[index], parameter)
+        self.add_parameter(list(self._parameter_table)[index], parameter)
 
     def __len__(self) -> int:
-        return len(self._parameters)
+        return len(self._parameter_table)
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._parameters.values())
+        return iter(self._parameter_table.values())
 
     def append(self, parameter: Parameter) -> Self:
         """Add a parameter at the end."""
-        self.add_parameter(str(len(self._parameters)), parameter)
+        self.add_parameter(str(len(self._parameter_table)), parameter)
         return self

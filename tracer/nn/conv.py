@@ -20,7 +20,7 @@ from tracer.nn.functional.arguments import (
 )
 from tracer.nn.initializer import Normal
 from tracer.nn.layer import Layer
-from tracer.nn.parameter import Attr, create_parameter, refuse_device
+from tracer.nn.parameter import Attr, refuse_device
 
 
 class _Conv(Layer):
@@ -100,9 +100,9 @@ class _ForwardConv(_Conv):
         self._configure(self._dims, channels, *geometry, data_format, padding_mode)
         shape = [out_channels, in_channels // groups, *self._kernel_size]
         fill = Normal(0.0, math.sqrt(2 / (math.prod(self._kernel_size) * in_channels)))
-        self.weight = create_parameter(shape, dtype, attr=weight_attr, default_initializer=fill)
+        self.weight = self.create_parameter(shape, weight_attr, dtype, default_initializer=fill)
         bias_attr = bias_attr if bias else False
-        self.bias = create_parameter(shape[:1], dtype, attr=bias_attr, is_bias=True)
+        self.bias = self.create_parameter(shape[:1], bias_attr, dtype, is_bias=True)
 
     def _convolve(self, function: Callable[..., Tensor], x: Tensor) -> Tensor:
         return function(
@@ -160,8 +160,8 @@ class Conv2DTranspose(_Conv):
         self._configure(2, channels, kernel_size, stride, padding, dilation, groups, data_format)
         self.output_padding = output_padding
         shape = [in_channels, out_channels // groups, *self._kernel_size]
-        self.weight = create_parameter(shape, None, attr=weight_attr)
-        self.bias = create_parameter([out_channels], None, attr=bias_attr, is_bias=True)
+        self.weight = self.create_parameter(shape, weight_attr)
+        self.bias = self.create_parameter([out_channels], bias_attr, is_bias=True)
 
     def forward(self, x: Tensor, output_size: Sizes | None = None) -> Tensor:
         return F.conv2d_transpose(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import re
 import typing
 import warnings
 from collections import OrderedDict
@@ -12,51 +13,82 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
+from tracer.core import names
 from tracer.core.dispatch import cast, copy_of, value_for
-from tracer.core.dtypes import DTypeLike, as_dtype
+from tracer.core.dtypes import DTypeLike, as_dtype, get_default_dtype
 from tracer.core.errors import located
 from tracer.core.gradients import clear_gradient
-from tracer.core.modes import require_python
+from tracer.core.modes import interpreted_as, modes, native, require_python
 from tracer.core.tape import HookHandle
 from tracer.core.tensor import Parameter, Tensor, assign_all, placed_like
+from tracer.nn.blame import blame
 from tracer.nn.initializer import Initializer
-from tracer.nn.parameter import Attr, create_parameter
+from tracer.nn.members import Buffers, Hooks, Members
+from tracer.nn.parameter import Attr, make_parameter
+from tracer.tensor.device import Place, check_place
 
 P = TypeVar("P", bound=Parameter | None)
 L = TypeVar("L", bound="Layer | None")
+
+# By the names that they have in Paddle, and had in the pickles of version 0.1.
+_TABLES = {
+    "_parameters": "_parameter_table",
+    "_buffers": "_buffer_table",
+    "_sub_layers": "_sublayer_table",
+}
+_WORD_START = re.compile(r"(?<=.)(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])")
+
+
+def _call(self: Layer, /, *inputs: Any, **kwargs: Any) -> Any:
+    if self._forward_hooks:
+        return self._call_with_hooks(inputs, kwargs)
+    return self.forward(*inputs, **kwargs)
 
 
 class Layer:
     """The base of all layers. Assign parameters and sublayers as attributes; define `forward`.
 
-    Members are plain attributes, so reading one costs nothing; three dicts only keep their order.
+    Members are plain attributes, so reading one costs nothing; three tables only keep their order.
+    A tensor that is assigned as an attribute is a buffer, which the `state_dict` leaves out.
     """
 
     training: bool
-    _parameters: dict[str, Parameter | None]
-    _buffers: dict[str, Tensor | None]
-    _sub_layers: dict[str, Any]
+    _parameter_table: dict[str, Parameter | None]
+    _buffer_table: dict[str, Tensor | None]
+    _sublayer_table: dict[str, Any]
     _unsaved_buffers: set[str]
     _forward_hooks: dict[int, tuple[str, Callable[..., Any]]]
     _dtype: DTypeLike
     _name_scope: str
+    _unique_name: str | None = None
+    _helper = SimpleNamespace(get_default_dtype=get_default_dtype)  # all that toolkits ask of it
 
     def __init__(self, name_scope: str | None = None, dtype: DTypeLike = None) -> None:
+        scope = name_scope or _snake_case(type(self).__name__)
         vars(self).update(
             training=True,
-            _parameters={},
-            _buffers={},
-            _sub_layers={},
+            _parameter_table={},
+            _buffer_table={},
+            _sublayer_table={},
             _unsaved_buffers=set(),
             _forward_hooks={},
             _dtype=dtype,
-            _name_scope=name_scope or type(self).__name__.lower(),
+            _name_scope=scope,
+            _unique_name=_numbered(scope),
         )
+
+    def __setstate__(self, state: Any) -> None:
+        attributes, slots = state if isinstance(state, tuple) else (state, {})
+        vars(self).update({_TABLES.get(name, name): item for name, item in attributes.items()})
+        for name, item in slots.items():
+            object.__setattr__(self, name, item)
 
     def __copy__(self) -> Self:
         """The usual shallow copy, in which a `forward` that `to_static` compiled runs the copy."""
         reduced = self.__reduce_ex__(4)
         twin = typing.cast(Self, copy.copy(SimpleNamespace(__reduce_ex__=lambda _: reduced)))
+        for name in (*_TABLES.values(), "_unsaved_buffers"):  # or they would list the wrong members
+            vars(twin)[name] = vars(twin)[name].copy()
         follow = getattr(vars(twin).get("forward"), "_follow", None)
         if follow is not None:
             follow(self, twin)
@@ -66,10 +98,15 @@ class Layer:
         """What the layer computes. Call the layer itself, so that its hooks run."""
         raise NotImplementedError(f"{type(self).__name__} does not define forward().")
 
+    @interpreted_as(_call)
     def __call__(self, *inputs: Any, **kwargs: Any) -> Any:
-        if self._forward_hooks:
-            return self._call_with_hooks(inputs, kwargs)
-        return self.forward(*inputs, **kwargs)
+        try:
+            if self._forward_hooks:
+                return self._call_with_hooks(inputs, kwargs)
+            return self.forward(*inputs, **kwargs)
+        except Exception as error:
+            blame(self, error)
+            raise
 
     def _call_with_hooks(self, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         hooks = list(self._forward_hooks.values())
@@ -92,31 +129,71 @@ class Layer:
         require_python("a forward hook is registered")
         return HookHandle(self._forward_hooks, ("post", hook))
 
+    @property
+    def _forward_pre_hooks(self) -> Hooks:
+        return Hooks(self._forward_hooks, "pre")
+
+    @property
+    def _forward_post_hooks(self) -> Hooks:
+        return Hooks(self._forward_hooks, "post")
+
+    @property
+    def _sub_layers(self) -> Members:
+        return Members(self, self._sublayer_table, self.add_sublayer)
+
+    @_sub_layers.setter
+    def _sub_layers(self, members: Any) -> None:
+        self._sub_layers.replace(members)
+
+    @property
+    def _parameters(self) -> Members:
+        return Members(self, self._parameter_table, self.add_parameter)
+
+    @_parameters.setter
+    def _parameters(self, members: Any) -> None:
+        self._parameters.replace(members)
+
+    @property
+    def _buffers(self) -> Members:
+        return Buffers(self, self._buffer_table, self._set_buffer)
+
+    @_buffers.setter
+    def _buffers(self, members: Any) -> None:
+        self._buffers.replace(members)
+
+    def _set_buffer(self, name: str, tensor: Tensor | None) -> None:
+        is_saved = name in self._buffer_table or name not in self._buffers
+        self.register_buffer(name, tensor, is_saved and name not in self._unsaved_buffers)
+
     def __setattr__(self, name: str, value: Any) -> None:
         if isinstance(getattr(type(self), name, None), property):
             pass
-        elif not hasattr(self, "_sub_layers"):
+        elif not hasattr(self, "_sublayer_table"):
             if isinstance(value, (Parameter, Layer)):
                 raise ValueError(located(f"Call super().__init__() before assigning {name!r}."))
         elif isinstance(value, Parameter):
-            self._register(name, value, self._parameters)
+            self._register(name, value, self._parameter_table)
         elif isinstance(value, Layer):
-            self._register(name, value, self._sub_layers)
-        elif name in self._buffers and (value is None or isinstance(value, Tensor)):
-            self._buffers[name] = value
-        elif name in self._parameters or name in self._sub_layers or name in self._buffers:
+            self._register(name, value, self._sublayer_table)
+        elif name in self._buffer_table and (value is None or isinstance(value, Tensor)):
+            self._buffer_table[name] = value
+        elif (
+            name in self._parameter_table
+            or name in self._sublayer_table
+            or name in self._buffer_table
+        ):
             self._set_to_none(name, value)
         object.__setattr__(self, name, value)
 
     def _register(self, name: str, value: object, registry: dict[str, Any]) -> None:
-        for other in (self._parameters, self._buffers, self._sub_layers):
+        for other in (self._parameter_table, self._buffer_table, self._sublayer_table):
             if other is not registry and name in other:
                 del other[name]
         registry[name] = value
 
     def _set_to_none(self, name: str, value: object) -> None:
-        kinds = {"parameter": self._parameters, "sublayer": self._sub_layers}
-        for kind, registry in {**kinds, "buffer": self._buffers}.items():
+        kinds = {"parameter": self._parameter_table, "sublayer": self._sublayer_table}
+        for kind, registry in {**kinds, "buffer": self._buffer_table}.items():
             if name in registry:
                 if value is not None:
                     raise TypeError(
@@ -129,7 +206,14 @@ class Layer:
 
     def __delattr__(self, name: str) -> None:
         object.__delattr__(self, name)
-        for registry in (self._parameters, self._buffers, self._sub_layers):
+        self._unregister(name)
+
+    def _remove_member(self, name: str) -> None:
+        vars(self).pop(name, None)  # a key such as "train" never became an attribute
+        self._unregister(name)
+
+    def _unregister(self, name: str) -> None:
+        for registry in (self._parameter_table, self._buffer_table, self._sublayer_table):
             registry.pop(name, None)
         self._unsaved_buffers.discard(name)
 
@@ -142,22 +226,25 @@ class Layer:
         default_initializer: Initializer | None = None,
     ) -> Any:
         """A new parameter, or None if `attr` is False. Assign it to an attribute to own it."""
+        if attr is False:
+            return None
+        require_python("a parameter is created")
         dtype = self._dtype if dtype is None else dtype
-        return create_parameter(shape, dtype, None, attr, is_bias, default_initializer)
+        return make_parameter(self.full_name(), shape, dtype, attr, is_bias, default_initializer)
 
     def add_parameter(self, name: str, parameter: P) -> P:
         """Own `parameter`, which may be None, as the attribute `name`."""
-        self._add(name, parameter, Parameter, "_parameters")
+        self._add(name, parameter, Parameter, "_parameter_table")
         return parameter
 
     def add_sublayer(self, name: str, sublayer: L) -> L:
         """Own `sublayer`, which may be None, as the attribute `name`."""
-        self._add(name, sublayer, Layer, "_sub_layers")
+        self._add(name, sublayer, Layer, "_sublayer_table")
         return sublayer
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistable: bool = True) -> None:
         """Own a tensor that is not trained. `persistable` puts it in the `state_dict`."""
-        self._add(name, tensor, Tensor, "_buffers")
+        self._add(name, tensor, Tensor, "_buffer_table")
         if tensor is not None:
             tensor.persistable = True
         if persistable:
@@ -166,7 +253,7 @@ class Layer:
             self._unsaved_buffers.add(name)
 
     def _add(self, name: str, member: object, kind: type, registry: str) -> None:
-        if not hasattr(self, "_sub_layers"):
+        if not hasattr(self, "_sublayer_table"):
             raise ValueError(located(f"Call super().__init__() before adding {name!r}."))
         if not isinstance(name, str) or not name:
             raise TypeError(located(f"A member's name must be a non-empty string, not {name!r}."))
@@ -181,7 +268,7 @@ class Layer:
     def named_children(self) -> Iterator[tuple[str, Layer]]:
         """The direct sublayers, each once."""
         seen = set()
-        for name, layer in self._sub_layers.items():
+        for name, layer in self._sublayer_table.items():
             if layer is not None and id(layer) not in seen:
                 seen.add(id(layer))
                 yield name, layer
@@ -203,7 +290,7 @@ class Layer:
             seen.add(id(layer))
             if include_self or layer is not self:
                 yield name, layer
-            for key, child in reversed(list(layer._sub_layers.items())):
+            for key, child in reversed(list(layer._sublayer_table.items())):
                 if child is not None:
                     stack.append((_join(name, key), child))
 
@@ -225,7 +312,7 @@ class Layer:
         self, prefix: str = "", include_sublayers: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Parameter]]:
         """Parameters with dotted names. One that is shared comes once."""
-        return self._members("_parameters", prefix, include_sublayers, remove_duplicate)
+        return self._members("_parameter_table", prefix, include_sublayers, remove_duplicate)
 
     def parameters(self, include_sublayers: bool = True) -> list[Parameter]:
         """`named_parameters` without the names."""
@@ -273,10 +360,10 @@ class Layer:
     ) -> dict[str, Tensor]:
         """The parameters and saved buffers themselves, not copies, by dotted name."""
         state = OrderedDict() if destination is None else destination
-        for name, tensor in (*self._parameters.items(), *self._buffers.items()):
+        for name, tensor in (*self._parameter_table.items(), *self._buffer_table.items()):
             if tensor is not None and name not in self._unsaved_buffers:
                 state[structured_name_prefix + name] = tensor
-        for name, layer in self._sub_layers.items() if include_sublayers else ():
+        for name, layer in self._sublayer_table.items() if include_sublayers else ():
             if layer is not None:
                 layer.state_dict(state, True, f"{structured_name_prefix}{name}.")
         return state
@@ -289,32 +376,37 @@ class Layer:
         own = self.state_dict()
         missing = [name for name in own if name not in state_dict]
         unexpected = [name for name in state_dict if name not in own]
-        names = [name for name in own if name in state_dict]
+        keys = [name for name in own if name in state_dict]
         wrong = [
             f"{name} is {own[name].shape} here but {_shape(state_dict[name])} in the dict"
-            for name in names
+            for name in keys
             if _shape(state_dict[name]) != own[name].shape
         ]
         if wrong:
             raise ValueError(located(f"set_state_dict changed nothing: {_some(wrong)}."))
-        values = [placed_like(value_for(own[name], state_dict[name]), own[name]) for name in names]
+        values = [placed_like(value_for(own[name], state_dict[name]), own[name]) for name in keys]
         if missing:
             extra = f"; it has no use for {_some(unexpected)}" if unexpected else ""
             warnings.warn(
                 f"set_state_dict found no value for {_some(missing)}{extra}.", stacklevel=2
             )
-        assign_all([own[name] for name in names], values)
+        assign_all([own[name] for name in keys], values)
         return missing, unexpected
 
     load_dict = set_dict = set_state_dict
 
-    def to(self, device: None = None, dtype: DTypeLike = None) -> Self:
-        """Cast all float parameters and buffers in place. Make the optimizer afterwards."""
+    def to(
+        self,
+        device: Place | str | None = None,
+        dtype: DTypeLike = None,
+        blocking: bool | None = None,
+    ) -> Self:
+        """Cast all float parameters and buffers in place. Make the optimizer afterwards.
+
+        `device` must be the one in use. Nothing moves, so nothing blocks.
+        """
         require_python("a layer's dtype is changed")
-        if device is not None:
-            raise NotImplementedError(
-                located("Layers live on JAX's default device. Choose it with set_device().")
-            )
+        check_place(device)
         for tensor in (*self.parameters(), *self.buffers()) if dtype is not None else ():
             if tensor._type.inexact:
                 result = cast(copy_of(tensor), dtype=as_dtype(dtype).name)
@@ -327,8 +419,10 @@ class Layer:
         return self.to(dtype=dtype)
 
     def full_name(self) -> str:
-        """Its `name_scope`, by default the name of its class in lower case."""
-        return self._name_scope
+        """A unique name such as `layer_norm_0`, from its class or its `name_scope`."""
+        if self._unique_name is None:
+            self._unique_name = names.generate(self._name_scope)
+        return self._unique_name
 
     def extra_repr(self) -> str:
         """The settings to show in the layer's repr."""
@@ -337,10 +431,21 @@ class Layer:
     def __repr__(self) -> str:
         children = [
             f"\n({name}): {layer!r}".replace("\n", "\n  ")
-            for name, layer in self._sub_layers.items()
+            for name, layer in self._sublayer_table.items()
         ]
         body = self.extra_repr() + "".join(children) + ("\n" if children else "")
         return f"{type(self).__name__}({body})"
+
+
+@native
+def _snake_case(name: str) -> str:
+    return _WORD_START.sub("_", name).lower()
+
+
+@native
+def _numbered(scope: str) -> str | None:
+    """A layer that is made inside a compiled call is numbered only if its name is asked for."""
+    return names.generate(scope) if modes.recorder is None else None
 
 
 def _join(path: str, name: str) -> str:

@@ -13,13 +13,16 @@ from tracer.nn.activations import named_activation
 from tracer.nn.functional.arguments import Rows, is_channel_last, require_rank
 from tracer.nn.initializer import Constant
 from tracer.nn.layer import Layer
-from tracer.nn.parameter import Attr, ParamAttr, create_parameter, refuse_device
+from tracer.nn.parameter import Attr, ParamAttr, refuse_device
 
 
-def _scale_and_shift(size: int, dtype: DTypeLike, weight: Attr, bias: Attr) -> tuple[Any, Any]:
+def _scale_and_shift(
+    layer: Layer, size: int, dtype: DTypeLike, weight: Attr, bias: Attr
+) -> tuple[Any, Any]:
+    layer._weight_attr, layer._bias_attr = weight, bias
     return (
-        create_parameter([size], dtype, attr=weight, default_initializer=Constant(1.0)),
-        create_parameter([size], dtype, attr=bias, is_bias=True),
+        layer.create_parameter([size], weight, dtype, default_initializer=Constant(1.0)),
+        layer.create_parameter([size], bias, dtype, is_bias=True),
     )
 
 
@@ -40,12 +43,13 @@ class _BatchNorm(Layer):
         super().__init__()
         is_channel_last(data_format)
         dtype = "float32" if as_dtype(None).itemsize < 4 else None
-        self.weight, self.bias = _scale_and_shift(num_features, dtype, weight_attr, bias_attr)
+        self.weight, self.bias = _scale_and_shift(self, num_features, dtype, weight_attr, bias_attr)
         # Frozen parameters rather than buffers, as in Paddle: `parameters()` lists them.
         self._mean, self._variance = (
-            create_parameter([num_features], dtype, attr=ParamAttr(None, fill, trainable=False))
+            self.create_parameter([num_features], ParamAttr(None, fill, trainable=False), dtype)
             for fill in (Constant(0.0), Constant(1.0))
         )
+        self._num_features, self._name = num_features, name
         self._momentum = momentum
         self._epsilon = epsilon
         self._data_format = data_format
@@ -93,8 +97,9 @@ class BatchNorm1D(_BatchNorm):
         use_global_stats: bool | None = None,
         name: str | None = None,
     ) -> None:
+        attrs = (weight_attr, bias_attr)
         super().__init__(
-            num_features, momentum, epsilon, weight_attr, bias_attr, data_format, use_global_stats
+            num_features, momentum, epsilon, *attrs, data_format, use_global_stats, name
         )
 
 
@@ -130,6 +135,7 @@ class BatchNorm(_BatchNorm):
             if name is not None:
                 statistic.name = name
         self._act = None if act is None else named_activation(act)
+        self._param_attr, self._data_layout = param_attr, data_layout
         self.training = not is_test
 
     def forward(self, input: Rows) -> Rows:
@@ -156,9 +162,10 @@ class LayerNorm(Layer):
         super().__init__()
         refuse_device(device)
         sizes = normalized_shape if isinstance(normalized_shape, Sequence) else [normalized_shape]
-        self._normalized_shape = tuple(sizes)
+        self._normalized_shape = list(sizes)
         self._epsilon = epsilon
         self.weight, self.bias = _scale_and_shift(
+            self,
             math.prod(sizes),
             dtype,
             weight_attr if elementwise_affine else False,
@@ -192,11 +199,11 @@ class GroupNorm(Layer):
         super().__init__()
         refuse_device(device)
         is_channel_last(data_format)
-        self._num_groups = num_groups
+        self._num_groups, self._num_channels = num_groups, num_channels
         self._epsilon = epsilon
         self._data_format = data_format
         attrs = (weight_attr, bias_attr) if affine else (False, False)
-        self.weight, self.bias = _scale_and_shift(num_channels, dtype, *attrs)
+        self.weight, self.bias = _scale_and_shift(self, num_channels, dtype, *attrs)
 
     def forward(self, input: Tensor) -> Tensor:
         return F.group_norm(
@@ -222,9 +229,10 @@ class InstanceNorm2D(Layer):
     ) -> None:
         super().__init__()
         self._channel_axis = 3 if is_channel_last(data_format, 2) else 1
+        self._num_features, self._momentum = num_features, momentum
         self._epsilon = epsilon
         self._data_format = data_format
-        self.scale, self.bias = _scale_and_shift(num_features, None, weight_attr, bias_attr)
+        self.scale, self.bias = _scale_and_shift(self, num_features, None, weight_attr, bias_attr)
 
     def forward(self, input: Tensor) -> Tensor:
         require_rank(input, (4,), "InstanceNorm2D")

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from tracer.core import names
 from tracer.core.dtypes import DTypeLike, as_dtype, is_floating
 from tracer.core.errors import located
 from tracer.core.modes import require_python
@@ -36,6 +37,13 @@ class ParamAttr:
         self.do_model_average = do_model_average
         self.need_clip = need_clip
 
+    @staticmethod
+    def _to_attr(attr: Attr | Sequence[Attr]) -> Any:
+        """Any of the ways to write an attr as a ParamAttr, or False. Paddle's toolkits call it."""
+        if isinstance(attr, list | tuple):
+            return [ParamAttr._to_attr(item) for item in attr]
+        return attr is not False and as_param_attr(attr)
+
 
 # None or True: the defaults. False: no parameter. A string: its name.
 Attr: TypeAlias = ParamAttr | Initializer | str | bool | None
@@ -56,8 +64,25 @@ def create_parameter(
     """
     if attr is False:
         return None
+    if name is None or as_param_attr(attr).name:
+        scope = names.generate("create_parameter")
+        return make_parameter(scope, shape, dtype, attr, is_bias, default_initializer)
+    parameter = make_parameter(name, shape, dtype, attr, is_bias, default_initializer)
+    parameter.name = name
+    return parameter
+
+
+def make_parameter(
+    scope: str,
+    shape: Sequence[int],
+    dtype: DTypeLike,
+    attr: Attr,
+    is_bias: bool,
+    default_initializer: Initializer | None,
+) -> Parameter:
+    """Unless `attr` names it, it is `scope.w_0` or `scope.b_0`, or has the next number."""
     require_python("a parameter is created")
-    options = _as_param_attr(attr)
+    options = as_param_attr(attr)
     sizes, stored = tuple(map(operator.index, shape)), as_dtype(dtype)
     if any(size < 0 for size in sizes):
         raise ValueError(located(f"A parameter cannot have the shape {list(sizes)}."))
@@ -72,12 +97,11 @@ def create_parameter(
     parameter.optimize_attr["learning_rate"] = options.learning_rate
     parameter.regularizer = options.regularizer
     parameter.need_clip = options.need_clip
-    if given := options.name or name:
-        parameter.name = given
+    parameter.name = options.name or names.generate(f"{scope}.{'b' if is_bias else 'w'}")
     return parameter
 
 
-def _as_param_attr(attr: Attr) -> ParamAttr:
+def as_param_attr(attr: object) -> ParamAttr:
     if attr is None or attr is True:
         return ParamAttr()
     if isinstance(attr, ParamAttr):

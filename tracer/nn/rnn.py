@@ -149,11 +149,11 @@ class _Recurrent(LayerList):
                 wanted = f"[{count}, batch, size]"
                 raise ValueError(located(f"An initial state must be {wanted}, not {state.shape}."))
         finals: list[list[Tensor]] = []
-        for level in self._sub_layers.values():
+        for level in self._sublayer_table.values():
             if finals:
                 inputs = F.dropout(inputs, self.dropout, training=self.training)
             outputs: list[Any] = []
-            for cell in level._sub_layers.values():
+            for cell in level._sublayer_table.values():
                 states = [state[len(finals)] for state in initial]
                 output, *last = recur(
                     self._mode,

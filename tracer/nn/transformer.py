@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+from tracer.core.dtypes import DTypeLike
 from tracer.core.tensor import Tensor
 from tracer.nn.activations import named_activation
 from tracer.nn.common import Dropout, Linear
@@ -17,6 +19,14 @@ from tracer.tensor.creation import zeros
 from tracer.tensor.manipulation import concat, transpose
 
 _SWAP = (0, 2, 1, 3)  # between [batch, steps, heads, size] and a cache's order
+
+
+def additive_mask(attn_mask: Tensor | None, dtype: DTypeLike) -> Tensor | None:
+    """A mask as what to add to the scores: in one of booleans or integers, 0 becomes -1e9."""
+    if attn_mask is None or attn_mask.dtype == dtype:
+        return attn_mask
+    mask = attn_mask.astype(dtype)
+    return mask if attn_mask.is_floating_point() else (mask - 1.0) * 1e9
 
 
 class MultiHeadAttention(Layer):
@@ -70,6 +80,20 @@ class MultiHeadAttention(Layer):
         v = split_heads(self.v_proj(value), self.num_heads)
         return transpose(k, _SWAP), transpose(v, _SWAP)
 
+    def _prepare_qkv(self, query: Tensor, key: Tensor, value: Tensor, cache: Any = None) -> Any:
+        """For subclasses: q, k and v as [batch, heads, steps, size], then any new cache."""
+        q = transpose(split_heads(self.q_proj(query), self.num_heads), _SWAP)
+        if cache is None:
+            return q, *self.compute_kv(key, value)
+        cache = self._extended(cache, key, value)
+        return q, cache.k, cache.v, cache
+
+    def _extended(self, cache: Cache | StaticCache, key: Tensor, value: Tensor) -> Any:
+        if isinstance(cache, MultiHeadAttention.StaticCache):
+            return cache
+        k, v = self.compute_kv(key, value)
+        return MultiHeadAttention.Cache(concat([cache.k, k], 2), concat([cache.v, v], 2))
+
     def gen_cache(self, key: Tensor, value: Tensor | None = None, type: Any = Cache) -> Any:
         """A StaticCache of `key` and `value` projected; or a Cache of them, empty if no `value`."""
         if type is MultiHeadAttention.StaticCache:
@@ -94,9 +118,7 @@ class MultiHeadAttention(Layer):
             k = split_heads(self.k_proj(key), self.num_heads)
             v = split_heads(self.v_proj(value), self.num_heads)
         else:
-            if isinstance(cache, MultiHeadAttention.Cache):
-                k, v = self.compute_kv(key, value)
-                cache = MultiHeadAttention.Cache(concat([cache.k, k], 2), concat([cache.v, v], 2))
+            cache = self._extended(cache, key, value)
             k, v = transpose(cache.k, _SWAP), transpose(cache.v, _SWAP)
         p = self.dropout if self.training else 0.0
         output, *extras = attend(q, k, v, attn_mask, p, self.need_weights)
@@ -134,10 +156,20 @@ class _Block(Layer):
         layer_norm_eps: float = 1e-5,
     ) -> None:
         super().__init__()
-        self._arguments = (
-            *(d_model, nhead, dim_feedforward, dropout, activation, attn_dropout, act_dropout),
-            *(normalize_before, weight_attr, bias_attr, layer_norm_eps),
-        )
+        # What a stack makes further layers from. A subclass with other arguments changes it.
+        self._config: dict[str, Any] = {
+            "d_model": d_model,
+            "nhead": nhead,
+            "dim_feedforward": dim_feedforward,
+            "dropout": dropout,
+            "activation": activation,
+            "attn_dropout": attn_dropout,
+            "act_dropout": act_dropout,
+            "normalize_before": normalize_before,
+            "weight_attr": weight_attr,
+            "bias_attr": bias_attr,
+            "layer_norm_eps": layer_norm_eps,
+        }
         count = len(self._attentions) + 1
         attrs = list(zip(_one_each(weight_attr, count), _one_each(bias_attr, count)))
         attn_dropout = dropout if attn_dropout is None else attn_dropout
@@ -152,6 +184,15 @@ class _Block(Layer):
             self.add_sublayer(f"dropout{number}", Dropout(dropout))
         self.activation = named_activation(activation)
         self.normalize_before = normalize_before
+
+    def _another(self) -> _Block:
+        if "_config" not in vars(self):  # a pickle of version 0.1
+            return type(self)(*vars(self)["_arguments"])
+        try:
+            inspect.signature(type(self)).bind(**self._config)
+        except TypeError:  # a subclass that has its own names for the arguments
+            return type(self)(*self._config.values())
+        return type(self)(**self._config)
 
     def _attend(
         self,
@@ -230,9 +271,7 @@ class TransformerDecoderLayer(_Block):
 class _Stack(Layer):
     def __init__(self, first: _Block, num_layers: int, norm: Layer | None) -> None:
         super().__init__()
-        self.layers = LayerList(
-            [type(first)(*first._arguments) if i else first for i in range(num_layers)]
-        )
+        self.layers = LayerList([first._another() if i else first for i in range(num_layers)])
         self.num_layers = num_layers
         self.norm = norm
 

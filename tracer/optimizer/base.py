@@ -12,6 +12,7 @@ from tracer.core.dtypes import DType, float32
 from tracer.core.modes import require_python
 from tracer.core.tensor import Tensor, adopt_host, assign_all, from_host
 from tracer.nn.clip import ClipGradByGlobalNorm, ClipGradByNorm, ClipGradByValue, GradientClip
+from tracer.optimizer import paddle_state
 from tracer.optimizer.lr import LRScheduler
 from tracer.optimizer.update import Unseen, apply_update, clear_gradients
 from tracer.regularizer import L1Decay, L2Decay
@@ -222,6 +223,10 @@ class Optimizer:
         named.update({f"master.{i}": tensor for i, tensor in self._masters.items()})
         return named if self._counts is None else {**named, "steps": self._counts}
 
+    def _betas(self, group: dict[str, Any]) -> list[float]:
+        names = [name for name in ("beta1", "beta2") if hasattr(self, f"_{name}")]
+        return [float(group.get(name, getattr(self, f"_{name}"))) for name in names]
+
     def state_dict(self) -> dict[str, Any]:
         """A snapshot of the state and the schedule. Keys go by position, as in `moment1.0`."""
         state: dict[str, Any] = {key: copy_of(x) for key, x in self._named_state().items()}
@@ -230,11 +235,18 @@ class Optimizer:
         return state
 
     def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Load what `state_dict` gave. If a key or a shape does not fit, nothing changes."""
+        """Load what `state_dict` gave, here or in Paddle. If it does not fit, nothing changes.
+
+        Paddle's goes by the parameters' names, such as `linear_0.w_0`.
+        """
         require_python("an optimizer's state is loaded")
         who = f"{type(self).__name__}.set_state_dict"
         own, rate = self._named_state(), self._learning_rate
         given = {key: item for key, item in state_dict.items() if key != _SCHEDULE}
+        if paddle_state.is_paddle_state(given):
+            betas = [self._betas(group) for group in self._param_groups for _ in group["params"]]
+            parameters, names = self._parameter_list, self._state_names
+            given = paddle_state.by_position(given, own, parameters, names, betas)
         missing = [key for key in own if key not in given]
         unexpected = [key for key in given if key not in own]
         if isinstance(rate, LRScheduler) and _SCHEDULE not in state_dict:

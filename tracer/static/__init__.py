@@ -1,6 +1,7 @@
 """What remains of Paddle's static-graph namespace."""
 
 from tracer.static import nn
+from tracer.static.build_strategy import BuildStrategy
 from tracer.static.input_spec import InputSpec
 
-__all__ = ["InputSpec", "nn"]
+__all__ = ["BuildStrategy", "InputSpec", "nn"]

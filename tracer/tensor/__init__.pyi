@@ -1,5 +1,6 @@
 # Written by `make api`. Do not edit.
 from tracer.tensor.device import CPUPlace as CPUPlace
+from tracer.tensor.device import CUDAPlace as CUDAPlace
 from tracer.tensor.elementwise import abs as abs
 from tracer.tensor.elementwise import acos as acos
 from tracer.tensor.arithmetic import add as add
@@ -69,6 +70,11 @@ from tracer.tensor.constants import in_dynamic_mode as in_dynamic_mode
 from tracer.tensor.selection import index_add as index_add
 from tracer.tensor.selection import index_sample as index_sample
 from tracer.tensor.selection import index_select as index_select
+from tracer.tensor.device import is_compiled_with_xpu as is_compiled_with_cinn
+from tracer.tensor.device import is_compiled_with_cuda as is_compiled_with_cuda
+from tracer.tensor.device import is_compiled_with_custom_device as is_compiled_with_custom_device
+from tracer.tensor.device import is_compiled_with_xpu as is_compiled_with_rocm
+from tracer.tensor.device import is_compiled_with_xpu as is_compiled_with_xpu
 from tracer.tensor.creation import is_tensor as is_tensor
 from tracer.tensor.logic import isclose as isclose
 from tracer.tensor.elementwise import isfinite as isfinite
@@ -169,6 +175,7 @@ from tracer.tensor.creation import zeros_like as zeros_like
 
 __all__ = [
     "CPUPlace",
+    "CUDAPlace",
     "abs",
     "acos",
     "add",
@@ -238,6 +245,11 @@ __all__ = [
     "index_add",
     "index_sample",
     "index_select",
+    "is_compiled_with_cinn",
+    "is_compiled_with_cuda",
+    "is_compiled_with_custom_device",
+    "is_compiled_with_rocm",
+    "is_compiled_with_xpu",
     "is_tensor",
     "isclose",
     "isfinite",

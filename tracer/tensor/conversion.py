@@ -9,7 +9,7 @@ from tracer.core.tensor import Tensor
 from tracer.ragged import Ragged
 from tracer.tensor.creation import clone
 from tracer.tensor.declarations import method, tensor_property
-from tracer.tensor.device import Place, check_place, get_device
+from tracer.tensor.device import CUDAPlace, Place, check_place, get_device
 from tracer.tensor.manipulation import cast
 
 _PLATFORMS = ("cpu", "gpu", "tpu", "xpu", "cuda")
@@ -50,6 +50,13 @@ def to(
 @method(Tensor)
 def cpu(x: Tensor) -> Tensor:
     """`x` itself, so that `x.cpu().numpy()` works on any device."""
+    return x
+
+
+@method(Tensor)
+def cuda(x: Tensor, device_id: int | Place | None = None, blocking: bool = True) -> Tensor:
+    """`x` itself, if that GPU is the device in use."""
+    check_place(CUDAPlace(device_id) if isinstance(device_id, int) else device_id or "gpu")
     return x
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import importlib.metadata
+import operator
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,10 +11,23 @@ import jax
 
 from tracer.core import job
 from tracer.core.errors import located
+from tracer.core.modes import require_python
 from tracer.core.tensor import Tensor
 from tracer.tensor.declarations import public
 
-__all__ = ["CPUPlace", "get_device", "set_device"]
+__all__ = [
+    "CPUPlace",
+    "CUDAPlace",
+    "get_all_custom_device_type",
+    "get_device",
+    "is_compiled_with_cinn",
+    "is_compiled_with_cuda",
+    "is_compiled_with_custom_device",
+    "is_compiled_with_rocm",
+    "is_compiled_with_xpu",
+    "set_device",
+    "synchronize",
+]
 
 
 @dataclass(frozen=True)
@@ -35,6 +50,48 @@ class Place:
 def CPUPlace() -> Place:
     """The host's processor."""
     return Place("cpu")
+
+
+@public()
+def CUDAPlace(device_id: int = 0) -> Place:
+    """A GPU. Tensors can go there only if it is the device in use."""
+    return Place(f"gpu:{operator.index(device_id)}")
+
+
+@public()
+def is_compiled_with_cuda() -> bool:
+    """Whether tensors live on a GPU, which is what programs ask this for."""
+    if job.awaits_joining():  # looking would start JAX before `init_parallel_env` can
+        plugins = importlib.metadata.entry_points(group="jax_plugins").names
+        return jax.config.values["jax_platforms"] != "cpu" and any("cuda" in x for x in plugins)
+    return jax.default_backend() == "gpu"
+
+
+@public(aliases=["is_compiled_with_cinn", "is_compiled_with_rocm"])
+def is_compiled_with_xpu() -> bool:
+    """False: tracer has none of Paddle's back ends."""
+    return False
+
+
+is_compiled_with_cinn = is_compiled_with_rocm = is_compiled_with_xpu
+
+
+@public()
+def is_compiled_with_custom_device(device_type: str) -> bool:
+    """False: tracer loads none of Paddle's plug-ins."""
+    return False
+
+
+def get_all_custom_device_type() -> list[str]:
+    """An empty list: tracer loads none of Paddle's plug-ins."""
+    return []
+
+
+def synchronize(device: str | Place | None = None) -> None:
+    """Wait until all that was sent to the device has run."""
+    require_python("the device is waited for")
+    check_place(device)
+    jax.block_until_ready(jax.live_arrays())
 
 
 @public(Tensor)

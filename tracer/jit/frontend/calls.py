@@ -24,7 +24,7 @@ from tracer.jit.frontend import (
     text,
 )
 from tracer.jit.frontend.state import Args, Closure, Kwargs, Trace
-from tracer.jit.kinds import UNBOUND, is_atom, is_builtin_class, is_native
+from tracer.jit.kinds import UNBOUND, is_atom, is_builtin_class, is_native, stand_in_for
 from tracer.jit.symbolic.branches import distribute, resolved
 from tracer.jit.symbolic.numbers import Number
 from tracer.jit.symbolic.templates import Choice
@@ -48,6 +48,8 @@ def call(trace: Trace, function: Any, args: Args, kwargs: Kwargs) -> Any:
     if handler is None and kind is FunctionType and not is_native(function):
         if instances.is_dataclass_init(function):
             return instances.initialise_dataclass(trace, function, args, kwargs)
+        if (simpler := stand_in_for(function)) is not None:
+            function = trace.tracker.track_constant(simpler, function.__qualname__)
         return functions.run(trace, functions.closure_of(trace, function), args, kwargs)
     if handler is None and isinstance(function, type):
         if not is_builtin_class(function):

@@ -112,9 +112,9 @@ class TranslatedLayer(Layer):
         *path, last = expect(name, str).split(".", MAX_DEPTH)
         owner: Layer = self
         for key in path:
-            if key not in owner._sub_layers:
+            if key not in owner._sublayer_table:
                 owner.add_sublayer(_vacant(owner, key), Layer())
-            owner = owner._sub_layers[key]
+            owner = owner._sublayer_table[key]
         if isinstance(tensor, Parameter):
             owner.add_parameter(_vacant(owner, last), tensor)
         else:
@@ -122,7 +122,8 @@ class TranslatedLayer(Layer):
                 _vacant(owner, last), tensor, {"buffer": True, "other": False}[kind]
             )
         if position == len(self._saved_places):
-            registry = owner._parameters if isinstance(tensor, Parameter) else owner._buffers
+            is_parameter = isinstance(tensor, Parameter)
+            registry = owner._parameter_table if is_parameter else owner._buffer_table
             self._saved_places.append((registry, last))
 
     def forward(self, *inputs: Any, **kwargs: Any) -> Any:

@@ -57,7 +57,7 @@ from tracer.jit.symbolic.set_orders import SetOrders
 from tracer.jit.symbolic.speculation import Region
 
 _PARTS = ("rows", "offsets", "inner offsets")  # of a Ragged, as paths name them
-_TABLE_ITEM = re.compile(r"\._(?:sub_layers|parameters|buffers)\['([^']*)'\]")  # of a Layer
+_TABLE_ITEM = re.compile(r"\._(?:sublayer|parameter|buffer)_table\['([^']*)'\]")  # of a Layer
 MAX_ITEMS = 10_000  # in a container whose contents are guarded
 
 UNREAD_GRADIENT = Gradient(None)  # a stand-in's `_grad` while it is whatever the original's is
@@ -97,7 +97,7 @@ def own_attribute(owner: Tracked, name: str) -> Source:
 
 
 def shown(path: str) -> str:
-    """A path as the user would write it: `self.fc` for `self._sub_layers['fc']`."""
+    """A path as the user would write it: `self.fc` for `self._sublayer_table['fc']`."""
     return _TABLE_ITEM.sub(r".\1", path).lstrip(".")
 
 

@@ -1,0 +1,89 @@
+"""Generated names are Paddle's, so its optimizers' files resume training here."""
+
+import numpy as np
+import paddle
+import pytest
+
+import tracer
+
+LAYERS = [
+    ("Linear", 1, 1),
+    ("Embedding", 2, 2),
+    ("Conv1D", 1, 1, 1),
+    ("Conv2D", 1, 1, 1),
+    ("Conv2DTranspose", 1, 1, 1),
+    ("BatchNorm", 1),
+    ("BatchNorm1D", 1),
+    ("BatchNorm2D", 1),
+    ("LayerNorm", 1),
+    ("GroupNorm", 1, 1),
+    ("InstanceNorm2D", 1),
+    ("PReLU",),
+    ("ReLU6",),
+    ("TransformerDecoderLayer", 2, 1, 2),
+]
+
+
+def test_layers_and_parameters_have_paddles_names():
+    def names(lib):
+        with lib.utils.unique_name.guard():
+            layers = [getattr(lib.nn, name)(*args) for name, *args in LAYERS * 2]
+        return [(x.full_name(), {k: p.name for k, p in x.state_dict().items()}) for x in layers]
+
+    assert names(tracer) == names(paddle)
+
+
+OPTIMIZERS = {
+    "SGD": {},
+    "Momentum": {},
+    "Adam": {"beta1": 0.5, "amsgrad": True},
+    "AdamW": {"weight_decay": 0.5, "apply_decay_param_fun": lambda name: ".b_" not in name},
+    "Adagrad": {"initial_accumulator_value": 0.1},
+    "RMSProp": {"momentum": 0.5},
+}
+
+
+def start(lib, kind):
+    nn = lib.nn
+    with lib.utils.unique_name.guard():
+        model = nn.Sequential(nn.Linear(3, 4, bias_attr=False), nn.BatchNorm1D(4), nn.Linear(4, 1))
+        model[0].unused = nn.Linear(1, 1)
+    rate = lib.optimizer.lr.LinearWarmup(lib.optimizer.lr.StepDecay(0.05, 2, 0.5), 2, 0.01, 0.05)
+    made = getattr(lib.optimizer, kind)(rate, parameters=model.parameters(), **OPTIMIZERS[kind])
+    return model, made, rate
+
+
+def train(lib, model, optimizer, rate):
+    x = lib.to_tensor(np.random.default_rng(0).normal(size=(8, 3)).astype("float32"))
+    for _ in range(4):
+        (model(x) - x[:, :1]).square().mean().backward()
+        optimizer.step()
+        optimizer.clear_grad()
+        rate.step()
+    return {name: x.numpy() for name, x in model.state_dict().items()}
+
+
+@pytest.mark.parametrize("kind", OPTIMIZERS)
+def test_training_goes_on_from_paddles_files(kind, tmp_path):
+    paddle.seed(0)
+    theirs = start(paddle, kind)
+    train(paddle, *theirs)
+    ours = start(tracer, kind)
+    for source, target, name in zip(theirs, ours, ("a.pdparams", "a.pdopt")):
+        paddle.save(source.state_dict(), str(tmp_path / name))
+        target.set_state_dict(tracer.load(tmp_path / name))
+    expected = train(paddle, *theirs)
+    for name, found in train(tracer, *ours).items():
+        np.testing.assert_allclose(found, expected[name], rtol=1e-3, atol=2e-5, err_msg=name)
+
+
+def test_state_for_other_names_or_another_optimizer_is_refused():
+    theirs = start(paddle, "Momentum")
+    train(paddle, *theirs)
+    state = theirs[1].state_dict()
+    with pytest.raises(ValueError, match="another kind of optimizer"):
+        start(tracer, "Adam")[1].set_state_dict(state)
+    model, optimizer, _ = start(tracer, "Momentum")
+    model[0].weight.name = "renamed"
+    with pytest.raises(ValueError, match="linear_0.w_0.*unique_name.guard"):
+        optimizer.set_state_dict(state)

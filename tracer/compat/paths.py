@@ -1,0 +1,168 @@
+"""Paddle's second paths to tracer's names, and the parts of Paddle that tracer does not offer.
+
+Paths are written without the leading `tracer.`.
+"""
+
+from __future__ import annotations
+
+import sys
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+
+from tracer import nn
+from tracer.compat import probes, unique_name, utilities, version
+from tracer.compat.unsupported import FINDER, MissingMethod, Unsupported, missing_name_hook
+from tracer.core.modes import no_grad
+from tracer.core.tensor import Parameter, Tensor
+from tracer.nn import conv, norm, transformer
+from tracer.tensor import constants, device
+
+# Modules that live elsewhere.
+_MOUNTED = {
+    "device": device,
+    "utils": utilities,
+    "utils.layers_utils": utilities,
+    "utils.unique_name": unique_name,
+    "version": version,
+}
+
+# Paddle's files inside each of its packages. Each offers all the public names of that package.
+_FILES = {
+    "amp": "auto_cast grad_scaler",
+    "autograd": "py_layer",
+    "distributed": "collective parallel",
+    "io": "dataloader dataloader.batch_sampler dataloader.dataset dataloader.sampler reader",
+    "jit": "api",
+    "metric": "metrics",
+    "nn": "clip decode layer layer.activation layer.common layer.container layer.conv "
+    "layer.distance layer.layers layer.loss layer.norm layer.pooling layer.rnn layer.transformer "
+    "layer.vision",
+    "nn.functional": "activation common conv distance extension input loss norm pooling vision",
+    "nn.initializer": "assign constant initializer kaiming normal orthogonal uniform xavier",
+    "optimizer": "adadelta adagrad adam adamax adamw lamb momentum optimizer rmsprop sgd",
+    "tensor": "attribute creation linalg logic manipulation math ops random search stat",
+}
+
+# Any name in these can be imported. Those of `_EXTRAS` work, and the others raise when used.
+_UNSUPPORTED = """
+    _C_ops _legacy_C_ops audio base callbacks common_ops_import dataset fft hapi hub incubate
+    inference onnx profiler quantization reader signal sparse sysconfig vision
+    base.core base.data_feeder base.dygraph base.dygraph.base base.framework
+    distributed.auto_parallel distributed.communication distributed.launch distributed.sharding
+    distributed.stream distributed.utils framework.io framework.LayerHelper
+    incubate.nn incubate.nn.functional io.dataloader.dataloader_iter jit.dy2static
+    nn.functional.flash_attention nn.quant static.Executor static.Program static.quantization
+    utils.cpp_extension utils.download
+""".split()
+_PARTLY_SUPPORTED = ["distributed.fleet", "distributed.fleet.utils"]
+
+_MODES = {
+    "in_dynamic_mode": constants.in_dynamic_mode,
+    "in_dygraph_mode": constants.in_dynamic_mode,
+    "in_dynamic_or_pir_mode": constants.in_dynamic_mode,
+    "in_pir_mode": probes.in_declarative_mode,
+}
+_FRAMEWORK = {
+    **_MODES,
+    "EagerParamBase": Parameter,
+    "Parameter": Parameter,
+    "Variable": Tensor,
+    "_current_expected_place": probes.current_place,
+}
+_DECLARATIVE: dict[str, object] = dict.fromkeys(
+    ["in_declarative_mode", "in_to_static_mode"], probes.in_declarative_mode
+)
+_DEVICES = {name: getattr(device, name) for name in device.__all__}
+
+# Names that Paddle has only at these paths.
+_EXTRAS: dict[str, dict[str, object]] = {
+    "base": {**_DEVICES, "ParamAttr": nn.parameter.ParamAttr, "unique_name": unique_name},
+    "base.core": {
+        **_DEVICES,
+        "VarDesc": probes.VarDesc,
+        "set_prim_eager_enabled": probes.set_prim_eager_enabled,
+    },
+    "base.data_feeder": {"convert_dtype": probes.convert_dtype},
+    "base.dygraph": {"no_grad": no_grad},
+    "base.dygraph.base": {**_DECLARATIVE, "no_grad": no_grad},
+    "base.framework": _FRAMEWORK,
+    "common_ops_import": {**_MODES, "Variable": Tensor, "convert_dtype": probes.convert_dtype},
+    "framework": {**_FRAMEWORK, **_DEVICES, "_no_check_dy2st_diff": probes.StaticModeScope},
+    "framework.io": {"EagerParamBase": Parameter},
+    "nn.layer.conv": {"_ConvNd": conv._Conv},
+    "nn.layer.layers": _DECLARATIVE,
+    "nn.layer.norm": {"_BatchNormBase": norm._BatchNorm},
+    "nn.layer.transformer": {
+        "_convert_attention_mask": transformer.additive_mask,
+        "_convert_param_attr_to_list": probes.attr_list,
+    },
+    "static": {"Variable": Tensor},
+    "static.amp": {"fp16_guard": probes.StaticModeScope},
+}
+
+# Paddle's Tensor has these methods. One that tracer's has too is left alone.
+_TENSOR_METHODS = """
+    angle as_complex as_real as_strided baddbmm block_diag cauchy_ cholesky_inverse cholesky_solve
+    coalesce combinations conj copysign corrcoef cov cummin cumulative_trapezoid data_ptr deg2rad
+    diag_embed diagflat diagonal_scatter digamma dist dsplit eig eigvals eigvalsh erfinv
+    exponential_ fill_diagonal_tensor fmax fmin frac frexp gammainc gammaincc gammaln gcd geometric_
+    get_tensor histogramdd householder_product hsplit hypot i0 i0e i1 i1e imag inner isneginf
+    isposinf isreal istft kron lcm ldexp log_normal_ lstsq lu lu_unpack matrix_power mode multi_dot
+    multigammaln multiplex nanmean nanmedian nanquantile nansum nextafter pca_lowrank pin_memory
+    polar polygamma rad2deg real renorm rot90 scatter_reduce select_scatter sgn shard_index signbit
+    sinc slice_scatter stanh stft svd_lowrank take tensor_split to_dense to_sparse_coo
+    to_sparse_csr top_p_sampling trapezoid unfold unique_consecutive vander vsplit
+""".split()
+
+
+def _at(path: str) -> ModuleType:
+    return sys.modules[f"tracer.{path}".rstrip(".")]
+
+
+def _mount(path: str, module: ModuleType) -> None:
+    parent, _, name = path.rpartition(".")
+    sys.modules[f"tracer.{path}"] = module
+    vars(_at(parent)).setdefault(name, module)  # a function of that name keeps it
+    vars(_at(parent)).setdefault("__path__", [])  # or nothing could be imported from below it
+
+
+def _second_path(path: str, home: ModuleType | None) -> None:
+    if (module := sys.modules.get(f"tracer.{path}")) is None:
+        module = ModuleType(f"tracer.{path}", "A path that Paddle programs import from.")
+        module.__spec__ = ModuleSpec(module.__name__, None)
+        names = () if home is None else home.__all__
+        vars(module).update({name: getattr(home, name) for name in names})
+        _mount(path, module)
+    vars(module)["__getattr__"] = missing_name_hook(module, home)
+
+
+def _explain_missing_names(module: ModuleType) -> None:
+    vars(module).setdefault("__getattr__", missing_name_hook(module, None))
+    for name in module.__all__:
+        if type(item := getattr(module, name)) is ModuleType:
+            _explain_missing_names(item)
+
+
+def install() -> None:
+    """Called once, when all of tracer's own modules are there."""
+    for path, module in _MOUNTED.items():
+        _mount(path, module)
+    for package, files in _FILES.items():
+        for file in files.split():
+            _second_path(f"{package}.{file}", _at(package))
+    _second_path("static.amp", None)
+    _second_path("framework", _at(""))
+    for path in _UNSUPPORTED:
+        _mount(path, Unsupported(f"tracer.{path}"))
+    _mount("framework.core", _at("base.core"))
+    for path, extras in _EXTRAS.items():
+        vars(_at(path)).update(extras)
+    FINDER.partly_supported.update(f"tracer.{path}" for path in _PARTLY_SUPPORTED)
+    for path in _PARTLY_SUPPORTED:
+        vars(_at(path)).setdefault("__path__", [])
+    sys.meta_path.append(FINDER)
+    _explain_missing_names(_at(""))
+    _explain_missing_names(_at("tensor"))
+    for name in _TENSOR_METHODS:
+        if not hasattr(Tensor, name):
+            setattr(Tensor, name, MissingMethod(name))
