@@ -13,6 +13,7 @@ from tracer import (
     optimizer,
     regularizer,
     static,
+    text,
 )
 from tracer import framework as framework
 from tracer import tensor as tensor
@@ -106,6 +107,7 @@ __all__ = [
     "set_rng_state",
     "static",
     "summary",
+    "text",
     "to_jax",
     "to_static",
     "uint8",

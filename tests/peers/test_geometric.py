@@ -55,3 +55,17 @@ def test_sequence_mask(maxlen):
         f.nn.functional.sequence_mask(f.to_tensor(lengths), maxlen) for f in (tracer, paddle)
     )
     assert ours.tolist() == theirs.tolist()
+
+
+@pytest.mark.parametrize(
+    ("combine", "reduce"), list(zip(["add", "sub", "mul", "div"], REDUCTIONS, strict=True))
+)
+@pytest.mark.parametrize("features", [(), (2, 3)])
+def test_send_ue_recv_and_send_uv(combine, reduce, features):
+    def call(framework, x):
+        edges = framework.to_tensor(SOURCES), framework.to_tensor(TARGETS)
+        y = framework.cos(x[:, 0] if features else x) + 2
+        received = framework.geometric.send_ue_recv(x, y, *edges, combine, reduce, 7)
+        return received + framework.geometric.send_uv(x, y, *edges, combine)
+
+    assert_same(call, "float32", features, tracer.to_static if features else lambda f: f)

@@ -41,6 +41,7 @@ def pool_loop(arrays, mode, pad=0.0):
         "sqrt": lambda x: x.sum(0) / np.sqrt(len(x)),
         "max": lambda x: x.max(0),
         "min": lambda x: x.min(0),
+        "logsumexp": lambda x: np.logaddexp.reduce(x),
         "first": lambda x: x[0],
         "last": lambda x: x[-1],
     }[mode]

@@ -1,5 +1,6 @@
 """Attention on Raggeds gives each sequence what dense attention gives it alone."""
 
+import jax
 import numpy as np
 import pytest
 from ragged_samples import assert_holds, leaf, pieces
@@ -17,13 +18,13 @@ def assert_close(found, expected):
 
 
 @pytest.mark.parametrize("compile_step", [lambda f: f, tracer.to_static(full_graph=True)])
-def test_a_decoder_layer_matches_a_loop_over_sequences(compile_step):
+def test_a_causal_decoder_layer_matches_a_loop_over_sequences(compile_step):
     tracer.seed(0)
     layer, weights = nn.TransformerDecoderLayer(4, 2, 8, dropout=0.0), tracer.randn([4])
     targets, memories = pieces(LENGTHS, (4,)), pieces(OTHER_LENGTHS, (4,), seed=1)
 
-    def both_ways(target, memory):
-        y = layer(target, memory)
+    def both_ways(target, memory, mask=None):
+        y = layer(target, memory, mask, tgt_is_causal=mask is None)
         (y * weights).sum().backward()
         return y
 
@@ -34,7 +35,8 @@ def test_a_decoder_layer_matches_a_loop_over_sequences(compile_step):
 
     for i in np.flatnonzero(LENGTHS):
         alone = tracer.to_tensor(memories[i][None], stop_gradient=False)
-        assert_close(found[i], both_ways(tracer.to_tensor(targets[i][None]), alone)[0])
+        mask = tracer.to_tensor(np.tri(LENGTHS[i], dtype=bool))
+        assert_close(found[i], both_ways(tracer.to_tensor(targets[i][None]), alone, mask)[0])
         assert_close(memory.grad[i], alone.grad[0])
     for gradient, p in zip(gradients, layer.parameters()):
         assert_close(gradient, p.grad)
@@ -54,6 +56,54 @@ def test_a_tensor_on_either_side_has_a_sequence_or_a_row_for_each_sequence():
         assert_close(keyed[i], attend(batch[i], dense[i], dense[i], is_causal=True, scale=0.3))
 
 
+def test_a_layer_takes_one_query_for_each_sequence():
+    layer, queries = nn.MultiHeadAttention(4, 2), tracer.randn([4, 4])
+    batch = Ragged.from_list(pieces(LENGTHS, (4,)))
+
+    found = layer(queries, batch, batch)
+
+    for i in (0, 2):
+        assert_close(found[i], layer(queries[i][None, None], batch[i][None], batch[i][None])[0, 0])
+
+
+def test_causal_decoding_from_a_cache_over_a_ragged_memory_matches_one_pass():
+    decoder = nn.TransformerDecoder(nn.TransformerDecoderLayer(4, 2, 8), 1).eval()
+    memory, target = Ragged.from_list(pieces(OTHER_LENGTHS, (4,))), tracer.randn([4, 4, 4])
+
+    @tracer.to_static(full_graph=True)
+    def both(target, memory):
+        _, cache = decoder(
+            target[:, :2], memory, cache=decoder.gen_cache(memory), tgt_is_causal=True
+        )
+        rest, _ = decoder(target[:, 2:], memory, cache=cache, tgt_is_causal=True)
+        return rest, decoder(target, memory, tgt_is_causal=True)[:, 2:]
+
+    with tracer.no_grad():
+        assert_close(*both(target, memory))
+
+
+def test_dropout_under_amp_is_the_same_eagerly_and_whole_and_near_float32():
+    layer, rows = nn.MultiHeadAttention(4, 2, dropout=0.3), pieces(LENGTHS, (4,))
+
+    def gradient(wrap, amp):
+        def both_ways(x):
+            with tracer.amp.auto_cast(amp, dtype="bfloat16"):
+                y = layer(x, is_causal=True)
+            y.astype("float32").square().sum().backward()
+            return y
+
+        tracer.seed(3)
+        assert wrap(both_ways)(x := leaf(rows)).dtype == (
+            tracer.bfloat16 if amp else tracer.float32
+        )
+        return x.grad.values.numpy()
+
+    exact = gradient(lambda f: f, False)
+    found = gradient(tracer.to_static(full_graph=True), True)
+
+    assert np.linalg.norm(found - exact) < 0.05 * np.linalg.norm(exact)
+
+
 def test_two_levels_attend_within_the_inner_sequences():
     inner = Ragged.from_list(pieces(LENGTHS, (2, 4)))
     nested = Ragged.from_lengths(inner, [1, 3])
@@ -66,15 +116,28 @@ def test_positions_count_from_the_start_of_each_sequence():
     assert_holds(Ragged.from_list(pieces(LENGTHS)).positions, [np.arange(n) for n in LENGTHS])
 
 
-def test_a_saved_encoder_takes_other_batches(tmp_path):
-    layer = nn.TransformerEncoderLayer(4, 2, 8)
-    layer.eval()
+class CausalEncoder(nn.Layer):
+    def __init__(self):
+        super().__init__()
+        self.encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(4, 2, 8), 1)
+
+    def forward(self, x):
+        return self.encoder(x, is_causal=True)
+
+
+def test_a_saved_or_exported_encoder_takes_other_batches(tmp_path):
+    layer = CausalEncoder().eval()
     spec = tracer.static.InputSpec([None, 4], lod_level=1)
     tracer.jit.save(layer, tmp_path / "encoder", [spec])
+    tracer.jit.export(layer, tmp_path / "exported", [spec])
+    exported = jax.export.deserialize(bytearray((tmp_path / "exported").read_bytes()))
 
     batch = Ragged.from_list(pieces(LENGTHS, (4,)))
 
     assert_close(tracer.jit.load(tmp_path / "encoder")(batch).values, layer(batch).values)
+    rows, _ = exported.call((batch.values.numpy(), np.int32(batch.lod[0])))
+    assert_close(rows, layer(batch).values)
+    assert_close(layer(batch[:1])[0][:2], layer(F.sequence_slice(batch[:1], 0, 2))[0])
 
 
 @pytest.mark.parametrize(

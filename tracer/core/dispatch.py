@@ -311,6 +311,8 @@ def _operand(definition: OpDef, x: Any, operands: Sequence[Any]) -> Any:
         return _dimension(size=x)
     if isinstance(x, np.ndarray | jax.Array | list | tuple):
         return from_host(x)
+    if hasattr(x, "__index__"):
+        return _operand(definition, x.__index__(), operands)
     raise TypeError(
         located(f"{definition.name} takes tensors and numbers, not {type(x).__name__}.")
     )

@@ -5,6 +5,7 @@ from tracer.io.loader import DataLoader
 from tracer.io.samplers import (
     BatchSampler,
     DistributedBatchSampler,
+    LengthBatchSampler,
     RandomSampler,
     Sampler,
     SequenceSampler,
@@ -17,6 +18,7 @@ __all__ = [
     "Dataset",
     "DistributedBatchSampler",
     "IterableDataset",
+    "LengthBatchSampler",
     "RandomSampler",
     "Sampler",
     "SequenceSampler",

@@ -162,6 +162,55 @@ class DistributedBatchSampler(BatchSampler):
         ) // self.batch_size
 
 
+class LengthBatchSampler(BatchSampler):
+    """Batches of as many sequences as fit in `max_tokens` rows, given each one's length.
+
+    So a Ragged of a batch nearly fills one capacity, if that is `max_tokens`. With `shuffle`, each
+    pass has a new order, which `tracer.seed` fixes; `len` is that of the pass under way, or else of
+    the next. `drop_last` drops the last batch unless it is full.
+    """
+
+    def __init__(
+        self, lengths: Any, max_tokens: int = 4096, shuffle: bool = False, drop_last: bool = False
+    ) -> None:
+        sizes = np.asarray(lengths if hasattr(lengths, "shape") else list(lengths))
+        self.max_tokens = checked_count(max_tokens, "max_tokens")
+        if sizes.ndim != 1 or (sizes.size and (sizes.dtype.kind not in "iu" or sizes.min() < 0)):
+            raise ValueError("LengthBatchSampler: lengths must be a list of integers, from 0 up.")
+        if sizes.size and sizes.max() > self.max_tokens:
+            raise ValueError(
+                f"LengthBatchSampler: sequence {sizes.argmax()} has {sizes.max()} rows, but "
+                f"max_tokens is {max_tokens}. Raise it, or truncate the sequence."
+            )
+        self.lengths: list[int] = sizes.tolist()
+        self.shuffle, self.drop_last = shuffle, drop_last
+        self._batches: list[list[int]] | None = None  # of the pass under way, or of the next
+        self._begun = False
+
+    def __iter__(self) -> Iterator[list[int]]:
+        if self._begun:  # the last pass was left early
+            self._batches = None
+        self._begun = True
+        yield from self._planned()
+        self._batches, self._begun = None, False
+
+    def __len__(self) -> int:
+        return len(self._planned())
+
+    def _planned(self) -> list[list[int]]:
+        if self._batches is None:
+            count, room = len(self.lengths), -1
+            batches: list[list[int]] = []
+            for i in host_generator().permutation(count).tolist() if self.shuffle else range(count):
+                if self.lengths[i] > room:
+                    batches.append([])
+                    room = self.max_tokens
+                batches[-1].append(i)
+                room -= self.lengths[i]
+            self._batches = batches[:-1] if self.drop_last and room else batches
+        return self._batches
+
+
 def checked_count(count: Any, name: str) -> int:
     if not isinstance(count, int | np.integer) or count < 1:
         raise ValueError(f"{name} must be a positive integer, not {count!r}.")

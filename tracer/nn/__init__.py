@@ -42,7 +42,7 @@ from tracer.nn.loss import (
 )
 from tracer.nn.norm import BatchNorm, BatchNorm1D, BatchNorm2D, GroupNorm, InstanceNorm2D, LayerNorm
 from tracer.nn.rnn import GRU, LSTM, GRUCell, LSTMCell, SimpleRNN
-from tracer.nn.sequence import SequencePool
+from tracer.nn.sequence import CTCLoss, SequencePool
 from tracer.nn.spatial import (
     AdaptiveAvgPool1D,
     AdaptiveAvgPool2D,
@@ -76,6 +76,7 @@ __all__ = [
     "ClipGradByGlobalNorm",
     "ClipGradByNorm",
     "ClipGradByValue",
+    "CTCLoss",
     "Conv1D",
     "Conv2D",
     "Conv2DTranspose",

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from tracer.core.tensor import Tensor
+from tracer.nn.functional.ctc import ctc_loss
 from tracer.nn.functional.sequence import pool_mode, sequence_pool
 from tracer.nn.layer import Layer
 from tracer.ragged import Ragged
@@ -22,3 +24,26 @@ class SequencePool(Layer):
 
     def extra_repr(self) -> str:
         return f"pool_type={self.pool_type}, pad_value={self.pad_value}"
+
+
+class CTCLoss(Layer):
+    """Connectionist temporal classification; see `functional.ctc_loss`."""
+
+    def __init__(
+        self, blank: int = 0, reduction: str = "mean", zero_infinity: bool = False
+    ) -> None:
+        super().__init__()
+        self.blank = blank
+        self.reduction = reduction
+        self.zero_infinity = zero_infinity
+
+    def forward(
+        self,
+        log_probs: Tensor | Ragged,
+        labels: Tensor | Ragged,
+        input_lengths: Tensor | None = None,
+        label_lengths: Tensor | None = None,
+        norm_by_times: bool = False,
+    ) -> Tensor:
+        options = (self.blank, self.reduction, norm_by_times, self.zero_infinity)
+        return ctc_loss(log_probs, labels, input_lengths, label_lengths, *options)

@@ -7,18 +7,23 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from tracer.core.dtypes import DTypeLike
+from tracer.core.errors import located
 from tracer.core.tensor import Tensor
 from tracer.nn.activations import named_activation
 from tracer.nn.common import Dropout, Linear
 from tracer.nn.containers import LayerList
-from tracer.nn.functional.attention import attend, split_heads
+from tracer.nn.functional.attention import attend, causal_after_cache, split_heads, swap_heads
 from tracer.nn.layer import Layer
 from tracer.nn.norm import LayerNorm
 from tracer.nn.parameter import Attr
+from tracer.ragged import Ragged
 from tracer.tensor.creation import zeros
-from tracer.tensor.manipulation import concat, transpose
+from tracer.tensor.manipulation import concat
 
-_SWAP = (0, 2, 1, 3)  # between [batch, steps, heads, size] and a cache's order
+_NO_RAGGED_CACHE = (
+    "A Cache grows by as many steps for every sequence, so it takes a Tensor, not a Ragged. Only "
+    "the memory, in a StaticCache, may be a Ragged."
+)
 
 
 def additive_mask(attn_mask: Tensor | None, dtype: DTypeLike) -> Tensor | None:
@@ -36,7 +41,10 @@ class MultiHeadAttention(Layer):
     mask of booleans or integers, 0 hides a key. The result is the output, or a tuple of it, the
     weights if `need_weights`, and the new cache if one was given.
 
-    Raggeds of [features] need no mask, and take none: each sequence attends within itself.
+    With `is_causal`, a step sees no later one. Steps that a Cache holds count as earlier.
+
+    Raggeds of [features] need no mask, and take none: each sequence attends within itself. Beside
+    a Ragged key, the query may be a Tensor with a sequence, or one row, for each sequence.
     """
 
     class Cache(NamedTuple):
@@ -78,11 +86,11 @@ class MultiHeadAttention(Layer):
         """Projected keys and values, each [batch, heads, steps, size]."""
         k = split_heads(self.k_proj(key), self.num_heads)
         v = split_heads(self.v_proj(value), self.num_heads)
-        return transpose(k, _SWAP), transpose(v, _SWAP)
+        return swap_heads(k), swap_heads(v)
 
     def _prepare_qkv(self, query: Tensor, key: Tensor, value: Tensor, cache: Any = None) -> Any:
         """For subclasses: q, k and v as [batch, heads, steps, size], then any new cache."""
-        q = transpose(split_heads(self.q_proj(query), self.num_heads), _SWAP)
+        q = swap_heads(split_heads(self.q_proj(query), self.num_heads))
         if cache is None:
             return q, *self.compute_kv(key, value)
         cache = self._extended(cache, key, value)
@@ -91,6 +99,8 @@ class MultiHeadAttention(Layer):
     def _extended(self, cache: Cache | StaticCache, key: Tensor, value: Tensor) -> Any:
         if isinstance(cache, MultiHeadAttention.StaticCache):
             return cache
+        if isinstance(key, Ragged):
+            raise TypeError(located(_NO_RAGGED_CACHE))
         k, v = self.compute_kv(key, value)
         return MultiHeadAttention.Cache(concat([cache.k, k], 2), concat([cache.v, v], 2))
 
@@ -100,7 +110,12 @@ class MultiHeadAttention(Layer):
             return type(*self.compute_kv(key, key if value is None else value))
         if value is not None:
             return MultiHeadAttention.Cache(key, value)
-        shape = [key.shape[0], self.num_heads, 0, self.head_dim]
+        shape = [
+            len(key) if isinstance(key, Ragged) else key.shape[0],
+            self.num_heads,
+            0,
+            self.head_dim,
+        ]
         return MultiHeadAttention.Cache(zeros(shape, key.dtype), zeros(shape, key.dtype))
 
     def forward(
@@ -110,18 +125,22 @@ class MultiHeadAttention(Layer):
         value: Tensor | None = None,
         attn_mask: Tensor | None = None,
         cache: Cache | StaticCache | None = None,
+        *,
+        is_causal: bool = False,
     ) -> Any:
         key = query if key is None else key
         value = query if value is None else value
-        q = split_heads(self.q_proj(query), self.num_heads)
+        q = split_heads(self.q_proj(query), self.num_heads, isinstance(key, Ragged))
         if cache is None:
             k = split_heads(self.k_proj(key), self.num_heads)
             v = split_heads(self.v_proj(value), self.num_heads)
         else:
             cache = self._extended(cache, key, value)
-            k, v = transpose(cache.k, _SWAP), transpose(cache.v, _SWAP)
+            k, v = swap_heads(cache.k), swap_heads(cache.v)
+            if is_causal and isinstance(cache, MultiHeadAttention.Cache):
+                attn_mask, is_causal = causal_after_cache(attn_mask, q, k), False
         p = self.dropout if self.training else 0.0
-        output, *extras = attend(q, k, v, attn_mask, p, self.need_weights)
+        output, *extras = attend(q, k, v, attn_mask, p, self.need_weights, is_causal)
         output = self.out_proj(output.flatten(-2))
         if cache is not None:
             extras.append(cache)
@@ -201,14 +220,16 @@ class _Block(Layer):
         memory: Tensor | None,
         mask: Tensor | None,
         cache: Any,
+        is_causal: bool = False,
     ) -> tuple[Tensor, Any]:
         attention, norm, dropout = parts
         y = norm(x) if self.normalize_before else x
         memory = y if memory is None else memory
+        options = {"is_causal": True} if is_causal else {}  # a user's attention may lack it
         if cache is None:
-            y = attention(y, memory, memory, mask)
+            y = attention(y, memory, memory, mask, **options)
         else:
-            y, cache = attention(y, memory, memory, mask, cache)
+            y, cache = attention(y, memory, memory, mask, cache, **options)
         y = x + dropout(y)
         return y if self.normalize_before else norm(y), cache
 
@@ -228,9 +249,11 @@ class TransformerEncoderLayer(_Block):
         src: Tensor,
         src_mask: Tensor | None = None,
         cache: MultiHeadAttention.Cache | None = None,
+        *,
+        is_causal: bool = False,
     ) -> Any:
         parts = (self.self_attn, self.norm1, self.dropout1)
-        x, cache = self._attend(parts, src, None, src_mask, cache)
+        x, cache = self._attend(parts, src, None, src_mask, cache, is_causal)
         x = self._feed_forward(self.norm2, self.dropout2, x)
         return x if cache is None else (x, cache)
 
@@ -254,9 +277,12 @@ class TransformerDecoderLayer(_Block):
         tgt_mask: Tensor | None = None,
         memory_mask: Tensor | None = None,
         cache: _DecoderCache | None = None,
+        *,
+        tgt_is_causal: bool = False,
     ) -> Any:
         own, static = (None, None) if cache is None else cache
-        x, own = self._attend((self.self_attn, self.norm1, self.dropout1), tgt, None, tgt_mask, own)
+        parts = (self.self_attn, self.norm1, self.dropout1)
+        x, own = self._attend(parts, tgt, None, tgt_mask, own, tgt_is_causal)
         parts = (self.cross_attn, self.norm2, self.dropout2)
         x, static = self._attend(parts, x, memory, memory_mask, static)
         x = self._feed_forward(self.norm3, self.dropout3, x)
@@ -275,13 +301,15 @@ class _Stack(Layer):
         self.num_layers = num_layers
         self.norm = norm
 
-    def _run(self, x: Tensor, arguments: tuple[Tensor | None, ...], cache: Any) -> Any:
+    def _run(
+        self, x: Tensor, arguments: tuple[Tensor | None, ...], cache: Any, options: dict[str, bool]
+    ) -> Any:
         caches: list[Any] = []
         for layer in self.layers:
             if cache is None:
-                x = layer(x, *arguments)
+                x = layer(x, *arguments, **options)
             else:
-                x, updated = layer(x, *arguments, cache[len(caches)])
+                x, updated = layer(x, *arguments, cache[len(caches)], **options)
                 caches.append(updated)
         x = x if self.norm is None else self.norm(x)
         return x if cache is None else (x, caches)
@@ -300,8 +328,10 @@ class TransformerEncoder(_Stack):
         src: Tensor,
         src_mask: Tensor | None = None,
         cache: Sequence[MultiHeadAttention.Cache] | None = None,
+        *,
+        is_causal: bool = False,
     ) -> Any:
-        return self._run(src, (src_mask,), cache)
+        return self._run(src, (src_mask,), cache, {"is_causal": True} if is_causal else {})
 
     def gen_cache(self, src: Tensor) -> list[MultiHeadAttention.Cache]:
         """An empty cache for each layer."""
@@ -323,8 +353,11 @@ class TransformerDecoder(_Stack):
         tgt_mask: Tensor | None = None,
         memory_mask: Tensor | None = None,
         cache: Sequence[_DecoderCache] | None = None,
+        *,
+        tgt_is_causal: bool = False,
     ) -> Any:
-        return self._run(tgt, (memory, tgt_mask, memory_mask), cache)
+        options = {"tgt_is_causal": True} if tgt_is_causal else {}
+        return self._run(tgt, (memory, tgt_mask, memory_mask), cache, options)
 
     def gen_cache(self, memory: Tensor, do_zip: bool = False) -> list[Any]:
         """Each layer's pair of caches; with `do_zip`, all Caches and then all StaticCaches."""

@@ -2,15 +2,53 @@
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Sequence
-from typing import Self
+from typing import NoReturn, Self
 
 from tracer.core.dispatch import Composite
 from tracer.core.dtypes import DType
+from tracer.core.errors import located
 from tracer.core.tensor import Tensor
 from tracer.ir.types import TensorType
 
 _new = object.__new__
+
+
+class RowCount(enum.Enum):
+    """`x.shape[0]` of a Ragged. It equals -1 and stands for it in a shape, but is no number.
+
+    As an int it would make `x.sum() / x.shape[0]` negative, and `range(x.shape[0])` empty.
+    """
+
+    UNKNOWN = -1
+
+    def __eq__(self, other: object) -> bool:
+        return other is self or other == -1
+
+    def __hash__(self) -> int:
+        return hash(-1)
+
+    def __repr__(self) -> str:
+        return "-1"
+
+    __str__ = __repr__
+
+    def refuse(self, *operands: object, **options: object) -> NoReturn:
+        raise TypeError(
+            located(
+                "shape[0] of a Ragged is not a number: it stands for -1 in a shape. The number of "
+                "sequences is len(x), and that of rows x.lengths.sum(). See also x.positions."
+            )
+        )
+
+
+_ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "divmod", "pow")
+_OTHER_USES = ("index", "int", "float", "bool", "array", "neg", "abs", "lt", "le", "gt", "ge")
+for _name in (*_ARITHMETIC, *[f"r{name}" for name in _ARITHMETIC], *_OTHER_USES):
+    setattr(RowCount, f"__{_name}__", RowCount.refuse)
+
+ROWS = RowCount.UNKNOWN
 
 
 class RaggedBase(Composite):
@@ -33,8 +71,8 @@ class RaggedBase(Composite):
 
     @property
     def shape(self) -> list[int]:
-        """The shape of `values`, with -1 for the number of rows."""
-        return [-1, *self._rows._type.shape[1:]]
+        """The shape of `values`, with -1 for the number of rows. Arithmetic on that raises."""
+        return [ROWS, *self._rows._type.shape[1:]]  # type: ignore[list-item]
 
     @property
     def lod_level(self) -> int:

@@ -259,6 +259,21 @@ class Ragged(RaggedBase):
         return op.ragged(op, operands, attrs)
 
 
+def as_ragged(caller: str, x: build.Rows | Ragged, lengths: build.Sizes | None) -> Ragged:
+    """One level of sequences, from a Ragged or from `[sequences, steps, ...]` and lengths."""
+    if not isinstance(x, Ragged):
+        if lengths is None:
+            raise TypeError(located(f"{caller}: a padded tensor needs its lengths."))
+        return Ragged._from_parts(build.from_padded(caller, x, lengths))
+    if x.lod_level != 1:
+        raise ValueError(located(f"{caller} takes a Ragged of one level, not two."))
+    if lengths is not None:
+        given, own = build.as_tensor(lengths), x.lengths
+        wrong = f"{caller}: the lengths differ from the Ragged's own. Leave them out."
+        check(given.shape == own.shape and (given == own).all(), ValueError(located(wrong)))
+    return x
+
+
 def _pad(rows: Tensor, offsets: Tensor, maxlen: Any, value: Any) -> Tensor:
     host = offsets.numpy() if maxlen is None else None
     if host is None and not layout.lies_on_accelerator(offsets):

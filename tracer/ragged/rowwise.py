@@ -25,7 +25,7 @@ from tracer.core.storage import Symbolic, pinned
 from tracer.core.tensor import Tensor, from_host
 from tracer.ir.types import TensorType, number_type, tensor_type
 from tracer.ragged import layout
-from tracer.ragged.base import RaggedBase
+from tracer.ragged.base import ROWS, RaggedBase
 
 _PROBE = 1_000_003  # a number of rows that no other axis has
 _WAYS_OUT = (
@@ -70,10 +70,10 @@ def on_rows(
         prepared.append(x)
     results = dispatcher_of(op)(*prepared, **attrs)
 
+    keeps_zeros = op.keeps_bounds and isinstance(operands[0], RaggedBase)
+
     def wrapped(rows: Tensor) -> RaggedBase:
-        return first._with_rows(
-            rows if op.keeps_bounds else layout.zero_spare_integers(rows, offsets)
-        )
+        return first._with_rows(rows if keeps_zeros else layout.zero_spare_integers(rows, offsets))
 
     return tuple(map(wrapped, results)) if type(results) is tuple else wrapped(results)
 
@@ -87,6 +87,13 @@ def along_features(kind: Rowwise = "rowwise") -> RaggedRule:
         return on_rows(op, operands, attrs, kind)
 
     return rule
+
+
+def picking(op: OpDef, operands: Sequence[Any], attrs: dict[str, Any]) -> Any:
+    """The rule of an op that reads its first operand along `axis`. The indices may be Ragged."""
+    if isinstance(operands[0], RaggedBase) and attrs["axis"] == 0:
+        raise refusal(f"{op.name} along axis 0")
+    return on_rows(op, operands, attrs, "linear")
 
 
 def axes_of(x: RaggedBase, axis: int | tuple[int, ...] | None) -> tuple[int, ...]:
@@ -175,6 +182,8 @@ def _type_of(x: Any) -> TensorType | None:
         return getattr(x, "_type", None)
     if jax.export.is_symbolic_dim(x):  # a size that is None in `jit.save`
         return number_type(int)
+    if x is ROWS:
+        ROWS.refuse()
     x = x.item() if isinstance(x, np.generic) else x
     if not isinstance(x, int | float):
         raise TypeError(located(f"A Ragged cannot be combined with a {type(x).__name__}."))

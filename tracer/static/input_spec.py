@@ -10,6 +10,7 @@ import numpy as np
 from tracer.core.dtypes import DTypeLike, as_dtype
 from tracer.core.tensor import Tensor
 from tracer.ragged import Ragged
+from tracer.ragged.base import ROWS
 
 
 class InputSpec:
@@ -31,7 +32,7 @@ class InputSpec:
     ) -> None:
         if not isinstance(shape, list | tuple):
             raise TypeError(f"InputSpec: shape must be a list such as [None, 4], not {shape!r}.")
-        self.shape = tuple(-1 if n is None else operator.index(n) for n in shape)
+        self.shape = tuple(-1 if n is None or n is ROWS else operator.index(n) for n in shape)
         if any(n < -1 for n in self.shape):
             raise ValueError(f"InputSpec: a size is None, -1 or at least 0, unlike in {shape}.")
         if lod_level not in (0, 1, 2):

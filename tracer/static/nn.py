@@ -3,6 +3,7 @@
 from tracer.nn.functional.sequence import (
     sequence_concat,
     sequence_conv,
+    sequence_cumsum,
     sequence_expand,
     sequence_first_step,
     sequence_last_step,
@@ -10,6 +11,7 @@ from tracer.nn.functional.sequence import (
     sequence_pad,
     sequence_pool,
     sequence_reverse,
+    sequence_slice,
     sequence_softmax,
     sequence_unpad,
 )
@@ -17,6 +19,7 @@ from tracer.nn.functional.sequence import (
 __all__ = [
     "sequence_concat",
     "sequence_conv",
+    "sequence_cumsum",
     "sequence_expand",
     "sequence_first_step",
     "sequence_last_step",
@@ -24,6 +27,7 @@ __all__ = [
     "sequence_pad",
     "sequence_pool",
     "sequence_reverse",
+    "sequence_slice",
     "sequence_softmax",
     "sequence_unpad",
 ]

@@ -18,6 +18,7 @@ from tracer.core.errors import located
 from tracer.core.modes import modes, settings
 from tracer.core.registry import x64
 from tracer.core.tensor import Tensor
+from tracer.ragged.base import ROWS
 from tracer.tensor.device import check_place
 
 P = ParamSpec("P")
@@ -122,9 +123,9 @@ def integers(items: Ints) -> tuple[int, ...]:
     """A shape or a list of axes as an attribute."""
     if not isinstance(items, list | tuple | range):
         if not isinstance(items, Tensor | np.ndarray):
-            return (integer(items),)
+            return (-1 if items is ROWS else integer(items),)
         items = np.ravel(values_of(items) if isinstance(items, Tensor) else items).tolist()
-    return tuple([n if type(n) is int else integer(n) for n in items])
+    return tuple([n if type(n) is int else -1 if n is ROWS else integer(n) for n in items])
 
 
 def spread(first: Ints, second: int | str | None, rest: tuple[int, ...]) -> tuple[int, ...]:

@@ -64,7 +64,7 @@ def _split(
 
 
 def _getitem_ragged(op: OpDef, operands: Sequence[Any], attrs: dict[str, Any]) -> Any:
-    if attrs["steps"][:1] not in ((), (_ALL,)):
+    if isinstance(operands[0], Ragged) and attrs["steps"][:1] not in ((), (_ALL,)):
         raise refusal("This index")
     return on_rows(op, operands, attrs, "linear")
 
@@ -134,7 +134,7 @@ def _entries(x: Tensor, index: Any) -> list[Any]:
     if used > x.ndim or len(dots) > 1:
         raise IndexError(located(f"Too many indices for a tensor of shape {x.shape}."))
     if dots:
-        arrays = any(isinstance(entry, Tensor) and entry.ndim for entry in entries)
+        arrays = any(isinstance(entry, Tensor | Ragged) and entry.ndim for entry in entries)
         if used < x.ndim or not arrays or dots[0] in (0, len(entries) - 1):
             entries[dots[0] : dots[0] + 1] = [slice(None)] * (x.ndim - used)
     return entries
@@ -164,6 +164,13 @@ def _encode(x: Tensor, entries: list[Any]) -> tuple[list[Any], tuple[Step, ...]]
             start, step = _window(entry, shape[axis])
             operands += [] if start is None else [start]
             steps.append(step)
+            axis += 1
+        elif isinstance(entry, Ragged):
+            if entry.dtype.kind not in "iu":
+                raise IndexError(located(f"A Ragged index must be integers, not {entry.dtype}."))
+            check_index(entry, -shape[axis], shape[axis], f"axis {axis}: index")
+            operands.append(entry)
+            steps.append("take")
             axis += 1
         else:
             if not isinstance(entry, Tensor | int | np.integer) and not _is_size(entry):

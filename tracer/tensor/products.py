@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import Any
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from tracer.core import range_rules
 from tracer.core.errors import located
+from tracer.core.registry import OpDef
 from tracer.core.tensor import Tensor
 from tracer.ragged import Ragged
+from tracer.ragged.rowwise import on_rows, refusal, rows_like
 from tracer.tensor.arguments import keywords, op
 from tracer.tensor.declarations import public
 from tracer_ops.matrix import multiply
@@ -78,7 +84,28 @@ def outer(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     return _outer(x, y)
 
 
-@op("einsum", amp="low", bounds=range_rules.contraction)
+def _einsum_ragged(op: OpDef, operands: Sequence[Any], attrs: dict[str, Any]) -> Any:
+    """Row by row, if one letter names the rows of every Ragged. Shapes show that it comes first."""
+    terms = attrs["equation"].replace(" ", "").partition("->")[0].split(",")
+    heads = [
+        (term.replace("...", "") if len(term) == np.ndim(x) + 3 else term)[:1]
+        for term, x in zip(terms, operands)
+    ]
+    batches = [(head, x) for head, x in zip(heads, operands) if isinstance(x, Ragged)]
+    if len(terms) != len(operands) or len({head for head, _ in batches}) > 1:
+        raise refusal(f"einsum {attrs['equation']!r}")
+    letter, first = batches[0]
+    count = first._levels[0].shape[0] - 1
+    spread = [
+        first._with_rows(rows_like(first, x, "einsum"))
+        if head == letter != "." and isinstance(x, Tensor) and x.shape[0] == count
+        else x
+        for head, x in zip(heads, operands)
+    ]
+    return on_rows(op, spread, attrs)
+
+
+@op("einsum", ragged=_einsum_ragged, amp="low", bounds=range_rules.contraction)
 def _einsum(*operands: jax.Array, equation: str) -> jax.Array:
     return jnp.einsum(equation, *operands)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -13,10 +14,13 @@ from tracer.core.checks import bounded, check, is_within
 from tracer.core.dtypes import DTypeLike, as_dtype, is_floating
 from tracer.core.errors import located
 from tracer.core.random import as_key, next_seed
+from tracer.core.registry import OpDef
 from tracer.core.tensor import Tensor, adopt_host, too_wide
 from tracer.core.wide import checked_narrow
+from tracer.ragged import Ragged, layout
+from tracer.ragged.rowwise import dispatcher_of
 from tracer.tensor.arguments import Ints, Operand, dtype_name, integer, integers, keywords, op
-from tracer.tensor.creation import shape_and_dtype
+from tracer.tensor.creation import shape_and_dtype, zeros_like
 from tracer.tensor.declarations import method, public
 from tracer.tensor.inplace import replace
 
@@ -139,7 +143,17 @@ def randperm(n: int, dtype: DTypeLike = "int64", name: str | None = None) -> Ten
     return _randperm(next_seed(), n=integer(n), dtype=dtype_name(dtype))
 
 
-@dispatch.op("bernoulli", differentiable=False, bounds=range_rules.unit)
+def _bernoulli_ragged(op: OpDef, operands: Sequence[Any], attrs: dict[str, Any]) -> Any:
+    seed, x, p = operands
+    if not isinstance(x, Ragged):
+        raise TypeError(located("bernoulli: p can be a Ragged only if x is one."))
+    chances: Any = x if p is None else zeros_like(x, "float32") + p  # type: ignore[arg-type]
+    live_chances = layout.mask(chances._rows, x._levels[-1], 0)
+    drawn, valid = dispatcher_of(op)(seed, x._rows, live_chances)
+    return x._with_rows(drawn), valid
+
+
+@dispatch.op("bernoulli", ragged=_bernoulli_ragged, differentiable=False, bounds=range_rules.unit)
 def _bernoulli(seed: jax.Array, x: jax.Array, p: jax.Array | None) -> tuple[jax.Array, jax.Array]:
     p = x if p is None else jnp.broadcast_to(p, x.shape)
     drawn = jax.random.uniform(as_key(seed), x.shape, "float32") < p

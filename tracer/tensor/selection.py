@@ -14,7 +14,7 @@ from tracer.core.dtypes import is_floating
 from tracer.core.errors import located
 from tracer.core.tensor import Tensor, from_host
 from tracer.ragged import Ragged
-from tracer.ragged.rowwise import along_features
+from tracer.ragged.rowwise import picking
 from tracer.tensor import indexing
 from tracer.tensor.arguments import (
     Operand,
@@ -92,7 +92,7 @@ def _checked(index: Any, x: Tensor, axis: Any, what: str) -> tuple[Tensor, int]:
     """An index into `axis` of `x` that is known to be in range, and that axis from the front."""
     if not x.ndim:
         raise ValueError(located(f"{what} cannot index a 0-D tensor."))
-    index = index if isinstance(index, Tensor) else to_tensor(index)
+    index = index if isinstance(index, Tensor | Ragged) else to_tensor(index)
     axis = axis_in(axis, x.ndim, what)
     size = x._type.shape[axis]
     check_index(index, -size, size, f"{what}: index")
@@ -105,7 +105,7 @@ def _vector(index: jax.Array) -> jax.Array:
     return (index[:, 0] if index.ndim == 2 else index).astype(int)
 
 
-@op("gather", ragged=along_features(), keeps_bounds=True)
+@op("gather", ragged=picking, keeps_bounds=True)
 def _gather(x: jax.Array, index: jax.Array, *, axis: int) -> jax.Array:
     return summable(x)[(slice(None),) * axis + (_vector(index),)].astype(x.dtype)
 
@@ -126,7 +126,7 @@ def gather(
     `gather(x, dim, index)` and `gather(x, dim=..., index=...)` pick single elements instead, as
     `take_along_axis` does without broadcasting.
     """
-    if isinstance(index, int) and isinstance(axis, Tensor):
+    if isinstance(index, int) and isinstance(axis, Tensor | Ragged):
         dim, index = index, axis
     if dim is not None:
         return deliver(take_along_axis(x, index, dim, broadcast=False), out)
@@ -248,13 +248,13 @@ def _corner(x: jax.Array, like: jax.Array, whole_axis: int | None = None) -> jax
     return x[tuple(map(slice, sizes))]
 
 
-@op("take_along_axis", keeps_bounds=True)
+@op("take_along_axis", ragged=picking, keeps_bounds=True)
 def _take_along_axis(x: jax.Array, index: jax.Array, *, axis: int, broadcast: bool) -> jax.Array:
     x = x if broadcast else _corner(x, index, axis)
     return jnp.take_along_axis(summable(x), index.astype(int), axis).astype(x.dtype)
 
 
-@public(Tensor)
+@public(Tensor, Ragged)
 @keywords
 def take_along_axis(arr: Tensor, indices: Tensor, axis: int, broadcast: bool = True) -> Tensor:
     """For each element of `indices`, the element of `arr` at that position along `axis`."""

@@ -31,6 +31,7 @@ from tracer.nn.functional.common import (
     one_hot,
 )
 from tracer.nn.functional.conv import conv1d, conv2d, conv2d_transpose, conv3d
+from tracer.nn.functional.ctc import ctc_loss
 from tracer.nn.functional.losses import (
     binary_cross_entropy,
     binary_cross_entropy_with_logits,
@@ -56,6 +57,7 @@ from tracer.nn.functional.resizing import interpolate, pad
 from tracer.nn.functional.sequence import (
     sequence_concat,
     sequence_conv,
+    sequence_cumsum,
     sequence_expand,
     sequence_first_step,
     sequence_last_step,
@@ -63,6 +65,7 @@ from tracer.nn.functional.sequence import (
     sequence_pad,
     sequence_pool,
     sequence_reverse,
+    sequence_slice,
     sequence_softmax,
     sequence_unpad,
 )
@@ -84,6 +87,7 @@ __all__ = [
     "conv3d",
     "cosine_similarity",
     "cross_entropy",
+    "ctc_loss",
     "dropout",
     "elu",
     "embedding",
@@ -116,6 +120,7 @@ __all__ = [
     "scaled_dot_product_attention",
     "sequence_concat",
     "sequence_conv",
+    "sequence_cumsum",
     "sequence_expand",
     "sequence_first_step",
     "sequence_last_step",
@@ -123,6 +128,7 @@ __all__ = [
     "sequence_pad",
     "sequence_pool",
     "sequence_reverse",
+    "sequence_slice",
     "sequence_softmax",
     "sequence_unpad",
     "sigmoid",

@@ -18,7 +18,7 @@ from tracer.nn.functional.arguments import Rows, require_rank
 from tracer.nn.functional.common import check_probability, never_drops, seeded_dropout
 from tracer.ragged import Ragged
 from tracer.ragged.rowwise import check_same_lengths, rows_like
-from tracer.tensor.manipulation import reshape
+from tracer.tensor.manipulation import reshape, transpose
 from tracer_ops.attention import dense_attention, dense_attention_with_weights, segment_attention
 
 
@@ -28,8 +28,8 @@ def _attention_ragged(op: OpDef, operands: Sequence[Any], attrs: dict[str, Any])
         raise ValueError(
             located(
                 "Attention on a Ragged takes no mask and gives no weights: each query sees the "
-                "keys of its own sequence. For a causal mask, pass is_causal=True to "
-                "F.scaled_dot_product_attention. For anything else, use to_padded()."
+                "keys of its own sequence. For a causal mask, pass is_causal=True, or "
+                "tgt_is_causal=True to a decoder. For anything else, use to_padded()."
             )
         )
     levels = [x._levels if isinstance(x, Ragged) else () for x in (q, k, v)]
@@ -179,13 +179,36 @@ def scaled_dot_product_attention(
     return output
 
 
-def attend(q: Tensor, k: Tensor, v: Tensor, mask: Any, p: float, need_weights: bool) -> Any:
+@op("attention_mask_after_cache")
+def _mask_after_cache(mask: Array | None, *, queries: int, keys: int) -> Array:
+    visible = jnp.arange(keys) <= jnp.arange(queries)[:, None] + (keys - queries)
+    if mask is None:
+        return visible
+    return jnp.where(visible, mask, -jnp.inf if jnp.issubdtype(mask.dtype, jnp.floating) else False)
+
+
+def causal_after_cache(mask: Tensor | None, q: Tensor, k: Tensor) -> Tensor:
+    """`mask`, made causal for queries that are the last steps of the keys."""
+    result: Tensor = _mask_after_cache(mask, queries=q.shape[1], keys=k.shape[1])
+    return result
+
+
+def attend(
+    q: Tensor, k: Tensor, v: Tensor, mask: Any, p: float, need_weights: bool, causal: bool
+) -> Any:
     """(output,) or (output, weights). A query with every key hidden attends to all, not to NaN."""
-    options = {"hidden_score": -1e9, "causal": False, "need_weights": bool(need_weights)}
+    options = {"hidden_score": -1e9, "causal": bool(causal), "need_weights": bool(need_weights)}
     return _attention(q, k, v, mask, None, *_dropout_operands(p), **options)
 
 
-def split_heads(x: Tensor, heads: int) -> Tensor:
-    require_rank(x, (2 if isinstance(x, Ragged) else 3,), "MultiHeadAttention")
+def split_heads(x: Tensor, heads: int, may_be_rows: bool = False) -> Tensor:
+    """With `may_be_rows`, a Tensor may also hold one row for each sequence."""
+    ranks = (2,) if isinstance(x, Ragged) else (2, 3) if may_be_rows else (3,)
+    require_rank(x, ranks, "MultiHeadAttention")
     *lead, features = x.shape
     return reshape(x, [*lead, heads, features // heads])
+
+
+def swap_heads(x: Tensor) -> Tensor:
+    """Between [batch, steps, heads, size] and a cache's order. A Ragged has only one order."""
+    return x if isinstance(x, Ragged) else transpose(x, (0, 2, 1, 3))

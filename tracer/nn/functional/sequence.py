@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tracer.core import range_rules
+from tracer.core import range_rules, ranges
 from tracer.core.checks import check
 from tracer.core.dispatch import op
 from tracer.core.dtypes import DTypeLike, as_dtype
@@ -21,6 +21,9 @@ from tracer.ragged import Ragged, build, layout
 from tracer.ragged.layout import host_values, locate, per_row, take_or_zero
 from tracer.ragged.rowwise import check_same_lengths, rows_like
 from tracer_ops import POOL_MODES, segment_pool
+from tracer_ops.segment import segment_cumsum
+
+_POOL_TYPES = (*POOL_MODES, "logsumexp")
 
 
 def _require_ragged(caller: str, x: object) -> None:
@@ -35,8 +38,8 @@ def _require_ragged(caller: str, x: object) -> None:
 
 def pool_mode(pool_type: str) -> str:
     """`pool_type` in lower case, if it is a known one."""
-    if not isinstance(pool_type, str) or pool_type.lower() not in POOL_MODES:
-        choices = ", ".join(POOL_MODES)
+    if not isinstance(pool_type, str) or pool_type.lower() not in _POOL_TYPES:
+        choices = ", ".join(_POOL_TYPES)
         raise ValueError(located(f"Unknown pool_type {pool_type!r}. Use one of {choices}."))
     return pool_type.lower()
 
@@ -44,6 +47,24 @@ def pool_mode(pool_type: str) -> str:
 @op("sequence_pool", bounds=range_rules.pooled)
 def _pool(rows: jax.Array, offsets: jax.Array, *, mode: str) -> jax.Array:
     return segment_pool(rows, offsets, mode)
+
+
+def _widened_floats(rows: jax.Array) -> jax.Array:
+    if not jnp.issubdtype(rows.dtype, jnp.floating):
+        raise TypeError("the rows must be floats. Cast them with astype.")
+    return rows.astype(jnp.promote_types(rows.dtype, np.float32))
+
+
+@op("sequence_logsumexp", amp="full")
+def _logsumexp(rows: jax.Array, offsets: jax.Array) -> jax.Array:
+    wide = _widened_floats(rows)
+    sequence, _, is_live = locate(offsets, rows.shape[0])
+    top = segment_pool(jax.lax.stop_gradient(wide), offsets, "max")
+    top = jnp.where(jnp.isfinite(top), top, 0)
+    shifted = jnp.where(per_row(is_live, wide), wide, 0) - take_or_zero(top, sequence, is_live)
+    totals = segment_pool(jnp.exp(shifted), offsets, "sum")
+    empty = per_row(offsets[1:] == offsets[:-1], totals)
+    return (top + jnp.log(jnp.where(empty, 1, totals))).astype(rows.dtype)
 
 
 @op("sequence_fill_empty")
@@ -63,14 +84,17 @@ def sequence_pool(
     """Reduce each sequence to one row: a Tensor from one level, a Ragged from two.
 
     `pool_type`, in any letter case, is `sum`, `average`, `sqrt` (the sum over the root of the
-    length), `max`, `min`, `first` or `last`. An empty sequence gives `pad_value` and no gradient.
-    `max` and `min` propagate NaN, and give the whole gradient to the first row that wins.
-    `input` is Paddle's name for `x`, and `is_test` its hint that changes no result.
+    length), `max`, `min`, `first`, `last` or `logsumexp`. An empty sequence gives `pad_value` and
+    no gradient. `max` and `min` propagate NaN, and give the whole gradient to the first row that
+    wins. `input` is Paddle's name for `x`, and `is_test` its hint that changes no result.
     """
     batch: Any = x if input is None else input
     _require_ragged("sequence_pool", batch)
-    levels = batch._levels
-    pooled = _pool(batch._rows, levels[-1], mode=pool_mode(pool_type))
+    levels, mode = batch._levels, pool_mode(pool_type)
+    if mode == "logsumexp":
+        pooled = _logsumexp(batch._rows, levels[-1])
+    else:
+        pooled = _pool(batch._rows, levels[-1], mode=mode)
     if type(pad_value) not in (int, float) or pad_value or math.copysign(1, pad_value) < 0:
         layout.check_fits("sequence_pool", pad_value, pooled.dtype)
         pooled = _fill_empty(pooled, levels[-1], pad_value)
@@ -91,12 +115,10 @@ def sequence_last_step(input: Ragged) -> Any:
 
 @op("sequence_softmax", amp="full")
 def _softmax(rows: jax.Array, offsets: jax.Array) -> jax.Array:
-    if not jnp.issubdtype(rows.dtype, jnp.floating):
-        raise TypeError("the rows must be floats. Cast them with astype.")
+    wide = _widened_floats(rows)
     if offsets.shape[0] == 1:
         return rows
     sequence, _, is_live = locate(offsets, rows.shape[0])
-    wide = rows.astype(jnp.promote_types(rows.dtype, np.float32))
     top = segment_pool(jax.lax.stop_gradient(wide), offsets, "max")
     shifted = wide - jnp.take(top, sequence, axis=0, mode="clip")
     weights = jnp.exp(jnp.where(per_row(is_live, wide), shifted, 0))
@@ -154,6 +176,74 @@ def sequence_reverse(x: Ragged, name: str | None = None) -> Ragged:
     """Each sequence with its rows in the opposite order."""
     _require_ragged("sequence_reverse", x)
     return x._with_rows(_reverse(x._rows, x._levels[-1]))
+
+
+@op("sequence_cumsum", amp="full", bounds=range_rules.pooled)
+def _cumsum(rows: jax.Array, offsets: jax.Array) -> jax.Array:
+    if not jnp.issubdtype(rows.dtype, jnp.floating):
+        return segment_cumsum(rows.astype(int), offsets)
+    return segment_cumsum(_widened_floats(rows), offsets).astype(rows.dtype)
+
+
+def sequence_cumsum(x: Ragged, name: str | None = None) -> Ragged:
+    """Each row plus the earlier ones of its sequence. Booleans and integers give `int64`."""
+    _require_ragged("sequence_cumsum", x)
+    return x._with_rows(_cumsum(x._rows, x._levels[-1]))
+
+
+@op("sequence_slice", bounds=range_rules.among(0, zero=True))
+def _slice(
+    rows: jax.Array, offsets: jax.Array, start: jax.Array, length: jax.Array | None
+) -> tuple[jax.Array, jax.Array]:
+    def stop_in(sizes: jax.Array, index: jax.Array) -> jax.Array:
+        """`len(s[:index])` for sequences of these sizes."""
+        if not jnp.issubdtype(index.dtype, jnp.integer):
+            raise TypeError("offset and length must be integers.")
+        if index.shape not in ((), sizes.shape, (*sizes.shape, 1)):
+            raise ValueError("offset and length are each a number, or one for each sequence.")
+        index = (index.reshape(sizes.shape) if index.ndim else index).astype(int)
+        return jnp.clip(jnp.where(index < 0, index + sizes, index), 0, sizes)
+
+    skipped = stop_in(jnp.diff(offsets), start)
+    lengths = jnp.diff(offsets) - skipped
+    lengths = lengths if length is None else stop_in(lengths, length)
+    sliced = jnp.cumulative_sum(lengths, dtype=np.int32, include_initial=True)
+    sequence, position, is_live = locate(sliced, rows.shape[0])
+    places = take_or_zero(offsets[:-1] + skipped, sequence, is_live) + position
+    return take_or_zero(rows, places, is_live), sliced
+
+
+def sequence_slice(
+    x: Ragged,
+    offset: int | build.Sizes | Ragged,
+    length: int | build.Sizes | Ragged | None = None,
+    name: str | None = None,
+) -> Ragged:
+    """`s[offset:][:length]` for each sequence `s`, by Python's rules: a short one gives less.
+
+    So `(x, 1)` drops the first row, `(x, 0, -1)` the last, and `(x, 0, 128)` truncates. Each of
+    the two is a number, or one for each sequence: with two levels, a Ragged of them.
+    """
+    _require_ragged("sequence_slice", x)
+    *outer, inner = x._levels
+    rows, offsets = _slice(x._rows, inner, _per_sequence(x, offset), _per_sequence(x, length))
+    most = length if type(length) is int and length >= 0 else math.inf
+    offsets._lengths = ranges.derive(_shortened, layout.range_of_lengths(inner), (0, most))  # type: ignore[assignment]
+    return Ragged._from_parts((rows, *outer, offsets))
+
+
+def _per_sequence(x: Ragged, numbers: Any) -> Any:
+    if not isinstance(numbers, Ragged):
+        return numbers
+    if (x.lod_level, numbers.lod_level) != (2, 1):
+        raise TypeError(located("sequence_slice: offset and length have one level less than x."))
+    check_same_lengths("sequence_slice", x._levels[:1], numbers._levels)
+    return layout.resize(numbers._rows, capacity=x._levels[1].shape[0] - 1)
+
+
+def _shortened(lengths: ranges.Range | None, limit: ranges.Range) -> ranges.Range | None:
+    longest = limit[1] if lengths is None else min(lengths[1], limit[1])
+    return None if longest == math.inf else (0, longest)
 
 
 @op("sequence_concat", bounds=range_rules.rows_joined)
