@@ -233,8 +233,8 @@ def _rows_at(caller: str, name: str, x: Any, index: Any, edges: Any, spare: int 
         counts = f"{len(x)} graphs of nodes, but {len(edges)} of edges"
         raise ValueError(located(f"{caller}: there are {counts}."))
     numbers = _index_vector(caller, name, rows_like(edges, index, caller))
-    rows: Tensor
-    rows, ok = _nodes(numbers, edges._levels[0], x._levels[0], spare=spare)
+    results: tuple[Tensor, Tensor] = _nodes(numbers, edges._levels[0], x._levels[0], spare=spare)
+    rows, ok = results
     rule = "it must be from 0 to below the number of nodes in its graph"
     check(ok, IndexError(located(f"{caller}: {name} is out of range: {rule}.")))
     return rows

@@ -623,6 +623,9 @@ class Ragged(RaggedBase):
     def sum(self, axis: Ints=None, dtype: DTypeLike=None, keepdim: builtins.bool=False, name: str | None=None) -> Any:
         """The sum, after a cast to `dtype`. Booleans and small integers give int64."""
 
+    def take_along_axis(self, indices: Tensor | Ragged, axis: builtins.int, broadcast: builtins.bool=True) -> Ragged:
+        """For each element of `indices`, the element of `arr` at that position along `axis`."""
+
     def tan(self, name: str | None=None) -> Ragged:
         """The tangent. Integers give floats."""
 
@@ -666,6 +669,9 @@ class Ragged(RaggedBase):
 
     def where(self, x: Operand=None, y: Operand=None, name: str | None=None) -> Any:
         """`x` where `condition` holds and `y` elsewhere. With neither, `nonzero` as a tuple."""
+
+def as_ragged(caller: str, x: build.Rows | Ragged, lengths: build.Sizes | None) -> Ragged:
+    """One level of sequences, from a Ragged or from `[sequences, steps, ...]` and lengths."""
 
 def _pad(rows: Tensor, offsets: Tensor, maxlen: Any, value: Any) -> Tensor:
     ...

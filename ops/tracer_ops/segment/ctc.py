@@ -9,6 +9,7 @@ its states, so the forward pass keeps one in `_BLOCK`, and the backward pass rec
 time. There is no second derivative.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -106,10 +107,9 @@ def _backward(saved: tuple[Array, _States, Array], d_alpha: Array) -> tuple[Arra
 
         def retreat(back: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
             (d_after, d_probs), time = carry, start + steps - 1 - back
-            operands = past[time - start], _emitted(log_probs, states, time)
-            d_before, d_emitted = jax.vjp(lambda *x: _advance(*x, states, time), *operands)[1](
-                d_after
-            )
+            step = partial(_advance, states=states, time=time)
+            _, pullback = jax.vjp(step, past[time - start], _emitted(log_probs, states, time))
+            d_before, d_emitted = pullback(d_after)
             row = jnp.where(time < states.frames, states.first_frame + time, log_probs.shape[0])
             return d_before, d_probs.at[row, states.symbol].add(d_emitted, mode="drop")
 

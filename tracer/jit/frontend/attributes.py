@@ -23,6 +23,7 @@ from tracer.jit.kinds import (
     is_atom,
     is_builtin_class,
     is_free_size,
+    is_permanent,
     is_trace_only,
     member_of,
     own_methods,
@@ -154,7 +155,7 @@ def special(trace: Trace, item: object, name: str) -> Any:
 
 def is_inert(trace: Trace, item: object, *names: str) -> bool:
     """Whether `item` is an atom on which these methods, or all special ones, run no user's code."""
-    if not issubclass(type(item), enum.Enum):
+    if not issubclass(type(item), enum.Enum) or is_permanent(type(item)):
         return is_atom(item)
     own = own_methods(type(item))
     for name in names:

@@ -228,7 +228,7 @@ def sequence_slice(
     *outer, inner = x._levels
     rows, offsets = _slice(x._rows, inner, _per_sequence(x, offset), _per_sequence(x, length))
     most = length if type(length) is int and length >= 0 else math.inf
-    offsets._lengths = ranges.derive(_shortened, layout.range_of_lengths(inner), (0, most))  # type: ignore[assignment]
+    offsets._lengths = ranges.derive(_shortened, layout.range_of_lengths(inner), (0, most))
     return Ragged._from_parts((rows, *outer, offsets))
 
 
