@@ -247,3 +247,109 @@ layer(f"nn.TransformerEncoder({encoder}, 2, nn.LayerNorm(4))", steps)
 layer(f"nn.TransformerEncoder({encoder}, 2)", steps, call="m(a, None, m.gen_cache(a))")
 layer(decoder, steps, memory, np.tri(5, dtype=bool), real(5, 7))
 layer(f"nn.TransformerDecoder({decoder}, 2)", steps, memory, call="m(a, b, cache=m.gen_cache(b))")
+
+for name in "selu celu hardtanh hardshrink softshrink tanhshrink softsign thresholded_relu".split():
+    function(f"F.{name}(a)", corners)
+for make in [
+    *(
+        "SELU(1.5, 0.7)",
+        "CELU(0.4)",
+        "GLU(1)",
+        "Hardtanh(-0.3, 2)",
+        "Hardshrink(0.2)",
+        "Softsign()",
+    ),
+    *("Softshrink(0.2)", "Tanhshrink()", "LogSigmoid()", "ThresholdedReLU(0.3, 2)", "Maxout(2)"),
+    *(
+        "PixelShuffle(2)",
+        "PixelShuffle(2, 'NHWC')",
+        "PixelUnshuffle(2)",
+        "PixelUnshuffle(4, 'NHWC')",
+    ),
+    *("ZeroPad2D([1, 0, 2, 3])", "UpsamplingBilinear2D(5)", "UpsamplingNearest2D(None, 2)"),
+    *("Unfold([2, 3], [2, 1], [0, 1, 2, 3], [1, 2])", "SpectralNorm([2, 4, 8, 8], 1, 3)"),
+]:
+    layer(f"nn.{make}", Fixed(image) if "Spectral" in make else image)  # see the differences
+function("F.maxout(a, 4, -1), F.swiglu(a), F.swiglu(a, a * 2), F.dropout2d(a, 0.5, False)", image)
+function(
+    "F.pixel_unshuffle(F.pixel_shuffle(a, 2), 4), F.upsample(a, [3, 5], mode='bilinear')", image
+)
+function("F.fold(F.unfold(a, 3, 2, [1, 2]), [7, 10], 3, 2, [1, 2])", odd)
+layer("nn.Fold([4, 5], 2, [2, 1], [1, 0], [1, 1])", real(2, 8, 16))
+function("F.gumbel_softmax(a * 1000, hard=True)", Fixed(corners))
+function("F.instance_norm(a, weight=b, bias=c, eps=0.1)", odd, real(4), real(4))
+function("F.bilinear(a, b, c)", rows, real(5, 2), real(3, 6, 2))
+layer("nn.Bilinear(6, 2, 3)", rows, real(5, 2))
+layer("nn.CosineSimilarity(0)", rows, real(5, 6))
+
+volume = real(2, 4, 5, 4, 3)
+for make in [
+    *("BatchNorm3D(4)", "Pad3D([1, 0, 2, 1, 0, 2], 'replicate')", "MaxPool3D(2, 1, 1)"),
+    *("MaxPool3D(3, 2, 1, True)", "MaxPool3D(2, ceil_mode=True, data_format='NDHWC')"),
+    *("AvgPool3D(3, 2, 1)", "AvgPool3D(2, None, 1, True, False, 3)"),
+    "Conv3DTranspose(4, 2, (2, 3, 1), 2, (0, 1, 0), 1, groups=2)",
+]:
+    layer(f"nn.{make}", volume)
+function("F.max_pool3d(a, 2), F.avg_pool3d(a, 2)", volume)
+function("F.conv3d_transpose(a, b, dilation=2, data_format='NDHWC')", volume, real(3, 2, 2, 1, 2))
+for make in [
+    *("InstanceNorm1D(4)", "Pad1D([2, 1], 'circular')", "AdaptiveMaxPool1D(4, True)"),
+    *("Conv1DTranspose(4, 6, 3, 2, 1, 1, 2, 2)", "Conv1DTranspose(11, 2, 3, data_format='NLC')"),
+]:
+    layer(f"nn.{make}", signal)
+function("F.adaptive_max_pool1d(a, 3)", signal)
+function("F.conv1d_transpose(a, b, None, 2, [1, 2], output_size=21)", signal, real(4, 2, 3))
+function("F.max_unpool2d(*F.max_pool2d(a, 3, 2, 1, True), 3, 2, 1, output_size=[7, 10])", odd)
+layer("nn.MaxUnPool2D(2)", image, call="m(*F.max_pool2d(a, 2, return_mask=True))")
+for corner in (True, False):
+    for padding in ("zeros", "border", "reflection"):
+        call = f"F.grid_sample(a, b, 'bilinear', '{padding}', {corner})"
+        function(f"{call}, {call.replace('bilinear', 'nearest')}", odd, real(2, 3, 5, 2) * 1.5)
+    function(f"F.affine_grid(a, [2, 1, 3, 4], {corner})", real(2, 2, 3))
+function("F.grid_sample(a, F.affine_grid(b, [2, 4, 2, 3, 2]))", volume, real(2, 3, 4) / 2)
+
+signs = np.array([1, -1, -1, 1, -1])
+function("F.square_error_cost(a, b), F.pairwise_distance(a, b, 3, 0.1, True)", rows, real(5, 6))
+function("F.log_loss(a, b)", unit(5, 1), Fixed(unit(5, 1)))
+function("F.softmax_with_cross_entropy(a, b)", rows, ignored[:, None])
+function(
+    "F.softmax_with_cross_entropy(a, b, True, return_softmax=True, axis=0)",
+    Fixed(rows),
+    Fixed(simplex(6, 5).T),
+)
+function("F.sigmoid_focal_loss(a, b)", rows * 3, Fixed(unit(5, 6).round()))
+function("F.sigmoid_focal_loss(a, b, c, 0.6, 0.5, 'none')", rows, Fixed(unit(5, 6)), unit(1))
+function("F.triplet_margin_loss(a, b, c, 0.3, 1, swap=True)", rows, real(5, 6), real(5, 6))
+function("F.cosine_embedding_loss(a, b, c, reduction='none')", rows, real(5, 6), signs)
+layer("nn.TripletMarginLoss(reduction='none')", rows, real(5, 6), real(5, 6))
+layer("nn.CosineEmbeddingLoss(-0.2)", rows, real(5, 6), signs)
+layer("nn.MarginRankingLoss(0.2, 'sum')", rows, real(5, 6), np.sign(real(5, 6)))
+layer(
+    "nn.Transformer(4, 2, 1, 2, 8, 0.0, bias_attr=[False, True])",
+    *(memory, steps),
+    call="m(a, b, None, m.generate_square_subsequent_mask(5))",
+)
+
+for make in [
+    *("weight_norm(nn.Conv2D(4, 3, 2))", "weight_norm(nn.Linear(10, 3), dim=None)"),
+    *(
+        "weight_norm(nn.Conv2DTranspose(4, 3, 2), dim=1)",
+        "spectral_norm(nn.Linear(10, 3), 'weight', 2)",
+    ),
+    *("spectral_norm(nn.Conv2D(4, 3, 2))", "spectral_norm(nn.Conv2D(4, 3, 2)).eval()"),
+    "remove_weight_norm(nn.utils.weight_norm(nn.Linear(10, 3)))",
+]:
+    layer(f"nn.utils.{make}", odd)
+for call in ["clip_grad_norm_(m.parameters(), 0.5)", "clip_grad_norm_(m.weight, 99, float('inf'))"]:
+    layer("nn.Linear(6, 2)", rows, call=f"[m(a).sum().backward(), nn.utils.{call}][1]")
+layer(
+    "nn.Linear(6, 2)",
+    rows,
+    call="[m(a).sum().backward(), nn.utils.clip_grad_value_(m.parameters(), 0.5)][2:]",
+)
+layer("nn.Linear(6, 2)", call="nn.utils.parameters_to_vector(m.parameters())")
+layer(
+    "nn.Linear(6, 2)",
+    Fixed(real(14)),
+    call="[nn.utils.vector_to_parameters(a, m.parameters())][1:]",
+)

@@ -30,6 +30,7 @@ INPUTS = {
     "ids": np.array([2, 0, 2]),
     "picks": np.array([[3, 0], [1, 1], [0, 2]]),
     "pairs": np.array([[0, 3], [2, -1], [0, 3]]),
+    "square": _floats(2, 3, 3) / 2 + 2 * np.eye(3, dtype="float32"),
 }
 
 
@@ -110,6 +111,27 @@ CASES = [
     P.norm(ties, axis=1), P.norm(ties, 1, 1); P.norm(x, 1, [0, 1]), P.norm(x, -P.inf, [0, 1]); P.norm(x, 'nuc'), P.norm(x, 2, [0, 1])
     (x * 1).add_(y).scale_(2.0).clip_(-1, 1); (x * 1).reshape_([2, 6]).unsqueeze_(0); (x * 1).fill_(2.0) + x; (x * 1).zero_() + x
     (x * 1).masked_fill_(m, 0.0); x.to('cpu').contiguous(), x.to('float64'), (y * 1).cpu(), i.float(), x.new_ones([2])
+    P.asinh(x), P.acosh(unit + 1), P.atanh(unit), P.lgamma(unit), P.logit(unit), P.logit(x, 0.2)
+    P.logaddexp(x, row), P.heaviside(ties, row), P.logcumsumexp(x), P.logcumsumexp(x, -1)
+    P.cat([x, y]), P.clamp(x, 0), P.div(x, unit), P.mul(x, y), P.sub(x, y), P.reverse(x, [1]), P.rank(x)
+    P.is_floating_point(x), P.is_integer(i), P.is_integer(m), P.is_complex(x), P.count_nonzero(ties), P.count_nonzero(i, 1, True)
+    P.hstack([x, y]), P.hstack([row, one]), P.vstack([x, row]), P.unflatten(cube, -1, [-1, 2]), P.broadcast_tensors([x[:, :1], row])
+    P.strided_slice(cube, [1, 2], [2, 0], [-4, 9], [-2, 3]), P.diagonal(cube, 1, 2, 1), P.trace(x, -1), P.trace(i)
+    P.diff(x), P.diff(x, 2, 0, y[:1], y), P.diff(m), P.mv(x, row), P.cross(x, y), P.cross(i.T, i.T.flip(0), -1)
+    P.tensordot(cube, x), P.tensordot(x, w, 1), P.tensordot(cube, x, [[2, 1], [1, 0]]), P.tensordot(x, y[:1], [0]), P.tensordot(x, row, 0)
+    P.cdist(cube, x), P.cdist(x, y, 1), P.cdist(x, y, P.inf), P.cdist(x, y, 2, 'use_mm_for_euclid_dist')
+    P.median(x), P.median(x, 0, True), P.median(x, 1, mode='min'), P.median(x, keepdim=True, mode='min'), P.median(x, dim=0), P.median(i, 1)
+    P.quantile(x, 0.3), P.quantile(cube, [0.2, 1], [0, 2], True), [P.quantile(x, 0.5, 1, False, how) for how in ('lower', 'higher', 'nearest', 'midpoint')]
+    P.kthvalue(x, 2), P.kthvalue(x, 3, 0, True), P.cummax(ties, 1), P.cummax(x), P.cummax(i, 0, 'int32')
+    P.index_put(x, (ids[:2], ids[1:]), row[:2]), P.index_put(x, (ids, ids), row[:3], True), P.index_fill(x, ids, 1, 2.0)
+    P.masked_scatter(x, m, y), P.masked_scatter(x, n, cube), P.scatter_nd(pairs, row[:3], [3, 4])
+    (x * 1).fill_diagonal_(2.0, 1), (cube * 1).reshape([8, 3]).fill_diagonal_(0.0, -1, True), (cube[:, :2, :2] * 1).fill_diagonal_(3.0)
+    P.inverse(square), P.linalg.inv(square[0]), P.linalg.det(square), P.linalg.slogdet(square), P.linalg.pinv(x)
+    P.linalg.solve(square, cube), P.linalg.solve(square, x[:2, :3]), P.linalg.solve(square[0], row[:3]), P.linalg.solve(square, x.T, False)
+    P.linalg.triangular_solve(square, cube), P.linalg.triangular_solve(square[0], x, False)
+    P.cholesky(square @ square.mT), P.linalg.cholesky(square @ square.mT, True), P.linalg.qr(x), P.linalg.qr(cube.mT)
+    [each.abs() for each in P.linalg.svd(cube) + P.linalg.eigh(square[0] + square[0].T)]
+    P.linalg.vector_norm(cube), P.linalg.vector_norm(cube, 3, [0, 2], True), P.linalg.matrix_norm(cube), P.linalg.matrix_norm(cube, 1, [2, 0], True)
     """),
 ]
 
@@ -122,6 +144,11 @@ WITHOUT_GRADIENTS = _table("""
     half * 2.0, half * x, half.astype('bfloat16'); P.scatter(x, ids, y); P.norm(ties, 0), P.norm(x, -1, 1)
     P.metric.accuracy(x, picks[:, :1]), P.metric.accuracy(x, picks[:, :1], 2)
     P.zeros([3, 4]).copy_(x), i.clone().equal_(j), P.add(x, y, out=P.zeros([3, 4]))
+    P.median(odd), P.median(odd, 0, mode='min'), P.quantile(odd, 0.1), P.cummax(odd), P.logit(odd), P.heaviside(odd, odd * 0 + 2)
+    P.histogram(x, 5), P.histogram(i, 4, 1, 7), P.histogram(ties[2], 3), P.histogram(x, 3, -1, 1, unit, True), P.histogram(odd, 2, 0, 1)
+    P.isin(i, j), P.isin(odd, odd, invert=True), P.bucketize(i, P.sort(j), right=True), P.increment(one.clone()), P.increment(j[:1] + 0, 2)
+    P.linalg.triangular_solve(square[0], x, False, True, True), P.linalg.pinv(square + square.mT, hermitian=True)
+    P.linalg.qr(x.T, 'complete'), P.linalg.qr(x, 'r'), P.linalg.svd(x, True)[2].abs(), P.linalg.eigh(square, 'U')[0], P.cholesky(square + 3 * P.eye(3))
     P.finfo('float32').eps, P.finfo(P.bfloat16).max, P.iinfo('int8').min, P.get_device()
 """)
 
@@ -129,6 +156,7 @@ WITHOUT_GRADIENTS = _table("""
 DATA_DEPENDENT = _table("""
     P.masked_select(x, m), P.masked_select(x, n); P.nonzero(i), P.nonzero(m, True), P.where(n)
     P.unique(i), P.unique(i, True, True, True), P.unique(pairs, True, True, True, 0)
+    P.index_put(x, (m,), one), P.index_put(x, (m[:, 0],), row, True)
     P.bincount(ids), P.bincount(ids, row[:3].detach(), 5); P.repeat_interleave(x, ids, 0)
     P.zeros([ids[0], 3]), P.arange(ids[0]), P.reshape(x, ids[:1].tolist() + [-1]), P.sum(x, ids[1])
 """)
@@ -137,5 +165,6 @@ DATA_DEPENDENT = _table("""
 RANDOM = _table("""
     P.rand([2, 3]), P.randn(2, 3), P.uniform([2], 'float64', -1, 1); P.randint(5), P.randint(2, 5, [2], 'int32'), P.randperm(4)
     P.normal(shape=[2]), P.normal(x, unit); P.bernoulli(unit), P.multinomial(unit, 2), P.multinomial(unit[0], 9, True)
+    P.rand_like(x), P.randn_like(x, 'float64'), P.randint_like(x, 3), P.randint_like(i, 1, 3), P.standard_normal([2]), P.empty_like(i)
     x.clone().uniform_(), x.clone().normal_(1.0, 2.0), x.clone().bernoulli_()
 """)

@@ -17,8 +17,8 @@ pytestmark = [
 ]
 SOURCE = """
 def run(m, xs, weights):
-    a, b, c, d, e = [*xs, None, None, None, None][:5]
-    outputs = flatten({call})
+    a, b, c, d, e = [*xs, None, None, None, None, None][:5]
+    outputs = flatten([{call}])
     for output, weight in zip(outputs, weights):
         if weight is not None and not output.stop_gradient:
             output.backward(weight, retain_graph=True)
@@ -77,7 +77,7 @@ def test_values_gradients_and_state_are_paddles(make, inputs, call, tmp_path):
         drawn = {}  # a recurrent layer lists each weight under two names
         for name, tensor in eval(make, names(paddle)).state_dict().items():
             values = rng.uniform(0.5, 1.5, tensor.shape) - ("variance" not in name)
-            state[name] = drawn.setdefault(id(tensor), values.astype("float32"))
+            state[name] = drawn.setdefault(id(tensor), np.asarray(values, "float32"))
     theirs, ours = load(paddle, call, tmp_path), load(tracer, call, tmp_path)
     weights = [
         rng.normal(size=y.shape).astype("float32") if y.dtype == "float32" else None
@@ -106,7 +106,8 @@ def test_the_table_covers_every_layer_and_function_that_paddle_has():
     # These compute nothing by themselves. tests/nn and the optimizers' tests cover them.
     containers = {"nn.Layer", "nn.LayerDict", "nn.LayerList", "nn.ParameterList"}
     clips = {"nn.ClipGradByGlobalNorm", "nn.ClipGradByNorm", "nn.ClipGradByValue"}
-    assert shared - used == containers | clips
+    only_on_gpus = {"nn.SyncBatchNorm", "F.rms_norm"}  # in Paddle; tests/nn covers them
+    assert shared - used == containers | clips | only_on_gpus
 
 
 def parameters(function):
@@ -115,7 +116,7 @@ def parameters(function):
 
 
 def shared_names():
-    for path in ("nn", "nn.functional", "nn.initializer"):
+    for path in ("nn", "nn.functional", "nn.initializer", "nn.utils"):
         ours, theirs = eval(f"tracer.{path}"), eval(f"paddle.{path}")
         for name in ours.__all__:
             if callable(getattr(theirs, name, None)) and name not in ("Layer", "Initializer"):

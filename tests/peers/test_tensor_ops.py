@@ -17,6 +17,7 @@ FUNCTIONS = [
     if inspect.isfunction(function := getattr(tracer, name))
     and function.__module__.startswith("tracer.tensor")
 ]
+LINALG = {f"linalg.{name}" for name in tracer.linalg.__all__ if name != "matmul"}
 TABLE = [
     *[(case, {}) for case in CASES],
     *[(case, {"gradients": False}) for case in WITHOUT_GRADIENTS],
@@ -25,7 +26,7 @@ TABLE = [
 ]
 # These are about the process or other libraries, and tests/tensor covers them.
 NOT_IN_TABLE = {"CPUPlace", "set_device", "in_dynamic_mode", "disable_static"}
-NOT_IN_TABLE |= {"from_dlpack", "to_dlpack"}
+NOT_IN_TABLE |= {"from_dlpack", "to_dlpack", "set_printoptions"}
 
 
 @pytest.mark.parametrize(("expression", "options"), TABLE, ids=[case for case, _ in TABLE])
@@ -49,7 +50,7 @@ def positional(function):
 
 
 @pytest.mark.parametrize(
-    "name", sorted(set(FUNCTIONS) - {"CPUPlace"} | {"linalg.norm", "metric.accuracy"})
+    "name", sorted(set(FUNCTIONS) - {"CPUPlace"} | LINALG | {"metric.accuracy"})
 )
 def test_signature_agrees_with_paddle(name):
     ours, theirs = (eval(f"P.{name}", {"P": framework}) for framework in (tracer, paddle))

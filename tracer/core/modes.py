@@ -39,6 +39,7 @@ class _Settings:
         self.default_dtype = "float32"
         self.to_static = True
         self.check_numerics = False
+        self.printing: dict[str, Any] = {}  # keywords for `np.array2string`
         self.state: tuple[Any, ...] = ()
         self._states: dict[tuple[Any, ...], tuple[Any, ...]] = {}
         self.change()

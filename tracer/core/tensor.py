@@ -18,7 +18,7 @@ from tracer.core import names, ranges
 from tracer.core.causes import LeafOverwritten, caused_by
 from tracer.core.dtypes import FULL_INT64, DType, DTypeLike, as_dtype, is_int64
 from tracer.core.errors import located
-from tracer.core.modes import modes, require_python
+from tracer.core.modes import modes, require_python, settings
 from tracer.core.registry import x64
 from tracer.core.storage import INDIRECT, Host, is_on_accelerator, placed, to_host, while_unchanging
 from tracer.ir.types import TensorType, tensor_type
@@ -174,7 +174,8 @@ class Tensor:
         if isinstance(self._data, jax.core.Tracer):
             body = repr(self._data)
         else:
-            body = np.array2string(to_host(self._peek()), separator=", ", prefix=" " * 7)
+            values = to_host(self._peek())
+            body = np.array2string(values, separator=", ", prefix=" " * 7, **settings.printing)
         return (
             f"{type(self).__name__}(shape={self.shape}, dtype={self.dtype}, "
             f"stop_gradient={self._stop},\n       {body})"

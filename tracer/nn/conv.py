@@ -43,24 +43,30 @@ class _Conv(Layer):
             raise ValueError(f"{list(channels)} channels do not split into {groups} groups.")
         pairs = padding_pairs(padding, dims, is_channel_last(data_format, dims))
         self._in_channels, self._out_channels = channels
-        self._kernel_size = per_axis(kernel_size, dims, "kernel_size")
-        self._stride = per_axis(stride, dims, "stride")
-        self._dilation = per_axis(dilation, dims, "dilation")
+        self._kernel_size = list(per_axis(kernel_size, dims, "kernel_size"))
+        self._stride = list(per_axis(stride, dims, "stride"))
+        self._dilation = list(per_axis(dilation, dims, "dilation"))
         self._groups = groups
         self._data_format = data_format
-        self._padding = padding
+        self._channel_dim = data_format.index("C")
+        self._padding, self._padding_mode = padding, padding_mode
         self._border: tuple[Any, ...] | None = None  # arguments of `pad`, unless it pads with zeros
         one_of(padding_mode, ("zeros", "reflect", "replicate", "circular"), "padding_mode")
         if padding_mode != "zeros":
             if isinstance(pairs, str):
                 raise ValueError(f"padding_mode={padding_mode!r} needs `padding` as numbers.")
+            self._reversed_padding_repeated_twice = list(sum(reversed(pairs), ()))
             self._border = (sum(reversed(pairs), ()), padding_mode, 0.0, data_format)
-            self._padding = 0
+            pairs = ((0, 0),) * dims
+        # Only subclasses read these two.
+        self._padding_algorithm = padding.upper() if isinstance(padding, str) else "EXPLICIT"
+        sides = [0] * 2 * dims if isinstance(pairs, str) else list(sum(pairs, ()))
+        self._updated_padding = sides[::2] if sides[::2] == sides[1::2] else sides
 
     def extra_repr(self) -> str:
         return (
-            f"{self._in_channels}, {self._out_channels}, kernel_size={list(self._kernel_size)}, "
-            f"stride={list(self._stride)}, padding={self._padding}, groups={self._groups}"
+            f"{self._in_channels}, {self._out_channels}, kernel_size={self._kernel_size}, "
+            f"stride={self._stride}, padding={self._padding}, groups={self._groups}"
         )
 
 
@@ -102,6 +108,7 @@ class _ForwardConv(_Conv):
         fill = Normal(0.0, math.sqrt(2 / (math.prod(self._kernel_size) * in_channels)))
         self.weight = self.create_parameter(shape, weight_attr, dtype, default_initializer=fill)
         bias_attr = bias_attr if bias else False
+        self._param_attr, self._bias_attr, self.output_padding = weight_attr, bias_attr, 0
         self.bias = self.create_parameter(shape[:1], bias_attr, dtype, is_bias=True)
 
     def _convolve(self, function: Callable[..., Tensor], x: Tensor) -> Tensor:
@@ -110,7 +117,7 @@ class _ForwardConv(_Conv):
             self.weight,
             self.bias,
             self._stride,
-            self._padding,
+            self._padding if self._border is None else 0,
             self._dilation,
             self._groups,
             self._data_format,
@@ -138,7 +145,56 @@ class Conv3D(_ForwardConv, data_format="NCDHW"):
         return self._convolve(F.conv3d, x)
 
 
-class Conv2DTranspose(_Conv):
+class _TransposedConv(_Conv):
+    def _create(self, output_padding: Sizes, weight_attr: Attr, bias_attr: Attr) -> None:
+        self.output_padding = output_padding
+        self._param_attr, self._bias_attr = weight_attr, bias_attr
+        shape = [self._in_channels, self._out_channels // self._groups, *self._kernel_size]
+        self.weight = self.create_parameter(shape, weight_attr)
+        self.bias = self.create_parameter([self._out_channels], bias_attr, is_bias=True)
+
+    def _convolve(self, function: Callable[..., Tensor], x: Tensor, size: Sizes | None) -> Tensor:
+        return function(
+            x,
+            self.weight,
+            self.bias,
+            self._stride,
+            self._padding,
+            self.output_padding if size is None else 0,
+            dilation=self._dilation,
+            groups=self._groups,
+            output_size=size,
+            data_format=self._data_format,
+        )
+
+
+class Conv1DTranspose(_TransposedConv):
+    """A transposed 1-D convolution with learned filters. See `functional.conv1d_transpose`."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Sizes,
+        stride: Sizes = 1,
+        padding: Padding = 0,
+        output_padding: Sizes = 0,
+        groups: int = 1,
+        dilation: Sizes = 1,
+        weight_attr: Attr = None,
+        bias_attr: Attr = None,
+        data_format: str = "NCL",
+    ) -> None:
+        super().__init__()
+        channels = (in_channels, out_channels)
+        self._configure(1, channels, kernel_size, stride, padding, dilation, groups, data_format)
+        self._create(output_padding, weight_attr, bias_attr)
+
+    def forward(self, x: Tensor, output_size: Sizes | None = None) -> Tensor:
+        return self._convolve(F.conv1d_transpose, x, output_size)
+
+
+class Conv2DTranspose(_TransposedConv):
     """A transposed 2-D convolution with learned filters. See `functional.conv2d_transpose`."""
 
     def __init__(
@@ -158,21 +214,33 @@ class Conv2DTranspose(_Conv):
         super().__init__()
         channels = (in_channels, out_channels)
         self._configure(2, channels, kernel_size, stride, padding, dilation, groups, data_format)
-        self.output_padding = output_padding
-        shape = [in_channels, out_channels // groups, *self._kernel_size]
-        self.weight = self.create_parameter(shape, weight_attr)
-        self.bias = self.create_parameter([out_channels], bias_attr, is_bias=True)
+        self._create(output_padding, weight_attr, bias_attr)
 
     def forward(self, x: Tensor, output_size: Sizes | None = None) -> Tensor:
-        return F.conv2d_transpose(
-            x,
-            self.weight,
-            self.bias,
-            self._stride,
-            self._padding,
-            self.output_padding if output_size is None else 0,
-            self._dilation,
-            self._groups,
-            output_size,
-            self._data_format,
-        )
+        return self._convolve(F.conv2d_transpose, x, output_size)
+
+
+class Conv3DTranspose(_TransposedConv):
+    """A transposed 3-D convolution with learned filters. See `functional.conv3d_transpose`."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Sizes,
+        stride: Sizes = 1,
+        padding: Padding = 0,
+        output_padding: Sizes = 0,
+        dilation: Sizes = 1,
+        groups: int = 1,
+        weight_attr: Attr = None,
+        bias_attr: Attr = None,
+        data_format: str = "NCDHW",
+    ) -> None:
+        super().__init__()
+        channels = (in_channels, out_channels)
+        self._configure(3, channels, kernel_size, stride, padding, dilation, groups, data_format)
+        self._create(output_padding, weight_attr, bias_attr)
+
+    def forward(self, x: Tensor, output_size: Sizes | None = None) -> Tensor:
+        return self._convolve(F.conv3d_transpose, x, output_size)

@@ -7,6 +7,11 @@ from tracer.nn import functional as F
 from tracer.nn.layer import Layer
 
 
+def _alias(name: str) -> property:
+    """A second name for an attribute."""
+    return property(lambda self: getattr(self, name), lambda self, x: setattr(self, name, x))
+
+
 class CrossEntropyLoss(Layer):
     """-log(softmax(input)[label])."""
 
@@ -22,6 +27,7 @@ class CrossEntropyLoss(Layer):
         name: str | None = None,
     ) -> None:
         super().__init__()
+        self.name = name
         self.weight = weight
         self.ignore_index = ignore_index
         self.reduction = reduction
@@ -55,9 +61,14 @@ class NLLLoss(Layer):
         name: str | None = None,
     ) -> None:
         super().__init__()
+        self.name = name
         self.weight = weight
         self.ignore_index = ignore_index
         self.reduction = reduction
+
+    _weight, _ignore_index, _reduction, _name = map(
+        _alias, ("weight", "ignore_index", "reduction", "name")
+    )
 
     def forward(self, input: Tensor, label: Tensor) -> Tensor:
         return F.nll_loss(input, label, self.weight, self.ignore_index, self.reduction)
@@ -79,6 +90,7 @@ class L1Loss(Layer):
 
     def __init__(self, reduction: str = "mean", name: str | None = None) -> None:
         super().__init__()
+        self.name = name
         self.reduction = reduction
 
     def forward(self, input: Tensor, label: Tensor) -> Tensor:
@@ -96,6 +108,7 @@ class SmoothL1Loss(Layer):
         name: str | None = None,
     ) -> None:
         super().__init__()
+        self.name = name
         self.reduction = reduction
         self.delta = delta
         self.is_huber = is_huber
@@ -111,6 +124,7 @@ class BCELoss(Layer):
         self, weight: Tensor | None = None, reduction: str = "mean", name: str | None = None
     ) -> None:
         super().__init__()
+        self.name = name
         self.weight = weight
         self.reduction = reduction
 
@@ -129,6 +143,7 @@ class BCEWithLogitsLoss(Layer):
         name: str | None = None,
     ) -> None:
         super().__init__()
+        self.name = name
         self.weight = weight
         self.reduction = reduction
         self.pos_weight = pos_weight
@@ -149,3 +164,57 @@ class KLDivLoss(Layer):
 
     def forward(self, input: Tensor, label: Tensor) -> Tensor:
         return F.kl_div(input, label, self.reduction, self.log_target)
+
+
+class MarginRankingLoss(Layer):
+    """max(0, margin - label * (input - other)), with labels of 1 or -1."""
+
+    def __init__(
+        self, margin: float = 0.0, reduction: str = "mean", name: str | None = None
+    ) -> None:
+        super().__init__()
+        self.name = name
+        self.margin = margin
+        self.reduction = reduction
+
+    def forward(self, input: Tensor, other: Tensor, label: Tensor) -> Tensor:
+        return F.margin_ranking_loss(input, other, label, self.margin, self.reduction)
+
+
+class TripletMarginLoss(Layer):
+    """max(0, d(input, positive) - d(input, negative) + margin)."""
+
+    def __init__(
+        self,
+        margin: float = 1.0,
+        p: float = 2.0,
+        epsilon: float = 1e-6,
+        swap: bool = False,
+        reduction: str = "mean",
+        name: str | None = None,
+    ) -> None:
+        super().__init__()
+        self.name = name
+        self.margin = margin
+        self.p = p
+        self.epsilon = epsilon
+        self.swap = swap
+        self.reduction = reduction
+
+    def forward(self, input: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
+        return F.triplet_margin_loss(
+            input, positive, negative, self.margin, self.p, self.epsilon, self.swap, self.reduction
+        )
+
+
+class CosineEmbeddingLoss(Layer):
+    """1 - cosine where the label is 1, and max(0, cosine - margin) where it is -1."""
+
+    def __init__(self, margin: float = 0, reduction: str = "mean", name: str | None = None) -> None:
+        super().__init__()
+        self.name = name
+        self.margin = margin
+        self.reduction = reduction
+
+    def forward(self, input1: Tensor, input2: Tensor, label: Tensor) -> Tensor:
+        return F.cosine_embedding_loss(input1, input2, label, self.margin, self.reduction)

@@ -6,7 +6,10 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from tracer.core import job
 from tracer.core.dtypes import DTypeLike, as_dtype
+from tracer.core.errors import located
+from tracer.core.modes import native
 from tracer.core.tensor import Tensor
 from tracer.nn import functional as F
 from tracer.nn.activations import named_activation
@@ -101,6 +104,76 @@ class BatchNorm1D(_BatchNorm):
         super().__init__(
             num_features, momentum, epsilon, *attrs, data_format, use_global_stats, name
         )
+
+
+class BatchNorm3D(_BatchNorm):
+    """Normalises each channel of a batch of volumes."""
+
+    _ranks = (5,)
+
+    def __init__(
+        self,
+        num_features: int,
+        momentum: float = 0.9,
+        epsilon: float = 1e-5,
+        weight_attr: Attr = None,
+        bias_attr: Attr = None,
+        data_format: str = "NCDHW",
+        use_global_stats: bool | None = None,
+        name: str | None = None,
+    ) -> None:
+        settings = (weight_attr, bias_attr, data_format, use_global_stats, name)
+        super().__init__(num_features, momentum, epsilon, *settings)
+
+
+@native
+def _require_one_process() -> None:
+    if job.size() > 1:
+        raise NotImplementedError(
+            located(
+                "SyncBatchNorm cannot train across processes. Use BatchNorm2D, which has each "
+                "process's own statistics under DataParallel, and the whole batch's with "
+                "shard_tensor."
+            )
+        )
+
+
+class SyncBatchNorm(_BatchNorm):
+    """Batch norm for 2 to 5 axes, over all the devices of one process."""
+
+    def __init__(
+        self,
+        num_features: int,
+        momentum: float = 0.9,
+        epsilon: float = 1e-5,
+        weight_attr: Attr = None,
+        bias_attr: Attr = None,
+        data_format: str = "NCHW",
+        name: str | None = None,
+    ) -> None:
+        frozen = ParamAttr(trainable=False)  # as in Paddle, one that is turned off is still there
+        weight, bias = (frozen if attr is False else attr for attr in (weight_attr, bias_attr))
+        super().__init__(num_features, momentum, epsilon, weight, bias, data_format, None, name)
+
+    def forward(self, x: Rows) -> Rows:
+        if self.training:
+            _require_one_process()
+        return super().forward(x)
+
+    @classmethod
+    def convert_sync_batchnorm(cls, layer: Layer) -> Layer:
+        """`layer`, with each BatchNorm1D, 2D and 3D replaced by one of these on its parameters."""
+        result = layer
+        if isinstance(layer, BatchNorm1D | BatchNorm2D | BatchNorm3D):
+            settings = (layer._momentum, layer._epsilon, False, False, layer._data_format)
+            result = cls(layer._mean.shape[0], *settings)
+            result.training, result._use_global_stats = layer.training, layer._use_global_stats
+            for name, parameter in layer.named_parameters(include_sublayers=False):
+                setattr(result, name, parameter)
+        for name, child in list(layer._sublayer_table.items()):
+            if child is not None:
+                result.add_sublayer(name, cls.convert_sync_batchnorm(child))
+        return result
 
 
 class BatchNorm(_BatchNorm):
@@ -212,6 +285,35 @@ class GroupNorm(Layer):
 
     def extra_repr(self) -> str:
         return f"num_groups={self._num_groups}, epsilon={self._epsilon}"
+
+
+class InstanceNorm1D(Layer):
+    """Normalises each channel of each signal. It keeps no running statistics for `momentum`."""
+
+    def __init__(
+        self,
+        num_features: int,
+        epsilon: float = 1e-5,
+        momentum: float = 0.9,
+        weight_attr: Attr = None,
+        bias_attr: Attr = None,
+        data_format: str = "NCL",
+        name: str | None = None,
+    ) -> None:
+        super().__init__()
+        self._num_features, self._epsilon, self._momentum = num_features, epsilon, momentum
+        self._weight_attr, self._bias_attr, self._data_format = weight_attr, bias_attr, data_format
+        self.scale, self.bias = _scale_and_shift(self, num_features, None, weight_attr, bias_attr)
+
+    def forward(self, input: Tensor) -> Tensor:
+        require_rank(input, (2, 3), "InstanceNorm1D")
+        return F.instance_norm(
+            input,
+            weight=self.scale,
+            bias=self.bias,
+            eps=self._epsilon,
+            data_format=self._data_format,
+        )
 
 
 class InstanceNorm2D(Layer):

@@ -10,6 +10,7 @@ from tracer.tensor import (  # noqa: F401  (importing a module runs its declarat
     indexing,
     logic,
     manipulation,
+    matrices,
     methods,
     norms,
     operators,
@@ -19,6 +20,8 @@ from tracer.tensor import (  # noqa: F401  (importing a module runs its declarat
     selection,
     shorthands,
     sorting,
+    statistics,
+    writing,
 )
 from tracer.tensor.declarations import FUNCTIONS
 

@@ -53,6 +53,20 @@ _ALIASES = {
     "n": ("num_rows",),
     "m": ("num_columns",),
     "device": ("place",),
+    "B": ("y",),
+    "sizes": ("shape",),
+    "dim1": ("axis1",),
+    "dim2": ("axis2",),
+    "boundaries": ("sorted_sequence",),
+    "lambd": ("threshold",),
+    "eps": ("epsilon",),
+    "x1": ("x",),
+    "x2": ("y",),
+    "output_size": ("output_sizes",),
+    "kernel_size": ("kernel_sizes",),
+    "stride": ("strides",),
+    "padding": ("paddings",),
+    "dilation": ("dilations",),
 }
 _RESULT_OPTIONS = ("out", "device", "requires_grad", "pin_memory")
 

@@ -70,6 +70,8 @@ _pow = binary("pow", _power, amp="full", bounds=range_rules.power)
 _maximum = binary("maximum", jnp.maximum, bounds=range_rules.maximum)
 _minimum = binary("minimum", jnp.minimum, bounds=range_rules.minimum)
 _atan2 = binary("atan2", lambda x, y: jnp.arctan2(floating(x), floating(y)))
+_logaddexp = binary("logaddexp", lambda x, y: jnp.logaddexp(floating(x), floating(y)))
+_heaviside = binary("heaviside", lambda x, y: jnp.where(x == 0, y, (x > 0).astype(x.dtype)))
 
 
 def _scaled(y: Operand, alpha: float) -> Operand:
@@ -83,14 +85,14 @@ def add(x: Tensor, y: Operand, name: str | None = None, *, alpha: float = 1) -> 
     return plus(x, _scaled(y, alpha))
 
 
-@public(Tensor, Ragged, method_aliases=["sub"], in_place=True)
+@public(Tensor, Ragged, aliases=["sub"], in_place=True)
 @keywords
 def subtract(x: Tensor, y: Operand, name: str | None = None, *, alpha: float = 1) -> Tensor:
     """`x - alpha * y`."""
     return minus(x, _scaled(y, alpha))
 
 
-@public(Tensor, Ragged, method_aliases=["mul"], in_place=True)
+@public(Tensor, Ragged, aliases=["mul"], in_place=True)
 @keywords
 def multiply(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
     """`x * y`."""
@@ -108,7 +110,7 @@ def _whole_division(apply: Callable[..., Tensor], x: Operand, y: Operand) -> Ten
     return result
 
 
-@public(Tensor, Ragged, method_aliases=["div"], in_place=True)
+@public(Tensor, Ragged, aliases=["div"], in_place=True)
 @keywords
 def divide(
     x: Tensor, y: Operand, name: str | None = None, *, rounding_mode: str | None = None
@@ -171,6 +173,20 @@ def atan2(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
     return _atan2(x, y)
 
 
+@public(Tensor, Ragged)
+@keywords
+def logaddexp(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
+    """`log(exp(x) + exp(y))`, with no overflow."""
+    return _logaddexp(x, y)
+
+
+@public(Tensor, Ragged)
+@keywords
+def heaviside(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
+    """1 where `x` is positive, `y` where it is 0, and 0 elsewhere."""
+    return _heaviside(x, y)
+
+
 @op("scale", ragged="rowwise", bounds=range_rules.scale)
 def _scale(
     x: jax.Array, factor: jax.Array, bias: jax.Array, *, bias_after: bool, act: str | None
@@ -209,7 +225,7 @@ def _clip(x: jax.Array, low: jax.Array | None, high: jax.Array | None) -> jax.Ar
     return x
 
 
-@public(Tensor, Ragged, method_aliases=["clamp"], in_place=True)
+@public(Tensor, Ragged, aliases=["clamp"], in_place=True)
 @keywords
 def clip(x: Tensor, min: Operand = None, max: Operand = None, name: str | None = None) -> Tensor:
     """`x` kept within [min, max]. The gradient passes at the bounds too."""

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 from tracer.core.dtypes import DTypeLike, WideDType, as_dtype, is_floating
+from tracer.core.modes import require_python, settings
 from tracer.core.tensor import Tensor
 from tracer.ragged import Ragged
+from tracer.tensor.arguments import keywords
 from tracer.tensor.creation import clone
-from tracer.tensor.declarations import method, tensor_property
+from tracer.tensor.declarations import method, public, tensor_property
 from tracer.tensor.device import CUDAPlace, Place, check_place, get_device
 from tracer.tensor.manipulation import cast
 
@@ -84,10 +87,48 @@ def element_size(x: Tensor) -> int:
     return x.dtype.itemsize
 
 
-@method(Tensor, Ragged)
+@public(Tensor, Ragged)
+@keywords
 def is_floating_point(x: Tensor) -> bool:
     """Whether the dtype is a float."""
     return is_floating(x.dtype)
+
+
+@public(Tensor, Ragged)
+def is_integer(x: Tensor) -> bool:
+    """Whether the dtype is an integer. bool is not."""
+    return x.dtype.kind in "iu"
+
+
+@public(Tensor, Ragged)
+@keywords
+def is_complex(x: Tensor) -> bool:
+    """False for every tensor: there are no complex dtypes."""
+    return x.dtype.kind == "c"
+
+
+@public()
+def set_printoptions(
+    precision: int | None = None,
+    threshold: int | None = None,
+    edgeitems: int | None = None,
+    sci_mode: bool | None = None,
+    linewidth: int | None = None,
+) -> None:
+    """Set how a Tensor prints. None keeps a setting, and NumPy's own settings do not change.
+
+    One of over `threshold` elements shows only `edgeitems` at both ends of each axis.
+    """
+    require_python("set_printoptions() changes a global setting")
+    given = {"precision": precision, "threshold": threshold, "edgeitems": edgeitems}
+    given["max_line_width"] = linewidth
+    options = settings.printing | {k: operator.index(n) for k, n in given.items() if n is not None}
+    if sci_mode is not None:
+        options["suppress_small"] = not sci_mode
+    digits = options.get("precision", 8)
+    scientific = options.get("suppress_small") is False
+    options["formatter"] = {"float_kind": f"{{:.{digits}e}}".format} if scientific else None
+    settings.printing = options
 
 
 @method(Tensor)

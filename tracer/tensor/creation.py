@@ -219,6 +219,13 @@ def zeros_like(x: Tensor, dtype: DTypeLike = None, name: str | None = None) -> T
 
 @public()
 @keywords
+def empty_like(x: Tensor, dtype: DTypeLike = None, name: str | None = None) -> Tensor:
+    """A tensor like `x` to be filled in. It starts as zeros."""
+    return zeros_like(x, dtype)
+
+
+@public()
+@keywords
 def ones_like(x: Tensor, dtype: DTypeLike = None, name: str | None = None) -> Tensor:
     """Ones in the shape of `x`, and by default in its dtype."""
     return _full_like(x, 1, dtype=dtype_name(x.dtype if dtype is None else dtype))
@@ -380,6 +387,12 @@ def shape(input: Tensor) -> Tensor:
 def numel(x: Tensor, name: str | None = None) -> Tensor:
     """The number of elements as a 0-D tensor. `x.size` is the Python number."""
     return to_tensor(x.size, "int64")
+
+
+@public(Tensor)
+def rank(input: Tensor) -> Tensor:
+    """The number of axes as a 0-D tensor. `x.ndim` is the Python number."""
+    return to_tensor(input.ndim, "int32")
 
 
 @public(Tensor)

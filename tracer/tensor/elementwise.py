@@ -12,7 +12,7 @@ from tracer.core import range_rules
 from tracer.core.dtypes import is_floating
 from tracer.core.tensor import Tensor
 from tracer.ragged import Ragged
-from tracer.tensor.arguments import floating, integer, keywords, op
+from tracer.tensor.arguments import floating, integer, keywords, op, summable
 from tracer.tensor.declarations import public
 
 
@@ -82,7 +82,27 @@ atan = _real("atan", jnp.arctan, "The inverse tangent.")
 sinh = _real("sinh", jnp.sinh, "The hyperbolic sine.", amp="full")
 cosh = _real("cosh", jnp.cosh, "The hyperbolic cosine.", amp="full")
 tanh = _real("tanh", jnp.tanh, "The hyperbolic tangent.")
+asinh = _real("asinh", jnp.arcsinh, "The inverse hyperbolic sine.")
+acosh = _real("acosh", jnp.arccosh, "The inverse hyperbolic cosine.")
+atanh = _real("atanh", jnp.arctanh, "The inverse hyperbolic tangent.", amp="full")
+lgamma = _real("lgamma", jax.lax.lgamma, "The logarithm of the gamma function's magnitude.")
 sigmoid = _real("sigmoid", jax.lax.logistic, "`1 / (1 + exp(-x))`.", bounds=range_rules.unit)
+
+
+@op("logit", ragged="rowwise")
+def _logit(x: jax.Array, eps: jax.Array | None) -> jax.Array:
+    x = floating(x)
+    p = summable(x)  # in half precision 1 - eps would be 1
+    if eps is not None:
+        p = jnp.where(p < eps, eps, jnp.where(p > 1 - eps, 1 - eps, p))
+    return jnp.log(p / (1 - p)).astype(x.dtype)
+
+
+@public(Tensor, Ragged, in_place=True)
+@keywords
+def logit(x: Tensor, eps: float | None = None, name: str | None = None) -> Tensor:
+    """`log(x / (1 - x))`, after clipping `x` to [eps, 1 - eps]."""
+    return _logit(x, eps if eps else None)
 
 
 @op("trunc", ragged="rowwise")

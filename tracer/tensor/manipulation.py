@@ -125,6 +125,18 @@ def flatten(x: Tensor, start_axis: int = 0, stop_axis: int = -1, name: str | Non
     return _flatten(x, start=integer(start_axis), stop=integer(stop_axis))
 
 
+@op("unflatten", ragged=along_features("linear"), keeps_bounds=True)
+def _unflatten(x: jax.Array, *, axis: int, shape: tuple[int, ...]) -> jax.Array:
+    return x.reshape(*x.shape[:axis], *shape, *x.shape[axis + 1 :])
+
+
+@public(Tensor, Ragged)
+@keywords
+def unflatten(x: Tensor, axis: int, shape: Ints, name: str | None = None) -> Tensor:
+    """`x` with `axis` split into axes of these sizes, of which one may be -1."""
+    return _unflatten(x, axis=axis_in(axis, x.ndim, "unflatten"), shape=integers(shape))
+
+
 @op("squeeze", ragged="linear", keeps_bounds=True)
 def _squeeze(x: jax.Array, *, axis: tuple[int, ...] | None) -> jax.Array:
     chosen = range(x.ndim) if axis is None else [axis_in(a, x.ndim, "squeeze") for a in axis]
@@ -163,6 +175,28 @@ def _concat(*parts: jax.Array, axis: int) -> jax.Array:
 def concat(x: Sequence[Tensor], axis: int = 0, name: str | None = None) -> Tensor:
     """The tensors joined along an axis that they have."""
     return _concat(*x, axis=integer(axis))
+
+
+public(name="cat")(concat)
+
+
+def _at_least(rank: int, parts: Sequence[Tensor]) -> list[Tensor]:
+    return [x if x.ndim >= rank else unsqueeze(x, [0] * (rank - x.ndim)) for x in parts]
+
+
+@public()
+@keywords
+def hstack(x: Sequence[Tensor], name: str | None = None) -> Tensor:
+    """The tensors joined along axis 1, or end to end if they are vectors."""
+    parts = _at_least(1, x)
+    return concat(parts, 1 if parts and parts[0].ndim > 1 else 0)
+
+
+@public()
+@keywords
+def vstack(x: Sequence[Tensor], name: str | None = None) -> Tensor:
+    """The tensors joined along axis 0. A vector counts as one row."""
+    return concat(_at_least(2, x))
 
 
 @op("stack", ragged="linear", bounds=range_rules.among())
@@ -260,12 +294,23 @@ def expand_as(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     return expand(x, y.shape)
 
 
+@public(Tensor)
+def broadcast_tensors(input: Sequence[Tensor], name: str | None = None) -> list[Tensor]:
+    """The tensors, each broadcast to their common shape."""
+    try:
+        shape = jnp.broadcast_shapes(*[x._type.shape for x in input])
+    except (TypeError, ValueError):
+        shapes = ", ".join(str(x.shape) for x in input)
+        raise ValueError(located(f"broadcast_tensors: {shapes} have no common shape.")) from None
+    return [expand(x, shape) for x in input]
+
+
 @op("flip", ragged=along_features(), keeps_bounds=True)
 def _flip(x: jax.Array, *, axis: tuple[int, ...]) -> jax.Array:
     return jnp.flip(x, axis)
 
 
-@public(Tensor, Ragged)
+@public(Tensor, Ragged, aliases=["reverse"])
 @keywords
 def flip(x: Tensor, axis: Ints, name: str | None = None) -> Tensor:
     """`x` reversed along the given axes."""
@@ -291,13 +336,26 @@ def roll(x: Tensor, shifts: Ints, axis: Ints = None, name: str | None = None) ->
 @keywords
 def slice(input: Tensor, axes: Ints, starts: Ints, ends: Ints) -> Tensor:
     """`input[start:end]` along each of `axes`."""
-    limits = [x if isinstance(x, list | tuple) else integers(x) for x in (axes, starts, ends)]
+    return _sliced("slice", input, axes, starts, ends)
+
+
+@public(Tensor)
+@keywords
+def strided_slice(
+    x: Tensor, axes: Ints, starts: Ints, ends: Ints, strides: Ints, name: str | None = None
+) -> Tensor:
+    """`x[start:end:stride]` along each of `axes`."""
+    return _sliced("strided_slice", x, axes, starts, ends, strides)
+
+
+def _sliced(what: str, x: Tensor, *columns: Ints) -> Tensor:
+    limits = [each if isinstance(each, list | tuple) else integers(each) for each in columns]
     if len(set(map(len, limits))) != 1:
-        raise ValueError(located("slice needs one start and one end for each axis."))
-    index = [builtins.slice(None)] * input.ndim
-    for axis, start, end in zip(*limits):
-        index[axis_in(axis, input.ndim, "slice")] = builtins.slice(start, end)
-    return indexing.getitem(input, tuple(index))
+        raise ValueError(located(f"{what} needs one start and one end for each axis."))
+    index = [builtins.slice(None)] * x.ndim
+    for axis, *ends in zip(*limits):
+        index[axis_in(axis, x.ndim, what)] = builtins.slice(*ends)
+    return indexing.getitem(x, tuple(index))
 
 
 @op("repeat_interleave", ragged=along_features(), keeps_bounds=True)

@@ -11,16 +11,16 @@ from tracer.core.dtypes import DTypeLike
 from tracer.core.errors import located
 from tracer.core.tensor import Tensor
 from tracer.ragged import Ragged
+from tracer.ragged.reductions import deviation
 from tracer.ragged.rowwise import along_features
-from tracer.tensor.arguments import Ints, axes, deliver, floating, keywords, op
+from tracer.tensor.arguments import Ints, axes, deliver, floating, keywords, op, promoted
 from tracer.tensor.declarations import public
 from tracer.tensor.elementwise import magnitude
 from tracer.tensor.manipulation import cast
 
 
-@op("p_norm", ragged=along_features(), amp="full")
-def _vector_norm(x: jax.Array, *, p: str, axis: tuple[int, ...] | None, keepdim: bool) -> jax.Array:
-    """`p` is a string because JSON has no infinity."""
+def p_norm(x: jax.Array, *, p: str, axis: tuple[int, ...] | None, keepdim: bool) -> jax.Array:
+    """In a kernel: a vector norm. `p` is a string because JSON has no infinity."""
     order, x = float(p), floating(x)
     wide = x.astype(jnp.promote_types(x.dtype, "float32"))
     if math.isinf(order):
@@ -33,6 +33,9 @@ def _vector_norm(x: jax.Array, *, p: str, axis: tuple[int, ...] | None, keepdim:
         flat = (total == 0) & (order > 0)  # where the root's slope is infinite, give 0
         result = jnp.where(flat, 0, jnp.where(flat, 1, total) ** (1 / order))
     return result.astype(x.dtype)
+
+
+_vector_norm = op("p_norm", ragged=along_features(), amp="full")(p_norm)
 
 
 @op("matrix_norm", ragged=along_features(), amp="full")
@@ -67,3 +70,69 @@ def norm(
     x = x if dtype is None else cast(x, dtype)
     apply = _matrix_norm if matrix else _vector_norm
     return deliver(apply(x, p=order, axis=over, keepdim=bool(keepdim)), out)
+
+
+@keywords
+def vector_norm(
+    x: Tensor,
+    p: float = 2.0,
+    axis: Ints = None,
+    keepdim: bool = False,
+    name: str | None = None,
+    *,
+    dtype: DTypeLike = None,
+) -> Tensor:
+    """The `p`-norm of the elements along any number of axes, by default all."""
+    x = x if dtype is None else cast(x, dtype)
+    return _vector_norm(x, p=str(float(p)), axis=axes(axis), keepdim=bool(keepdim))
+
+
+@keywords
+def matrix_norm(
+    x: Tensor,
+    p: float | str = "fro",
+    axis: Ints = (-2, -1),
+    keepdim: bool = False,
+    name: str | None = None,
+) -> Tensor:
+    """`norm` over two axes."""
+    if len(axes(axis) or ()) != 2:
+        raise ValueError(located(f"matrix_norm needs two axes, not {axis}."))
+    return norm(x, p, axis, keepdim)
+
+
+@op("cdist", ragged="rowwise", amp="full")
+def _cdist(x: jax.Array, y: jax.Array, *, p: str, by_product: bool) -> jax.Array:
+    if min(x.ndim, y.ndim) < 2 or x.shape[-1] != y.shape[-1]:
+        raise ValueError("it needs [..., n, width] and [..., m, width]")
+    x, y = promoted(floating(x), floating(y))
+    if not by_product:
+        return p_norm(x[..., None, :] - y[..., None, :, :], p=p, axis=(-1,), keepdim=False)
+    squares = (x * x).sum(-1)[..., None] + (y * y).sum(-1)[..., None, :] - 2 * x @ y.mT
+    return deviation(jnp.maximum(squares, 0))
+
+
+_BY_PRODUCT = {
+    "use_mm_for_euclid_dist_if_necessary": False,
+    "donot_use_mm_for_euclid_dist": False,
+    "use_mm_for_euclid_dist": True,
+}
+
+
+@public(Tensor, Ragged)
+@keywords
+def cdist(
+    x: Tensor,
+    y: Tensor,
+    p: float = 2.0,
+    compute_mode: str = "use_mm_for_euclid_dist_if_necessary",
+    name: str | None = None,
+) -> Tensor:
+    """The `p`-distance from each row of `x` to each row of `y`.
+
+    Only "use_mm_for_euclid_dist" goes through a matrix product, which is faster and less exact.
+    """
+    if compute_mode not in _BY_PRODUCT or not p >= 0:
+        wanted = f"p >= 0 and a compute_mode among {list(_BY_PRODUCT)}"
+        raise ValueError(located(f"cdist needs {wanted}, not {p} and {compute_mode!r}."))
+    return _cdist(x, y, p=str(float(p)), by_product=bool(p == 2) and _BY_PRODUCT[compute_mode])

@@ -15,8 +15,10 @@ from tracer.core.registry import OpDef
 from tracer.core.tensor import Tensor
 from tracer.ragged import Ragged
 from tracer.ragged.rowwise import on_rows, refusal, rows_like
-from tracer.tensor.arguments import keywords, op
+from tracer.tensor.arguments import axis_in, integer, integers, keywords, op, values_of
+from tracer.tensor.arithmetic import minus, times
 from tracer.tensor.declarations import public
+from tracer.tensor.manipulation import roll
 from tracer_ops.matrix import multiply
 
 
@@ -56,6 +58,64 @@ def bmm(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     if x.ndim != 3 or y.ndim != 3 or x.shape[0] != y.shape[0]:
         raise ValueError(located(f"bmm needs 3-D tensors of one batch size: {x.shape}, {y.shape}."))
     return matmul(x, y)
+
+
+@public(Tensor, Ragged)
+@keywords
+def mv(x: Tensor, vec: Tensor, name: str | None = None) -> Tensor:
+    """A matrix times a vector."""
+    if x.ndim != 2 or vec.ndim != 1:
+        raise ValueError(located(f"mv needs a matrix and a vector: {x.shape}, {vec.shape}."))
+    return matmul(x, vec)
+
+
+@public(Tensor, Ragged)
+@keywords
+def cross(x: Tensor, y: Tensor, axis: int | None = 9, name: str | None = None) -> Tensor:
+    """The cross product along `axis`. The default, 9, means the first axis of size 3."""
+    threes = [i for i, size in enumerate(x.shape) if size == 3 and (i or isinstance(x, Tensor))]
+    if axis in (9, None):
+        axis = threes[0] if threes else 0
+    axis = axis_in(axis or 0, x.ndim, "cross")
+    if axis not in threes or y.ndim != x.ndim or y.shape[axis] != 3:
+        raise ValueError(located(f"cross needs a common axis of size 3: {x.shape}, {y.shape}."))
+    return roll(minus(times(x, roll(y, -1, axis)), times(roll(x, -1, axis), y)), -1, axis)
+
+
+@op("tensordot", ragged="bilinear", amp="low", bounds=range_rules.contraction)
+def _tensordot(
+    x: jax.Array, y: jax.Array, *, left: tuple[int, ...], right: tuple[int, ...]
+) -> jax.Array:
+    for i, j in zip(left, right):  # an axis of size 1 broadcasts
+        if x.shape[i] == 1:
+            y = y.sum(j, y.dtype, keepdims=True)
+        elif y.shape[j] == 1:
+            x = x.sum(i, x.dtype, keepdims=True)
+    return jnp.tensordot(x, y, (left, right))
+
+
+@public(Tensor, Ragged)
+@keywords
+def tensordot(x: Tensor, y: Tensor, axes: Any = 2, name: str | None = None) -> Tensor:
+    """Sums of products over the last `axes` axes of `x` and the first of `y`.
+
+    `axes` may also list the axes of both, or be two lists. The longer list completes the other.
+    """
+    if isinstance(axes, Tensor):
+        axes = values_of(axes).tolist()
+    if not isinstance(axes, list | tuple):
+        if not 0 <= integer(axes) <= min(x.ndim, y.ndim):
+            raise ValueError(located(f"tensordot: {x.shape} and {y.shape} lack {axes} axes."))
+        axes = [range(-axes, 0), range(axes)]
+    elif not axes or isinstance(axes[0], int | np.integer):
+        axes = [axes]
+    left, right = integers(axes[0]), integers(axes[1]) if len(axes) > 1 else ()
+    return _tensordot(
+        x,
+        y,
+        left=tuple([axis_in(i, x.ndim, "tensordot") for i in left + right[len(left) :]]),
+        right=tuple([axis_in(i, y.ndim, "tensordot") for i in right + left[len(right) :]]),
+    )
 
 
 @op("dot", ragged="rowwise", bounds=range_rules.sum_of_products)

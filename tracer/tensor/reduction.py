@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import jax
 import jax.numpy as jnp
 
-from tracer.core import range_rules
+from tracer.core import dispatch, range_rules
 from tracer.core.dtypes import DTypeLike, as_dtype, is_floating, is_integer
 from tracer.core.errors import located
 from tracer.core.ranges import RangeRule
@@ -30,6 +30,7 @@ from tracer.ragged.rowwise import along_features
 from tracer.tensor.arguments import (
     Ints,
     axes,
+    axis_in,
     deliver,
     dtype_name,
     floating,
@@ -37,6 +38,7 @@ from tracer.tensor.arguments import (
     keywords,
     op,
     optional_dtype,
+    summable,
 )
 from tracer.tensor.declarations import public
 
@@ -302,3 +304,30 @@ def cumprod(
 ) -> Tensor:
     """The running product along `dim`, or of the flattened tensor."""
     return _cumprod(x, axis=None if dim is None else integer(dim), dtype=optional_dtype(dtype))
+
+
+@op("logcumsumexp", ragged=along_features())
+def _logcumsumexp(x: jax.Array, *, axis: int | None, dtype: str | None) -> jax.Array:
+    x = floating(x if dtype is None else x.astype(as_dtype(dtype)))
+    rows = summable(x.ravel() if axis is None else jnp.atleast_1d(x))
+    totals = jax.lax.cumlogsumexp(rows, axis or 0).astype(x.dtype)
+    return totals if axis is None else totals.reshape(x.shape)
+
+
+@public(Tensor, Ragged)
+@keywords
+def logcumsumexp(
+    x: Tensor, axis: int | None = None, dtype: DTypeLike = None, name: str | None = None
+) -> Tensor:
+    """`log(cumsum(exp(x)))`, with no overflow."""
+    axis = None if axis is None else axis_in(axis, x.ndim, "logcumsumexp")
+    return _logcumsumexp(x, axis=axis, dtype=optional_dtype(dtype))
+
+
+@public(Tensor, Ragged)
+@keywords
+def count_nonzero(
+    x: Tensor, axis: Ints = None, keepdim: bool = False, name: str | None = None
+) -> Tensor:
+    """How many elements are not zero."""
+    return sum(dispatch.cast(x, dtype="bool"), axis, keepdim=keepdim)

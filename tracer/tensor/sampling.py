@@ -23,6 +23,7 @@ from tracer.tensor.arguments import Ints, Operand, dtype_name, integer, integers
 from tracer.tensor.creation import shape_and_dtype, zeros_like
 from tracer.tensor.declarations import method, public
 from tracer.tensor.inplace import replace
+from tracer.tensor.manipulation import cast
 
 
 @op("uniform", differentiable=False, bounds=range_rules.uniform)
@@ -59,6 +60,19 @@ def rand(
     return uniform(*shape_and_dtype(shape, dtype, name, sizes))
 
 
+def _shape_of(x: Tensor, what: str) -> Ints:
+    if not isinstance(x, Tensor):
+        raise TypeError(located(f"{what} takes a Tensor, not a {type(x).__name__}."))
+    return x.shape
+
+
+@public()
+@keywords
+def rand_like(input: Tensor, name: str | None = None, *, dtype: DTypeLike = None) -> Tensor:
+    """`rand` in the shape of `input`, and by default in its dtype."""
+    return uniform(_shape_of(input, "rand_like"), input.dtype if dtype is None else dtype)
+
+
 @op("gaussian")
 def _gaussian(
     seed: jax.Array, mean: jax.Array, std: jax.Array, *, shape: tuple[int, ...], dtype: str
@@ -83,6 +97,20 @@ def randn(
 ) -> Tensor:
     """Draws from the standard normal distribution."""
     return gaussian(*shape_and_dtype(shape, dtype, name, sizes))
+
+
+@public()
+@keywords
+def standard_normal(shape: Ints, dtype: DTypeLike = None, name: str | None = None) -> Tensor:
+    """Draws from the standard normal distribution."""
+    return gaussian(shape, dtype)
+
+
+@public()
+@keywords
+def randn_like(x: Tensor, dtype: DTypeLike = None, name: str | None = None) -> Tensor:
+    """`randn` in the shape of `x`, and by default in its dtype."""
+    return gaussian(_shape_of(x, "randn_like"), x.dtype if dtype is None else dtype)
 
 
 @public()
@@ -129,6 +157,20 @@ def randint(
             raise too_wide(f"randint's limit {end}")
     low, high = (checked_narrow(dispatch.dispatcher, end, "randint") for end in (low, high))
     return _randint(next_seed(), low, high, shape=integers(shape), dtype=stored)
+
+
+@public()
+@keywords
+def randint_like(
+    x: Tensor,
+    low: int = 0,
+    high: int | None = None,
+    dtype: DTypeLike = None,
+    name: str | None = None,
+) -> Tensor:
+    """`randint` in the shape of `x`, and by default in its dtype, which may be a float."""
+    drawn = randint(low, high, _shape_of(x, "randint_like"))
+    return cast(drawn, x.dtype if dtype is None else dtype)
 
 
 @op("randperm", bounds=range_rules.permutation)

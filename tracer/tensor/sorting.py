@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -12,9 +13,10 @@ from tracer.core import dispatch, range_rules
 from tracer.core.checks import bounded
 from tracer.core.dtypes import DTypeLike, as_dtype, is_floating
 from tracer.core.errors import located
+from tracer.core.registry import OpDef
 from tracer.core.tensor import Tensor, from_host
 from tracer.ragged import Ragged
-from tracer.ragged.rowwise import along_features
+from tracer.ragged.rowwise import along_features, on_rows, refusal
 from tracer.tensor.arguments import axis_in, dtype_name, integer, keywords, op
 from tracer.tensor.declarations import public
 from tracer.tensor.selection import take_along_axis
@@ -44,7 +46,8 @@ def _argsort(x: jax.Array, *, axis: int, descending: bool) -> jax.Array:
     return jnp.argsort(jnp.atleast_1d(x), axis, descending=descending).reshape(x.shape).astype(int)
 
 
-def _positions(found: Tensor, x: Tensor, axis: int) -> Tensor:
+def positions(found: Tensor, x: Tensor, axis: int) -> Tensor:
+    """`found`, noted to be positions along `axis` of `x`."""
     return bounded(found, 0, x.shape[axis] - 1 if x.ndim else 0) if type(found) is Tensor else found
 
 
@@ -99,7 +102,7 @@ def topk(
     """
     axis = axis_in(-1 if axis is None else axis, x.ndim, "topk")
     values, places = _topk(x, k=integer(k), axis=axis, largest=bool(largest))
-    return TopK(values, _positions(places, x, axis))
+    return TopK(values, positions(places, x, axis))
 
 
 @op("searchsorted", bounds=range_rules.insertion_point)
@@ -133,6 +136,46 @@ def searchsorted(
     side = side or ("right" if right else "left")
     dtype = dtype_name("int32" if out_int32 else "int64")
     return _searchsorted(sorted_sequence, values, side=side, dtype=dtype)
+
+
+@public(Tensor)
+@keywords
+def bucketize(
+    x: Tensor,
+    sorted_sequence: Tensor,
+    out_int32: bool = False,
+    right: bool = False,
+    name: str | None = None,
+) -> Tensor:
+    """`searchsorted` of `x` in one vector of boundaries."""
+    if sorted_sequence.ndim != 1:
+        raise ValueError(located(f"bucketize needs a vector, not {sorted_sequence.shape}."))
+    return searchsorted(sorted_sequence, x, out_int32, right)
+
+
+def _isin_ragged(op: OpDef, operands: Sequence[Any], attrs: dict[str, Any]) -> Any:
+    if isinstance(operands[1], Ragged):
+        raise refusal("Searching")
+    return on_rows(op, operands, attrs, has_rows=(True, False))
+
+
+@op("isin", ragged=_isin_ragged)
+def _isin(x: jax.Array, members: jax.Array, *, invert: bool) -> jax.Array:
+    found = jnp.any(x[..., None] == members.ravel(), -1)
+    return ~found if invert else found
+
+
+@public(Tensor, Ragged)
+@keywords
+def isin(
+    x: Tensor,
+    test_x: Tensor,
+    assume_unique: bool = False,
+    invert: bool = False,
+    name: str | None = None,
+) -> Tensor:
+    """Which elements occur in `test_x`, or with `invert` do not. Repeats never matter."""
+    return _isin(x, test_x, invert=bool(invert))
 
 
 @op("bincount")

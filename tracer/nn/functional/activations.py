@@ -2,17 +2,30 @@
 
 from __future__ import annotations
 
+import operator
 import typing
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
 from tracer.core import range_rules
+from tracer.core.checks import check
 from tracer.core.dispatch import cast
 from tracer.core.dtypes import DTypeLike, as_dtype
+from tracer.core.errors import located
+from tracer.core.random import as_key, next_seed
 from tracer.core.tensor import Tensor
-from tracer.nn.functional.arguments import Rows, SameKind, feature_axis, is_channel_last, one_of, op
+from tracer.nn.functional.arguments import (
+    Rows,
+    SameKind,
+    feature_axis,
+    is_channel_last,
+    one_of,
+    op,
+    widened,
+)
 from tracer.tensor import elementwise
 from tracer.tensor.arguments import deliver, keywords
 
@@ -20,7 +33,7 @@ _sigmoid = typing.cast(SameKind, elementwise.sigmoid)
 _tanh = typing.cast(SameKind, elementwise.tanh)
 
 
-def _ramp(x: Array, low: float, high: float) -> Array:
+def _ramp(x: Array, low: ArrayLike, high: ArrayLike) -> Array:
     """Clip, with no gradient at the corners; `jnp.clip` gives half."""
     return jnp.where(x <= low, low, jnp.where(x >= high, high, x))
 
@@ -76,6 +89,111 @@ def _elu(x: Array, alpha: Array) -> Array:
 def elu(x: Rows, alpha: float = 1.0, name: str | None = None) -> Rows:
     """x where it is positive, else alpha * (exp(x) - 1)."""
     return _elu(x, alpha)
+
+
+@op("selu", ragged="rowwise")
+def _selu(x: Array, scale: Array, alpha: Array) -> Array:
+    return scale * jax.nn.elu(x, alpha)
+
+
+def selu(
+    x: Rows,
+    scale: float = 1.0507009873554805,
+    alpha: float = 1.6732632423543772,
+    name: str | None = None,
+) -> Rows:
+    """scale * elu(x, alpha)."""
+    check((scale > 1) & (alpha >= 0), ValueError(located("selu needs scale > 1 and alpha >= 0.")))
+    return _selu(x, scale, alpha)
+
+
+@op("celu", ragged="rowwise")
+def _celu(x: Array, alpha: Array) -> Array:
+    return jnp.where(x > 0, x, alpha * jnp.expm1(jnp.where(x > 0, 0, x) / alpha))
+
+
+def celu(x: Rows, alpha: float = 1.0, name: str | None = None) -> Rows:
+    """x where it is positive, else alpha * (exp(x / alpha) - 1)."""
+    check(alpha != 0, ZeroDivisionError(located("celu: alpha must not be 0.")))
+    return _celu(x, alpha)
+
+
+@op("hardtanh", ragged="rowwise")
+def _hardtanh(x: Array, low: Array, high: Array) -> Array:
+    return _ramp(x, low, high)
+
+
+def hardtanh(x: Rows, min: float = -1.0, max: float = 1.0, name: str | None = None) -> Rows:
+    """x, clipped to [min, max]."""
+    return _hardtanh(x, min, max)
+
+
+@op("hardshrink", ragged="rowwise")
+def _hardshrink(x: Array, threshold: Array) -> Array:
+    return jnp.where(jnp.abs(x) < threshold, 0, x)
+
+
+def hardshrink(x: Rows, threshold: float = 0.5, name: str | None = None) -> Rows:
+    """0 where |x| is below `threshold`, else x."""
+    return _hardshrink(x, threshold)
+
+
+@op("softshrink", ragged="rowwise")
+def _softshrink(x: Array, threshold: Array) -> Array:
+    return jnp.where(jnp.abs(x) <= threshold, 0, x - jnp.sign(x) * threshold)
+
+
+@keywords
+def softshrink(x: Rows, threshold: float = 0.5, name: str | None = None) -> Rows:
+    """x moved towards 0 by `threshold`, but not past it."""
+    check(threshold >= 0, ValueError(located("softshrink: threshold must not be negative.")))
+    return _softshrink(x, threshold)
+
+
+@op("tanh_shrink", ragged="rowwise", amp="full")
+def _tanhshrink(x: Array) -> Array:
+    return x - jnp.tanh(x)
+
+
+def tanhshrink(x: Rows, name: str | None = None) -> Rows:
+    """x - tanh(x)."""
+    return _tanhshrink(x)
+
+
+@op("softsign", ragged="rowwise")
+def _softsign(x: Array) -> Array:
+    return jax.nn.soft_sign(x)
+
+
+def softsign(x: Rows, name: str | None = None) -> Rows:
+    """x / (1 + |x|)."""
+    return _softsign(x)
+
+
+@op("thresholded_relu", ragged="rowwise")
+def _thresholded_relu(x: Array, threshold: Array, value: Array) -> Array:
+    return jnp.where(x <= threshold, value, x)
+
+
+def thresholded_relu(
+    x: Rows, threshold: float = 1.0, value: float = 0.0, name: str | None = None
+) -> Rows:
+    """x where it is above `threshold`, else `value`."""
+    return _thresholded_relu(x, threshold, value)
+
+
+@op("maxout", ragged="rowwise")
+def _maxout(x: Array, *, groups: int, axis: int) -> Array:
+    if groups < 1 or x.shape[axis] % groups:
+        raise ValueError(f"{x.shape[axis]} channels do not split into runs of {groups}.")
+    runs = x.reshape(*x.shape[:axis], x.shape[axis] // groups, groups, *x.shape[axis + 1 :])
+    winners = jnp.argmax(runs, axis + 1, keepdims=True)
+    return jnp.take_along_axis(runs, winners, axis + 1).squeeze(axis + 1)
+
+
+def maxout(x: Rows, groups: int, axis: int = 1, name: str | None = None) -> Rows:
+    """The largest of each run of `groups` channels along `axis`."""
+    return _maxout(x, groups=operator.index(groups), axis=feature_axis(x, axis, "maxout"))
 
 
 @op("gelu", ragged="rowwise")
@@ -215,3 +333,36 @@ def _glu(x: Array, *, axis: int) -> Array:
 def glu(x: Rows, axis: int = -1, name: str | None = None) -> Rows:
     """a * sigmoid(b), where a and b are the two halves of `x` along `axis`."""
     return _glu(x, axis=feature_axis(x, axis, "glu"))
+
+
+@op("swiglu", ragged="rowwise")
+def _swiglu(x: Array, y: Array | None) -> Array:
+    if y is None and (x.ndim == 0 or x.shape[-1] % 2):
+        raise ValueError("the last axis must have an even size.")
+    x, y = jnp.split(x, 2, -1) if y is None else (x, y)
+    return jax.nn.silu(x) * y
+
+
+def swiglu(x: Rows, y: Rows | None = None, name: str | None = None) -> Rows:
+    """silu(x) * y. With no `y`, they are the two halves of `x` along its last axis."""
+    return _swiglu(x, y)
+
+
+@op("gumbel_softmax", ragged="rowwise")
+def _gumbel_softmax(x: Array, temperature: Array, seed: Array, *, hard: bool, axis: int) -> Array:
+    scores = jnp.atleast_1d(widened(x))
+    scores += jax.random.gumbel(as_key(seed), scores.shape, scores.dtype)
+    y = jax.nn.softmax(scores / temperature, axis)
+    if hard:
+        chosen = jax.nn.one_hot(scores.argmax(axis), y.shape[axis], dtype=y.dtype, axis=axis)
+        y = chosen + (y - jax.lax.stop_gradient(y))
+    return y.reshape(x.shape).astype(jnp.result_type(x, 1.0))
+
+
+def gumbel_softmax(
+    x: Rows, temperature: float = 1.0, hard: bool = False, axis: int = -1, name: str | None = None
+) -> Rows:
+    """softmax((x + Gumbel noise) / temperature). `hard` makes it one-hot but keeps the gradient."""
+    check(temperature > 0, ValueError(located("gumbel_softmax: temperature must be above 0.")))
+    axis = feature_axis(x, axis, "gumbel_softmax")
+    return _gumbel_softmax(x, temperature, next_seed(), hard=bool(hard), axis=axis)

@@ -20,7 +20,15 @@ from tracer.core.random import as_key, next_seed
 from tracer.core.registry import OpDef
 from tracer.core.sparse import LOOKUP
 from tracer.core.tensor import Tensor, assign_all
-from tracer.nn.functional.arguments import Rows, feature_axis, one_of, op, widened
+from tracer.nn.functional.arguments import (
+    Rows,
+    feature_axis,
+    is_channel_last,
+    one_of,
+    op,
+    require_rank,
+    widened,
+)
 from tracer.ragged import Ragged
 from tracer.ragged.rowwise import on_rows, refusal
 from tracer.tensor.arguments import deliver, keywords
@@ -39,6 +47,21 @@ def _linear(x: Array, weight: Array, bias: Array | None) -> Array:
 def linear(x: Rows, weight: Tensor, bias: Tensor | None = None, name: str | None = None) -> Rows:
     """x @ weight + bias, with `weight` of shape [in, out]."""
     return _linear(x, weight, bias)
+
+
+@op("bilinear", ragged="rowwise")
+def _bilinear(a: Array, b: Array, weight: Array, bias: Array | None) -> Array:
+    if a.ndim != 2 or b.ndim != 2 or weight.shape[1:] != (a.shape[1], b.shape[1]):
+        raise ValueError("it needs [batch, n], [batch, m] and a weight of [out, n, m].")
+    y = jnp.einsum("bi,oij,bj->bo", a, weight, b)
+    return y if bias is None else y + bias
+
+
+def bilinear(
+    x1: Rows, x2: Rows, weight: Tensor, bias: Tensor | None = None, name: str | None = None
+) -> Rows:
+    """x1 @ weight[k] @ x2 + bias[0, k] for each pair of rows and each output k."""
+    return _bilinear(x1, x2, weight, bias)
 
 
 def _embedding_ragged(op: OpDef, operands: Sequence[Any], attrs: dict[str, Any]) -> Any:
@@ -209,6 +232,18 @@ def dropout(
     else:
         result = _downscale(x, p)
     return deliver(result, x if inplace and isinstance(x, Tensor) else None)
+
+
+def dropout2d(
+    x: Tensor,
+    p: float = 0.5,
+    training: bool = True,
+    data_format: str = "NCHW",
+    name: str | None = None,
+) -> Tensor:
+    """Zero each whole channel of each image with probability `p`."""
+    require_rank(x, (4,), "dropout2d")
+    return dropout(x, p, (0, 3 if is_channel_last(data_format, 2) else 1), training)
 
 
 def _mask_axes(x: Tensor | Ragged, axis: int | Sequence[int]) -> tuple[int, ...]:

@@ -158,8 +158,7 @@ def conv3d(
     return _conv(3, (x, weight, bias), stride, padding, dilation, groups, data_format)
 
 
-@op("conv2d_transpose", precision="high")
-def _conv2d_transpose(
+def _convolve_transposed(
     x: Array,
     weight: Array,
     bias: Array | None,
@@ -176,17 +175,93 @@ def _conv2d_transpose(
     weight = weight.astype(jnp.promote_types(x.dtype, weight.dtype))
     x = x.astype(weight.dtype)
     _check_operands(x, weight, bias, inputs, outputs * groups)
-    grouped = jnp.flip(weight, (2, 3)).reshape(groups, inputs // groups, outputs, *window)
-    filters = grouped.transpose(3, 4, 1, 0, 2).reshape(*window, inputs // groups, groups * outputs)
+    flipped = jnp.flip(weight, tuple(range(2, weight.ndim)))
+    grouped = flipped.reshape(groups, inputs // groups, outputs, *window)
+    filters = grouped.transpose(*range(3, grouped.ndim), 1, 0, 2)
+    filters = filters.reshape(*window, inputs // groups, groups * outputs)
     pairs = [
         ((k - 1) * d - before, (k - 1) * d - after + extra)
         for k, d, (before, after), extra in zip(window, dilation, padding, output_padding)
     ]
+    axes = "DHW"[-len(window) :]
+    layout = (f"N{axes}C", f"{axes}IO", f"N{axes}C")
     y = lax.conv_general_dilated(
-        x, filters, (1, 1), pairs, stride, dilation, ("NHWC", "HWIO", "NHWC"), groups
+        x, filters, (1,) * len(axes), pairs, stride, dilation, layout, groups
     )
     y = y if bias is None else y + bias
     return y if channel_last else jnp.moveaxis(y, -1, 1)
+
+
+_TRANSPOSED = {
+    dims: op(f"conv{dims}d_transpose", precision="high")(_convolve_transposed) for dims in (1, 2, 3)
+}
+
+
+def _conv_transpose(
+    dims: int,
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: Sizes,
+    padding: Padding,
+    output_padding: Sizes,
+    dilation: Sizes,
+    groups: int,
+    output_size: Sizes | None,
+    data_format: str,
+) -> Tensor:
+    what = f"conv{dims}d_transpose"
+    require_rank(x, [dims + 2], what)
+    require_rank(weight, [dims + 2], what)
+    last = is_channel_last(data_format, dims)
+    steps, gaps = per_axis(stride, dims, "stride"), per_axis(dilation, dims, "dilation")
+    sizes = x.shape[1:-1] if last else x.shape[2:]
+    reach = [(k - 1) * d + 1 for k, d in zip(weight.shape[2:], gaps)]
+    asked = padding_pairs(padding, dims, last)
+    _warn_of_dilation(asked, gaps, weight)
+    pairs = explicit_padding(asked, sizes, reach, steps)
+    extra = per_axis(output_padding, dims, "output_padding", 0)
+    if output_size is not None:
+        if any(extra):
+            raise ValueError(located(f"Give {what} output_size or output_padding, not both."))
+        least = [(n - 1) * s + k - sum(p) for n, s, k, p in zip(sizes, steps, reach, pairs)]
+        extra = tuple(map(operator.sub, per_axis(output_size, dims, "output_size"), least))
+    if not all(0 <= e < max(s, d) for e, s, d in zip(extra, steps, gaps)):
+        raise ValueError(
+            located(
+                f"{what}: output_size or output_padding adds {list(extra)} to the "
+                f"result's size, but must add at least 0 and less than the stride, {list(steps)}."
+            )
+        )
+    return _TRANSPOSED[dims](
+        x,
+        weight,
+        bias,
+        stride=steps,
+        padding=pairs,
+        output_padding=extra,
+        dilation=gaps,
+        groups=operator.index(groups),
+        channel_last=last,
+    )
+
+
+def conv1d_transpose(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Padding = 0,
+    output_padding: Sizes = 0,
+    groups: int = 1,
+    dilation: Sizes = 1,
+    output_size: Sizes | None = None,
+    data_format: str = "NCL",
+    name: str | None = None,
+) -> Tensor:
+    """`conv2d_transpose` with `weight` of shape [in, out / groups, width]."""
+    steps = (stride, padding, output_padding, dilation)
+    return _conv_transpose(1, x, weight, bias, *steps, groups, output_size, data_format)
 
 
 def conv2d_transpose(
@@ -206,38 +281,23 @@ def conv2d_transpose(
 
     A stride leaves the result's size open: pick it with `output_padding` or `output_size`.
     """
-    require_rank(x, [4], "conv2d_transpose")
-    require_rank(weight, [4], "conv2d_transpose")
-    last = is_channel_last(data_format, 2)
-    steps, gaps = per_axis(stride, 2, "stride"), per_axis(dilation, 2, "dilation")
-    sizes = x.shape[1:3] if last else x.shape[2:]
-    reach = [(k - 1) * d + 1 for k, d in zip(weight.shape[2:], gaps)]
-    asked = padding_pairs(padding, 2, last)
-    _warn_of_dilation(asked, gaps, weight)
-    pairs = explicit_padding(asked, sizes, reach, steps)
-    extra = per_axis(output_padding, 2, "output_padding", 0)
-    if output_size is not None:
-        if any(extra):
-            raise ValueError(
-                located("Give conv2d_transpose output_size or output_padding, not both.")
-            )
-        least = [(n - 1) * s + k - sum(p) for n, s, k, p in zip(sizes, steps, reach, pairs)]
-        extra = tuple(map(operator.sub, per_axis(output_size, 2, "output_size"), least))
-    if not all(0 <= e < max(s, d) for e, s, d in zip(extra, steps, gaps)):
-        raise ValueError(
-            located(
-                f"conv2d_transpose: output_size or output_padding adds {list(extra)} to the "
-                f"result's size, but must add at least 0 and less than the stride, {list(steps)}."
-            )
-        )
-    return _conv2d_transpose(
-        x,
-        weight,
-        bias,
-        stride=steps,
-        padding=pairs,
-        output_padding=extra,
-        dilation=gaps,
-        groups=operator.index(groups),
-        channel_last=last,
-    )
+    steps = (stride, padding, output_padding, dilation)
+    return _conv_transpose(2, x, weight, bias, *steps, groups, output_size, data_format)
+
+
+def conv3d_transpose(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Padding = 0,
+    output_padding: Sizes = 0,
+    groups: int = 1,
+    dilation: Sizes = 1,
+    output_size: Sizes | None = None,
+    data_format: str = "NCDHW",
+    name: str | None = None,
+) -> Tensor:
+    """`conv2d_transpose` with `weight` of shape [in, out / groups, depth, height, width]."""
+    steps = (stride, padding, output_padding, dilation)
+    return _conv_transpose(3, x, weight, bias, *steps, groups, output_size, data_format)

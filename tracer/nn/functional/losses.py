@@ -14,9 +14,13 @@ from tracer.core.checks import check, check_index, is_within
 from tracer.core.errors import located
 from tracer.core.registry import OpDef, RaggedRule
 from tracer.core.tensor import Tensor
+from tracer.nn.functional.activations import softmax
 from tracer.nn.functional.arguments import one_of, op, widened
 from tracer.ragged import layout
 from tracer.ragged.rowwise import dispatcher_of, on_rows
+from tracer.tensor.arguments import keywords
+from tracer.tensor.manipulation import unsqueeze
+from tracer.tensor.norms import p_norm
 
 _REDUCTIONS = ("mean", "sum", "none")
 
@@ -370,3 +374,150 @@ def margin_ranking_loss(
 ) -> Tensor:
     """max(0, margin - label * (input - other)), with labels of 1 or -1."""
     return _margin_ranking_loss(input, other, label, margin, reduction=_reduction(reduction))
+
+
+def square_error_cost(input: Tensor, label: Tensor) -> Tensor:
+    """(input - label)², with no reduction."""
+    return mse_loss(input, label, "none")
+
+
+@op("log_loss", ragged="rowwise", amp="full")
+def _log_loss(x: Array, label: Array, epsilon: Array) -> Array:
+    _same_shape(x, label)
+    return -label * jnp.log(x + epsilon) - (1 - label) * jnp.log(1 - x + epsilon)
+
+
+def log_loss(
+    input: Tensor, label: Tensor, epsilon: float = 1e-4, name: str | None = None
+) -> Tensor:
+    """-label * log(input + epsilon) - (1 - label) * log(1 - input + epsilon), with no reduction."""
+    return _log_loss(input, label, epsilon)
+
+
+def softmax_with_cross_entropy(
+    logits: Tensor,
+    label: Tensor,
+    soft_label: bool = False,
+    ignore_index: int = -100,
+    numeric_stable_mode: bool = True,
+    return_softmax: bool = False,
+    axis: int = -1,
+) -> Any:
+    """`cross_entropy` with no reduction and a class axis of size 1. It is always the stable one."""
+    label = unsqueeze(label, axis) if label.ndim == logits.ndim - 1 else label
+    loss = cross_entropy(logits, label, None, ignore_index, "none", soft_label, axis)
+    return (loss, softmax(logits, axis)) if return_softmax else loss
+
+
+@op("sigmoid_focal_loss", ragged=_over_live_rows(), amp="full")
+def _sigmoid_focal_loss(
+    x: Array, label: Array, normalizer: Array | None, alpha: Array, gamma: Array, *, reduction: str
+) -> Array:
+    _same_shape(x, label)
+    losses = label * jax.nn.softplus(-x) + (1 - label) * jax.nn.softplus(x)
+    missed = label * jax.nn.sigmoid(-x) + (1 - label) * jax.nn.sigmoid(x)
+    missed = jnp.maximum(
+        missed, jnp.finfo(missed.dtype).tiny
+    )  # a power's slope at 0 may be infinite
+    losses *= (alpha * label + (1 - alpha) * (1 - label)) * missed**gamma
+    return _reduce(losses if normalizer is None else losses / normalizer, reduction)
+
+
+def sigmoid_focal_loss(
+    logit: Tensor,
+    label: Tensor,
+    normalizer: Tensor | None = None,
+    alpha: float = 0.25,
+    gamma: float = 2.0,
+    reduction: str = "sum",
+    name: str | None = None,
+) -> Tensor:
+    """Binary cross-entropy times (1 - p)**gamma, where p is the probability given to the label.
+
+    Positive labels weigh `alpha` and negative ones 1 - alpha. All is divided by `normalizer`.
+    """
+    reduction = _reduction(reduction)
+    return _sigmoid_focal_loss(logit, label, normalizer, alpha, gamma, reduction=reduction)
+
+
+def _distance(x: Array, y: Array, epsilon: Array, *, p: str, keepdim: bool = False) -> Array:
+    return p_norm(x - y + epsilon, p=p, axis=(-1,), keepdim=keepdim)
+
+
+_pairwise_distance = op("pairwise_distance", ragged="rowwise", amp="full")(_distance)
+
+
+@keywords
+def pairwise_distance(
+    x: Tensor,
+    y: Tensor,
+    p: float = 2.0,
+    epsilon: float = 1e-6,
+    keepdim: bool = False,
+    name: str | None = None,
+) -> Tensor:
+    """The `p`-norm of x - y + epsilon along the last axis."""
+    return _pairwise_distance(x, y, epsilon, p=str(float(p)), keepdim=bool(keepdim))
+
+
+@op("triplet_margin_loss", ragged=_over_live_rows(), amp="full")
+def _triplet_margin_loss(
+    x: Array,
+    positive: Array,
+    negative: Array,
+    margin: Array,
+    epsilon: Array,
+    *,
+    p: str,
+    swap: bool,
+    reduction: str,
+) -> Array:
+    if not x.shape == positive.shape == negative.shape:
+        raise ValueError("the three inputs must have the same shape.")
+    near, far = (_distance(x, other, epsilon, p=p) for other in (positive, negative))
+    if swap:
+        far = jnp.minimum(far, _distance(positive, negative, epsilon, p=p))
+    return _reduce(jax.nn.relu(near - far + margin), reduction)
+
+
+def triplet_margin_loss(
+    input: Tensor,
+    positive: Tensor,
+    negative: Tensor,
+    margin: float = 1.0,
+    p: float = 2,
+    epsilon: float = 1e-6,
+    swap: bool = False,
+    reduction: str = "mean",
+    name: str | None = None,
+) -> Tensor:
+    """max(0, d(input, positive) - d(input, negative) + margin), by `pairwise_distance`.
+
+    With `swap`, d(positive, negative) takes the second one's place where it is smaller.
+    """
+    check(margin >= 0, ValueError(located("triplet_margin_loss: margin must not be negative.")))
+    options = {"p": str(float(p)), "swap": bool(swap), "reduction": _reduction(reduction)}
+    return _triplet_margin_loss(input, positive, negative, margin, epsilon, **options)
+
+
+@op("cosine_embedding_loss", ragged=_over_live_rows(), amp="full")
+def _cosine_embedding_loss(
+    a: Array, b: Array, label: Array, margin: Array, *, reduction: str
+) -> Array:
+    if a.shape != b.shape or a.ndim not in (1, 2) or label.ndim != 1:
+        raise ValueError("it needs two vectors or batches of one shape, and a vector of labels.")
+    cosine = (a * b).sum(-1) * lax.rsqrt(((a * a).sum(-1) + 1e-11) * ((b * b).sum(-1) + 1e-11))
+    apart = jnp.where(label == -1, jax.nn.relu(cosine - margin), 0)
+    return _reduce(jnp.where(label == 1, 1 - cosine, apart), reduction)
+
+
+def cosine_embedding_loss(
+    input1: Tensor,
+    input2: Tensor,
+    label: Tensor,
+    margin: float = 0,
+    reduction: str = "mean",
+    name: str | None = None,
+) -> Tensor:
+    """1 - cosine where the label is 1, and max(0, cosine - margin) where it is -1."""
+    return _cosine_embedding_loss(input1, input2, label, margin, reduction=_reduction(reduction))

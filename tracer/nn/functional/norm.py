@@ -11,9 +11,17 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from tracer.core import dispatch
+from tracer.core.errors import located
 from tracer.core.registry import OpDef
 from tracer.core.tensor import Tensor, assign_all
-from tracer.nn.functional.arguments import Rows, feature_axis, is_channel_last, op, widened
+from tracer.nn.functional.arguments import (
+    Rows,
+    feature_axis,
+    is_channel_last,
+    op,
+    require_rank,
+    widened,
+)
 from tracer.ragged import Ragged
 from tracer.ragged.layout import live, mask
 from tracer.ragged.rowwise import dispatcher_of, refusal
@@ -190,3 +198,53 @@ def group_norm(
     last = is_channel_last(data_format)
     groups = operator.index(num_groups)
     return _group_norm(x, weight, bias, groups=groups, epsilon=epsilon, channel_last=last)
+
+
+def instance_norm(
+    x: Tensor,
+    running_mean: Tensor | None = None,
+    running_var: Tensor | None = None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    use_input_stats: bool = True,
+    momentum: float = 0.9,
+    eps: float = 1e-5,
+    data_format: str = "NCHW",
+    name: str | None = None,
+) -> Tensor:
+    """Normalise each channel of each sample. As in Paddle, running statistics do not move."""
+    if not use_input_stats or is_channel_last(data_format):
+        raise NotImplementedError(
+            located(
+                "instance_norm takes the channels on axis 1, and the input's own statistics. "
+                "Paddle does so whatever it is told. For other layouts use group_norm, and for "
+                "running statistics batch_norm."
+            )
+        )
+    require_rank(x, (2, 3, 4, 5), "instance_norm")
+    return group_norm(x, x.shape[1], eps, weight, bias)
+
+
+@dispatch.op("rms_norm", ragged="rowwise")
+def _rms_norm(
+    x: Array, weight: Array | None, *, shape: tuple[int, ...], epsilon: float
+) -> tuple[Array, Array]:
+    if not shape or x.shape[-len(shape) :] != shape:
+        raise ValueError(f"the input's shape must end in {list(shape)}.")
+    axes, wide = tuple(range(-len(shape), 0)), widened(x)
+    factor = lax.rsqrt(jnp.mean(wide * wide, axes, keepdims=True) + epsilon)
+    return _affine(wide * factor, weight, None, shape).astype(x.dtype), factor.squeeze(axes)
+
+
+def rms_norm(
+    input: Rows,
+    normalized_shape: int | Sequence[int],
+    weight: Tensor | None = None,
+    eps: float = 1e-5,
+    name: str | None = None,
+) -> tuple[Rows, Rows]:
+    """`input * factor * weight` and `factor`, 1 / sqrt(mean(input²) + eps) on the last axes."""
+    sizes = normalized_shape if isinstance(normalized_shape, Sequence) else [normalized_shape]
+    feature_axis(input, -len(sizes), "rms_norm")
+    y, factor = _rms_norm(input, weight, shape=tuple(map(operator.index, sizes)), epsilon=eps)
+    return y, factor

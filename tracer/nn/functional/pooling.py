@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from tracer.core import dispatch
-from tracer.core.checks import bounded
+from tracer.core.checks import bounded, check_index
 from tracer.core.errors import located
 from tracer.core.tensor import Tensor
 from tracer.nn.functional.arguments import (
@@ -20,12 +20,15 @@ from tracer.nn.functional.arguments import (
     Sizes,
     explicit_padding,
     is_channel_last,
+    one_of,
     op,
     padding_pairs,
     per_axis,
     require_rank,
     widened,
 )
+from tracer.tensor.arguments import keywords, last_of_each
+from tracer.tensor.manipulation import squeeze, unsqueeze
 from tracer_ops.image import Steps, lowest, max_pool
 
 _Ints = tuple[int, ...]
@@ -92,6 +95,9 @@ def _max_pool(
     margins = _margins(sizes, window, stride, padding, ceil_mode)[1]
     if len(sizes) == 2:
         results = [max_pool(x, window, Steps(stride, margins))]
+    elif len(sizes) == 3:
+        windows = _windows(window, stride, margins)
+        results = [lax.reduce_window(x, lowest(x.dtype), lax.max, *windows)]
     else:
         results = [
             max_pool(x[:, None], (1, *window), Steps((1, *stride), ((0, 0), *margins)))[:, 0]
@@ -141,6 +147,7 @@ def _avg_pool(
 
 _max_pool1d, _max_pool2d = op("max_pool1d")(_max_pool), op("max_pool2d")(_max_pool)
 _avg_pool1d, _avg_pool2d = op("avg_pool1d")(_avg_pool), op("avg_pool2d")(_avg_pool)
+_max_pool3d, _avg_pool3d = op("max_pool3d")(_max_pool), op("avg_pool3d")(_avg_pool)
 
 
 def max_pool1d(
@@ -177,6 +184,64 @@ def max_pool2d(
     return _max_pool2d(x, **geometry, return_mask=bool(return_mask))
 
 
+def max_pool3d(
+    x: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Padding = 0,
+    return_mask: bool = False,
+    ceil_mode: bool = False,
+    data_format: str = "NCDHW",
+    name: str | None = None,
+) -> Any:
+    """`max_pool2d` for volumes."""
+    is_channel_last(data_format, 3)
+    geometry = _geometry(x, kernel_size, stride, padding, ceil_mode, data_format)
+    return _max_pool3d(x, **geometry, return_mask=bool(return_mask))
+
+
+@op("max_unpool2d")
+def _max_unpool2d(x: Array, places: Array, *, sizes: _Ints) -> Array:
+    if x.shape != places.shape:
+        raise ValueError("the input and the indices must have the same shape.")
+    planes, cells = math.prod(x.shape[:2]), math.prod(x.shape[2:])
+    empty, values = jnp.zeros((planes, math.prod(sizes)), x.dtype), x.reshape(planes, cells)
+    index = (jnp.arange(planes)[:, None], places.reshape(planes, cells))
+    fixed = lax.stop_gradient(values)
+    # Windows that overlap can share a winner. As in Paddle and torch, each gets its gradient.
+    y = empty.at[last_of_each(index, empty.shape)].set(fixed)
+    y = y.at[index].add(jnp.where(jnp.isfinite(fixed), values - fixed, 0))
+    return y.reshape(*x.shape[:2], *sizes)
+
+
+@keywords
+def max_unpool2d(
+    x: Tensor,
+    indices: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    data_format: str = "NCHW",
+    output_size: Sequence[int] | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """Zeros, with each value back at the position that `max_pool2d` reported for it."""
+    one_of(data_format, ("NCHW",), "max_unpool2d: data_format")
+    geometry = _geometry(x, kernel_size, stride, 0, False, data_format)
+    steps, margins = geometry["stride"], per_axis(padding, 2, "padding", 0)
+    columns = zip(x.shape[2:], steps, geometry["window"], margins)
+    sizes = usual = tuple([(n - 1) * s + k - 2 * p for n, s, k, p in columns])
+    if output_size is not None:
+        sizes = per_axis(
+            output_size[2:] if len(output_size) == 4 else output_size, 2, "output_size"
+        )
+        if not all(m - s < n < m + s for n, m, s in zip(sizes, usual, steps)):
+            wanted = f"within less than a stride of {list(usual)}, not {list(sizes)}"
+            raise ValueError(located(f"max_unpool2d: output_size must be {wanted}."))
+    check_index(indices, 0, math.prod(sizes), "max_unpool2d: index")
+    return _max_unpool2d(x, indices, sizes=sizes)
+
+
 def avg_pool1d(
     x: Tensor,
     kernel_size: Sizes,
@@ -209,6 +274,23 @@ def avg_pool2d(
     is_channel_last(data_format, 2)
     geometry = _geometry(x, kernel_size, stride, padding, ceil_mode, data_format)
     return _avg_pool2d(x, divisor_override, **geometry, exclusive=bool(exclusive))
+
+
+def avg_pool3d(
+    x: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Padding = 0,
+    ceil_mode: bool = False,
+    exclusive: bool = True,
+    divisor_override: float | None = None,
+    data_format: str = "NCDHW",
+    name: str | None = None,
+) -> Tensor:
+    """`avg_pool2d` for volumes."""
+    is_channel_last(data_format, 3)
+    geometry = _geometry(x, kernel_size, stride, padding, ceil_mode, data_format)
+    return _avg_pool3d(x, divisor_override, **geometry, exclusive=bool(exclusive))
 
 
 def _cover(size: int, outputs: int) -> tuple[np.ndarray, np.ndarray]:
@@ -277,6 +359,15 @@ def adaptive_avg_pool2d(
 ) -> Tensor:
     """The means of a grid of `output_size` windows that cover the image. None keeps a size."""
     return average_to(x, output_size, 2, is_channel_last(data_format, 2))
+
+
+def adaptive_max_pool1d(
+    x: Tensor, output_size: int, return_mask: bool = False, name: str | None = None
+) -> Any:
+    """`adaptive_max_pool2d` for [batch, channels, length]."""
+    sizes = (1, *_output_sizes(x, output_size, 1, False))
+    values, mask = adaptive_max_pool2d(unsqueeze(x, 2), sizes, True)
+    return (squeeze(values, 2), squeeze(mask, 2)) if return_mask else squeeze(values, 2)
 
 
 def adaptive_max_pool2d(

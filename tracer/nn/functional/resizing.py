@@ -222,3 +222,18 @@ def interpolate(
         antialias=bool(antialias),
         channel_last=last,
     )
+
+
+@keywords
+def upsample(
+    x: Tensor,
+    size: Sizes | Tensor | None = None,
+    scale_factor: float | Sequence[float] | Tensor | None = None,
+    mode: str = "nearest",
+    align_corners: bool = False,
+    align_mode: int = 0,
+    data_format: str | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """`interpolate`, under its older name."""
+    return interpolate(x, size, scale_factor, mode, align_corners, align_mode, data_format)

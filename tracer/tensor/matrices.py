@@ -1,0 +1,218 @@
+"""Diagonals, inverses and decompositions, of the matrices on the last two axes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from tracer.core import dispatch
+from tracer.core.checks import check
+from tracer.core.errors import located
+from tracer.core.tensor import Tensor
+from tracer.ragged import Ragged
+from tracer.ragged.rowwise import along_features
+from tracer.tensor import reduction
+from tracer.tensor.arguments import axis_in, floating, integer, keywords, op, promoted, summable
+from tracer.tensor.declarations import method, public
+
+
+@op("diagonal", ragged=along_features("linear"), keeps_bounds=True)
+def _diagonal(x: Array, *, offset: int, axis: tuple[int, int]) -> Array:
+    return jnp.diagonal(x, offset, *axis)
+
+
+@public(Tensor, Ragged)
+@keywords
+def diagonal(
+    x: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1, name: str | None = None
+) -> Tensor:
+    """A diagonal of two axes, as a new last axis in their place."""
+    pair = axis_in(axis1, x.ndim, "diagonal"), axis_in(axis2, x.ndim, "diagonal")
+    return _diagonal(x, offset=integer(offset), axis=pair)
+
+
+@public(Tensor, Ragged)
+@keywords
+def trace(
+    x: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1, name: str | None = None
+) -> Tensor:
+    """The sum of `diagonal`."""
+    return reduction.sum(diagonal(x, offset, axis1, axis2), -1)
+
+
+def _matrix_op(name: str, square: bool = True) -> Callable[[Callable[..., Any]], Any]:
+    """Register an op on matrices. It computes in float32 or more, as LAPACK has no halves."""
+
+    def define(kernel: Callable[..., Any]) -> Any:
+        def apply(*operands: Array, **attrs: Any) -> Any:
+            x, *others = promoted(*map(floating, operands))
+            if x.ndim < 2 or (square and x.shape[-1] != x.shape[-2]):
+                raise ValueError(f"the last two axes must hold {'square ' * square}matrices")
+            results = kernel(*map(summable, (x, *others)), **attrs)
+            return jax.tree.map(lambda y: y if y.dtype == bool else y.astype(x.dtype), results)
+
+        return dispatch.op(name)(apply)
+
+    return define
+
+
+def _is_invertible(x: Array) -> Array:
+    factors = lax.linalg.lu(lax.stop_gradient(x))[0]  # XLA shares this with the solver's own
+    return jnp.all((factors != 0) | ~jnp.eye(x.shape[-1], dtype=bool))
+
+
+def _mirrored(x: Array, upper: bool) -> Array:
+    """The symmetric matrix with this triangle of `x`. Both triangles share its gradient."""
+    fixed = lax.stop_gradient(x.mT if upper else x)
+    change = x - lax.stop_gradient(x)
+    return jnp.tril(fixed) + jnp.tril(fixed, -1).mT + (change + change.mT) / 2
+
+
+def _unless_singular(results: tuple[Tensor, Tensor], what: str) -> Tensor:
+    check(results[1], ValueError(located(f"{what}: a matrix is singular. Use linalg.pinv.")))
+    return results[0]
+
+
+@_matrix_op("inverse")
+def _inverse(x: Array) -> tuple[Array, Array]:
+    return jnp.linalg.inv(x), _is_invertible(x)
+
+
+@public(Tensor)
+@keywords
+def inverse(x: Tensor, name: str | None = None) -> Tensor:
+    """The inverse of each matrix. A singular one raises ValueError."""
+    return _unless_singular(_inverse(x), "inverse")
+
+
+@_matrix_op("solve")
+def _solve(x: Array, y: Array, *, left: bool) -> tuple[Array, Array]:
+    if not left and y.ndim < 2:
+        raise ValueError("with left=False, y must hold matrices")
+    if not left:
+        x, y = x.mT, y.mT
+    vectors = y.ndim == 1 or y.shape == x.shape[:-1]
+    found = jnp.linalg.solve(x, y[..., None])[..., 0] if vectors else jnp.linalg.solve(x, y)
+    return found if left else found.mT, _is_invertible(x)
+
+
+@method(Tensor)
+@keywords
+def solve(x: Tensor, y: Tensor, left: bool = True, name: str | None = None) -> Tensor:
+    """The `z` for which `x @ z = y`, or `z @ x = y` unless `left`. `y` may hold vectors."""
+    return _unless_singular(_solve(x, y, left=bool(left)), "solve")
+
+
+@_matrix_op("triangular_solve")
+def _triangular_solve(x: Array, y: Array, *, upper: bool, transpose: bool, unit: bool) -> Array:
+    batch = jnp.broadcast_shapes(x.shape[:-2], y.shape[:-2])
+    x, y = (jnp.broadcast_to(each, batch + each.shape[-2:]) for each in (x, y))
+    return lax.linalg.triangular_solve(
+        x, y, left_side=True, lower=not upper, transpose_a=transpose, unit_diagonal=unit
+    )
+
+
+@keywords
+def triangular_solve(
+    x: Tensor,
+    y: Tensor,
+    upper: bool = True,
+    transpose: bool = False,
+    unitriangular: bool = False,
+    name: str | None = None,
+) -> Tensor:
+    """`solve` with one triangle of `x`, or its transpose. `unitriangular` takes a diagonal of 1."""
+    options = {"upper": bool(upper), "transpose": bool(transpose), "unit": bool(unitriangular)}
+    result: Tensor = _triangular_solve(x, y, **options)
+    return result
+
+
+@_matrix_op("cholesky")
+def _cholesky(x: Array, *, upper: bool) -> tuple[Array, Array]:
+    factor = jnp.linalg.cholesky(_mirrored(x, upper))
+    return factor.mT if upper else factor, ~jnp.isnan(factor).any()
+
+
+@public(Tensor)
+@keywords
+def cholesky(x: Tensor, upper: bool = False, name: str | None = None) -> Tensor:
+    """The lower triangle `L` for which `L @ L.T = x`, or its transpose. It reads that triangle."""
+    factor: Tensor
+    factor, ok = _cholesky(x, upper=bool(upper))
+    check(ok, ValueError(located("cholesky: a matrix is not positive definite.")))
+    return factor
+
+
+_det: Callable[..., Tensor] = _matrix_op("det")(jnp.linalg.det)
+_slogdet: Callable[..., Tensor] = _matrix_op("slogdet")(lambda x: jnp.stack(jnp.linalg.slogdet(x)))
+
+
+@keywords
+def det(x: Tensor, name: str | None = None) -> Tensor:
+    """The determinant of each matrix."""
+    return _det(x)
+
+
+@method(Tensor)
+@keywords
+def slogdet(x: Tensor, name: str | None = None) -> Tensor:
+    """The sign of each determinant and the logarithm of its magnitude, stacked on a first axis."""
+    return _slogdet(x)
+
+
+@_matrix_op("qr", square=False)
+def _qr(x: Array, *, mode: str) -> tuple[Array, ...]:
+    return tuple(jnp.linalg.qr(x, mode))
+
+
+@method(Tensor)
+@keywords
+def qr(x: Tensor, mode: str = "reduced", name: str | None = None) -> Any:
+    """`(Q, R)`, orthonormal and upper triangular. "complete" makes Q square; "r" gives only R."""
+    if mode not in ("reduced", "complete", "r"):
+        raise ValueError(located(f"qr: mode is 'reduced', 'complete' or 'r', not {mode!r}."))
+    return _qr(x, mode="reduced")[1] if mode == "r" else _qr(x, mode=mode)
+
+
+@_matrix_op("svd", square=False)
+def _svd(x: Array, *, full: bool) -> tuple[Array, ...]:
+    return tuple(jnp.linalg.svd(x, full))
+
+
+@keywords
+def svd(x: Tensor, full_matrices: bool = False, name: str | None = None) -> tuple[Tensor, ...]:
+    """`(U, S, VH)` with `x = U @ diag(S) @ VH`, and the singular values `S` falling."""
+    return tuple(_svd(x, full=bool(full_matrices)))
+
+
+@_matrix_op("eigh")
+def _eigh(x: Array, *, upper: bool) -> tuple[Array, ...]:
+    return tuple(jnp.linalg.eigh(_mirrored(x, upper)))
+
+
+@keywords
+def eigh(x: Tensor, UPLO: str = "L", name: str | None = None) -> tuple[Tensor, ...]:
+    """The rising eigenvalues and the eigenvectors, as columns, from triangle "L" or "U"."""
+    if UPLO not in ("L", "U"):
+        raise ValueError(located(f"eigh: UPLO is 'L' or 'U', not {UPLO!r}."))
+    return tuple(_eigh(x, upper=UPLO == "U"))
+
+
+@_matrix_op("pinv", square=False)
+def _pinv(x: Array, *, rcond: float, hermitian: bool) -> Array:
+    x = _mirrored(x, False) if hermitian else x
+    return jnp.linalg.pinv(x, rcond, hermitian)
+
+
+@method(Tensor)
+@keywords
+def pinv(
+    x: Tensor, rcond: float = 1e-15, hermitian: bool = False, name: str | None = None
+) -> Tensor:
+    """The pseudo-inverse. Singular values up to `rcond` times the largest count as 0."""
+    result: Tensor = _pinv(x, rcond=float(rcond), hermitian=bool(hermitian))
+    return result
