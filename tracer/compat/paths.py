@@ -39,6 +39,7 @@ _FILES = {
     "layer.vision",
     "nn.functional": "activation common conv distance extension input loss norm pooling vision",
     "nn.initializer": "assign constant initializer kaiming normal orthogonal uniform xavier",
+    "nn.utils": "spectral_norm_hook transform_parameters weight_norm_hook",
     "optimizer": "adadelta adagrad adam adamax adamw lamb momentum optimizer rmsprop sgd",
     "tensor": "attribute creation linalg logic manipulation math ops random search stat",
 }

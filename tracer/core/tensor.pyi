@@ -15,11 +15,12 @@ from tracer.core import names, ranges
 from tracer.core.causes import LeafOverwritten, caused_by
 from tracer.core.dtypes import FULL_INT64, DType, DTypeLike, as_dtype, is_int64
 from tracer.core.errors import located
-from tracer.core.modes import modes, require_python
+from tracer.core.modes import modes, require_python, settings
 from tracer.core.registry import x64
 from tracer.core.storage import INDIRECT, Host, is_on_accelerator, placed, to_host, while_unchanging
 from tracer.ir.types import TensorType, tensor_type
 from collections.abc import Iterator
+from collections.abc import Sequence
 from tracer.core.dtypes import DTypeLike
 from tracer.core.tape import Hook
 from tracer.core.tape import HookHandle
@@ -290,6 +291,12 @@ class Tensor:
     def acos_(self, name: str | None=None) -> Tensor:
         """`acos`, in place."""
 
+    def acosh(self, name: str | None=None) -> Tensor:
+        """The inverse hyperbolic cosine. Integers give floats."""
+
+    def acosh_(self, name: str | None=None) -> Tensor:
+        """`acosh`, in place."""
+
     def add(self, y: Operand, name: str | None=None, *, alpha: builtins.float=1) -> Tensor:
         """`x + alpha * y`."""
 
@@ -335,6 +342,12 @@ class Tensor:
     def asin_(self, name: str | None=None) -> Tensor:
         """`asin`, in place."""
 
+    def asinh(self, name: str | None=None) -> Tensor:
+        """The inverse hyperbolic sine. Integers give floats."""
+
+    def asinh_(self, name: str | None=None) -> Tensor:
+        """`asinh`, in place."""
+
     def astype(self, dtype: DTypeLike) -> Tensor:
         """`x` in another dtype. A float tensor that already has the dtype is returned as it is."""
 
@@ -346,6 +359,12 @@ class Tensor:
 
     def atan_(self, name: str | None=None) -> Tensor:
         """`atan`, in place."""
+
+    def atanh(self, name: str | None=None) -> Tensor:
+        """The inverse hyperbolic tangent. Integers give floats."""
+
+    def atanh_(self, name: str | None=None) -> Tensor:
+        """`atanh`, in place."""
 
     def backward(self, grad_tensor: Tensor | None=None, retain_graph: builtins.bool=False) -> None:
         """Add the gradient of `x` (of its sum, unless `grad_tensor` weights it) to every leaf's."""
@@ -386,8 +405,14 @@ class Tensor:
     def bool(self) -> Tensor:
         """`astype("bool")`."""
 
+    def broadcast_tensors(self, name: str | None=None) -> list[Tensor]:
+        """The tensors, each broadcast to their common shape."""
+
     def broadcast_to(self, shape: Ints, name: str | builtins.int | None=None, *sizes: builtins.int) -> Tensor:
         """`x` broadcast to `shape`, in which -1 keeps the size of that axis."""
+
+    def bucketize(self, sorted_sequence: Tensor, out_int32: builtins.bool=False, right: builtins.bool=False, name: str | None=None) -> Tensor:
+        """`searchsorted` of `x` in one vector of boundaries."""
 
     def cast(self, dtype: DTypeLike) -> Tensor:
         """`x` in another dtype. Floats become integers by rounding towards 0."""
@@ -395,11 +420,19 @@ class Tensor:
     def cast_(self, dtype: DTypeLike) -> Tensor:
         """`cast`, in place."""
 
+    def cdist(self, y: Tensor, p: builtins.float=2.0, compute_mode: str='use_mm_for_euclid_dist_if_necessary', name: str | None=None) -> Tensor:
+        """The `p`-distance from each row of `x` to each row of `y`.
+
+        Only "use_mm_for_euclid_dist" goes through a matrix product, which is faster and less exact."""
+
     def ceil(self, name: str | None=None) -> Tensor:
         """Round up."""
 
     def ceil_(self, name: str | None=None) -> Tensor:
         """`ceil`, in place."""
+
+    def cholesky(self, upper: builtins.bool=False, name: str | None=None) -> Tensor:
+        """The lower triangle `L` for which `L @ L.T = x`, or its transpose. It reads that triangle."""
 
     def chunk(self, chunks: builtins.int, axis: builtins.int=0, name: str | None=None) -> list[Tensor]:
         """`x` cut into `chunks` equal parts."""
@@ -446,11 +479,20 @@ class Tensor:
     def cosh_(self, name: str | None=None) -> Tensor:
         """`cosh`, in place."""
 
+    def count_nonzero(self, axis: Ints=None, keepdim: builtins.bool=False, name: str | None=None) -> Tensor:
+        """How many elements are not zero."""
+
     def cpu(self) -> Tensor:
         """`x` itself, so that `x.cpu().numpy()` works on any device."""
 
+    def cross(self, y: Tensor, axis: builtins.int | None=9, name: str | None=None) -> Tensor:
+        """The cross product along `axis`. The default, 9, means the first axis of size 3."""
+
     def cuda(self, device_id: builtins.int | Place | None=None, blocking: builtins.bool=True) -> Tensor:
         """`x` itself, if that GPU is the device in use."""
+
+    def cummax(self, axis: builtins.int | None=None, dtype: DTypeLike='int64', name: str | None=None) -> tuple[Tensor, Tensor]:
+        """The largest so far along `axis`, or of the flattened tensor, and where it last was."""
 
     def cumprod(self, dim: builtins.int | None=None, *, dtype: DTypeLike=None, name: str | None=None) -> Tensor:
         """The running product along `dim`, or of the flattened tensor."""
@@ -477,6 +519,12 @@ class Tensor:
 
     def diag(self, offset: builtins.int=0, padding_value: builtins.float=0, name: str | None=None) -> Tensor:
         """The diagonal of a matrix, or a matrix with this vector as its diagonal."""
+
+    def diagonal(self, offset: builtins.int=0, axis1: builtins.int=0, axis2: builtins.int=1, name: str | None=None) -> Tensor:
+        """A diagonal of two axes, as a new last axis in their place."""
+
+    def diff(self, n: builtins.int=1, axis: builtins.int=-1, prepend: Tensor | None=None, append: Tensor | None=None, name: str | None=None) -> Tensor:
+        """`x[i + 1] - x[i]` along `axis`, `n` times over, after `prepend` and `append` are added."""
 
     def dim(self) -> builtins.int:
         """The number of axes."""
@@ -537,6 +585,9 @@ class Tensor:
 
     def fill_(self, value: Operand) -> Tensor:
         """Set every element to `value`."""
+
+    def fill_diagonal_(self, value: Operand, offset: builtins.int=0, wrap: builtins.bool=False, name: str | None=None) -> Tensor:
+        """Set a diagonal to `value`. With `wrap` it starts again below each square of a tall matrix."""
 
     def flatten(self, start_axis: builtins.int=0, stop_axis: builtins.int=-1, name: str | None=None) -> Tensor:
         """`x` with the axes from `start_axis` to `stop_axis`, both included, merged into one."""
@@ -612,11 +663,34 @@ class Tensor:
     def half(self) -> Tensor:
         """`astype("float16")`."""
 
+    def heaviside(self, y: Operand, name: str | None=None) -> Tensor:
+        """1 where `x` is positive, `y` where it is 0, and 0 elsewhere."""
+
+    def histogram(self, bins: builtins.int=100, min: builtins.float=0.0, max: builtins.float=0.0, weight: Tensor | None=None, density: builtins.bool=False, name: str | None=None) -> Tensor:
+        """The count, or total `weight`, in each of `bins` equal parts of [min, max].
+
+        If `min` equals `max`, the range is that of the values. `density` makes the area 1."""
+
+    def increment(self, value: builtins.float=1.0, name: str | None=None) -> Tensor:
+        """Add `value`, in place, to a tensor of one element."""
+
     def index_add(self, index: Any, axis: Any, value: Tensor, alpha: builtins.float=1, name: str | None=None) -> Tensor:
         """`x` with `alpha * value` added to the slices at `index` along `axis`."""
 
     def index_add_(self, index: Any, axis: Any, value: Tensor, alpha: builtins.float=1, name: str | None=None) -> Tensor:
         """`index_add`, in place."""
+
+    def index_fill(self, index: Tensor, axis: builtins.int, value: Operand, name: str | None=None) -> Tensor:
+        """`x` with `value` all over the slices at `index` along `axis`."""
+
+    def index_fill_(self, index: Tensor, axis: builtins.int, value: Operand, name: str | None=None) -> Tensor:
+        """`index_fill`, in place."""
+
+    def index_put(self, indices: Sequence[Tensor], value: Tensor, accumulate: builtins.bool=False, name: str | None=None) -> Tensor:
+        """`x` after `x[indices] = value`. With `accumulate`, every value is added to its place."""
+
+    def index_put_(self, indices: Sequence[Tensor], value: Tensor, accumulate: builtins.bool=False, name: str | None=None) -> Tensor:
+        """`index_put`, in place."""
 
     def index_sample(self, index: Tensor) -> Tensor:
         """`x[i, index[i, j]]` for every `i` and `j`."""
@@ -627,11 +701,20 @@ class Tensor:
     def int(self) -> Tensor:
         """`astype("int32")`."""
 
+    def inverse(self, name: str | None=None) -> Tensor:
+        """The inverse of each matrix. A singular one raises ValueError."""
+
+    def is_complex(self) -> builtins.bool:
+        """False for every tensor: there are no complex dtypes."""
+
     def is_contiguous(self) -> builtins.bool:
         """True: there are no strided views."""
 
     def is_floating_point(self) -> builtins.bool:
         """Whether the dtype is a float."""
+
+    def is_integer(self) -> builtins.bool:
+        """Whether the dtype is an integer. bool is not."""
 
     def is_tensor(self) -> builtins.bool:
         """Whether `x` is a Tensor."""
@@ -642,11 +725,17 @@ class Tensor:
     def isfinite(self, name: str | None=None) -> Tensor:
         """Which elements are neither NaN nor infinite."""
 
+    def isin(self, test_x: Tensor, assume_unique: builtins.bool=False, invert: builtins.bool=False, name: str | None=None) -> Tensor:
+        """Which elements occur in `test_x`, or with `invert` do not. Repeats never matter."""
+
     def isinf(self, name: str | None=None) -> Tensor:
         """Which elements are infinite."""
 
     def isnan(self, name: str | None=None) -> Tensor:
         """Which elements are NaN."""
+
+    def kthvalue(self, k: builtins.int, axis: builtins.int | None=None, keepdim: builtins.bool=False, name: str | None=None) -> tuple[Tensor, Tensor]:
+        """The `k`-th smallest along `axis`, by default the last, and where it is. `k` counts from 1."""
 
     def le(self, y: Operand, name: str | None=None) -> Tensor:
         """`x <= y`."""
@@ -668,6 +757,12 @@ class Tensor:
 
     def less_than_(self, y: Operand, name: str | None=None) -> Tensor:
         """`less_than`, in place."""
+
+    def lgamma(self, name: str | None=None) -> Tensor:
+        """The logarithm of the gamma function's magnitude. Integers give floats."""
+
+    def lgamma_(self, name: str | None=None) -> Tensor:
+        """`lgamma`, in place."""
 
     def log(self, name: str | None=None) -> Tensor:
         """The natural logarithm. Integers give floats."""
@@ -693,6 +788,12 @@ class Tensor:
     def log_(self, name: str | None=None) -> Tensor:
         """`log`, in place."""
 
+    def logaddexp(self, y: Operand, name: str | None=None) -> Tensor:
+        """`log(exp(x) + exp(y))`, with no overflow."""
+
+    def logcumsumexp(self, axis: builtins.int | None=None, dtype: DTypeLike=None, name: str | None=None) -> Tensor:
+        """`log(cumsum(exp(x)))`, with no overflow."""
+
     def logical_and(self, y: Operand, name: str | None=None) -> Tensor:
         """Where both are non-zero."""
 
@@ -717,6 +818,12 @@ class Tensor:
     def logical_xor_(self, y: Operand, name: str | None=None) -> Tensor:
         """`logical_xor`, in place."""
 
+    def logit(self, eps: builtins.float | None=None, name: str | None=None) -> Tensor:
+        """`log(x / (1 - x))`, after clipping `x` to [eps, 1 - eps]."""
+
+    def logit_(self, eps: builtins.float | None=None, name: str | None=None) -> Tensor:
+        """`logit`, in place."""
+
     def logsumexp(self, axis: Ints=None, keepdim: builtins.bool=False, name: str | None=None) -> Tensor:
         """`log(sum(exp(x)))`, with no overflow."""
 
@@ -736,6 +843,12 @@ class Tensor:
     def masked_fill_(self, mask: Tensor, value: Operand, name: str | None=None) -> Tensor:
         """`masked_fill`, in place."""
 
+    def masked_scatter(self, mask: Tensor, value: Tensor, name: str | None=None) -> Tensor:
+        """`x` with the elements of `value`, in order, where `mask` holds."""
+
+    def masked_scatter_(self, mask: Tensor, value: Tensor, name: str | None=None) -> Tensor:
+        """`masked_scatter`, in place."""
+
     def masked_select(self, mask: Tensor, name: str | None=None) -> Tensor:
         """The elements where `mask` holds, as a vector. Its size depends on the values."""
 
@@ -750,6 +863,11 @@ class Tensor:
 
     def mean(self, axis: Ints=None, keepdim: builtins.bool=False, name: str | None=None, *, dtype: DTypeLike=None) -> Tensor:
         """The mean, after a cast to `dtype`. That of integers is an integer, rounded towards 0."""
+
+    def median(self, axis: builtins.int | None=None, keepdim: builtins.bool=False, mode: str='avg', name: str | None=None) -> Any:
+        """The middle value: of two, their mean ("avg") or the lower ("min"). NaN propagates.
+
+        "min" along an axis gives the positions too. It is the default with `input=` or `dim=`."""
 
     def min(self, axis: Ints=None, keepdim: builtins.bool=False, name: str | None=None) -> Tensor:
         """The smallest. Ties share the gradient."""
@@ -783,6 +901,9 @@ class Tensor:
 
     def multiply_(self, y: Operand, name: str | None=None) -> Tensor:
         """`multiply`, in place."""
+
+    def mv(self, vec: Tensor, name: str | None=None) -> Tensor:
+        """A matrix times a vector."""
 
     def nan_to_num(self, nan: builtins.float=0.0, posinf: builtins.float | None=None, neginf: builtins.float | None=None, name: str | None=None) -> Tensor:
         """Replace NaN and the infinities, the latter by default with the dtype's extremes."""
@@ -838,6 +959,9 @@ class Tensor:
     def permute(self, dims: Ints, second: builtins.int | None=None, *rest: builtins.int) -> Tensor:
         """`x` with its axes in the order `dims`, given as a list or one by one."""
 
+    def pinv(self, rcond: builtins.float=1e-15, hermitian: builtins.bool=False, name: str | None=None) -> Tensor:
+        """The pseudo-inverse. Singular values up to `rcond` times the largest count as 0."""
+
     @property
     def place(self) -> Place:
         """The device that the tensor lives on."""
@@ -859,6 +983,17 @@ class Tensor:
 
     def put_along_axis_(self, indices: Tensor, values: Operand, axis: builtins.int, reduce: str='assign', include_self: builtins.bool=True, broadcast: builtins.bool=True) -> Tensor:
         """`put_along_axis`, in place."""
+
+    def qr(self, mode: str='reduced', name: str | None=None) -> Any:
+        """`(Q, R)`, orthonormal and upper triangular. "complete" makes Q square; "r" gives only R."""
+
+    def quantile(self, q: Operand, axis: Ints=None, keepdim: builtins.bool=False, interpolation: str='linear', name: str | None=None) -> Tensor:
+        """The value below which a share `q` of the elements lie. Several shares add a first axis.
+
+        `interpolation` is "linear", "lower", "higher", "nearest" or "midpoint". NaN propagates."""
+
+    def rank(self) -> Tensor:
+        """The number of axes as a 0-D tensor. `x.ndim` is the Python number."""
 
     def reciprocal(self, name: str | None=None) -> Tensor:
         """`1 / x`. Integers give floats."""
@@ -901,6 +1036,9 @@ class Tensor:
     def retain_grads(self) -> None:
         """Have `backward` store this tensor's gradient even though it is not a leaf."""
 
+    def reverse(self, axis: Ints, name: str | None=None) -> Tensor:
+        """`x` reversed along the given axes."""
+
     def roll(self, shifts: Ints, axis: Ints=None, name: str | None=None) -> Tensor:
         """`x` shifted along the given axes, or flattened; what leaves one end enters at the other."""
 
@@ -930,6 +1068,9 @@ class Tensor:
 
     def scatter_(self, index: Any, updates: Any, overwrite: Any=True, name: str | None=None, out: Tensor | None=None) -> Tensor:
         """`scatter`, in place."""
+
+    def scatter_nd(self, updates: Tensor, shape: Ints, name: str | None=None) -> Tensor:
+        """`scatter_nd_add` into zeros of this shape."""
 
     def scatter_nd_add(self, index: Tensor, updates: Tensor, name: str | None=None) -> Tensor:
         """`x` with `updates` added at the positions that `gather_nd` would read."""
@@ -961,6 +1102,12 @@ class Tensor:
     def slice(self, axes: Ints, starts: Ints, ends: Ints) -> Tensor:
         """`input[start:end]` along each of `axes`."""
 
+    def slogdet(self, name: str | None=None) -> Tensor:
+        """The sign of each determinant and the logarithm of its magnitude, stacked on a first axis."""
+
+    def solve(self, y: Tensor, left: builtins.bool=True, name: str | None=None) -> Tensor:
+        """The `z` for which `x @ z = y`, or `z @ x = y` unless `left`. `y` may hold vectors."""
+
     def sort(self, axis: builtins.int=-1, descending: builtins.bool=False, stable: builtins.bool=False, name: str | None=None) -> Tensor:
         """`x` sorted along `axis`. The sort is always stable."""
 
@@ -990,6 +1137,9 @@ class Tensor:
 
     def std(self, axis: Ints=None, unbiased: builtins.bool=True, keepdim: builtins.bool=False, name: str | None=None) -> Tensor:
         """The standard deviation, with divisor `n - 1` if `unbiased` and `n` if not."""
+
+    def strided_slice(self, axes: Ints, starts: Ints, ends: Ints, strides: Ints, name: str | None=None) -> Tensor:
+        """`x[start:end:stride]` along each of `axes`."""
 
     def sub(self, y: Operand, name: str | None=None, *, alpha: builtins.float=1) -> Tensor:
         """`x - alpha * y`."""
@@ -1027,6 +1177,11 @@ class Tensor:
     def tanh_(self, name: str | None=None) -> Tensor:
         """`tanh`, in place."""
 
+    def tensordot(self, y: Tensor, axes: Any=2, name: str | None=None) -> Tensor:
+        """Sums of products over the last `axes` axes of `x` and the first of `y`.
+
+        `axes` may also list the axes of both, or be two lists. The longer list completes the other."""
+
     def tile(self, repeat_times: Ints, name: str | builtins.int | None=None, *more: builtins.int) -> Tensor:
         """`x` laid side by side so many times along each of its last axes."""
 
@@ -1037,6 +1192,9 @@ class Tensor:
         """The `k` largest or smallest along `axis`, by default the last, and where they are.
 
         They always come sorted."""
+
+    def trace(self, offset: builtins.int=0, axis1: builtins.int=0, axis2: builtins.int=1, name: str | None=None) -> Tensor:
+        """The sum of `diagonal`."""
 
     def transpose(self, perm: Ints, name: str | builtins.int | None=None) -> Tensor:
         """`x` with its axes in the order `perm`. `transpose(x, 0, 1)` swaps two axes."""
@@ -1067,6 +1225,9 @@ class Tensor:
 
     def unbind(self, axis: builtins.int=0) -> list[Tensor]:
         """The slices along `axis`, each without that axis."""
+
+    def unflatten(self, axis: builtins.int, shape: Ints, name: str | None=None) -> Tensor:
+        """`x` with `axis` split into axes of these sizes, of which one may be -1."""
 
     def uniform_(self, min: builtins.float=0, max: builtins.float=1.0, seed: builtins.int=0, name: str | None=None) -> Tensor:
         """Fill with floats drawn evenly from [min, max)."""

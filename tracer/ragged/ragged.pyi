@@ -266,6 +266,9 @@ class Ragged(RaggedBase):
     def acos(self, name: str | None=None) -> Ragged:
         """The inverse cosine. Integers give floats."""
 
+    def acosh(self, name: str | None=None) -> Ragged:
+        """The inverse hyperbolic cosine. Integers give floats."""
+
     def add(self, y: Operand, name: str | None=None, *, alpha: builtins.float=1) -> Ragged:
         """`x + alpha * y`."""
 
@@ -296,6 +299,9 @@ class Ragged(RaggedBase):
     def asin(self, name: str | None=None) -> Ragged:
         """The inverse sine. Integers give floats."""
 
+    def asinh(self, name: str | None=None) -> Ragged:
+        """The inverse hyperbolic sine. Integers give floats."""
+
     def astype(self, dtype: DTypeLike) -> Ragged:
         """`x` in another dtype. A float tensor that already has the dtype is returned as it is."""
 
@@ -304,6 +310,9 @@ class Ragged(RaggedBase):
 
     def atan2(self, y: Operand, name: str | None=None) -> Ragged:
         """The inverse tangent of `x / y`, in the right quadrant."""
+
+    def atanh(self, name: str | None=None) -> Ragged:
+        """The inverse hyperbolic tangent. Integers give floats."""
 
     def bitwise_and(self, y: Operand, out: Tensor | Ragged | None=None, name: str | None=None) -> Ragged:
         """`x & y`, on integers or booleans."""
@@ -325,6 +334,11 @@ class Ragged(RaggedBase):
 
     def cast(self, dtype: DTypeLike) -> Ragged:
         """`x` in another dtype. Floats become integers by rounding towards 0."""
+
+    def cdist(self, y: Tensor | Ragged, p: builtins.float=2.0, compute_mode: str='use_mm_for_euclid_dist_if_necessary', name: str | None=None) -> Ragged:
+        """The `p`-distance from each row of `x` to each row of `y`.
+
+        Only "use_mm_for_euclid_dist" goes through a matrix product, which is faster and less exact."""
 
     def ceil(self, name: str | None=None) -> Ragged:
         """Round up."""
@@ -350,11 +364,26 @@ class Ragged(RaggedBase):
     def cosh(self, name: str | None=None) -> Ragged:
         """The hyperbolic cosine. Integers give floats."""
 
+    def count_nonzero(self, axis: Ints=None, keepdim: builtins.bool=False, name: str | None=None) -> Any:
+        """How many elements are not zero."""
+
+    def cross(self, y: Tensor | Ragged, axis: builtins.int | None=9, name: str | None=None) -> Ragged:
+        """The cross product along `axis`. The default, 9, means the first axis of size 3."""
+
+    def cummax(self, axis: builtins.int | None=None, dtype: DTypeLike='int64', name: str | None=None) -> tuple[Ragged, Ragged]:
+        """The largest so far along `axis`, or of the flattened tensor, and where it last was."""
+
     def cumprod(self, dim: builtins.int | None=None, *, dtype: DTypeLike=None, name: str | None=None) -> Ragged:
         """The running product along `dim`, or of the flattened tensor."""
 
     def cumsum(self, axis: builtins.int | None=None, dtype: DTypeLike=None, name: str | None=None) -> Ragged:
         """The running sum along `axis`, or of the flattened tensor."""
+
+    def diagonal(self, offset: builtins.int=0, axis1: builtins.int=0, axis2: builtins.int=1, name: str | None=None) -> Ragged:
+        """A diagonal of two axes, as a new last axis in their place."""
+
+    def diff(self, n: builtins.int=1, axis: builtins.int=-1, prepend: Tensor | Ragged | None=None, append: Tensor | Ragged | None=None, name: str | None=None) -> Ragged:
+        """`x[i + 1] - x[i]` along `axis`, `n` times over, after `prepend` and `append` are added."""
 
     def dim(self) -> builtins.int:
         """The number of axes."""
@@ -425,11 +454,20 @@ class Ragged(RaggedBase):
     def half(self) -> Ragged:
         """`astype("float16")`."""
 
+    def heaviside(self, y: Operand, name: str | None=None) -> Ragged:
+        """1 where `x` is positive, `y` where it is 0, and 0 elsewhere."""
+
     def int(self) -> Ragged:
         """`astype("int32")`."""
 
+    def is_complex(self) -> builtins.bool:
+        """False for every tensor: there are no complex dtypes."""
+
     def is_floating_point(self) -> builtins.bool:
         """Whether the dtype is a float."""
+
+    def is_integer(self) -> builtins.bool:
+        """Whether the dtype is an integer. bool is not."""
 
     def isclose(self, y: Tensor | Ragged, rtol: builtins.float=1e-05, atol: builtins.float=1e-08, equal_nan: builtins.bool=False, name: str | None=None) -> Ragged:
         """Where `abs(x - y) <= atol + rtol * abs(y)`."""
@@ -437,11 +475,17 @@ class Ragged(RaggedBase):
     def isfinite(self, name: str | None=None) -> Ragged:
         """Which elements are neither NaN nor infinite."""
 
+    def isin(self, test_x: Tensor | Ragged, assume_unique: builtins.bool=False, invert: builtins.bool=False, name: str | None=None) -> Ragged:
+        """Which elements occur in `test_x`, or with `invert` do not. Repeats never matter."""
+
     def isinf(self, name: str | None=None) -> Ragged:
         """Which elements are infinite."""
 
     def isnan(self, name: str | None=None) -> Ragged:
         """Which elements are NaN."""
+
+    def kthvalue(self, k: builtins.int, axis: builtins.int | None=None, keepdim: builtins.bool=False, name: str | None=None) -> tuple[Any, Any]:
+        """The `k`-th smallest along `axis`, by default the last, and where it is. `k` counts from 1."""
 
     def le(self, y: Operand, name: str | None=None) -> Ragged:
         """`x <= y`."""
@@ -455,6 +499,9 @@ class Ragged(RaggedBase):
     def less_than(self, y: Operand, name: str | None=None) -> Ragged:
         """`x < y`."""
 
+    def lgamma(self, name: str | None=None) -> Ragged:
+        """The logarithm of the gamma function's magnitude. Integers give floats."""
+
     def log(self, name: str | None=None) -> Ragged:
         """The natural logarithm. Integers give floats."""
 
@@ -467,6 +514,12 @@ class Ragged(RaggedBase):
     def log2(self, name: str | None=None) -> Ragged:
         """The logarithm to base 2. Integers give floats."""
 
+    def logaddexp(self, y: Operand, name: str | None=None) -> Ragged:
+        """`log(exp(x) + exp(y))`, with no overflow."""
+
+    def logcumsumexp(self, axis: builtins.int | None=None, dtype: DTypeLike=None, name: str | None=None) -> Ragged:
+        """`log(cumsum(exp(x)))`, with no overflow."""
+
     def logical_and(self, y: Operand, name: str | None=None) -> Ragged:
         """Where both are non-zero."""
 
@@ -478,6 +531,9 @@ class Ragged(RaggedBase):
 
     def logical_xor(self, y: Operand, name: str | None=None) -> Ragged:
         """Where exactly one is non-zero."""
+
+    def logit(self, eps: builtins.float | None=None, name: str | None=None) -> Ragged:
+        """`log(x / (1 - x))`, after clipping `x` to [eps, 1 - eps]."""
 
     def logsumexp(self, axis: Ints=None, keepdim: builtins.bool=False, name: str | None=None) -> Any:
         """`log(sum(exp(x)))`, with no overflow."""
@@ -503,6 +559,11 @@ class Ragged(RaggedBase):
     def mean(self, axis: Ints=None, keepdim: builtins.bool=False, name: str | None=None, *, dtype: DTypeLike=None) -> Any:
         """The mean, after a cast to `dtype`. That of integers is an integer, rounded towards 0."""
 
+    def median(self, axis: builtins.int | None=None, keepdim: builtins.bool=False, mode: str='avg', name: str | None=None) -> Any:
+        """The middle value: of two, their mean ("avg") or the lower ("min"). NaN propagates.
+
+        "min" along an axis gives the positions too. It is the default with `input=` or `dim=`."""
+
     def min(self, axis: Ints=None, keepdim: builtins.bool=False, name: str | None=None) -> Any:
         """The smallest. Ties share the gradient."""
 
@@ -523,6 +584,9 @@ class Ragged(RaggedBase):
 
     def multiply(self, y: Operand, name: str | None=None) -> Ragged:
         """`x * y`."""
+
+    def mv(self, vec: Tensor | Ragged, name: str | None=None) -> Ragged:
+        """A matrix times a vector."""
 
     def nan_to_num(self, nan: builtins.float=0.0, posinf: builtins.float | None=None, neginf: builtins.float | None=None, name: str | None=None) -> Ragged:
         """Replace NaN and the infinities, the latter by default with the dtype's extremes."""
@@ -554,6 +618,11 @@ class Ragged(RaggedBase):
     def prod(self, axis: Ints=None, keepdim: builtins.bool=False, dtype: DTypeLike=None, out: Tensor | Ragged | None=None, name: str | None=None) -> Any:
         """The product, after a cast to `dtype`."""
 
+    def quantile(self, q: Operand, axis: Ints=None, keepdim: builtins.bool=False, interpolation: str='linear', name: str | None=None) -> Any:
+        """The value below which a share `q` of the elements lie. Several shares add a first axis.
+
+        `interpolation` is "linear", "lower", "higher", "nearest" or "midpoint". NaN propagates."""
+
     def reciprocal(self, name: str | None=None) -> Ragged:
         """`1 / x`. Integers give floats."""
 
@@ -568,6 +637,9 @@ class Ragged(RaggedBase):
 
     def reshape(self, shape: Ints, name: str | builtins.int | None=None, *sizes: builtins.int) -> Ragged:
         """`x` in another shape. One size may be -1, and a 0 keeps the size of that axis."""
+
+    def reverse(self, axis: Ints, name: str | None=None) -> Ragged:
+        """`x` reversed along the given axes."""
 
     def roll(self, shifts: Ints, axis: Ints=None, name: str | None=None) -> Ragged:
         """`x` shifted along the given axes, or flattened; what leaves one end enters at the other."""
@@ -632,6 +704,11 @@ class Ragged(RaggedBase):
     def tanh(self, name: str | None=None) -> Ragged:
         """The hyperbolic tangent. Integers give floats."""
 
+    def tensordot(self, y: Tensor | Ragged, axes: Any=2, name: str | None=None) -> Ragged:
+        """Sums of products over the last `axes` axes of `x` and the first of `y`.
+
+        `axes` may also list the axes of both, or be two lists. The longer list completes the other."""
+
     def tile(self, repeat_times: Ints, name: str | builtins.int | None=None, *more: builtins.int) -> Ragged:
         """`x` laid side by side so many times along each of its last axes."""
 
@@ -642,6 +719,9 @@ class Ragged(RaggedBase):
         """The `k` largest or smallest along `axis`, by default the last, and where they are.
 
         They always come sorted."""
+
+    def trace(self, offset: builtins.int=0, axis1: builtins.int=0, axis2: builtins.int=1, name: str | None=None) -> Ragged:
+        """The sum of `diagonal`."""
 
     def transpose(self, perm: Ints, name: str | builtins.int | None=None) -> Ragged:
         """`x` with its axes in the order `perm`. `transpose(x, 0, 1)` swaps two axes."""
@@ -654,6 +734,9 @@ class Ragged(RaggedBase):
 
     def unbind(self, axis: builtins.int=0) -> list[Ragged]:
         """The slices along `axis`, each without that axis."""
+
+    def unflatten(self, axis: builtins.int, shape: Ints, name: str | None=None) -> Ragged:
+        """`x` with `axis` split into axes of these sizes, of which one may be -1."""
 
     def unsqueeze(self, axis: Ints, name: str | None=None) -> Ragged:
         """`x` with new axes of size 1, inserted one after the other."""

@@ -3,6 +3,7 @@ from tracer.tensor.device import CPUPlace as CPUPlace
 from tracer.tensor.device import CUDAPlace as CUDAPlace
 from tracer.tensor.elementwise import abs as abs
 from tracer.tensor.elementwise import acos as acos
+from tracer.tensor.elementwise import acosh as acosh
 from tracer.tensor.arithmetic import add as add
 from tracer.tensor.arithmetic import add_n as add_n
 from tracer.tensor.products import addmm as addmm
@@ -16,9 +17,11 @@ from tracer.tensor.reduction import argmax as argmax
 from tracer.tensor.reduction import argmin as argmin
 from tracer.tensor.sorting import argsort as argsort
 from tracer.tensor.elementwise import asin as asin
+from tracer.tensor.elementwise import asinh as asinh
 from tracer.tensor.creation import assign as assign
 from tracer.tensor.elementwise import atan as atan
 from tracer.tensor.arithmetic import atan2 as atan2
+from tracer.tensor.elementwise import atanh as atanh
 from tracer.tensor.sampling import bernoulli as bernoulli
 from tracer.tensor.sorting import bincount as bincount
 from tracer.tensor.logic import bitwise_and as bitwise_and
@@ -26,23 +29,36 @@ from tracer.tensor.logic import bitwise_not as bitwise_not
 from tracer.tensor.logic import bitwise_or as bitwise_or
 from tracer.tensor.logic import bitwise_xor as bitwise_xor
 from tracer.tensor.products import bmm as bmm
+from tracer.tensor.manipulation import broadcast_tensors as broadcast_tensors
 from tracer.tensor.manipulation import expand as broadcast_to
+from tracer.tensor.sorting import bucketize as bucketize
 from tracer.tensor.manipulation import cast as cast
+from tracer.tensor.manipulation import concat as cat
+from tracer.tensor.norms import cdist as cdist
 from tracer.tensor.elementwise import ceil as ceil
+from tracer.tensor.matrices import cholesky as cholesky
 from tracer.tensor.manipulation import chunk as chunk
+from tracer.tensor.arithmetic import clip as clamp
 from tracer.tensor.arithmetic import clip as clip
 from tracer.tensor.creation import clone as clone
 from tracer.tensor.manipulation import concat as concat
 from tracer.tensor.elementwise import cos as cos
 from tracer.tensor.elementwise import cosh as cosh
+from tracer.tensor.reduction import count_nonzero as count_nonzero
+from tracer.tensor.products import cross as cross
+from tracer.tensor.statistics import cummax as cummax
 from tracer.tensor.reduction import cumprod as cumprod
 from tracer.tensor.reduction import cumsum as cumsum
 from tracer.tensor.creation import diag as diag
+from tracer.tensor.matrices import diagonal as diagonal
+from tracer.tensor.statistics import diff as diff
 from tracer.tensor.constants import disable_static as disable_static
+from tracer.tensor.arithmetic import divide as div
 from tracer.tensor.arithmetic import divide as divide
 from tracer.tensor.products import dot as dot
 from tracer.tensor.products import einsum as einsum
 from tracer.tensor.creation import empty as empty
+from tracer.tensor.creation import empty_like as empty_like
 from tracer.tensor.logic import equal as equal
 from tracer.tensor.logic import equal_all as equal_all
 from tracer.tensor.elementwise import erf as erf
@@ -65,48 +81,68 @@ from tracer.tensor.selection import gather_nd as gather_nd
 from tracer.tensor.device import get_device as get_device
 from tracer.tensor.logic import greater_equal as greater_equal
 from tracer.tensor.logic import greater_than as greater_than
+from tracer.tensor.arithmetic import heaviside as heaviside
+from tracer.tensor.statistics import histogram as histogram
+from tracer.tensor.manipulation import hstack as hstack
 from tracer.tensor.constants import iinfo as iinfo
 from tracer.tensor.constants import in_dynamic_mode as in_dynamic_mode
+from tracer.tensor.writing import increment as increment
 from tracer.tensor.selection import index_add as index_add
+from tracer.tensor.writing import index_fill as index_fill
+from tracer.tensor.writing import index_put as index_put
 from tracer.tensor.selection import index_sample as index_sample
 from tracer.tensor.selection import index_select as index_select
+from tracer.tensor.matrices import inverse as inverse
 from tracer.tensor.device import is_compiled_with_xpu as is_compiled_with_cinn
 from tracer.tensor.device import is_compiled_with_cuda as is_compiled_with_cuda
 from tracer.tensor.device import is_compiled_with_custom_device as is_compiled_with_custom_device
 from tracer.tensor.device import is_compiled_with_xpu as is_compiled_with_rocm
 from tracer.tensor.device import is_compiled_with_xpu as is_compiled_with_xpu
+from tracer.tensor.conversion import is_complex as is_complex
+from tracer.tensor.conversion import is_floating_point as is_floating_point
+from tracer.tensor.conversion import is_integer as is_integer
 from tracer.tensor.creation import is_tensor as is_tensor
 from tracer.tensor.logic import isclose as isclose
 from tracer.tensor.elementwise import isfinite as isfinite
+from tracer.tensor.sorting import isin as isin
 from tracer.tensor.elementwise import isinf as isinf
 from tracer.tensor.elementwise import isnan as isnan
+from tracer.tensor.statistics import kthvalue as kthvalue
 from tracer.tensor.arithmetic import lerp as lerp
 from tracer.tensor.logic import less_equal as less_equal
 from tracer.tensor.logic import less_than as less_than
+from tracer.tensor.elementwise import lgamma as lgamma
 from tracer.tensor.creation import linspace as linspace
 from tracer.tensor.elementwise import log as log
 from tracer.tensor.elementwise import log10 as log10
 from tracer.tensor.elementwise import log1p as log1p
 from tracer.tensor.elementwise import log2 as log2
+from tracer.tensor.arithmetic import logaddexp as logaddexp
+from tracer.tensor.reduction import logcumsumexp as logcumsumexp
 from tracer.tensor.logic import logical_and as logical_and
 from tracer.tensor.logic import logical_not as logical_not
 from tracer.tensor.logic import logical_or as logical_or
 from tracer.tensor.logic import logical_xor as logical_xor
+from tracer.tensor.elementwise import logit as logit
 from tracer.tensor.reduction import logsumexp as logsumexp
 from tracer.tensor.selection import masked_fill as masked_fill
+from tracer.tensor.writing import masked_scatter as masked_scatter
 from tracer.tensor.selection import masked_select as masked_select
 from tracer.tensor.products import matmul as matmul
 from tracer.tensor.reduction import max as max
 from tracer.tensor.arithmetic import maximum as maximum
 from tracer.tensor.reduction import mean as mean
+from tracer.tensor.statistics import median as median
 from tracer.tensor.creation import meshgrid as meshgrid
 from tracer.tensor.reduction import min as min
 from tracer.tensor.arithmetic import minimum as minimum
 from tracer.tensor.products import mm as mm
 from tracer.tensor.arithmetic import remainder as mod
 from tracer.tensor.manipulation import moveaxis as moveaxis
+from tracer.tensor.arithmetic import multiply as mul
 from tracer.tensor.sampling import multinomial as multinomial
 from tracer.tensor.arithmetic import multiply as multiply
+from tracer.tensor.products import mv as mv
 from tracer.tensor.elementwise import nan_to_num as nan_to_num
 from tracer.tensor.elementwise import neg as neg
 from tracer.tensor.selection import nonzero as nonzero
@@ -120,22 +156,30 @@ from tracer.tensor.products import outer as outer
 from tracer.tensor.arithmetic import pow as pow
 from tracer.tensor.reduction import prod as prod
 from tracer.tensor.selection import put_along_axis as put_along_axis
+from tracer.tensor.statistics import quantile as quantile
 from tracer.tensor.sampling import rand as rand
+from tracer.tensor.sampling import rand_like as rand_like
 from tracer.tensor.sampling import randint as randint
+from tracer.tensor.sampling import randint_like as randint_like
 from tracer.tensor.sampling import randn as randn
+from tracer.tensor.sampling import randn_like as randn_like
 from tracer.tensor.sampling import randperm as randperm
+from tracer.tensor.creation import rank as rank
 from tracer.tensor.elementwise import reciprocal as reciprocal
 from tracer.tensor.arithmetic import remainder as remainder
 from tracer.tensor.manipulation import repeat_interleave as repeat_interleave
 from tracer.tensor.manipulation import reshape as reshape
+from tracer.tensor.manipulation import flip as reverse
 from tracer.tensor.manipulation import roll as roll
 from tracer.tensor.elementwise import round as round
 from tracer.tensor.elementwise import rsqrt as rsqrt
 from tracer.tensor.arithmetic import scale as scale
 from tracer.tensor.selection import scatter as scatter
+from tracer.tensor.writing import scatter_nd as scatter_nd
 from tracer.tensor.selection import scatter_nd_add as scatter_nd_add
 from tracer.tensor.sorting import searchsorted as searchsorted
 from tracer.tensor.device import set_device as set_device
+from tracer.tensor.conversion import set_printoptions as set_printoptions
 from tracer.tensor.creation import shape as shape
 from tracer.tensor.elementwise import sigmoid as sigmoid
 from tracer.tensor.elementwise import sign as sign
@@ -148,27 +192,34 @@ from tracer.tensor.elementwise import sqrt as sqrt
 from tracer.tensor.elementwise import square as square
 from tracer.tensor.manipulation import squeeze as squeeze
 from tracer.tensor.manipulation import stack as stack
+from tracer.tensor.sampling import standard_normal as standard_normal
 from tracer.tensor.reduction import std as std
+from tracer.tensor.manipulation import strided_slice as strided_slice
+from tracer.tensor.arithmetic import subtract as sub
 from tracer.tensor.arithmetic import subtract as subtract
 from tracer.tensor.reduction import sum as sum
 from tracer.tensor.manipulation import t as t
 from tracer.tensor.selection import take_along_axis as take_along_axis
 from tracer.tensor.elementwise import tan as tan
 from tracer.tensor.elementwise import tanh as tanh
+from tracer.tensor.products import tensordot as tensordot
 from tracer.tensor.manipulation import tile as tile
 from tracer.tensor.creation import to_dlpack as to_dlpack
 from tracer.tensor.creation import to_tensor as to_tensor
 from tracer.tensor.sorting import topk as topk
+from tracer.tensor.matrices import trace as trace
 from tracer.tensor.manipulation import transpose as transpose
 from tracer.tensor.creation import tril as tril
 from tracer.tensor.creation import triu as triu
 from tracer.tensor.elementwise import trunc as trunc
 from tracer.tensor.manipulation import unbind as unbind
+from tracer.tensor.manipulation import unflatten as unflatten
 from tracer.tensor.sampling import uniform as uniform
 from tracer.tensor.sorting import unique as unique
 from tracer.tensor.manipulation import unsqueeze as unsqueeze
 from tracer.tensor.manipulation import unstack as unstack
 from tracer.tensor.reduction import var as var
+from tracer.tensor.manipulation import vstack as vstack
 from tracer.tensor.selection import where as where
 from tracer.tensor.creation import zeros as zeros
 from tracer.tensor.creation import zeros_like as zeros_like
@@ -178,6 +229,7 @@ __all__ = [
     "CUDAPlace",
     "abs",
     "acos",
+    "acosh",
     "add",
     "add_n",
     "addmm",
@@ -191,9 +243,11 @@ __all__ = [
     "argmin",
     "argsort",
     "asin",
+    "asinh",
     "assign",
     "atan",
     "atan2",
+    "atanh",
     "bernoulli",
     "bincount",
     "bitwise_and",
@@ -201,23 +255,36 @@ __all__ = [
     "bitwise_or",
     "bitwise_xor",
     "bmm",
+    "broadcast_tensors",
     "broadcast_to",
+    "bucketize",
     "cast",
+    "cat",
+    "cdist",
     "ceil",
+    "cholesky",
     "chunk",
+    "clamp",
     "clip",
     "clone",
     "concat",
     "cos",
     "cosh",
+    "count_nonzero",
+    "cross",
+    "cummax",
     "cumprod",
     "cumsum",
     "diag",
+    "diagonal",
+    "diff",
     "disable_static",
+    "div",
     "divide",
     "dot",
     "einsum",
     "empty",
+    "empty_like",
     "equal",
     "equal_all",
     "erf",
@@ -240,48 +307,68 @@ __all__ = [
     "get_device",
     "greater_equal",
     "greater_than",
+    "heaviside",
+    "histogram",
+    "hstack",
     "iinfo",
     "in_dynamic_mode",
+    "increment",
     "index_add",
+    "index_fill",
+    "index_put",
     "index_sample",
     "index_select",
+    "inverse",
     "is_compiled_with_cinn",
     "is_compiled_with_cuda",
     "is_compiled_with_custom_device",
     "is_compiled_with_rocm",
     "is_compiled_with_xpu",
+    "is_complex",
+    "is_floating_point",
+    "is_integer",
     "is_tensor",
     "isclose",
     "isfinite",
+    "isin",
     "isinf",
     "isnan",
+    "kthvalue",
     "lerp",
     "less_equal",
     "less_than",
+    "lgamma",
     "linspace",
     "log",
     "log10",
     "log1p",
     "log2",
+    "logaddexp",
+    "logcumsumexp",
     "logical_and",
     "logical_not",
     "logical_or",
     "logical_xor",
+    "logit",
     "logsumexp",
     "masked_fill",
+    "masked_scatter",
     "masked_select",
     "matmul",
     "max",
     "maximum",
     "mean",
+    "median",
     "meshgrid",
     "min",
     "minimum",
     "mm",
     "mod",
     "moveaxis",
+    "mul",
     "multinomial",
     "multiply",
+    "mv",
     "nan_to_num",
     "neg",
     "nonzero",
@@ -295,22 +382,30 @@ __all__ = [
     "pow",
     "prod",
     "put_along_axis",
+    "quantile",
     "rand",
+    "rand_like",
     "randint",
+    "randint_like",
     "randn",
+    "randn_like",
     "randperm",
+    "rank",
     "reciprocal",
     "remainder",
     "repeat_interleave",
     "reshape",
+    "reverse",
     "roll",
     "round",
     "rsqrt",
     "scale",
     "scatter",
+    "scatter_nd",
     "scatter_nd_add",
     "searchsorted",
     "set_device",
+    "set_printoptions",
     "shape",
     "sigmoid",
     "sign",
@@ -323,27 +418,34 @@ __all__ = [
     "square",
     "squeeze",
     "stack",
+    "standard_normal",
     "std",
+    "strided_slice",
+    "sub",
     "subtract",
     "sum",
     "t",
     "take_along_axis",
     "tan",
     "tanh",
+    "tensordot",
     "tile",
     "to_dlpack",
     "to_tensor",
     "topk",
+    "trace",
     "transpose",
     "tril",
     "triu",
     "trunc",
     "unbind",
+    "unflatten",
     "uniform",
     "unique",
     "unsqueeze",
     "unstack",
     "var",
+    "vstack",
     "where",
     "zeros",
     "zeros_like",

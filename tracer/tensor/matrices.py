@@ -22,7 +22,8 @@ from tracer.tensor.declarations import method, public
 
 @op("diagonal", ragged=along_features("linear"), keeps_bounds=True)
 def _diagonal(x: Array, *, offset: int, axis: tuple[int, int]) -> Array:
-    return jnp.diagonal(x, offset, *axis)
+    found: Array = jnp.diagonal(x, offset, *axis)
+    return found
 
 
 @public(Tensor, Ragged)
@@ -141,8 +142,8 @@ def _cholesky(x: Array, *, upper: bool) -> tuple[Array, Array]:
 @keywords
 def cholesky(x: Tensor, upper: bool = False, name: str | None = None) -> Tensor:
     """The lower triangle `L` for which `L @ L.T = x`, or its transpose. It reads that triangle."""
-    factor: Tensor
-    factor, ok = _cholesky(x, upper=bool(upper))
+    results: tuple[Tensor, Tensor] = _cholesky(x, upper=bool(upper))
+    factor, ok = results
     check(ok, ValueError(located("cholesky: a matrix is not positive definite.")))
     return factor
 

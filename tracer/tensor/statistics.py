@@ -114,8 +114,9 @@ def quantile(
     if interpolation not in _INTERPOLATIONS:
         wanted = f"one of {_INTERPOLATIONS}, not {interpolation!r}"
         raise ValueError(located(f"quantile: interpolation is {wanted}."))
-    shares = list(q) if isinstance(q, list | tuple) or getattr(q, "ndim", 0) else [q]
-    if not shares or getattr(q, "ndim", 0) > 1:
+    rank = 1 if isinstance(q, list | tuple) else getattr(q, "ndim", 0)
+    shares = list(q) if rank else [q]
+    if not shares or rank > 1:
         raise ValueError(located("quantile: q is a number, or a vector of one or more."))
     for share in shares:
         check((share >= 0) & (share <= 1), ValueError(located("quantile: q must be in [0, 1].")))

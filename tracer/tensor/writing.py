@@ -71,8 +71,8 @@ def _masked_scatter(x: jax.Array, mask: jax.Array, value: jax.Array) -> tuple[ja
 @keywords
 def masked_scatter(x: Tensor, mask: Tensor, value: Tensor, name: str | None = None) -> Tensor:
     """`x` with the elements of `value`, in order, where `mask` holds."""
-    result: Tensor
-    result, enough = _masked_scatter(x, mask, value)
+    results: tuple[Tensor, Tensor] = _masked_scatter(x, mask, value)
+    result, enough = results
     check(enough, ValueError(located("masked_scatter: the mask has more places than value fills.")))
     return result
 

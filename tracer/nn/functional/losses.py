@@ -416,11 +416,10 @@ def _sigmoid_focal_loss(
     _same_shape(x, label)
     losses = label * jax.nn.softplus(-x) + (1 - label) * jax.nn.softplus(x)
     missed = label * jax.nn.sigmoid(-x) + (1 - label) * jax.nn.sigmoid(x)
-    missed = jnp.maximum(
-        missed, jnp.finfo(missed.dtype).tiny
-    )  # a power's slope at 0 may be infinite
+    missed = jnp.maximum(widened(missed), 1e-37)  # the slope of a power at 0 may be infinite
     losses *= (alpha * label + (1 - alpha) * (1 - label)) * missed**gamma
-    return _reduce(losses if normalizer is None else losses / normalizer, reduction)
+    losses = losses if normalizer is None else losses / normalizer
+    return _reduce(losses, reduction).astype(x.dtype)
 
 
 def sigmoid_focal_loss(
