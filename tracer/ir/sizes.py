@@ -1,4 +1,4 @@
-"""Sizes that are only known when a saved Program is called, as text such as `2*n + 1`."""
+"""Sizes that are only known when a Program is called, as text such as `2*n + 1`."""
 
 from __future__ import annotations
 
@@ -19,7 +19,8 @@ _OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
     ast.Sub: operator.sub,
     ast.Mult: operator.mul,
 }
-_FUNCTIONS: dict[str, Callable[[Any, Any], Any]] = {
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "int": int,  # what a number in the text becomes
     "floordiv": operator.floordiv,
     "mod": operator.mod,
     "max": jax.core.max_dim,
@@ -33,10 +34,15 @@ def names_in(text: str) -> list[str]:
     return [word for word in dict.fromkeys(words) if word not in _FUNCTIONS]
 
 
-def evaluate_size(text: str, sizes: Mapping[str, Any]) -> Any:
-    """The value of an expression, as JAX prints them. ValueError if it is anything else."""
+def evaluate_size(
+    text: str, sizes: Mapping[str, Any], functions: Mapping[str, Callable[..., Any]] = {}
+) -> Any:
+    """The value of an expression, as JAX prints them. ValueError if it is anything else.
+
+    For sizes that are not ints or symbolic dimensions, `functions` replace those of `_FUNCTIONS`.
+    """
     try:
-        return _value(_parsed(text), sizes)
+        return _value(_parsed(text), sizes, {**_FUNCTIONS, **functions})
     except (SyntaxError, RecursionError, MemoryError, KeyError, ZeroDivisionError):
         raise ValueError(f"the size {text[:60]!r} cannot be worked out") from None
 
@@ -48,20 +54,25 @@ def _parsed(text: str) -> ast.expr:
     return ast.parse(text.replace("^", "**"), mode="eval").body
 
 
-def _value(node: ast.expr, sizes: Mapping[str, Any]) -> Any:
+def _value(
+    node: ast.expr, sizes: Mapping[str, Any], functions: Mapping[str, Callable[..., Any]]
+) -> Any:
+    def value(part: ast.expr) -> Any:
+        return _value(part, sizes, functions)
+
     match node:
         case ast.Constant(int(number)):
-            result = number
+            result = functions["int"](number)
         case ast.Name(name):
             result = sizes[name]
         case ast.UnaryOp(ast.USub(), operand):
-            result = -_value(operand, sizes)
+            result = -value(operand)
         case ast.BinOp(base, ast.Pow(), ast.Constant(int(power))) if power <= MAX_POWER:
-            result = _value(base, sizes) ** power
+            result = value(base) ** power
         case ast.BinOp(left, kind, right):
-            result = _OPERATORS[type(kind)](_value(left, sizes), _value(right, sizes))
+            result = _OPERATORS[type(kind)](value(left), value(right))
         case ast.Call(ast.Name(name), [left, right], []):
-            result = _FUNCTIONS[name](_value(left, sizes), _value(right, sizes))
+            result = functions[name](value(left), value(right))
         case _:
             raise SyntaxError
     if type(result) is int and abs(result) >= 2**63:

@@ -1,0 +1,181 @@
+"""Each rule of `tracer.padding` against the exact shape, with NaN in the spare entries."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+from jax.extend.core import jaxprs_in_params
+
+from tracer import padding
+from tracer.ir.sizes import evaluate_size
+from tracer.padding.step import RULES
+
+N, M = jax.export.symbolic_shape("n, m")
+CAPACITIES = {"n": 6, "m": 7}
+KEY = np.array([1, 2], np.uint32)
+fixed = lax.stop_gradient  # for what JAX cannot differentiate with symbolic sizes
+
+
+def picks(x):
+    """Positions that follow the sizes, some of them outside the array on either side."""
+    return jnp.arange(x.shape[1]) * 2 - 2
+
+
+def convolved(x, stride, padding, groups=1, **options):
+    filters = jnp.sin(x[0, 0, 0] + jnp.arange(72.0 / groups)).reshape(3, 3, 4 // groups, 2)
+    layout = ("NHWC", "HWIO", "NHWC")
+    options |= {"dimension_numbers": layout, "feature_group_count": groups}
+    return lax.conv_general_dilated(jnp.stack([x, -x]), filters, stride, padding, **options)
+
+
+def pooled(x, start, combine, padding):
+    return lax.reduce_window(x, start, combine, (3, 2, 1), (2, 1, 1), padding)
+
+
+def largest_with_place(x):
+    def larger(a, b):
+        return jax.tree.map(lambda p, q: jnp.where(a[0] >= b[0], p, q), a, b)
+
+    return (lax.stop_gradient(x), lax.broadcasted_iota(int, x.shape, 1)), (-np.inf, 0), larger
+
+
+def doubled_until(x):
+    start = lax.stop_gradient(x)
+    return lax.while_loop(lambda y: jnp.abs(y).sum() < 100, lambda y: 2 * y, start) + x
+
+
+AROUND = ((1, 1), (1, 2), (0, 0))
+# Functions of `x[n, m, 4]`.
+CASES = {
+    "sums": lambda x: (x.sum(0), x.mean(), fixed(x).prod(1), jnp.einsum("nmi,nkj->mkij", x, x)),
+    "extremes": lambda x: (x.max(0), x.min((0, 1)), x.argmax(1), x.argmin(0)),
+    "logic": lambda x: ((x > 0).any(0), (x > -1).all(1), jnp.bitwise_xor.reduce(x > 0, 0), x),
+    "reduce": lambda x: (lax.reduce(*largest_with_place(x), (1,)), x),
+    "running": lambda x: (
+        lax.cumsum(x, 1, True),
+        [f(fixed(x), 0, True) for f in (lax.cummax, lax.cummin, lax.cumprod, lax.cumlogsumexp)],
+    ),
+    "sort": lambda x: (jnp.sort(x, 0), jnp.argsort(-x, 1), lax.top_k(x.T, 1)),
+    "merge": lambda x: (x.reshape(-1, 4), x.reshape(-1, 2), x.T.reshape(-1)),
+    "split_axes": lambda x: x.reshape(-1).reshape(x.shape[1], 2, x.shape[0], 2),
+    "random": lambda x: x * jax.random.normal(jax.random.wrap_key_data(KEY), x.shape),
+    "join": lambda x: (jnp.concatenate([x, x[:1], -x]), jnp.tile(x, (2, 3, 1))),
+    "stack": lambda x: (jnp.unstack(jnp.stack([x, -x], 1), axis=3), jnp.empty(x.shape) * 0),
+    "reverse": lambda x: (x[::-1, :, ::-1], jnp.roll(x, 2, 1)),
+    "slices": lambda x: (x[1:], x[:, ::2], x[-1], x[x.shape[0] // 2 :, :-1]),
+    "lax_slices": lambda x: (
+        lax.slice(x, (x.shape[0] - 1, 0, 1), x.shape, (1, 2, 2)),
+        lax.split(x, (x.shape[1] - 1, 1), 1),
+    ),
+    "pad": lambda x: lax.pad(x, 2.0, ((1, 2, 1), (x.shape[0], -x.shape[1] % 3, 0), (-1, 1, 0))),
+    "dynamic": lambda x: (
+        lax.dynamic_slice(x, (9, 1, 0), (1, x.shape[1] - 1, 4)),
+        lax.dynamic_update_slice(x, -x[1:, :1], (0, 9, 0)),
+    ),
+    "gather": lambda x: [x.at[picks(x)].get(mode=m, fill_value=3) for m in ("clip", "fill")],
+    "gather_batched": lambda x: jnp.take_along_axis(x, x.argsort(1), 1),
+    "scatter": lambda x: (
+        x.at[picks(x)].add(x[:1].swapaxes(0, 1)),
+        x.at[picks(x)].max(x[:1].swapaxes(0, 1) + 0.3, mode="clip"),
+        x.at[picks(x)].min(0.5).at[picks(x)].subtract(1.0),
+    ),
+    "assign": lambda x: (x.at[1:, :-1].set(-x[1:, 1:]), x.at[::2].set(7).at[1:].mul(2)),
+    "convolution": lambda x: convolved(x, (1, 1), AROUND[:2], groups=2),
+    "same_convolution": lambda x: (
+        convolved(x, (1, 1), "SAME", rhs_dilation=(1, 2)),
+        convolved(fixed(x), (2, 3), "SAME"),
+    ),
+    "transposed_convolution": lambda x: convolved(x, (1, 1), AROUND[:2], lhs_dilation=(2, 2)),
+    "pool": lambda x: (pooled(x, 0.0, lax.add, AROUND), pooled(x, np.inf, lax.min, AROUND)),
+    "same_pool": lambda x: (pooled(x, 0.0, lax.add, "SAME"), pooled(x, -np.inf, lax.max, "SAME")),
+    "pool_tangent": lambda x: (
+        jax.jvp(lambda y: pooled(y, -np.inf, lax.max, AROUND), [lax.stop_gradient(x)], [x])[1],
+        pooled(*largest_with_place(x), AROUND),
+    ),
+    "scan": lambda x: lax.scan(lambda c, r: (jnp.tanh(c + r), c.sum()), x[0], x, reverse=True),
+    "branches": lambda x: (
+        lax.cond(x.sum() > 0, lambda: x.max(0), lambda: x.sum(0)),
+        lax.platform_dependent(x, cpu=jnp.mean, default=lambda x: x.sum() / x.size),
+        doubled_until(x),
+    ),
+    "calls": jax.checkpoint(lambda x: jax.nn.softmax(jax.nn.relu(x), 1)),
+}
+
+
+def with_gradient(function):
+    def both(x):
+        def total(x):
+            results = jax.tree.leaves(function(x))
+            return sum(jnp.sin(y).sum() for y in results if y.dtype == np.float32), results
+
+        gradient, results = jax.grad(total, has_aux=True)(x)
+        return [*results, gradient]
+
+    return both
+
+
+def at_capacity(function):
+    """`function` for any sizes up to the capacities, from one executable."""
+    shapes = []
+
+    def declared(x, n, m):
+        padding.declare(n, N, CAPACITIES["n"])
+        padding.declare(m, M, CAPACITIES["m"])
+        return function(x)
+
+    @jax.jit
+    def compiled(*args):
+        results, shapes[:] = padding.run_at_capacity(declared, args, [(N, M, 4), (), ()])
+        return results
+
+    def run(x):
+        stored = np.full((*CAPACITIES.values(), 4), np.nan, "float32")
+        stored[: x.shape[0], : x.shape[1]] = x
+        results, sizes = compiled(stored, *x.shape[:2]), dict(zip("nm", x.shape))
+        return [
+            np.asarray(y)[tuple(slice(evaluate_size(str(dim), sizes)) for dim in shape)]
+            for y, shape in zip(results, shapes, strict=True)
+        ]
+
+    return run
+
+
+def compare(function, all_sizes):
+    rng, padded = np.random.default_rng(0), at_capacity(function)
+    for sizes in all_sizes:
+        x = rng.normal(size=(*sizes, 4)).astype("float32")
+        for found, expected in zip(padded(x), jax.jit(function)(x), strict=True):
+            np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-4, strict=True)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_rule_gives_the_values_and_gradients_of_the_exact_shape(name):
+    rng = np.random.default_rng(list(CASES).index(name))
+    edges = [(1, 7), (6, 1), (6, 7), (5, 6)]
+    compare(with_gradient(CASES[name]), [rng.integers(2, 6, 2), edges[rng.integers(4)]])
+
+
+@pytest.mark.parametrize("name", ["sums", "merge", "random"])
+def test_a_size_of_zero_gives_the_identity(name):
+    compare(lambda x: jax.tree.leaves(CASES[name](x)), [(0, 3), (2, 0)])
+
+
+def test_every_rule_that_mixes_entries_has_a_case():
+    def names(jaxpr):
+        for eqn in jaxpr.eqns:
+            yield eqn.primitive.name
+            for inner in jaxprs_in_params(eqn.params):
+                yield from names(inner)
+
+    x = jax.ShapeDtypeStruct((N, M, 4), "float32")
+    used = {name for f in CASES.values() for name in names(jax.make_jaxpr(with_gradient(f))(x))}
+    assert {RULES[name].apply for name in used} | {RULES["free_size"].apply} == {
+        rule.apply for rule in RULES.values()
+    }
+
+
+def test_a_primitive_with_no_rule_is_refused_only_if_it_has_a_free_size():
+    with pytest.raises(padding.NoRule, match="fft"):
+        at_capacity(lambda x: [jnp.fft.fft(x, axis=1).real])(np.ones((2, 2, 4), "float32"))
+    compare(lambda x: [jnp.fft.fft(x.sum((0, 1))).real], [(2, 3)])
