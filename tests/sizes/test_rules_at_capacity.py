@@ -170,7 +170,7 @@ def test_every_rule_that_mixes_entries_has_a_case():
 
     x = jax.ShapeDtypeStruct((N, M, 4), "float32")
     used = {name for f in CASES.values() for name in names(jax.make_jaxpr(with_gradient(f))(x))}
-    assert {RULES[name].apply for name in used} | {RULES["free_size"].apply} == {
+    assert {RULES[name].apply for name in {*used, "free_size"} & RULES.keys()} == {
         rule.apply for rule in RULES.values()
     }
 

@@ -10,11 +10,14 @@ from tracer.ir.block import Block, Op, Value
 
 
 def live_ops(ops: Sequence[Op], outputs: Iterable[Value]) -> tuple[list[Op], set[Value]]:
-    """The ops that `outputs` depend on, in order, and every value that is needed."""
+    """The ops that `outputs` depend on, in order, and every value that is needed.
+
+    An op that declares a free size stays, since types and attributes depend on it unseen.
+    """
     needed = set(outputs)
     kept = []
     for op in reversed(ops):
-        if not needed.isdisjoint(op.outputs):
+        if not needed.isdisjoint(op.outputs) or op.type == "free_size":
             if op.type in ("cond", "while", "scan"):
                 op = _pruned(op, [value in needed for value in op.outputs])
             kept.append(op)

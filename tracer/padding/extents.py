@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -59,7 +59,7 @@ class _Interval:
         return _Interval(min(found), max(found))
 
 
-_ON_INTERVALS = {
+_ON_INTERVALS: dict[str, Callable[..., _Interval]] = {
     "int": lambda n: _Interval(n, n),
     "max": lambda a, b: a.corners(max, b),
     "min": lambda a, b: a.corners(min, b),

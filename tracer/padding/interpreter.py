@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.extend.core import JaxprEqn, Literal, Primitive, jaxprs_in_params
 
+from tracer.ir.block import Op
 from tracer.padding import indexing, layout, reductions, windows  # noqa: F401  # they fill RULES
 from tracer.padding.extents import Dim, Extents, Shape, fit, is_free
 from tracer.padding.step import RULES, Step, rule, shapes_of
@@ -20,6 +21,8 @@ x64: Any = jax.enable_x64
 
 class NoRule(Exception):
     """A primitive cannot run at a capacity. `dims` are the free sizes that it has."""
+
+    op: Op | None = None  # of a Program, if the caller knows which
 
     def __init__(self, primitive: str, dims: Sequence[Dim]) -> None:
         super().__init__(f"{primitive} has no rule for the free sizes {list(dims)}")
@@ -54,10 +57,13 @@ def run_at_capacity(
     """
     leaves, tree = jax.tree.flatten(tuple(args))
     types = [jax.typeof(x).update(shape=tuple(shape)) for x, shape in zip(leaves, shapes)]
-    traced, results = jax.make_jaxpr(function, return_shape=True)(*tree.unflatten(types))
+    trace = jax.make_jaxpr(function, return_shape=True)
+    traced, results = trace(*jax.tree.unflatten(tree, types))
     require_rules(traced)
     outputs = _evaluate(traced, Extents(), *leaves)
-    return jax.tree.structure(results).unflatten(outputs), shapes_of(_open(traced).outvars)
+    return jax.tree.unflatten(jax.tree.structure(results), outputs), shapes_of(
+        _open(traced).outvars
+    )
 
 
 def require_rules(jaxpr: Any) -> None:

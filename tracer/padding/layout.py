@@ -50,7 +50,7 @@ def _counts_by_position(eqn: JaxprEqn) -> bool:
     key: Any = eqn.invars[0].aval
     is_threefry = key.shape == () and key.dtype == jax.eval_shape(_threefry_key).dtype
     is_plain = is_threefry and eqn.params.get("num_streams", 1) == 1
-    return is_plain and bool(jax.threefry_partitionable.value)  # type: ignore[attr-defined]
+    return is_plain and bool(jax.threefry_partitionable.value)
 
 
 def _threefry_key() -> Array:
@@ -114,7 +114,7 @@ def _origins(old: Shape, new: Shape, extents: Extents) -> Array:
     flat: Any = 0
     for axis, dim in enumerate(new):
         flat = flat * extents.size(dim) + lax.broadcasted_iota(np.int32, stored, axis)
-    flat, origins, stride = flat.ravel(), 0, 1
+    flat, origins, stride = flat.ravel(), jnp.zeros((), np.int32), 1
     for dim in reversed(old[1:]):
         size = jnp.maximum(extents.size(dim), 1).astype(np.int32)
         origins, flat = origins + lax.rem(flat, size) * stride, lax.div(flat, size)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -13,12 +13,11 @@ from tracer.core.residuals import Residuals
 from tracer.ir.block import Block
 from tracer.ir.passes import outline_segments
 from tracer.runtime.cache import BoundedCache
-from tracer.runtime.lookups import plus
-from tracer.runtime.lowering import evaluate
+from tracer.runtime.differentiation import both_passes, padded_passes
+from tracer.runtime.lowering import declarations, run
 from tracer.runtime.passes.fusion import fuse_lookups
 from tracer.runtime.passes.ordering import order_lookups
 from tracer.runtime.passes.shortcuts import keep_shortcuts
-from tracer.runtime.reverse import dependence, sweep
 
 MAX_EXECUTABLES = 256
 
@@ -55,7 +54,7 @@ class Executables:
         block = self.lowered
 
         def program(*inputs: ArrayLike) -> tuple[jax.Array, ...]:
-            return tuple(evaluate(block, inputs))
+            return tuple(run(block, inputs))
 
         return jax.jit(program)
 
@@ -65,7 +64,7 @@ class Executables:
         block = self.lowered
 
         def program(*inputs: ArrayLike) -> jax.Array:
-            return evaluate(block, inputs)[0]
+            return run(block, inputs)[0]
 
         return jax.jit(program)
 
@@ -77,27 +76,4 @@ class Executables:
         The cotangents may be followed by an array for each gradient to be added to.
         """
         block = outline_segments(self.lowered)
-        reaches = dependence(block)
-
-        def forward(*inputs: ArrayLike) -> Any:
-            saved: list[Any] = []
-            return evaluate(block, inputs, saved=saved), saved
-
-        def backward(
-            saved: Any, cotangents: Sequence[jax.Array], key: tuple[Sequence[int], Sequence[int]]
-        ) -> Any:
-            given, wanted = key
-            seeds = dict(zip(given, cotangents))
-            flows = sweep(
-                block,
-                saved,
-                [(seeds[i], True) if i in seeds else None for i in range(len(reaches))],
-            )
-            found = [flows[i] or (None, True) for i in wanted]
-            if onto := cotangents[len(given) :]:
-                pairs = zip(found, onto)
-                return [None if x is None else plus(old, x) for (x, _), old in pairs], {}
-            flags = {i: exists for i, (_, exists) in enumerate(found) if exists is not True}
-            return [gradient for gradient, _ in found], flags
-
-        return Residuals(forward, backward)
+        return Residuals(*(padded_passes if declarations(block) else both_passes)(block))

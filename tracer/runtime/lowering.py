@@ -17,6 +17,7 @@ from jax.typing import ArrayLike
 from tracer.core.registry import Kernel, lookup, pull, vjp
 from tracer.core.sparse import LOOKUP
 from tracer.ir.block import Block, Op, Operand, Value
+from tracer.padding import is_free, run_at_capacity
 
 _CREATORS = ("full", "full_like", "arange", "linspace")  # ops that make a tensor of their numbers
 
@@ -24,6 +25,22 @@ _CREATORS = ("full", "full_like", "arange", "linspace")  # ops that make a tenso
 def kernel_of(op: Op) -> Kernel:
     signature = [x.type if type(x) is Value else None if x is None else type(x) for x in op.inputs]
     return lookup(op.type).kernel(signature, op.attrs)
+
+
+def declarations(block: Block) -> list[Op]:
+    """The ops that declare free sizes. If there are any, the Block runs at a capacity."""
+    return [op for op in block.ops if op.type == "free_size" and is_free(op.attrs["dim"])]
+
+
+def run(block: Block, inputs: Sequence[ArrayLike], guarded: bool = False) -> list[jax.Array]:
+    """`evaluate` for a whole Program, whose arrays may be at a capacity."""
+    if not declarations(block):
+        return evaluate(block, inputs, guarded)
+    shapes = [value.shape for value in block.inputs]
+    outputs: list[jax.Array] = run_at_capacity(
+        lambda *arrays: evaluate(block, arrays, guarded), inputs, shapes
+    )[0]
+    return outputs
 
 
 def evaluate(

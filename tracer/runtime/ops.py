@@ -15,6 +15,8 @@ from jax import lax
 from tracer.core.dispatch import op
 from tracer.core.registry import x64
 from tracer.ir.block import Constant
+from tracer.padding import declare, is_free
+from tracer.padding.extents import Dim
 
 COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
 SERIAL_BITS = 14  # the low bits of a tag; the others count loop iterations since it was made
@@ -33,6 +35,12 @@ def tie(value: jax.Array, home: jax.Array) -> jax.Array:
     tied.defjvp(lambda primals, tangents: (primals[0], tangents[1]))
     result: jax.Array = tied(value, home)
     return result
+
+
+@op("free_size", differentiable=False)
+def free_size(size: jax.Array, *, dim: Dim, capacity: Dim) -> jax.Array:
+    """Declares that the variable `dim` is `size`, and at most `capacity`. The result is `size`."""
+    return declare(size, dim, capacity) if is_free(dim) else size
 
 
 # Checks

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import jax
-
 from tracer.core.gradients import Gradient
 from tracer.core.modes import modes
 from tracer.core.node import Cotangent, Node, Parent, second_backward
@@ -45,14 +43,6 @@ def _ops_behind(block: Block) -> list[int]:
     return [behind.get(value, 0) for value in block.outputs]
 
 
-def _wrapped(gradient: jax.Array | Rows, table: TensorType) -> Tensor | IndexedRows:
-    if not isinstance(gradient, Rows):
-        dense: Tensor = wrap(gradient, table)
-        return dense
-    ids, values = map(from_jax_array, gradient)
-    return IndexedRows(ids, values, ids.size, table.shape[0])
-
-
 class ProgramNode(Node):
     """One call of a PartialProgram. `data` is its inputs and all that `forward` returned."""
 
@@ -88,7 +78,22 @@ class ProgramNode(Node):
         for position, exists in flags.items():
             if not exists:
                 gradients[position] = None
-        return [None if x is None else (_wrapped(x, t), None) for x, t in zip(gradients, types)]
+        found = zip(gradients, types)
+        return [None if x is None else (self._wrapped(x, kind), None) for x, kind in found]
+
+    def _wrapped(self, gradient: Any, kind: TensorType) -> Tensor | IndexedRows:
+        if not isinstance(gradient, Rows):
+            dense: Tensor = wrap(gradient, kind)
+            return dense
+        ids, values = map(from_jax_array, gradient)
+        return IndexedRows(ids, values, ids.size, kind.shape[0])
+
+    def _seeds(self, cotangents: dict[int, Cotangent]) -> list[Any]:
+        return [seed._fetch() for seed, _ in cotangents.values()]
+
+    def _exact(self) -> tuple[Block, Sequence[Any]]:
+        """The Block with no free size, and the data of its inputs."""
+        return self.program.block, self._arrays()
 
     def add_to_leaves(self, cotangents: dict[int, Cotangent]) -> bool:
         leaves: Sequence[Any] = self.parents
@@ -113,8 +118,8 @@ class ProgramNode(Node):
         given = tuple(cotangents)
         if self.freed and any(self.program.behind[i] & self.freed for i in given):
             raise second_backward()
-        seeds = [seed._fetch() for seed, _ in cotangents.values()]
-        return self.program.residuals.backward(self._arrays(), seeds + onto, (given, wanted))
+        seeds = self._seeds(cotangents) + onto
+        return self.program.residuals.backward(self._arrays(), seeds, (given, wanted))
 
     def release(self, outputs: Sequence[int]) -> None:
         behind = self.program.behind
@@ -130,8 +135,8 @@ class ProgramNode(Node):
         from one output through another. So for those the ops are run again, one at a time."""
         if self.replaced is not None or self.spent:
             return
-        block = self.program.block
-        inputs = [wrap(array, value.type) for array, value in zip(self._arrays(), block.inputs)]
+        block, arrays = self._exact()
+        inputs = [wrap(array, value.type) for array, value in zip(arrays, block.inputs)]
         for position, parent in zip(self.program.wrt, self.parents):
             inputs[position]._edge, inputs[position]._stop = (_Link((parent,)), 0), False
         outer = modes.grad, modes.recorder

@@ -16,7 +16,8 @@ from tracer.ir.printing import format_block
 from tracer.ir.verify import verify
 from tracer.runtime.cost import Cost
 from tracer.runtime.executable import Executables, optimised
-from tracer.runtime.lowering import evaluate, kernel_of
+from tracer.runtime.free import has_free_shape
+from tracer.runtime.lowering import declarations, kernel_of, run
 from tracer_ops import portable
 
 
@@ -35,6 +36,11 @@ class Program(Block):
         It raises nothing that depends on values. Where the function could (an `assert`, an index
         computed on the device), the last output is an int32 that is nonzero if it would have.
         """
+        if declarations(self) and any(map(has_free_shape, (x.type for x in self.outputs))):
+            raise ValueError(
+                "An output's size depends on values, and a JAX function cannot return that. "
+                "Reduce it first, or keep the shape by using where()."
+            )
         block = outline_segments(optimised(self))
         guarded = any(op.diff for op in block.ops)
 
@@ -43,7 +49,7 @@ class Program(Block):
                 raise TypeError(
                     f"This Program takes {len(block.inputs)} arrays, not {len(inputs)}."
                 )
-            return tuple(evaluate(block, inputs, guarded))
+            return tuple(run(block, inputs, guarded))
 
         return program
 

@@ -40,7 +40,7 @@ from tracer.core.tensor import Tensor
 from tracer.ir.block import Block, Value
 from tracer.ir.types import TensorType
 from tracer.runtime.executable import Executables
-from tracer.runtime.lowering import evaluate
+from tracer.runtime.lowering import run
 
 # Tensors of up to this many elements share a buffer. Optimizers update the same ones together.
 MAX_PACKED = 4096
@@ -335,7 +335,7 @@ class StatefulCall:
         def program(buffers: Sequence[jax.Array], *inputs: Any) -> Any:
             block, apart = _with_separate_readers(self.executables.lowered, layout)
             read = [layout.unpack_one(buffers, i) for i in apart]
-            outputs = evaluate(block, [*layout.unpack(buffers), *inputs, *read])
+            outputs = run(block, [*layout.unpack(buffers), *inputs, *read])
             return tuple(layout.pack(outputs[:count])), tuple(outputs[count:])
 
         made = (jax.jit(program, donate_argnums=0), jax.jit(program), set[Any]())

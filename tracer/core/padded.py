@@ -1,0 +1,69 @@
+"""A tensor's data at a capacity, as executables of free sizes take it and give it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from tracer.core.registry import x64
+from tracer.core.storage import INDIRECT, Host, Indirect, is_on_accelerator, to_host
+from tracer.core.tensor import Tensor
+from tracer.padding import fit
+
+_fit = jax.jit(fit, static_argnums=1)
+
+
+class Padded(Indirect):
+    """The first `shape` entries of `stored`. They are cut out only once something needs them."""
+
+    __slots__ = ("array", "shape", "stored")
+
+    def __init__(self, stored: jax.Array, shape: tuple[int, ...]) -> None:
+        self.stored, self.shape = stored, shape
+        self.array: Any = None
+
+    def fetch(self) -> Any:
+        if self.array is None:
+            self.array = resized(self.stored, self.shape)
+        return self.array
+
+    def peek(self) -> Any:
+        if isinstance(self.stored, jax.core.Tracer):
+            return self.fetch()
+        return to_host(self.stored)[tuple(map(slice, self.shape))]
+
+
+def trimmed(stored: jax.Array, shape: tuple[int, ...]) -> jax.Array | Padded:
+    """The data of a tensor of this shape, from an array at a capacity."""
+    return stored if stored.shape == shape else Padded(stored, shape)
+
+
+def at_capacity(tensor: Tensor, capacity: tuple[int, ...]) -> Any:
+    """The tensor's numbers as an array of this shape, with anything in the spare entries."""
+    data = tensor._data
+    if type(data) is Padded:
+        data = data.stored
+    elif type(data) is Host and data.device is None:
+        data = data.array
+    elif type(data) in INDIRECT:
+        data = tensor._fetch()
+    return resized(data, capacity)
+
+
+def resized(array: Any, shape: tuple[int, ...]) -> Any:
+    """`array` cut, or extended with zeros. NumPy does it where it can, which compiles nothing."""
+    if array.shape == shape:
+        return array
+    is_wide = array.dtype.itemsize == 8
+    if isinstance(array, jax.core.Tracer) or is_on_accelerator(array):
+        with x64(x64.value or is_wide), jax.ensure_compile_time_eval():
+            return _fit(array, shape)
+    result = np.zeros(shape, array.dtype)
+    shared = tuple(map(slice, map(min, shape, array.shape)))
+    result[shared] = to_host(array)[shared]
+    if not is_wide or x64.value:
+        return result
+    with x64(True), jax.ensure_compile_time_eval():  # a call would cut a NumPy array to 32 bits
+        return jax.device_put(result)
