@@ -41,6 +41,28 @@ def test_arithmetic_equals_numpys(wrap):
         for found, expected in zip(function(T(values)), arithmetic(np.array(values))):
             np.testing.assert_array_equal(found.numpy(), expected)
             assert found.dtype == (tracer.bool if expected.dtype == bool else tracer.int64)
+            assert found.numpy().dtype == expected.dtype
+
+
+@TIERS
+def test_the_dtype_that_is_reported_does_not_depend_on_the_tier(wrap):
+    for function in (odd_count, lambda x: x * 2, lambda x: (x * 4)[1:]):
+        x = T([2**30 + 1, 3, 5])
+        assert repr(wrap(function)(x)) == repr(function(x))
+
+
+@TIERS
+def test_floats_past_32_bits_are_cast_exactly(wrap):
+    def converted(x):
+        stored = tracer.zeros([2], "int64")
+        stored[:] = x * 2
+        return x.astype("int64"), (x * 2).astype("int64") % 7, stored
+
+    function = tracer.to_static(converted) if wrap is whole else wrap(converted)
+    for values in ([2.5, -1.5], [3e9, -1.7e12], [0.0, 2.0**30]):
+        x = np.array(values, "float32")
+        expected = x.astype("int64"), (x * 2).astype("int64") % 7, (x * 2).astype("int64")
+        assert [y.tolist() for y in function(T(x))] == [y.tolist() for y in expected]
 
 
 def test_wide_integers_are_moved_sorted_and_reduced_exactly():
@@ -177,7 +199,7 @@ def test_a_saved_program_takes_wide_integers_that_fit(tmp_path):
 
 def test_what_cannot_hold_64_bits_raises(tmp_path):
     with pytest.raises(OverflowError, match=r"cast that names neither.*test_int64.py"):
-        T(HUGE).astype(tracer.int32)
+        T(HUGE).astype(np.dtype("int32"))
     for high in (2**40, T(2**40)):
         with pytest.raises(OverflowError, match=r"randint.* does not fit"):
             tracer.randint(0, high)

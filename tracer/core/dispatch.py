@@ -120,7 +120,7 @@ def _with_ranges(
 ) -> Any:
     """The rest of dispatch, for an op that has a range rule or operands of 64 bits."""
     bounds = None if kernel.bounds is None else kernel.bounds(operands)
-    if kernel.first_integer >= 0 and type(bounds) is not tuple:
+    if kernel.widened >= 0 and type(bounds) is not tuple:
         if (exact := wide.unless_it_fits(dispatcher, kernel, operands, bounds)) is not None:
             return exact
         assert kernel.bounds is not None
@@ -345,20 +345,20 @@ def copy_of(x: Tensor, keep_gradient: bool = False) -> Tensor:
 
 def value_for(target: Tensor, value: object) -> Tensor:
     """A copy of a tensor or an array in the dtype of `target`, for `assign_all`."""
-    dtype = target._type.dtype
-    may_be_wide = dtype.kind == "i" and dtype.itemsize >= 4 and not x64.value
+    dtype, name = target._type.dtype, target._type.dtype_name
+    may_be_wide = name in ("int32", "int64") and not x64.value
     if not isinstance(value, Tensor):
-        new = from_host(value, "int64" if may_be_wide else dtype)
-    elif value._type.dtype == dtype or (may_be_wide and is_wide(value._type)):
+        new = from_host(value, "int64" if may_be_wide else target.dtype)
+    elif value._type.dtype_name == name or (may_be_wide and is_wide(value._type)):
         new = copy_of(value)
     else:
-        new = cast(copy_of(value), dtype=dtype.name)
+        new = cast(copy_of(value), dtype="int32" if may_be_wide else name)
     return new if new._type.dtype == dtype else wide.stored_like(dispatcher, new, target)
 
 
 def filled(type: TensorType, value: float) -> Tensor:
     """A tensor of this type with `value` everywhere."""
-    result: Tensor = full(value, shape=type.shape, dtype=type.dtype.name)
+    result: Tensor = full(value, shape=type.shape, dtype=type.dtype_name)
     return result
 
 

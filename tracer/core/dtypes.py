@@ -1,6 +1,7 @@
 """Dtypes are NumPy's. Unless JAX's x64 switch is on, 64-bit ones are stored in 32 bits.
 
-Integers that need all 64 are the exception; see `core.wide`.
+Integers that need all 64 are the exception; see `core.wide`. So NumPy's int32 object, which an
+`int64` tensor reports, stands for `int64`, and a true `int32` has an object of its own.
 """
 
 from __future__ import annotations
@@ -15,6 +16,7 @@ import numpy as np
 
 from tracer.core.errors import located
 from tracer.core.modes import require_python, settings
+from tracer.ir.types import WRAPPING_INT32
 
 DType: TypeAlias = np.dtype[Any]
 
@@ -30,9 +32,9 @@ class WideDType:
         return as_dtype(np.dtype(self.name))
 
     def __eq__(self, other: object) -> bool:
-        return (
-            other is self or (isinstance(other, str) and other == self.name) or self.dtype == other
-        )
+        if isinstance(other, WideDType):
+            return other.name == self.name
+        return (isinstance(other, str) and other == self.name) or self.dtype == other
 
     def __hash__(self) -> int:
         return hash(self.dtype)
@@ -41,30 +43,37 @@ class WideDType:
         return self.name
 
 
-class _FullInt64(WideDType):
-    """What a tensor with integers of 64 bits reports, since NumPy's would not equal `int64`."""
+class _Unnarrowed(WideDType):
+    """Acts as NumPy's dtype of this name, but compares with `int64` by name."""
 
-    dtype = np.dtype("int64")
+    @property
+    def dtype(self) -> DType:
+        return np.dtype(self.name)
 
     def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
         return getattr(self.dtype, name)
 
-    def __eq__(self, other: object) -> bool:
-        return other.name == self.name if isinstance(other, WideDType) else self.dtype == other
-
     def __hash__(self) -> int:
-        return hash(int64)
+        return hash(int64 if self.name == "int64" else self.dtype)
+
+    def __reduce__(self) -> str:
+        return "FULL_INT64" if self.name == "int64" else self.name
 
 
-FULL_INT64: Any = _FullInt64("int64")
+FULL_INT64: Any = _Unnarrowed("int64")  # what a tensor reports whose integers need 64 bits
+STORED_INT64 = np.dtype("int32")  # and what any other `int64` tensor does
 
 DTypeLike: TypeAlias = str | DType | WideDType | type | None  # None is the default float
+
+_INT32_NAMES = ("int32", WRAPPING_INT32, "<i4")
 
 bool_ = np.dtype("bool")
 uint8 = np.dtype("uint8")
 int8 = np.dtype("int8")
 int16 = np.dtype("int16")
-int32 = np.dtype("int32")
+int32: Any = _Unnarrowed("int32")
 int64 = WideDType("int64")
 float16 = np.dtype("float16")
 bfloat16 = np.dtype(jnp.bfloat16)
@@ -102,6 +111,17 @@ def _warn_of_rounding() -> None:
 def is_int64(dtype: DTypeLike) -> bool:
     """Whether `dtype` asks for 64-bit integers, however they would be stored."""
     return dtype is int64 or (dtype is not None and np.dtype(dtype) == np.int64)
+
+
+def wraps(dtype: DTypeLike) -> bool:
+    """Whether `dtype` asks for a true `int32`, at a time when `int64` is stored as one too."""
+    named = dtype is int32 or dtype is np.int32 or (type(dtype) is str and dtype in _INT32_NAMES)
+    return named and not jax.enable_x64.value
+
+
+def attribute_for(dtype: DTypeLike) -> str:
+    """`dtype` as an op's attribute."""
+    return WRAPPING_INT32 if wraps(dtype) else as_dtype(dtype).name
 
 
 def is_floating(dtype: DType) -> bool:

@@ -186,7 +186,7 @@ class Propagator:
             return bounds
         limits = of_dtype(self._result.dtype)
         if not proves(bounds, *limits):
-            return limits
+            return bounds if self._kernel.widened >= 0 and dtype.kind != "u" else limits
         return bounds if dtype.kind == "u" else union([bounds, (0, 0)])  # NaN becomes 0
 
 

@@ -70,7 +70,7 @@ class Recorder:
         """Whether a result that was recorded earlier can still be an operand."""
         return True
 
-    def constant(self, array: np.ndarray[Any, Any]) -> Any:
+    def constant(self, array: np.ndarray[Any, Any], wraps: bool) -> Any:
         """The data of a new tensor made from host numbers."""
         return Host(array)
 

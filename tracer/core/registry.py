@@ -18,7 +18,7 @@ from tracer.core.errors import located
 from tracer.core.kernel_cache import KERNELS
 from tracer.core.ranges import Propagator, RangeRule
 from tracer.core.residuals import Residuals
-from tracer.ir.types import TensorType, number_type, tensor_type
+from tracer.ir.types import WRAPPING_INT32, TensorType, number_type, tensor_type
 from tracer_ops import portable
 from tracer_ops.matrix import Precision, default_precision
 
@@ -137,11 +137,7 @@ class Kernel:
         self.differentiable = op.differentiable and any(t.inexact for t in self.outputs)
         self.bounds = Propagator.of(self)
         self.has_ranges = self.wide or self.bounds is not None
-        kinds = [np.dtype(getattr(t, "dtype", t)).kind for t in signature] if self.bounds else []
-        # The operand to widen if the result may not fit, or -1 if it always does.
-        self.first_integer = -1
-        if op.bounds and op.bounds.grows and self.outputs[0].dtype == np.int32 and not x64.value:
-            self.first_integer = next((i for i, kind in enumerate(kinds) if kind in "biu"), -1)
+        self.widened = self._operand_to_widen()
         self._residuals: dict[tuple[bool, ...], Residuals] = {}
 
     def release(self) -> None:
@@ -156,7 +152,45 @@ class Kernel:
         types = [number_type(t) if isinstance(t, type) else t for t in self.signature]
         with x64(x64.value or self.wide):
             found = self.call.eval_shape(*[t and t.abstract() for t in types])
-        return tuple(tensor_type(x.shape, x.dtype, self.op.weak and x.weak_type) for x in found)
+        outputs = [tensor_type(x.shape, x.dtype, self.op.weak and x.weak_type) for x in found]
+        return tuple(
+            tensor_type(t.shape, t.dtype, wraps=True) if wraps else t
+            for t, wraps in zip(outputs, self._true_int32(types, outputs))
+        )
+
+    def _true_int32(self, types: list[TensorType | None], outputs: list[TensorType]) -> list[bool]:
+        """Which outputs are a true int32: those that would be one if int64 had all its bits."""
+        found = [t.dtype == np.int32 and not t.weak for t in outputs]
+        if named := self.attrs.get("dtype", self.attrs.get("index_dtype")):
+            return [can and named == WRAPPING_INT32 for can in found]
+        if not any(found) or not any(t and t.wraps for t in types):
+            return [False] * len(found)
+        if self.op.keeps_bounds:
+            return [can and bool(types[0] and types[0].wraps) for can in found]
+
+        def results(kept: list[bool]) -> Any:
+            run = jax.eval_shape(
+                lambda *xs: _in_64_bits(self.op, xs, self.attrs, kept),
+                *[t and t.abstract() for t in types],
+            )
+            return jax.tree.leaves(run)
+
+        # Positions and offsets may be int32 whatever the operands are, so compare two runs.
+        with x64(True), portable():
+            true, widened = results(_wrapping(types)), results([False] * len(types))
+        return [a.dtype == np.int32 != b.dtype for a, b in zip(true, widened)]
+
+    def _operand_to_widen(self) -> int:
+        """Its position, if the result is an int64 that may not fit in 32 bits. Otherwise -1."""
+        rule, result = self.op.bounds, self.outputs[0] if self.bounds else None
+        if rule is None or result is None or result.dtype != np.int32 or result.wraps or x64.value:
+            return -1
+        if rule.copies is not None or len(self.signature) == 1:
+            for i in rule.copies or range(len(self.signature)):
+                if getattr(self.signature[i], "inexact", False):
+                    return i
+        kinds = [np.dtype(getattr(t, "dtype", t)).kind for t in self.signature if rule.grows]
+        return next((i for i, kind in enumerate(kinds) if kind in "biu"), -1)
 
     def _rejection(self, error: Exception) -> str:
         operands = [t.__name__ if isinstance(t, type) else str(t) for t in self.signature if t]
@@ -197,10 +231,10 @@ def _normalised(
         # XLA cannot partition a native kernel: it would gather the operands on every device.
         with portable() if jax.device_count() > 1 else nullcontext():
             with default_precision(op.precision):
-                wide = kernel is not None and kernel.wide
-                result = (
-                    _in_64_bits(op, operands, attrs) if wide else op.function(*operands, **attrs)
-                )
+                if kernel is not None and kernel.wide:
+                    result = _in_64_bits(op, operands, attrs, _wrapping(kernel.signature))
+                else:
+                    result = op.function(*operands, **attrs)
         several = isinstance(result, tuple | list)
         if kernel is not None:
             kernel.single = not several
@@ -216,8 +250,14 @@ def is_wide(kind: object) -> bool:
     return type(kind) is TensorType and kind.dtype == np.int64 and not x64.value
 
 
-def _in_64_bits(op: OpDef, operands: Sequence[Any], attrs: Mapping[str, Any]) -> Any:
-    """The op with int64 for int32 throughout. Floats keep their 32 bits."""
+def _wrapping(signature: Sequence[object]) -> list[bool]:
+    return [type(kind) is TensorType and kind.wraps for kind in signature]
+
+
+def _in_64_bits(
+    op: OpDef, operands: Sequence[Any], attrs: Mapping[str, Any], kept: Sequence[bool]
+) -> Any:
+    """The op with int64 for int32, but for the operands that are `kept`. Floats keep 32 bits."""
 
     def changed(old: type, new: type) -> Callable[[Any], Any]:
         return lambda x: jnp.asarray(x).astype(new) if jnp.result_type(x) == old else x
@@ -227,7 +267,9 @@ def _in_64_bits(op: OpDef, operands: Sequence[Any], attrs: Mapping[str, Any]) ->
             operands = [jnp.asarray(x).astype(np.int64) for x in operands]
         if attrs.get("dtype") == "int32":
             attrs = {**attrs, "dtype": "int64"}
-        result = op.function(*jax.tree.map(changed(np.int32, np.int64), list(operands)), **attrs)
+        widen = changed(np.int32, np.int64)
+        operands = [x if keep or x is None else widen(x) for x, keep in zip(operands, kept)]
+        result = op.function(*operands, **attrs)
         return jax.tree.map(changed(np.float64, np.float32), result)
 
 

@@ -16,7 +16,16 @@ import numpy as np
 
 from tracer.core import names, ranges
 from tracer.core.causes import LeafOverwritten, caused_by
-from tracer.core.dtypes import FULL_INT64, DType, DTypeLike, as_dtype, is_int64
+from tracer.core.dtypes import (
+    FULL_INT64,
+    STORED_INT64,
+    DType,
+    DTypeLike,
+    as_dtype,
+    int32,
+    is_int64,
+    wraps,
+)
 from tracer.core.errors import located
 from tracer.core.modes import modes, require_python, settings
 from tracer.core.registry import x64
@@ -66,8 +75,15 @@ class Tensor:
 
     @property
     def dtype(self) -> DType:
-        dtype = self._type.dtype
-        return dtype if dtype.itemsize < 8 or x64.value else FULL_INT64
+        kind = self._type
+        if kind.dtype.itemsize < 8 or x64.value:
+            return int32 if kind.wraps else kind.dtype
+        # The values decide, since a whole trace may store in 64 bits what eager mode does not.
+        data = getattr(self._data, "array", self._data)
+        if isinstance(data, jax.Array) and not isinstance(data, jax.core.Tracer):
+            if ranges.proves(ranges.of_array(to_host(data)) or (0, 0), *ranges.INT32):
+                return STORED_INT64
+        return FULL_INT64  # type: ignore[no-any-return]
 
     @property
     def ndim(self) -> int:
@@ -111,7 +127,7 @@ class Tensor:
 
     def numpy(self) -> np.ndarray:
         """A NumPy copy."""
-        return np.array(to_host(self._peek()))
+        return np.array(to_host(self._peek()), host_dtype(self._type))
 
     def item(self, *args: int) -> Any:
         """One element as a Python number: the only one, or the one at a flat or full index."""
@@ -149,7 +165,7 @@ class Tensor:
 
     def __array__(self, dtype: DType | None = None, copy: bool | None = None) -> np.ndarray:
         if copy is not False:
-            return np.array(to_host(self._peek()), dtype)
+            return np.array(to_host(self._peek()), dtype or host_dtype(self._type))
         data = self._peek() if type(self._data) is Host else self._fetch()
         if is_on_accelerator(data) or (dtype is not None and dtype != self._type.dtype):
             raise ValueError(
@@ -293,6 +309,12 @@ def _own_attributes(tensor: Tensor) -> dict[str, Any]:
     return {name: item for name, item in vars(tensor).items() if name not in private}
 
 
+def host_dtype(type: TensorType) -> DType:
+    """The dtype for NumPy, in which an `int64` has to be one, or arithmetic on it would wrap."""
+    is_int64 = type.dtype == np.int32 and not type.wraps and not x64.value
+    return np.dtype("int64") if is_int64 else type.dtype
+
+
 def wrap(data: Any, type: TensorType, cls: Any = Tensor) -> Any:
     """A new leaf tensor around `data`, with no copy and no check."""
     tensor = _new(cls)
@@ -322,6 +344,8 @@ def from_host(value: Any, dtype: DTypeLike = None, cls: type[Tensor] = Tensor) -
     if dtype is None and (array.dtype.kind != "f" or isinstance(value, np.ndarray | np.generic)):
         dtype = array.dtype
     stored = as_dtype(dtype)
+    if dtype is array.dtype and stored == dtype == np.int32:
+        dtype = int32
     bounds = None
     if stored.kind in "iu" and array.size:
         bounds = _integer_range(array, stored)
@@ -330,11 +354,14 @@ def from_host(value: Any, dtype: DTypeLike = None, cls: type[Tensor] = Tensor) -
             stored = np.dtype("int64") if is_int64(dtype) else stored
             if not ranges.proves(bounds, *ranges.of_dtype(stored)):
                 raise too_wide(f"The integer {max(bounds[:2], key=abs)}", stored)
-    return adopt_host(array.astype(stored, order="C"), bounds, cls)
+    return adopt_host(array.astype(stored, order="C"), bounds, cls, wraps(dtype))
 
 
 def adopt_host(
-    array: np.ndarray, bounds: ranges.Range | None = None, cls: type[Tensor] = Tensor
+    array: np.ndarray,
+    bounds: ranges.Range | None = None,
+    cls: type[Tensor] = Tensor,
+    wraps: bool = False,
 ) -> Tensor:
     """A tensor that takes over `array`: nobody else may hold it, and its dtype is a stored one."""
     data: Any
@@ -342,8 +369,8 @@ def adopt_host(
         with x64(True), jax.ensure_compile_time_eval():  # a call would cut a NumPy array to 32 bits
             data = jax.device_put(array)
     else:
-        data = Host(array) if modes.recorder is None else modes.recorder.constant(array)
-    tensor: Tensor = wrap(data, tensor_type(array.shape, array.dtype), cls)
+        data = Host(array) if modes.recorder is None else modes.recorder.constant(array, wraps)
+    tensor: Tensor = wrap(data, tensor_type(array.shape, array.dtype, False, wraps), cls)
     tensor._bounds = bounds
     return tensor
 

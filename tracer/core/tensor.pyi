@@ -13,7 +13,7 @@ import jax
 import numpy as np
 from tracer.core import names, ranges
 from tracer.core.causes import LeafOverwritten, caused_by
-from tracer.core.dtypes import FULL_INT64, DType, DTypeLike, as_dtype, is_int64
+from tracer.core.dtypes import FULL_INT64, STORED_INT64, DType, DTypeLike, as_dtype, int32, is_int64, wraps
 from tracer.core.errors import located
 from tracer.core.modes import modes, require_python, settings
 from tracer.core.registry import x64
@@ -1290,6 +1290,9 @@ class Parameter(Tensor):
 def _own_attributes(tensor: Tensor) -> dict[str, Any]:
     ...
 
+def host_dtype(type: TensorType) -> DType:
+    """The dtype for NumPy, in which an `int64` has to be one, or arithmetic on it would wrap."""
+
 def wrap(data: Any, type: TensorType, cls: Any=Tensor) -> Any:
     """A new leaf tensor around `data`, with no copy and no check."""
 
@@ -1299,7 +1302,7 @@ def from_jax_array(array: jax.Array) -> Tensor:
 def from_host(value: Any, dtype: DTypeLike=None, cls: type[Tensor]=Tensor) -> Tensor:
     """A tensor holding a copy of a NumPy array, a number or nested lists of numbers."""
 
-def adopt_host(array: np.ndarray, bounds: ranges.Range | None=None, cls: type[Tensor]=Tensor) -> Tensor:
+def adopt_host(array: np.ndarray, bounds: ranges.Range | None=None, cls: type[Tensor]=Tensor, wraps: bool=False) -> Tensor:
     """A tensor that takes over `array`: nobody else may hold it, and its dtype is a stored one."""
 
 def _integer_range(array: np.ndarray, stored: DType) -> ranges.Range | None:

@@ -2,7 +2,8 @@
 
 Where the ranges do not show that an op's result fits, an operand is widened to 64 bits, which makes
 its Kernel compute in 64. The result stays wide until its range fits again, as after `%`. An op that
-has no use for wide integers takes them narrowed, and raises if they do not fit.
+has no use for wide integers takes them narrowed, and raises if they do not fit. A true `int32` has
+a type that `wraps`, and is never widened.
 
 A whole trace has to choose types before it sees values. If nothing is known of an operand, as in a
 tensor loop or a saved Program, it computes in 32 bits and checks that against 64. So does a trace
@@ -45,8 +46,8 @@ def unless_it_fits(
     if recorder is None or not recorder.whole:
         if any(isinstance(getattr(x, "_data", None), jax.core.Tracer) for x in operands):
             return None
-        for x in operands:
-            if isinstance(x, Tensor) and x._type.dtype.kind in "iu":
+        for i, x in enumerate(operands):
+            if isinstance(x, Tensor) and (x._type.dtype.kind in "iu" or i == kernel.widened):
                 measure(x)
         if kernel.bounds is not None and kernel.bounds(operands) is not None:
             return None
@@ -71,9 +72,10 @@ def unless_it_fits(
 
 def _in_64_bits(dispatcher: Dispatcher, kernel: Kernel, operands: Sequence[Any]) -> Tensor:
     changed = list(operands)
-    first = kernel.first_integer
+    first = kernel.widened
     changed[first] = dispatcher(_WIDEN)(operands[first])
-    changed[first]._bounds = ranges.of_operand(operands[first])
+    if not getattr(kernel.signature[first], "inexact", False):
+        changed[first]._bounds = ranges.of_operand(operands[first])
     result: Tensor = dispatcher(kernel.op)(*changed, **kernel.attrs)
     return result
 
@@ -98,12 +100,6 @@ def checked_narrow(dispatcher: Dispatcher, x: Any, what: str) -> Any:
         elif not lies_within(measure(x) or INT32, *INT32):
             raise error
     return narrowed(dispatcher, x)
-
-
-def wrapped(dispatcher: Dispatcher, x: Tensor) -> Tensor:
-    """The low 32 bits of `x`."""
-    result: Tensor = dispatcher(_NARROW)(x)
-    return result
 
 
 def stored_like(dispatcher: Dispatcher, x: Tensor, like: Tensor) -> Tensor:

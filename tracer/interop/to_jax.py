@@ -140,7 +140,8 @@ def _checked(state: Mapping[str, Any], name: str, tensor: Tensor) -> Any:
     if not isinstance(state, Mapping) or name not in state:
         raise KeyError(f"apply takes the state from to_jax first, but {name!r} is not in it.")
     array = jnp.asarray(state[name])
-    if (found := tensor_type(array.shape, array.dtype)) is not tensor._type:
+    found = tensor_type(array.shape, array.dtype, wraps=tensor._type.wraps)
+    if found is not tensor._type:
         raise ValueError(f"state[{name!r}] must be {tensor._type}, not {found}.")
     return array
 

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from tracer.core.storage import Host
-from tracer.core.tensor import Tensor, from_host
+from tracer.core.tensor import Tensor, from_host, host_dtype
 from tracer.ragged import Ragged
 from tracer.tensor.manipulation import stack
 
@@ -125,7 +125,10 @@ def _stacked(items: Sequence[Any], path: Path) -> Any:
     if isinstance(items[0], Tensor):
         if not all(getattr(x, "stop_gradient", True) for x in items):
             return stack(list(items))
-        items = [x._peek() if isinstance(x, Tensor) else x for x in items]
+        items = [
+            np.asarray(x._peek(), host_dtype(x._type)) if isinstance(x, Tensor) else x
+            for x in items
+        ]
     try:
         array = np.array(items)
     except ValueError:

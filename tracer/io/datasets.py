@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from tracer.core.random import host_generator
-from tracer.core.tensor import Tensor, from_host
+from tracer.core.tensor import Tensor, from_host, host_dtype
 from tracer.ragged import Ragged
 
 T = TypeVar("T")
@@ -59,7 +59,7 @@ class TensorDataset(Dataset[tuple[Any, ...]]):
 
 def _rows(source: Tensor | Ragged, index: Any) -> Any:
     if isinstance(source, Tensor) and source.stop_gradient:
-        return from_host(np.asarray(source._peek())[index])
+        return from_host(np.asarray(source._peek())[index], host_dtype(source._type))
     return source[index]
 
 

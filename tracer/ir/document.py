@@ -66,7 +66,7 @@ class Writer:
 
     def type(self, type: TensorType) -> list[Any]:
         shape = [str(n) if jax.export.is_symbolic_dim(n) else n for n in type.shape]
-        return [type.dtype.name, shape, *["weak"] * type.weak]
+        return [type.dtype.name, shape, *["weak"] * type.weak, *["wraps"] * type.wraps]
 
     def attribute(self, item: Any) -> Any:
         if isinstance(item, np.generic):
@@ -147,14 +147,15 @@ class Reader:
         return operand
 
     def type(self, node: Any) -> TensorType:
-        dtype, sizes, *weak = expect(node, list)
+        dtype, sizes, *marks = expect(node, list)
         if len(expect(sizes, list)) > MAX_RANK:
             raise ValueError(f"a tensor has more than {MAX_RANK} axes")
         shape = [evaluate_size(n, self._sizes) if type(n) is str else expect(n, int) for n in sizes]
         known = [n for n in shape if type(n) is int]
         if not all(0 <= n <= MAX_AXIS for n in known) or math.prod(known) > MAX_ELEMENTS:
             raise ValueError(f"a tensor would have the shape {shape!r:.80}")
-        return tensor_type(shape, _DTYPES[dtype], weak == ["weak"])
+        wraps = marks == ["wraps"] and dtype == "int32"
+        return tensor_type(shape, _DTYPES[dtype], marks == ["weak"], wraps)
 
     def attribute(self, node: Any, depth: int = 0) -> Any:
         if depth > MAX_DEPTH:

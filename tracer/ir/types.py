@@ -10,6 +10,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+# NumPy's other name for int32. As an attribute, "int32" is an int64 that is stored in 32 bits.
+WRAPPING_INT32 = "i4"
+
 _interned: dict[tuple[Any, ...], TensorType] = {}
 
 
@@ -17,19 +20,31 @@ class TensorType:
     """A shape and a dtype. A weak type is a Python number's: it adopts the other operand's dtype.
 
     A size is an int, or one of JAX's symbolic dimensions in a Program recorded for saving.
+    While JAX's x64 switch is off, int32 storage holds an `int64`, unless the type `wraps`.
     """
 
-    __slots__ = ("dtype", "inexact", "shape", "weak")
+    __slots__ = ("dtype", "inexact", "shape", "weak", "wraps")
 
-    def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any], weak: bool) -> None:
+    def __init__(
+        self, shape: tuple[int, ...], dtype: np.dtype[Any], weak: bool, wraps: bool
+    ) -> None:
         self.shape = shape
         self.dtype = dtype
         self.weak = weak
+        self.wraps = wraps
         self.inexact = bool(jnp.issubdtype(dtype, jnp.inexact))
 
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def dtype_name(self) -> str:
+        """The `dtype` attribute of an op whose result is to have this dtype."""
+        return WRAPPING_INT32 if self.wraps else self.dtype.name
+
+    def with_shape(self, shape: Iterable[int]) -> TensorType:
+        return tensor_type(shape, self.dtype, wraps=self.wraps)
 
     def abstract(self) -> jax.ShapeDtypeStruct:
         return jax.ShapeDtypeStruct(self.shape, self.dtype, weak_type=self.weak)
@@ -38,17 +53,20 @@ class TensorType:
         return f"{self.dtype.name}[{', '.join(map(str, self.shape))}]"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return tensor_type, (self.shape, self.dtype, self.weak)
+        return tensor_type, (self.shape, self.dtype, self.weak, self.wraps)
 
 
-def tensor_type(shape: Iterable[int], dtype: Any, weak: bool = False) -> TensorType:
+def tensor_type(
+    shape: Iterable[int], dtype: Any, weak: bool = False, wraps: bool = False
+) -> TensorType:
     """The one TensorType with this shape and dtype."""
     shape = tuple(shape)
-    found = _interned.get((shape, dtype, weak))
+    found = _interned.get((shape, dtype, weak, wraps))
     if found is None:
         dtype = np.dtype(dtype)
         shape = tuple(int(n) if isinstance(n, np.integer) else n for n in shape)
-        found = _interned.setdefault((shape, dtype, weak), TensorType(shape, dtype, weak))
+        key = shape, dtype, weak, wraps
+        found = _interned.setdefault(key, TensorType(*key))
     return found
 
 

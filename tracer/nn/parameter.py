@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tracer.core import names
-from tracer.core.dtypes import DTypeLike, as_dtype, is_floating
+from tracer.core.dtypes import DTypeLike, as_dtype, is_floating, wraps
 from tracer.core.errors import located
 from tracer.core.modes import require_python
 from tracer.core.tensor import Parameter, adopt_host
@@ -91,7 +91,9 @@ def make_parameter(
         fill = XavierUniform() if is_floating(stored) and not is_bias else Constant(0)
     built_in = type(fill).__module__ == Initializer.__module__
     values = fill._draw(sizes, stored) if built_in else np.zeros(sizes, stored)
-    parameter = Parameter(adopt_host(np.asarray(values, stored)), options.trainable)
+    parameter = Parameter(
+        adopt_host(np.asarray(values, stored), wraps=wraps(dtype)), options.trainable
+    )
     if not built_in:
         fill(parameter, None)
     parameter.optimize_attr["learning_rate"] = options.learning_rate

@@ -15,13 +15,13 @@ import numpy as np
 
 from tracer.core.checks import check, is_within
 from tracer.core.dispatch import cast, copy_of
-from tracer.core.dtypes import DTypeLike, as_dtype, float32, int32
+from tracer.core.dtypes import DTypeLike, attribute_for, float32
 from tracer.core.errors import located
 from tracer.core.modes import modes
 from tracer.core.registry import x64
 from tracer.core.storage import Symbolic
 from tracer.core.tape import with_backward
-from tracer.core.tensor import Tensor, adopt_host, from_host
+from tracer.core.tensor import Tensor, adopt_host, from_host, host_dtype
 from tracer.ragged import layout
 from tracer.ragged.layout import (
     adopt_offsets,
@@ -80,7 +80,7 @@ def from_list(sequences: Sequence[Any], dtype: DTypeLike) -> Parts:
 def _packed(numbers: list[Any], size: int) -> np.ndarray:
     """Python ints, then zeros up to `size`. `struct` reads them several times faster than NumPy."""
     packing = struct.Struct(f"{len(numbers)}i{4 * (size - len(numbers))}x")
-    return np.frombuffer(packing.pack(*numbers), int32)
+    return np.frombuffer(packing.pack(*numbers), np.int32)
 
 
 def _token_ids(flat: list[Any]) -> Tensor | None:
@@ -140,17 +140,17 @@ def _join_tensors(sequences: Sequence[Any], dtype: DTypeLike) -> Tensor:
     if len({piece._type.shape[1:] for piece in pieces}) > 1:
         raise _uneven()
     arrays = [host_values(piece) for piece in pieces]
-    if len({piece.dtype for piece in pieces}) > 1 or any(x is None for x in arrays):
+    if len({piece._type.dtype_name for piece in pieces}) > 1 or any(x is None for x in arrays):
         values: Tensor = layout.join(*pieces)
     else:
-        values = from_host(_join_arrays(arrays))
+        values = from_host(_join_arrays(arrays), host_dtype(pieces[0]._type))
         ends = [0, *itertools.accumulate(map(len, pieces))]
 
         def backward(gradient: Tensor) -> list[Tensor]:
             return [rows_between(gradient, *span) for span in itertools.pairwise(ends)]
 
         values = with_backward(pieces, [values], backward)[0]
-    return values if dtype is None else cast(values, dtype=as_dtype(dtype).name)
+    return values if dtype is None else cast(values, dtype=attribute_for(dtype))
 
 
 def rows_between(rows: Tensor, start: int, stop: int) -> Tensor:

@@ -149,7 +149,7 @@ def move_rows(x: Tensor, axes: int, source: Places, target: Places, lead: Shape)
     else:
         moved = np.zeros((math.prod(lead), *features), x._type.dtype)
         moved[target] = to_host(x._peek()).reshape(count, *features)[source]
-        result = adopt_host(moved.reshape(*lead, *features))
+        result = adopt_host(moved.reshape(*lead, *features), wraps=x._type.wraps)
     result._bounds = with_zero(x._bounds)
     if x._stop or not modes.grad:
         return result
@@ -161,10 +161,10 @@ def move_rows(x: Tensor, axes: int, source: Places, target: Places, lead: Shape)
 
 
 def _move_on_device(x: Tensor, axes: int, source: Places, target: Places, lead: Shape) -> Tensor:
-    data, shape, dtype = x._data, x._type.shape, x._type.dtype
+    data, shape = x._data, x._type.shape
     features, count = shape[axes:], math.prod(shape[:axes])
     if type(data) is Trimmed and data.rows.shape[1:] == features:
-        x, axes = wrap(data.rows, tensor_type(data.rows.shape, dtype)), 1
+        x, axes = wrap(data.rows, x._type.with_shape(data.rows.shape)), 1
     wanted = math.prod(lead)
     origins = np.full(capacity_for(wanted, math.prod(features)), np.iinfo(np.int32).max, np.int32)
     origins[:wanted][target] = np.arange(count)[source]
@@ -173,7 +173,7 @@ def _move_on_device(x: Tensor, axes: int, source: Places, target: Places, lead: 
     )
     with jax.ensure_compile_time_eval():
         (rows,) = kernel.call(x._fetch(), origins)
-    made = tensor_type((*lead, *features), dtype)
+    made = x._type.with_shape((*lead, *features))
     result: Tensor = wrap(
         rows if lead == origins.shape else Trimmed(rows, wanted, made.shape), made
     )

@@ -24,7 +24,7 @@ from tracer.core.recomputation import fence, is_fenced
 from tracer.core.registry import Signature, strong
 from tracer.ir.block import Block, Value
 from tracer.ir.passes import outline_segments
-from tracer.ir.types import TensorType, number_type, tensor_type
+from tracer.ir.types import TensorType, number_type
 from tracer.runtime import lookups
 from tracer.runtime.lowering import evaluate
 from tracer.runtime.reverse import Flow, dense, dependence, pull_block
@@ -116,7 +116,7 @@ def _infer_loop(signature: Signature, attrs: Attrs) -> list[TensorType]:
     carried, scanned = attrs["carried"], attrs.get("scanned", 0)
 
     def stacked(types: list[TensorType]) -> list[TensorType]:
-        return [tensor_type((attrs["length"], *t.shape), t.dtype) for t in types]
+        return [t.with_shape((attrs["length"], *t.shape)) for t in types]
 
     inputs[carried : carried + scanned] = stacked(inputs[carried : carried + scanned])
     fits = "length" in attrs or (len(outputs) == carried and outputs[:1] == [_BOOL])

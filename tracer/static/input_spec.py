@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tracer.core.dtypes import DTypeLike, as_dtype
+from tracer.core.dtypes import DType, DTypeLike, as_dtype, int32, wraps
 from tracer.core.tensor import Tensor
 from tracer.ragged import Ragged
 from tracer.ragged.base import ROWS
@@ -43,7 +43,7 @@ class InputSpec:
             )
         if name is not None and not isinstance(name, str):
             raise TypeError(f"InputSpec: name must be a string, not {name!r}.")
-        self.dtype = as_dtype(dtype)
+        self.dtype: DType = int32 if wraps(dtype) else as_dtype(dtype)
         self.name = name
         self.stop_gradient = stop_gradient
         self.lod_level = lod_level
@@ -59,7 +59,7 @@ class InputSpec:
     @classmethod
     def from_numpy(cls, ndarray: np.ndarray, name: str | None = None) -> InputSpec:
         """The spec that fits exactly this array's shape."""
-        return cls(ndarray.shape, ndarray.dtype, name)
+        return cls(ndarray.shape, ndarray.dtype.name, name)
 
     def batch(self, batch_size: int | None) -> InputSpec:
         """Put an axis in front, in place."""

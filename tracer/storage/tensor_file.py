@@ -18,7 +18,7 @@ import safetensors
 import safetensors.numpy
 
 from tracer.core.storage import to_host
-from tracer.core.tensor import Tensor, peek_all
+from tracer.core.tensor import Tensor, host_dtype, peek_all
 from tracer.storage.atomic import replacing
 
 Array: TypeAlias = np.ndarray
@@ -58,7 +58,10 @@ def host_arrays(items: Mapping[str, Array | Tensor]) -> dict[str, Array]:
     """`items` with `host_array` of each tensor. They are all from one step, whoever is training."""
     tensors = {name: x for name, x in items.items() if isinstance(x, Tensor)}
     found = dict(zip(tensors, peek_all(list(tensors.values()))))
-    return {name: to_host(found.get(name, x)) for name, x in items.items()}
+    return {
+        name: np.asarray(to_host(found[name]), host_dtype(x._type)) if isinstance(x, Tensor) else x
+        for name, x in items.items()
+    }
 
 
 def write(

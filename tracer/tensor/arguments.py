@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from tracer.core import dispatch
-from tracer.core.dtypes import DTypeLike, as_dtype, float32, is_floating
+from tracer.core.dtypes import DTypeLike, attribute_for, float32, is_floating
 from tracer.core.errors import located
 from tracer.core.modes import modes, settings
 from tracer.core.registry import x64
@@ -173,7 +173,7 @@ def optional_dtype(dtype: DTypeLike) -> str | None:
 
 @functools.lru_cache(maxsize=128, typed=True)
 def _stored_name(dtype: DTypeLike, wide: bool) -> str:
-    return as_dtype(dtype).name
+    return attribute_for(dtype)
 
 
 def floating(x: jax.Array) -> jax.Array:

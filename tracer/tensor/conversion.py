@@ -21,7 +21,7 @@ _PLATFORMS = ("cpu", "gpu", "tpu", "xpu", "cuda")
 @method(Tensor, Ragged)
 def astype(x: Tensor, dtype: DTypeLike) -> Tensor:
     """`x` in another dtype. A float tensor that already has the dtype is returned as it is."""
-    if x.dtype != as_dtype(dtype):
+    if x.dtype != as_dtype(dtype) or x.dtype.kind == "i":
         return cast(x, dtype)
     # 32-bit storage hides whether Paddle would have converted, so integers always get a copy.
     wide = isinstance(dtype, WideDType) or str(dtype) == "float64"

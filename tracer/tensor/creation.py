@@ -71,7 +71,9 @@ def _from_anything(data: Any, dtype: DTypeLike) -> Tensor:
         kind = "bool" if isinstance(data, bool) else None if isinstance(data, float) else "int64"
         kind = data.__class__.__name__ if isinstance(data, np.generic) else kind
         return full((), data, kind if dtype is None else dtype)
-    return made if dtype is None or made.dtype == as_dtype(dtype) else cast(made, dtype)
+    return (
+        made if dtype is None or made._type.dtype_name == dtype_name(dtype) else cast(made, dtype)
+    )
 
 
 def _holds_traced(data: Any) -> bool:

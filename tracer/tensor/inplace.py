@@ -23,13 +23,13 @@ def overwrite(old: jax.Array, new: jax.Array) -> jax.Array:
 
 
 def replace(x: Tensor, result: Tensor) -> Tensor:
-    """Make `x` hold `result`, which has its shape. A float tensor keeps its dtype."""
+    """Make `x` hold `result`, which has its shape. A float or `int32` tensor keeps its dtype."""
     if result._type is not x._type:
         if result.shape != x.shape:
             shapes = f"{x.shape} tensor cannot hold a result of shape {result.shape}"
             raise ValueError(located(f"In place, a {shapes}."))
-        if x._type.inexact and result._type.inexact:
-            result = cast(result, dtype=x.dtype.name)
+        if (x._type.inexact or x._type.wraps) and result._type.inexact == x._type.inexact:
+            result = cast(result, dtype=x._type.dtype_name)
     if modes.grad and result._stop and not x._stop and result._type.inexact:
         result = overwrite(x, result)
     return x._become(result)

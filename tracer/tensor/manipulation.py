@@ -39,19 +39,18 @@ def cast(x: Tensor, dtype: DTypeLike) -> Tensor:
     """`x` in another dtype. Floats become integers by rounding towards 0."""
     name = dtype_name(dtype)
     if name == "int32" and x.dtype is FULL_INT64 and not is_int64(dtype):
-        result: Tensor = _in_32_bits(x, dtype)
+        result: Tensor = _in_32_bits(x)
     else:
         result = dispatch.cast(x, dtype=name)
     return result
 
 
-def _in_32_bits(x: Any, dtype: DTypeLike) -> Any:
+def _in_32_bits(x: Any) -> Any:
+    """For NumPy's int32 object, which may mean `int32`, or be what an `int64` tensor reported."""
     if isinstance(x, Ragged):
-        return x._with_rows(_in_32_bits(x._rows, dtype))
-    if isinstance(dtype, np.dtype):  # `int32`, but also the dtype that an int64 tensor reports
-        what = 'a cast that names neither "int32", which wraps, nor "int64",'
-        return wide.checked_narrow(dispatch.dispatcher, x, what)
-    return wide.wrapped(dispatch.dispatcher, x)
+        return x._with_rows(_in_32_bits(x._rows))
+    what = 'a cast that names neither "int32", which wraps, nor "int64",'
+    return wide.checked_narrow(dispatch.dispatcher, x, what)
 
 
 @op("reshape", ragged="linear", keeps_bounds=True)

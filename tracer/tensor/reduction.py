@@ -116,7 +116,7 @@ def _finder(
     find: Callable[..., jax.Array], extreme: Callable[..., jax.Array]
 ) -> Callable[..., jax.Array]:
     def position(x: jax.Array, index_dtype: str, **options: Any) -> jax.Array:
-        if x.dtype == "int64" and index_dtype == "int32":  # JAX lowers it with x64 off
+        if x.dtype == "int64" and index_dtype != "int64":  # JAX lowers it with x64 off
             found = x == extreme(x, options["axis"], keepdims=True)
             with x64(False):
                 return jnp.argmax(found, **options)
@@ -238,7 +238,7 @@ def std(
 def _position(
     apply: Callable[..., Tensor], x: Tensor, axis: int | None, keepdim: bool, dtype: DTypeLike
 ) -> Tensor:
-    if dtype_name(dtype) not in ("int32", "int64"):
+    if as_dtype(dtype).name not in ("int32", "int64"):
         raise ValueError(located(f"{apply.__name__}: dtype is int32 or int64, not {dtype}."))
     axis = None if axis is None else integer(axis)
     return apply(x, axis=axis, keepdim=bool(keepdim), index_dtype=dtype_name(dtype))

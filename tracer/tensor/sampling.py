@@ -150,9 +150,9 @@ def randint(
     if (ordered := low < high) is not True:
         check(ordered, ValueError(located("randint: low must be less than high.")))
     stored = dtype_name("int64" if dtype is None else dtype)
-    if stored not in ("int32", "int64"):
+    if as_dtype(stored).name not in ("int32", "int64"):
         raise TypeError(located(f"randint: dtype is int32 or int64, not {dtype}."))
-    for end in (low, high) if stored == "int32" else ():
+    for end in (low, high) if stored != "int64" else ():
         if type(end) is int and not -(2**31) <= end < 2**31:
             raise too_wide(f"randint's limit {end}")
     low, high = (checked_narrow(dispatch.dispatcher, end, "randint") for end in (low, high))

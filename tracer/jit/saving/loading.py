@@ -102,7 +102,10 @@ class TranslatedLayer(Layer):
         to_static(self)
 
     def _restore(self, entry: Any, arrays: dict[str, Array]) -> Tensor:
-        tensor = from_host(arrays[entry["array"]])
+        array = arrays[entry["array"]]
+        # Version 0.1 wrote int64 in 32 bits.
+        is_int64 = array.dtype == "int32" and not entry.get("wraps") and not x64.value
+        tensor = from_host(array, "int64" if is_int64 else None)
         if entry["kind"] not in ("parameter", "frozen"):
             return tensor
         return Parameter(tensor, trainable=entry["kind"] == "parameter")

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tracer.core.dtypes import as_dtype
+from tracer.core.dtypes import as_dtype, int32
 from tracer.core.errors import located
 from tracer.core.tensor import Tensor
 from tracer.ir.types import TensorType, tensor_type
@@ -119,7 +119,8 @@ class Signature:
         found = []
         for spec, names in zip(self.specs, self.free_sizes()):
             sizes = map(size, names)
-            rows = tensor_type([next(sizes) if n < 0 else n for n in spec.shape], spec.dtype)
+            shape = [next(sizes) if n < 0 else n for n in spec.shape]
+            rows = tensor_type(shape, as_dtype(spec.dtype), wraps=spec.dtype is int32)
             found.append([rows, *[tensor_type([count + 1], np.int32) for count in sizes]])
         return found
 

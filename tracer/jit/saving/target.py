@@ -42,7 +42,9 @@ class Target:
             if forward._input_spec is not None:
                 return forward._input_spec
             if (types := forward._cache.last_traced) is not None:
-                return [InputSpec(type.shape, type.dtype) for type in types]
+                return [
+                    InputSpec(type.shape, "int32" if type.wraps else type.dtype) for type in types
+                ]
         if signature_of(forward).parameters:
             raise ValueError(
                 f"The inputs of {self.name} are not known. Pass input_spec, such as "

@@ -10,7 +10,7 @@ from typing import Any
 from jax.errors import InconclusiveDimensionOperation
 
 from tracer.core.checks import check
-from tracer.core.dispatch import copy_of, dispatcher
+from tracer.core.dispatch import cast, copy_of, dispatcher
 from tracer.core.errors import located
 from tracer.core.modes import modes
 from tracer.core.random import state_tensor
@@ -20,7 +20,7 @@ from tracer.core.wide import checked_narrow
 from tracer.ir.block import Block, Op, Value
 from tracer.ir.document import Reader, at, expect
 from tracer.ir.sizes import evaluate_size, names_in
-from tracer.ir.types import TensorType
+from tracer.ir.types import WRAPPING_INT32, TensorType
 from tracer.ir.verify import WrongOutputs, verify
 from tracer.jit.frontend.state import Args, Kwargs
 from tracer.jit.saving.results import Assembler, Result
@@ -146,7 +146,8 @@ class Variant:
                 )
             raise ValueError(located(cause)) from None
         inputs = [tensor for value in values for tensor in _parts(value)]
-        narrow = [checked_narrow(dispatcher, x, "a saved Program") for x in inputs]
+        saved = [type for parts in self.node["inputs"] for type in parts]
+        narrow = [_as_saved(x, type[2:] == ["wraps"]) for x, type in zip(inputs, saved)]
         tensors = [*narrow, *state, state_tensor()]
         if modes.recorder is not None and len(tensors) - 1 in instance.places:
             tensors[-1] = modes.recorder.outside(state_tensor, "random_state")
@@ -159,6 +160,14 @@ class Variant:
             inputs[place]._become(new.pop(place))
         assign_all([tensors[place] for place in new], list(new.values()))
         return result
+
+
+def _as_saved(x: Tensor, wraps: bool) -> Tensor:
+    """An integer input may be an `int32` or an `int64` that fits, whichever the spec named."""
+    narrow: Tensor = checked_narrow(dispatcher, x, "a saved Program")
+    if narrow._type.wraps != wraps:
+        narrow = cast(narrow, dtype=WRAPPING_INT32 if wraps else "int32")
+    return narrow
 
 
 def _parts(value: Tensor | Ragged) -> Sequence[Tensor]:

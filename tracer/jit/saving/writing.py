@@ -53,7 +53,10 @@ def save(layer: Any, path: FilePath, input_spec: Any = None) -> None:
     document = {
         "x64": bool(x64.value),
         "arguments": writer.attribute(target.signature.encoded()),
-        "state": [{"array": key, "kind": kind} for key, kind, _ in state.entries],
+        "state": [
+            {"array": key, "kind": kind} | ({"wraps": True} if tensor._type.wraps else {})
+            for key, kind, tensor in state.entries
+        ],
         "names": list(state.names.items()),
         "eval": nodes["eval"],
         "train": None if nodes["train"] == nodes["eval"] else nodes["train"],

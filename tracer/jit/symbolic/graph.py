@@ -14,7 +14,7 @@ import jax
 import numpy as np
 
 from tracer.core.checks import first_outside, out_of_range
-from tracer.core.dispatch import any_exists, parent_of
+from tracer.core.dispatch import any_exists, cast, parent_of
 from tracer.core.gradients import Gradient
 from tracer.core.modes import modes
 from tracer.core.node import Node, Parent
@@ -25,6 +25,7 @@ from tracer.core.tensor import Tensor
 from tracer.ir.block import Block, Op, Value
 from tracer.ir.block import Constant as ArrayConstant
 from tracer.ir.passes import live_ops
+from tracer.ir.types import WRAPPING_INT32
 from tracer.jit.errors import Retry, Unsupported
 from tracer.jit.guards.builder import Guards
 from tracer.jit.guards.conditions import Is
@@ -121,8 +122,9 @@ class GraphBuilder(Recorder):
     def snapshot(self, tensor: Tensor) -> Lazy:
         return self._visible(tensor._data)
 
-    def constant(self, array: np.ndarray) -> Lazy:
-        return self.snapshot(constant(value=ArrayConstant(array)))
+    def constant(self, array: np.ndarray, wraps: bool) -> Lazy:
+        made = constant(value=ArrayConstant(array))
+        return self.snapshot(cast(made, dtype=WRAPPING_INT32) if wraps else made)
 
     def linked(self, lazy: Lazy, parent: Parent) -> Lazy:
         """The value to use for an operand whose gradient goes to `parent`."""

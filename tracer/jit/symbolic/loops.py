@@ -18,7 +18,7 @@ from typing import Any
 from tracer.core.modes import ModeScope
 from tracer.core.tensor import Tensor, wrap
 from tracer.ir.block import Value
-from tracer.ir.types import TensorType, tensor_type
+from tracer.ir.types import TensorType
 from tracer.jit.errors import SideExit, Unsupported
 from tracer.jit.symbolic.blocks import close, emit, export
 from tracer.jit.symbolic.branches import pack
@@ -88,7 +88,7 @@ class _Loop:
                 carried += tensors
             untouched = [(x._data, x._stop, x._grad) for x in carried]
             rows = [
-                self._input(tensor_type(x._type.shape[1:], x.dtype), not x._stop)
+                self._input(x._type.with_shape(x._type.shape[1:]), not x._stop)
                 for x in self.scanned or ()
             ]
             graph.speculation.append_only |= sealed

@@ -278,7 +278,7 @@ def scalar(item: object, kind: type) -> Tensor:
     if stored_type(kind) is floats.WORDS:
         return _words(item)
     dtype = number_type(kind).dtype
-    if type(item) is DeviceNumber and item.tensor.dtype == dtype:
+    if type(item) is DeviceNumber and item.tensor._type.dtype_name == dtype.name:
         return item.tensor
     result: Tensor = full(item, shape=(), dtype=dtype.name)
     return result

@@ -271,7 +271,8 @@ class Tracker:
         guards.require(Is(Field(source, "_type"), Constant(tensor._type)))
         guards.require(IsTrue(Field(source, "_stop"), tensor._stop))
         role = "" if tensor._stop else " leaf" if tensor._edge is None else " result"
-        guards.note(path, f"{tensor._type}{role}{role and ' with stop_gradient=False'}")
+        kind = f"{tensor._type}{' that wraps' * tensor._type.wraps}"
+        guards.note(path, f"{kind}{role}{role and ' with stop_gradient=False'}")
         lazy = self._root.define(Value(tensor._type, path))
         stand_in: Tensor = wrap(lazy, tensor._type, type(tensor))
         stand_in._stop, stand_in._grad = tensor._stop, UNREAD_GRADIENT

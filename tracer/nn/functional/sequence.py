@@ -14,9 +14,9 @@ import numpy as np
 from tracer.core import range_rules, ranges
 from tracer.core.checks import check
 from tracer.core.dispatch import op
-from tracer.core.dtypes import DTypeLike, as_dtype
+from tracer.core.dtypes import DTypeLike, attribute_for, get_default_dtype
 from tracer.core.errors import located
-from tracer.core.tensor import Tensor, adopt_host
+from tracer.core.tensor import Tensor, from_host
 from tracer.ragged import Ragged, build, layout
 from tracer.ragged.layout import host_values, locate, per_row, take_or_zero
 from tracer.ragged.rowwise import check_same_lengths, rows_like
@@ -359,10 +359,10 @@ def sequence_mask(
     lengths = x.lengths if isinstance(x, Ragged) else build.as_tensor(x)
     if maxlen is None:
         host = lengths.numpy()
-        return adopt_host(
-            (np.arange(int(host.max(initial=0))) < host[..., None]).astype(as_dtype(dtype))
+        return from_host(
+            np.arange(int(host.max(initial=0))) < host[..., None], dtype or get_default_dtype()
         )
     if not jax.export.is_symbolic_dim(maxlen) and (maxlen := operator.index(maxlen)) < 0:
         raise ValueError(located(f"sequence_mask: maxlen is {maxlen}, but cannot be negative."))
-    mask: Tensor = _mask(lengths, maxlen=maxlen, dtype=as_dtype(dtype).name)
+    mask: Tensor = _mask(lengths, maxlen=maxlen, dtype=attribute_for(dtype))
     return mask
