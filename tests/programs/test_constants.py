@@ -35,6 +35,27 @@ def test_both_tiers_give_what_numpy_gives(case):
         np.testing.assert_allclose(run(tracer.to_tensor(x, dtype)), function(np, x), rtol=2e-3)
 
 
+def chains(x):
+    m = tracer
+    return m.log(m.exp(x)), m.log(x**1.5), m.log2(2**x), m.sqrt(x * x), m.exp(x) * m.exp(-x)
+
+
+def test_ops_overflow_and_give_nan_where_they_do_eagerly():
+    x = tracer.to_tensor([100.0, -200.0, 1e30, 3.0])
+    for found, expected in zip(tracer.to_static(chains, full_graph=True)(x), chains(x)):
+        assert not np.isfinite(expected.numpy()).all()
+        np.testing.assert_allclose(found, expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, tracer.to_static], ids=["eager", "static"])
+def test_division_by_one_number_is_rounded_as_numpys(wrap):
+    x = np.array([*range(0, 4100, 41), 3e38, np.inf, np.nan], "float32")
+    divide = wrap(lambda x, y: (x / 41, x[-3:] / 3e38, x / y, x / y.expand(x.shape)))
+    found = divide(tracer.to_tensor(x), tracer.to_tensor(41.0))
+    for ours, expected in zip(found, (x / 41, x[-3:] / 3e38, x / 41, x / 41)):
+        np.testing.assert_array_equal(ours, expected)
+
+
 def test_tensors_made_from_lists_are_not_combined_in_a_branch():
     @tracer.to_static(full_graph=True)
     def f(x):

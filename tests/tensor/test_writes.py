@@ -8,7 +8,7 @@ import pytest
 
 import tracer
 from tracer import Ragged, nn
-from tracer.tensor import views
+from tracer.core import views
 from tracer.tensor.arguments import last_of_each
 
 T = tracer.to_tensor
@@ -96,6 +96,38 @@ def test_a_selection_in_a_variable_stays_a_copy_and_warns_once_for_each_line(wra
         assert wrap(write)(x).tolist() == [1, 1]
     assert not x.numpy().any()
     assert [w.lineno - write.__code__.co_firstlineno for w in told] == [3, 4]
+
+
+@TIERS
+def test_a_write_through_a_reshape_or_transpose_warns(wrap):
+    def write(x):
+        x.reshape([-1])[0] = 1.0
+        x.T[0][1] = 1.0
+        tracer.flatten(x).add_(1)
+        x[0].unsqueeze(0)[0] = 1.0
+        x.unbind()[1].zero_()
+        x.t().data[0] = 1.0
+        x.reshape([-1]).clone()[0] = 1.0
+        (x + 1).T[0] = 1.0
+
+    views._warned.clear()
+    x = tracer.zeros([2, 2])
+    with warnings.catch_warnings(record=True) as told:
+        warnings.simplefilter("always")
+        wrap(write)(x)
+    assert not x.numpy().any()
+    assert [w.lineno - write.__code__.co_firstlineno for w in told] == [1, 2, 3, 4, 5, 6]
+
+
+def test_a_write_to_a_raggeds_sequence_warns():
+    batch = Ragged.from_list([[1, 2], [3]])
+    with pytest.warns(UserWarning, match="a Ragged never changes"):
+        batch[0][1] = 5
+    with pytest.warns(UserWarning, match="a Ragged never changes"):
+        batch.values[1] = 5
+    with pytest.warns(UserWarning, match="a Ragged never changes"):
+        next(iter(batch)).zero_()
+    assert batch.to_list() == [[1, 2], [3]]
 
 
 def test_a_selection_keeps_nothing_alive_and_a_loops_row_warns():

@@ -57,7 +57,7 @@ class Tensor:
 
     _hooks: dict[int, Callable[[Tensor], Tensor | None]] | None = None
     _on_write: Callable[[Tensor], None] | None = None
-    _view: Any = None  # if it was selected from another tensor; see `tracer.tensor.views`
+    _view: Any = None  # if it was selected from another tensor; see `tracer.core.views`
     _name: str | None = None
     _lengths: ranges.Range | None = None  # of a Ragged's offsets: the range of their differences
     # State that lives from step to step. A compiled step may keep it packed and reuse its memory.

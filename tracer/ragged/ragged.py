@@ -8,12 +8,13 @@ from __future__ import annotations
 import itertools
 import math
 import operator
+import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from tracer.core import gradients, ranges, tape
+from tracer.core import gradients, ranges, tape, views
 from tracer.core.checks import check, check_index
 from tracer.core.dispatch import copy_of, filled
 from tracer.core.dtypes import DTypeLike
@@ -110,7 +111,8 @@ class Ragged(RaggedBase):
     @property
     def values(self) -> Tensor:
         """All rows, one sequence after another."""
-        return build.rows_between(self._rows, 0, int(self._levels[-1].numpy()[-1]))
+        rows = build.rows_between(self._rows, 0, int(self._levels[-1].numpy()[-1]))
+        return views.note(rows, self._rows, views.REARRANGED, sys._getframe(1))
 
     @property
     def lengths(self) -> Tensor:
@@ -184,7 +186,10 @@ class Ragged(RaggedBase):
 
     def __iter__(self) -> Iterator[Any]:
         levels = self._host_levels()
-        return (self._item(levels, position) for position in range(len(self)))
+        return (
+            views.note(self._item(levels, i), self._rows, views.REARRANGED, sys._getframe(1))
+            for i in range(len(self))
+        )
 
     def _select(self, index: build.Rows) -> Any:
         """One item for an integer; a Ragged for a slice, a list of positions or a mask."""

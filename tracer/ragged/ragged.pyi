@@ -7,10 +7,11 @@ from __future__ import annotations
 import itertools
 import math
 import operator
+import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 import numpy as np
-from tracer.core import gradients, ranges, tape
+from tracer.core import gradients, ranges, tape, views
 from tracer.core.checks import check, check_index
 from tracer.core.dispatch import copy_of, filled
 from tracer.core.dtypes import DTypeLike

@@ -21,6 +21,7 @@ from tracer.ragged import Ragged
 from tracer.tensor import elementwise, reduction
 from tracer.tensor.arguments import Operand, floating, keywords, op, promoted
 from tracer.tensor.declarations import public
+from tracer.tensor.opaque import opaque, quotient
 
 
 def binary(
@@ -35,23 +36,24 @@ def binary(
 
 def _power(x: jax.Array, y: jax.Array) -> jax.Array:
     if is_floating(x.dtype):
-        return jnp.where((x == 0) & (y == 0), 1, x) ** y  # or the gradient would be 0 * inf
+        base = jnp.where((x == 0) & (y == 0), 1, x)  # or the gradient would be 0 * inf
+        return opaque(base**y)
     return jnp.where(y >= 0, x**y, jnp.where(jnp.abs(x) == 1, x ** (y & 1), 0))
 
 
 def _divide(x: jax.Array, y: jax.Array) -> jax.Array:
-    """XLA would turn `x / y / z` into `x / (y * z)`, so a factor that it cannot see ends each one.
-
-    It also multiplies by the reciprocal of a broadcast divisor, which float16 cannot always hold.
-    """
     x, y = floating(x), floating(y)
-    quotient = x.astype(np.float32) / y if x.dtype == np.float16 else x / y
-    result: jax.Array = quotient * jax.lax.optimization_barrier(1.0)
-    return result.astype(x.dtype)
+    if x.dtype == np.float16:  # the gradient multiplies by a reciprocal, which it may not hold
+        return quotient(x.astype(np.float32), y.astype(np.float32)).astype(x.dtype)
+    return quotient(x, y)
 
 
 def _divide_to_zero(x: jax.Array, y: jax.Array) -> jax.Array:
-    return jnp.trunc(x / y) if is_floating(x.dtype) else jax.lax.div(*jnp.broadcast_arrays(x, y))
+    return (
+        jnp.trunc(quotient(x, y))
+        if is_floating(x.dtype)
+        else jax.lax.div(*jnp.broadcast_arrays(x, y))
+    )
 
 
 # These are the operators themselves, with no Python between the user and dispatch.

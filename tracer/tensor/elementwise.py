@@ -14,6 +14,7 @@ from tracer.core.tensor import Tensor
 from tracer.ragged import Ragged
 from tracer.tensor.arguments import floating, integer, keywords, op, summable
 from tracer.tensor.declarations import public
+from tracer.tensor.opaque import opaque
 
 
 class Unary(Protocol):
@@ -63,15 +64,15 @@ isfinite = unary(
     "isfinite", jnp.isfinite, "Which elements are neither NaN nor infinite.", in_place=False
 )
 
-exp = _real("exp", jnp.exp, "`e ** x`.", amp="full")
+exp = _real("exp", lambda x: opaque(jnp.exp(x)), "`e ** x`.", amp="full")
 expm1 = _real("expm1", jnp.expm1, "`exp(x) - 1`, accurate near 0.", amp="full")
 log = _real("log", jnp.log, "The natural logarithm.", amp="full")
 log2 = _real("log2", jnp.log2, "The logarithm to base 2.", amp="full")
 log10 = _real("log10", jnp.log10, "The logarithm to base 10.", amp="full")
 log1p = _real("log1p", jnp.log1p, "`log(1 + x)`, accurate near 0.")
-sqrt = _real("sqrt", jnp.sqrt, "The square root.")
+sqrt = _real("sqrt", lambda x: jnp.sqrt(opaque(x)), "The square root.")
 rsqrt = _real("rsqrt", jax.lax.rsqrt, "`1 / sqrt(x)`.", amp="full")
-reciprocal = _real("reciprocal", jnp.reciprocal, "`1 / x`.", amp="full")
+reciprocal = _real("reciprocal", lambda x: opaque(1 / x), "`1 / x`.", amp="full")
 erf = _real("erf", jax.lax.erf, "The error function.")
 sin = _real("sin", jnp.sin, "The sine.")
 cos = _real("cos", jnp.cos, "The cosine.")

@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tracer.core import range_rules
+from tracer.core import range_rules, views
 from tracer.core.checks import check, check_index
 from tracer.core.dispatch import op
 from tracer.core.errors import is_library_file, located
@@ -24,7 +24,6 @@ from tracer.core.storage import Symbolic
 from tracer.core.tensor import Tensor, from_host
 from tracer.ragged import Ragged
 from tracer.ragged.rowwise import on_rows, refusal
-from tracer.tensor import views
 from tracer.tensor.arguments import integer, last_of_each, summable
 from tracer.tensor.declarations import method
 
@@ -219,7 +218,7 @@ def getitem(x: Tensor, index: Any) -> Tensor:
 def _select(x: Ragged, index: Any) -> Any:
     """`x[i]` is one item, `x[a:b]` or `x[[i, j]]` some of them, and `x[..., j]` a feature."""
     if not isinstance(index, tuple):
-        return x._select(index)
+        return views.note(x._select(index), x._rows, views.REARRANGED, sys._getframe(1))
     if index[:1] != () and index[0] is ...:
         return getitem(x, index)  # type: ignore[arg-type]
     raise IndexError(

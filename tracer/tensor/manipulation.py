@@ -16,6 +16,7 @@ from tracer.core import dispatch, range_rules, wide
 from tracer.core.dtypes import FULL_INT64, DTypeLike, is_int64
 from tracer.core.errors import located
 from tracer.core.tensor import Tensor, from_host
+from tracer.core.views import rearranging
 from tracer.ragged import Ragged
 from tracer.ragged.rowwise import along_features
 from tracer.tensor import indexing
@@ -68,6 +69,7 @@ def _reshape(x: jax.Array, *, shape: tuple[int, ...]) -> jax.Array:
 
 
 @public(Tensor, Ragged, in_place="retypes")
+@rearranging
 @keywords
 def reshape(x: Tensor, shape: Ints, name: str | int | None = None, *sizes: int) -> Tensor:
     """`x` in another shape. One size may be -1, and a 0 keeps the size of that axis."""
@@ -80,6 +82,7 @@ def _transpose(x: jax.Array, *, perm: tuple[int, ...]) -> jax.Array:
 
 
 @public(Tensor, Ragged, in_place="retypes")
+@rearranging
 @keywords
 def transpose(x: Tensor, perm: Ints, name: str | int | None = None) -> Tensor:
     """`x` with its axes in the order `perm`. `transpose(x, 0, 1)` swaps two axes."""
@@ -90,6 +93,7 @@ def transpose(x: Tensor, perm: Ints, name: str | int | None = None) -> Tensor:
 
 
 @public(Tensor, in_place="retypes")
+@rearranging
 def t(input: Tensor, name: str | None = None) -> Tensor:
     """The transpose of a matrix. Vectors and scalars stay as they are."""
     if input.ndim > 2:
@@ -103,6 +107,7 @@ def _moveaxis(x: jax.Array, *, source: tuple[int, ...], destination: tuple[int, 
 
 
 @public(Tensor, Ragged)
+@rearranging
 @keywords
 def moveaxis(x: Tensor, source: Ints, destination: Ints, name: str | None = None) -> Tensor:
     """`x` with some axes moved, and the others in their old order."""
@@ -118,6 +123,7 @@ def _flatten(x: jax.Array, *, start: int, stop: int) -> jax.Array:
 
 
 @public(Tensor, Ragged, in_place="retypes")
+@rearranging
 @keywords
 def flatten(x: Tensor, start_axis: int = 0, stop_axis: int = -1, name: str | None = None) -> Tensor:
     """`x` with the axes from `start_axis` to `stop_axis`, both included, merged into one."""
@@ -143,6 +149,7 @@ def _squeeze(x: jax.Array, *, axis: tuple[int, ...] | None) -> jax.Array:
 
 
 @public(Tensor, Ragged, in_place="retypes")
+@rearranging
 @keywords
 def squeeze(x: Tensor, axis: Ints = None, name: str | None = None) -> Tensor:
     """`x` without those of the given axes, by default all, that have size 1."""
@@ -157,6 +164,7 @@ def _unsqueeze(x: jax.Array, *, axis: tuple[int, ...]) -> jax.Array:
 
 
 @public(Tensor, Ragged, in_place="retypes")
+@rearranging
 @keywords
 def unsqueeze(x: Tensor, axis: Ints, name: str | None = None) -> Tensor:
     """`x` with new axes of size 1, inserted one after the other."""
@@ -245,6 +253,7 @@ def _unbind(x: jax.Array, *, axis: int) -> Sequence[jax.Array]:
 
 
 @public(Tensor, Ragged)
+@rearranging
 @keywords
 def unbind(input: Tensor, axis: int = 0) -> list[Tensor]:
     """The slices along `axis`, each without that axis."""
@@ -332,6 +341,7 @@ def roll(x: Tensor, shifts: Ints, axis: Ints = None, name: str | None = None) ->
 
 
 @public(Tensor)
+@rearranging
 @keywords
 def slice(input: Tensor, axes: Ints, starts: Ints, ends: Ints) -> Tensor:
     """`input[start:end]` along each of `axes`."""

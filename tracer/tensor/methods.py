@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from tracer.core import gradients, tape
+from tracer.core import gradients, tape, views
 from tracer.core.dispatch import copy_of, value_for
 from tracer.core.errors import located
 from tracer.core.tensor import Tensor, assign_all, placed_like
 from tracer.ragged import Ragged
-from tracer.tensor import manipulation, views
+from tracer.tensor import manipulation
 from tracer.tensor.declarations import method, tensor_property
 
 
@@ -60,6 +60,7 @@ def _data(x: Tensor) -> Tensor:
     def write_through(written: Tensor) -> None:
         target = owner()
         if target is None and origin is not None:
+            origin.warn_if_rearranged()
             target = origin.remade()
         if target is not None:
             set_value(target, written)
@@ -69,12 +70,14 @@ def _data(x: Tensor) -> Tensor:
 
 
 @tensor_property("T")
+@views.rearranging
 def _reversed_axes(x: Tensor) -> Tensor:
     """The tensor with its axes reversed."""
     return manipulation.transpose(x, range(x.ndim)[::-1])
 
 
 @tensor_property("mT")
+@views.rearranging
 def _matrix_transpose(x: Tensor) -> Tensor:
     """The tensor with its last two axes swapped."""
     return manipulation.transpose(x, -2, -1)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from tracer.core.dtypes import DTypeLike
 from tracer.core.errors import located
 from tracer.core.tensor import Tensor
+from tracer.core.views import rearranging
 from tracer.ragged import Ragged
 from tracer.tensor import creation, logic, manipulation
 from tracer.tensor.arguments import Ints, Operand, keywords, spread
@@ -29,12 +30,14 @@ def type_as(x: Tensor, other: Tensor) -> Tensor:
 
 
 @method(Tensor, Ragged)
+@rearranging
 def permute(x: Tensor, dims: Ints, second: int | None = None, *rest: int) -> Tensor:
     """`x` with its axes in the order `dims`, given as a list or one by one."""
     return manipulation.transpose(x, spread(dims, second, rest))
 
 
 @method(Tensor, Ragged)
+@rearranging
 def view(x: Tensor, shape: Ints, second: int | None = None, *rest: int) -> Tensor:
     """Like `reshape`: a write to the result does not reach `x`."""
     if not isinstance(shape, int | list | tuple | Tensor):

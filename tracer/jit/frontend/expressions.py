@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from types import MethodType
+from types import FunctionType, MethodType
 from typing import Any, TypeVar
 
 from tracer.core.tensor import Tensor
+from tracer.core.views import DETACHED, REARRANGED, REARRANGING, shared_parts
 from tracer.jit.errors import Unsupported
 from tracer.jit.frontend import (
     attributes,
@@ -22,7 +23,6 @@ from tracer.jit.frontend import (
 from tracer.jit.frontend.frames import Frame, parameter_names
 from tracer.jit.symbolic.branches import branch
 from tracer.jit.symbolic.numbers import Truth
-from tracer.tensor.views import DETACHED
 
 T = TypeVar("T")
 Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
@@ -118,6 +118,10 @@ def _call(frame: Frame, node: ast.Call) -> object:
     result = calls.call(trace, function, args, kwargs)
     if type(function) is MethodType and function.__func__ is Tensor.detach:
         frame.selected(result, function.__self__, DETACHED, node)
+    elif type(function) is MethodType:
+        _note_rearranged(frame, node, function.__func__, [function.__self__], result)
+    else:
+        _note_rearranged(frame, node, function, args, result)
     return result
 
 
@@ -213,7 +217,20 @@ def _slice(frame: Frame, node: ast.Slice) -> slice:
 
 
 def _attribute(frame: Frame, node: ast.Attribute) -> object:
-    return attributes.get_attribute(frame.trace, evaluate(frame, node.value), node.attr)
+    holder = evaluate(frame, node.value)
+    found = attributes.get_attribute(frame.trace, holder, node.attr)
+    if isinstance(holder, Tensor):
+        getter = getattr(getattr(Tensor, node.attr, None), "fget", None)
+        _note_rearranged(frame, node, getter, [holder], found)
+    return found
+
+
+def _note_rearranged(
+    frame: Frame, node: ast.expr, function: object, args: list[Any], result: object
+) -> None:
+    if type(function) is FunctionType and function in REARRANGING:
+        for part, parent in shared_parts(result, args):
+            frame.selected(part, parent, REARRANGED, node)
 
 
 _HANDLERS: dict[type, Callable[[Frame, Any], Any]] = {

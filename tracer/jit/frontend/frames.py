@@ -13,6 +13,7 @@ from typing import Any
 
 from tracer.core.errors import is_library_file
 from tracer.core.tensor import Tensor
+from tracer.core.views import View
 from tracer.ir.block import Source as Line
 from tracer.jit.errors import Unsupported
 from tracer.jit.frontend.state import Call, Closure, Scope, Trace
@@ -22,7 +23,6 @@ from tracer.jit.kinds import UNBOUND
 from tracer.jit.symbolic.branches import distribute
 from tracer.jit.symbolic.speculation import LOST, Variable
 from tracer.jit.symbolic.templates import Choice
-from tracer.tensor.views import View
 
 RUNNING, BREAK, CONTINUE, RETURN = range(4)
 _STANDARD = sysconfig.get_path("stdlib") + os.sep

@@ -2,7 +2,8 @@
 
 A selection is a copy that remembers its parent, and where in the source it was made. A write whose
 expression starts at that same place is passed on. Any other is to a selection that was kept, in a
-variable say. That one stays a copy, with a warning, since in Paddle it would not.
+variable say. That one stays a copy, with a warning, since in Paddle it would not. So does
+what `reshape`, `transpose` and the like give, however it is written to.
 """
 
 from __future__ import annotations
@@ -10,10 +11,12 @@ from __future__ import annotations
 import dis
 import functools
 import itertools
+import sys
 import warnings
 import weakref
+from collections.abc import Callable, Sequence
 from types import CodeType, FrameType
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -24,8 +27,14 @@ from tracer.core.storage import Symbolic
 from tracer.core.tensor import Tensor
 
 Start = tuple[int | None, int | None]  # a line and a column
-DETACHED = object()  # in place of an index
+# In place of an index:
+DETACHED = object()
+REARRANGED = object()  # whether Paddle shares memory depends on strides, so a write only warns
 _warned: set[object] = set()  # lines
+REARRANGING: set[object] = set()  # functions
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
 class View:
@@ -65,6 +74,8 @@ class View:
         return selection if fresh is None else fresh
 
     def write_back(self, written: Tensor, on_tape: bool) -> None:
+        if self.warn_if_rearranged():
+            return
         parent = self.source()
         if parent is None or not _is_basic(self.index):
             return
@@ -79,6 +90,19 @@ class View:
                 changed = copy_of(parent)
                 changed[self.index] = written
             parent.set_value(changed)
+
+    def warn_if_rearranged(self) -> bool:
+        """Warn if the nearest tensor that could see a write is behind a reshape or the like."""
+        view: View | None = self
+        rearranged = False
+        while view is not None and (view.index is REARRANGED or _is_basic(view.index)):
+            rearranged = rearranged or view.index is REARRANGED
+            if view.parent() is not None:
+                if rearranged:
+                    _warn_once()
+                return rearranged
+            view = view.outer
+        return False
 
     def _is_being_written(self) -> bool:
         """Whether the expression that is writing starts with the one that made the selection."""
@@ -97,6 +121,31 @@ def note(selection: Tensor, parent: Tensor, index: Any, caller: FrameType) -> Te
     if type(selection) is Tensor and not is_library_file(code.co_filename):
         selection._view = View(parent, index, code, caller.f_lasti)
     return selection
+
+
+def rearranging(function: Callable[P, R]) -> Callable[P, R]:
+    """For a function whose result, in Paddle, shares the memory of its first argument."""
+
+    @functools.wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        result = function(*args, **kwargs)
+        caller = sys._getframe(1)
+        if not is_library_file(caller.f_code.co_filename):
+            for part, parent in shared_parts(result, args):
+                part._view = View(parent, REARRANGED, caller.f_code, caller.f_lasti)
+        return result
+
+    REARRANGING.add(call)
+    return call
+
+
+def shared_parts(result: object, args: Sequence[object]) -> list[tuple[Tensor, Tensor]]:
+    """Each tensor that a `rearranging` function gave, with the one that it was made from."""
+    parent = args[0] if args else None
+    if not isinstance(parent, Tensor):
+        return []
+    parts = result if type(result) is list else [result]
+    return [(x, parent) for x in parts if type(x) is Tensor and x is not parent]
 
 
 @functools.lru_cache(maxsize=64)
@@ -129,8 +178,9 @@ def _warn_once() -> None:
     if source is not None and source not in _warned:
         _warned.add(source)
         message = (
-            "This writes to a copy: the tensor that it was selected or detached from stays as it "
-            "is, though in Paddle it would change too. To change that one, write to it directly, "
-            "as in x[i, j] = v. To keep a copy with no warning, clone() the selection."
+            "This writes to a copy: the tensor that it was selected, reshaped or detached from "
+            "stays as it is, though in Paddle it would change too. To change that one, write to "
+            "it directly, as in x[i, j] = v; a Ragged never changes. To keep a copy with no "
+            "warning, clone() it."
         )
         warnings.warn_explicit(message, UserWarning, *source)
