@@ -29,7 +29,7 @@ class Substitution:
         return evaluate_size(text, {**self._sizes, **dict(zip(left, symbols))})
 
     def type(self, kind: TensorType) -> TensorType:
-        return tensor_type(map(self.size, kind.shape), kind.dtype, kind.weak)
+        return tensor_type(map(self.size, kind.shape), kind.dtype, kind.weak, kind.wraps)
 
     def block(self, block: Block) -> Block:
         inputs = list(map(self._value, block.inputs))

@@ -22,7 +22,7 @@ from tracer.ir.block import Block, Op, Value
 from tracer.ir.passes import outline_segments
 from tracer.ir.sizes import evaluate_size, names_in
 from tracer.ir.substitution import Substitution
-from tracer.ir.types import TensorType, number_type, tensor_type
+from tracer.ir.types import TensorType, number_type
 from tracer.padding import NoRule, capacity_of, is_free, require_rules
 from tracer.padding.capacities import Capacities, Choice, Sizes
 from tracer.padding.extents import Dim, Shape
@@ -267,7 +267,7 @@ class PaddedNode(ProgramNode):
 
     def _wrapped(self, gradient: Any, kind: TensorType) -> Tensor | IndexedRows:
         if has_free_shape(kind):
-            kind = tensor_type(map(self.shapes.size, kind.shape), kind.dtype)
+            kind = kind.with_shape(map(self.shapes.size, kind.shape))
             gradient = trimmed(gradient, kind.shape)
         return super()._wrapped(gradient, kind)
 

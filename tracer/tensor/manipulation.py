@@ -136,6 +136,7 @@ def _unflatten(x: jax.Array, *, axis: int, shape: tuple[int, ...]) -> jax.Array:
 
 
 @public(Tensor, Ragged)
+@rearranging
 @keywords
 def unflatten(x: Tensor, axis: int, shape: Ints, name: str | None = None) -> Tensor:
     """`x` with `axis` split into axes of these sizes, of which one may be -1."""

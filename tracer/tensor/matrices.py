@@ -13,6 +13,7 @@ from tracer.core import dispatch
 from tracer.core.checks import check
 from tracer.core.errors import located
 from tracer.core.tensor import Tensor
+from tracer.core.views import rearranging
 from tracer.ragged import Ragged
 from tracer.ragged.rowwise import along_features
 from tracer.tensor import reduction
@@ -27,6 +28,7 @@ def _diagonal(x: Array, *, offset: int, axis: tuple[int, int]) -> Array:
 
 
 @public(Tensor, Ragged)
+@rearranging
 @keywords
 def diagonal(
     x: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1, name: str | None = None

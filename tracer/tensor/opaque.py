@@ -30,7 +30,8 @@ def quotient(x: jax.Array, y: jax.Array) -> jax.Array:
     3e38 / 3e38 is 0. Here the divisor seems to depend on each element of `x`.
     """
     one = lax.optimization_barrier(1.0)
-    return x / (y * jnp.where(x == x, one, 1.0)) * one
+    result: jax.Array = x / (y * jnp.where(x == x, one, 1.0)) * one
+    return result
 
 
 def _quotient_jvp(
