@@ -353,3 +353,12 @@ layer(
     Fixed(real(14)),
     call="[nn.utils.vector_to_parameters(a, m.parameters())][1:]",
 )
+
+layer("nn.SimpleRNNCell(6, 3, 'relu')", rows, real(5, 3))
+layer("nn.RNN(nn.LSTMCell(4, 3), True)", steps, lengths, call="m(a, None, b)")
+layer("nn.RNN(nn.SimpleRNNCell(4, 3), time_major=True)", steps, real(5, 3))
+layer("nn.BiRNN(nn.GRUCell(4, 3), nn.GRUCell(4, 3))", steps, lengths, call="m(a, None, b)")
+own_cell = "type('Cell', (nn.LSTMCell,), {'__module__': 'm'})(4, 3)"  # run step by step
+layer(f"nn.BiRNN({own_cell}, {own_cell})", steps, lengths, call="m(a, None, b)")
+layer(f"nn.RNN({own_cell}, True, True)", steps)
+function("F.gather_tree(a, b)", ids(9, 4, 2, 3), ids(3, 4, 2, 3))

@@ -131,6 +131,14 @@ CASES = [
     P.linalg.triangular_solve(square, cube), P.linalg.triangular_solve(square[0], x, False)
     P.cholesky(square @ square.mT), P.linalg.cholesky(square @ square.mT, True), P.linalg.qr(x), P.linalg.qr(cube.mT)
     [each.abs() for each in P.linalg.svd(cube) + P.linalg.eigh(square[0] + square[0].T)]
+    P.autograd.jacobian(P.sin(row) * row.sum(), row)[:], P.autograd.jacobian([one * row, P.tanh(row).sum()], [row, one])[0][1][1:], P.autograd.jacobian(P.tanh(row).sum(), row) * 2
+    P.autograd.jacobian(P.tanh(x @ w), x, 0)[:], P.autograd.jacobian(P.tanh(x @ w), x, 0)[1:, -1, 2], P.autograd.jacobian(P.sin(x).sum(1), x, 0)[:], P.autograd.jacobian(y * 2, x, 0).shape
+    P.autograd.hessian((P.sin(row) * row.sum()).sum(), row)[:], P.autograd.hessian((P.sin(x) * y).sum(1), [x, y], 0)[0][1][:, 1]
+    [(d.entropy(), d.log_prob(y), d.probs(y), d.mean, d.variance, d.batch_shape) for d in [P.distribution.Normal(x, unit), P.distribution.Normal(1, [2.0])]]
+    [(d.entropy(), d.log_prob(unit), d.probs(unit)) for d in [P.distribution.Uniform(x - 5, y + 5), P.distribution.Uniform(0, 0.5)]]
+    [(d.entropy(), d.log_prob(picks), d.probs(ids)) for d in [P.distribution.Categorical(unit), P.distribution.Categorical(unit[0])]]
+    [(d.entropy(), d.variance, d.logits) for d in [P.distribution.Bernoulli(unit), P.distribution.Bernoulli(0.3)]]
+    [P.distribution.kl_divergence(make(unit), make(unit[0])) for make in (P.distribution.Bernoulli, P.distribution.Categorical, lambda p: P.distribution.Normal(p, p + 1))]
     P.linalg.vector_norm(cube), P.linalg.vector_norm(cube, 3, [0, 2], True), P.linalg.matrix_norm(cube), P.linalg.matrix_norm(cube, 1, [2, 0], True)
     """),
 ]
@@ -148,6 +156,7 @@ WITHOUT_GRADIENTS = _table("""
     P.histogram(x, 5), P.histogram(i, 4, 1, 7), P.histogram(ties[2], 3), P.histogram(x, 3, -1, 1, unit, True), P.histogram(odd, 2, 0, 1)
     P.isin(i, j), P.isin(odd, odd, invert=True), P.bucketize(i, P.sort(j), right=True), P.increment(one.clone()), P.increment(j[:1] + 0, 2)
     P.linalg.triangular_solve(square[0], x, False, True, True), P.linalg.pinv(square + square.mT, hermitian=True)
+    P.distribution.Bernoulli(unit).log_prob(m.astype('float32')), P.distribution.Bernoulli(unit).cdf(ties)
     P.linalg.qr(x.T, 'complete'), P.linalg.qr(x, 'r'), P.linalg.svd(x, True)[2].abs(), P.linalg.eigh(square, 'U')[0], P.cholesky(square + 3 * P.eye(3))
     P.finfo('float32').eps, P.finfo(P.bfloat16).max, P.iinfo('int8').min, P.get_device()
 """)
@@ -166,5 +175,7 @@ RANDOM = _table("""
     P.rand([2, 3]), P.randn(2, 3), P.uniform([2], 'float64', -1, 1); P.randint(5), P.randint(2, 5, [2], 'int32'), P.randperm(4)
     P.normal(shape=[2]), P.normal(x, unit); P.bernoulli(unit), P.multinomial(unit, 2), P.multinomial(unit[0], 9, True)
     P.rand_like(x), P.randn_like(x, 'float64'), P.randint_like(x, 3), P.randint_like(i, 1, 3), P.standard_normal([2]), P.empty_like(i)
+    P.distribution.Normal(x, unit).sample([2]), P.distribution.Normal(0.0, 1.0).rsample([2]), P.distribution.Uniform(x, x + 1).sample([2], 7)
+    P.distribution.Categorical(x).sample([2, 5]), P.distribution.Bernoulli(unit).sample([2]), P.distribution.Bernoulli(0.3).rsample([2])
     x.clone().uniform_(), x.clone().normal_(1.0, 2.0), x.clone().bernoulli_()
 """)

@@ -21,7 +21,7 @@ import tracer
 
 MODULES = (
     "linalg autograd amp jit static geometric io metric regularizer nn nn.functional "
-    "nn.initializer optimizer optimizer.lr"
+    "nn.initializer nn.utils optimizer optimizer.lr distribution"
 ).split()
 LEFT_OUT = re.compile(
     r"complex|\d\.?j\b|cuda|gpu|enable_static|static\.(data|Program|Executor|program_guard)"

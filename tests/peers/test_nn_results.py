@@ -107,7 +107,8 @@ def test_the_table_covers_every_layer_and_function_that_paddle_has():
     containers = {"nn.Layer", "nn.LayerDict", "nn.LayerList", "nn.ParameterList"}
     clips = {"nn.ClipGradByGlobalNorm", "nn.ClipGradByNorm", "nn.ClipGradByValue"}
     only_on_gpus = {"nn.SyncBatchNorm", "F.rms_norm"}  # in Paddle; tests/nn covers them
-    assert shared - used == containers | clips | only_on_gpus
+    decoding = {"nn.RNNCellBase", "nn.BeamSearchDecoder", "nn.dynamic_decode"}  # test_decoding.py
+    assert shared - used == containers | clips | only_on_gpus | decoding
 
 
 def parameters(function):
@@ -119,7 +120,11 @@ def shared_names():
     for path in ("nn", "nn.functional", "nn.initializer", "nn.utils"):
         ours, theirs = eval(f"tracer.{path}"), eval(f"paddle.{path}")
         for name in ours.__all__:
-            if callable(getattr(theirs, name, None)) and name not in ("Layer", "Initializer"):
+            if callable(getattr(theirs, name, None)) and name not in (
+                "Layer",
+                "RNNCellBase",
+                "Initializer",
+            ):
                 yield pytest.param(getattr(ours, name), getattr(theirs, name), id=f"{path}.{name}")
 
 

@@ -1,6 +1,8 @@
 """Optimizers, schedules, loaders and files, with the same program run on Paddle and on tracer."""
 
+import inspect
 import itertools
+import operator
 
 import numpy as np
 import paddle
@@ -18,6 +20,10 @@ OPTIMIZERS = {
     "Adagrad": {"initial_accumulator_value": 0.1},
     "RMSProp": {"epsilon": 1e-3},
     "RMSProp centered": {"centered": True, "momentum": 0.5, "epsilon": 1e-3},
+    "Adamax": {},
+    "Adadelta": {"rho": 0.8, "epsilon": 1e-3},
+    "Lamb": {"exclude_from_weight_decay_fn": lambda p: p.shape == [60]},
+    "Lamb always": {"always_adapt": True, "lamb_weight_decay": 0.0},
 }
 GROUP_SETTINGS = {"Momentum": "momentum", "Adam": "beta1", "AdamW": "beta1", "RMSProp": "rho"}
 
@@ -56,6 +62,8 @@ def losses(fw, name, setting):
         if kind in GROUP_SETTINGS:
             special[GROUP_SETTINGS[kind]] = 0.7
         parameters = [{"params": parameters[:1], **special}, {"params": parameters[1:]}]
+    if kind == "Lamb":
+        options.pop("weight_decay", None)
     optimizer = getattr(fw.optimizer, kind)(rate, parameters=parameters, **options)
     x, y = (fw.to_tensor(rng.normal(size=(128, n)).astype("float32")) for n in (70, 6))
     found = []
@@ -90,6 +98,17 @@ def test_a_hundred_steps_give_paddles_losses(name, setting):
         lambda lr: lr.CosineAnnealingDecay(0.5, 15, 0.01),
         lambda lr: lr.LinearWarmup(0.3, 10, 0.0, 0.5),
         lambda lr: lr.LinearWarmup(lr.StepDecay(0.5, 5), 10, 0.1, 0.5),
+        lambda lr: lr.InverseTimeDecay(0.5, 0.1),
+        lambda lr: lr.NaturalExpDecay(0.5, 0.1),
+        lambda lr: lr.MultiplicativeDecay(0.5, lambda epoch: 1 - 0.1 / epoch),
+        lambda lr: lr.LinearLR(0.5, 30, 0.2, 0.9),
+        lambda lr: lr.OneCycleLR(0.5, 100),
+        lambda lr: lr.OneCycleLR(0.5, 110, 10, 0.01, 0.25, "linear", True),
+        lambda lr: lr.CyclicLR(0.1, 0.5, 7, 4, "triangular2"),
+        lambda lr: lr.CyclicLR(0.1, 0.5, 7, None, "exp_range", 0.9),
+        lambda lr: lr.CyclicLR(0.1, 0.5, 7, scale_fn=lambda cycle: 1 / cycle),
+        lambda lr: lr.CosineAnnealingWarmRestarts(0.5, 7, 2, 0.1),
+        lambda lr: lr.CosineAnnealingWarmRestarts(0.5, 7),
         lambda lr: lr.NoamDecay(64, 10),
         lambda lr: lr.LambdaDecay(0.5, lambda epoch: 0.95**epoch),
         lambda lr: lr.ReduceOnPlateau(0.5, factor=0.7, patience=2, cooldown=2, min_lr=0.01),
@@ -103,6 +122,67 @@ def test_schedules_give_paddles_rates_and_state(make):
         for schedule in (ours, theirs):
             schedule.step(*[metric] * isinstance(ours, tracer.optimizer.lr.ReduceOnPlateau))
     assert ours.state_dict().keys() == theirs.state_dict().keys()
+
+
+@pytest.mark.parametrize("search", [None, "strong_wolfe"])
+@pytest.mark.parametrize("rate", [1.0, 0.05])
+def test_lbfgs_visits_paddles_points(search, rate):
+    def visited(fw):
+        x, found = fw.create_parameter([3], "float32"), []
+        x.set_value(np.float32([-1.2, 1.0, 0.5]))
+        optimizer = fw.optimizer.LBFGS(rate, 4, None, 1e-7, 1e-9, 3, search, [x])
+
+        def closure():
+            optimizer.clear_grad()
+            loss = (10 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2).sum()
+            loss.backward()
+            found.append(x.tolist())
+            return loss
+
+        return [optimizer.step(closure).item() for _ in range(3)], found
+
+    for ours, theirs in zip(visited(tracer), visited(paddle)):
+        np.testing.assert_allclose(ours, theirs, rtol=2e-3, atol=2e-3)
+
+
+def test_metrics_add_up_as_paddles():
+    def measured(fw):
+        rng, found = np.random.default_rng(0), []
+        accuracy, auc = fw.metric.Accuracy((1, 3)), fw.metric.Auc(num_thresholds=20)
+        others = [fw.metric.Precision(), fw.metric.Recall()]
+        for shape in ([30], [30, 1], [30, 5]):
+            scores = fw.to_tensor(rng.random((30, 5), "float32").round(1))
+            found += accuracy.update(
+                accuracy.compute(scores, fw.to_tensor(rng.integers(0, 5, shape)))
+            )
+            labels = rng.integers(0, 2, (30, 1))
+            auc.update(scores[:, :2], labels)
+            for metric in others:
+                metric.update(scores[:, :1], fw.to_tensor(labels))
+        found += accuracy.accumulate() + [metric.accumulate() for metric in (auc, *others)]
+        return found, [metric.name() for metric in (accuracy, auc, *others)]
+
+    ours, theirs = measured(tracer), measured(paddle)
+    assert ours == (pytest.approx(theirs[0]), theirs[1])
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *(f"optimizer.{name}" for name in ("Adamax", "Adadelta", "Lamb", "LBFGS")),
+        *(f"optimizer.lr.{name}" for name in tracer.optimizer.lr.__all__),
+        *(f"distribution.{name}" for name in tracer.distribution.__all__),
+        *(f"metric.{name}" for name in tracer.metric.__all__),
+        *("io.ConcatDataset", "io.ChainDataset", "io.WeightedRandomSampler"),
+        *("io.SubsetRandomSampler", "autograd.jacobian", "autograd.hessian"),
+    ],
+)
+def test_arguments_and_defaults_are_paddles(name):
+    def named(fw):
+        found = inspect.signature(operator.attrgetter(name)(fw)).parameters.values()
+        return [(p.name, p.default) for p in found if p.kind is p.POSITIONAL_OR_KEYWORD]
+
+    assert named(tracer) == named(paddle)
 
 
 def plain(item):

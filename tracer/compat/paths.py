@@ -29,8 +29,9 @@ _MOUNTED = {
 # Paddle's files inside each of its packages. Each offers all the public names of that package.
 _FILES = {
     "amp": "auto_cast grad_scaler",
-    "autograd": "py_layer",
+    "autograd": "autograd py_layer",
     "distributed": "collective parallel",
+    "distribution": "bernoulli categorical distribution kl normal uniform",
     "io": "dataloader dataloader.batch_sampler dataloader.dataset dataloader.sampler reader",
     "jit": "api",
     "metric": "metrics",
@@ -40,7 +41,7 @@ _FILES = {
     "nn.functional": "activation common conv distance extension input loss norm pooling vision",
     "nn.initializer": "assign constant initializer kaiming normal orthogonal uniform xavier",
     "nn.utils": "spectral_norm_hook transform_parameters weight_norm_hook",
-    "optimizer": "adadelta adagrad adam adamax adamw lamb momentum optimizer rmsprop sgd",
+    "optimizer": "adadelta adagrad adam adamax adamw lamb lbfgs momentum optimizer rmsprop sgd",
     "tensor": "attribute creation linalg logic manipulation math ops random search stat",
 }
 

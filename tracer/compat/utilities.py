@@ -10,6 +10,8 @@ from types import ModuleType
 from typing import Any
 
 from tracer.compat import unique_name, version
+from tracer.nn.nests import flatten, map_structure
+from tracer.nn.nests import is_sequence as is_sequence
 
 __all__ = [
     "deprecated",
@@ -22,38 +24,12 @@ __all__ = [
 ]
 
 
-def is_sequence(item: object) -> bool:
-    return isinstance(item, (list, tuple, dict))
-
-
-def flatten(nest: Any) -> list[Any]:
-    """The leaves of nested lists, tuples and dicts. Those of a dict come in its own order."""
-    if not is_sequence(nest):
-        return [nest]
-    parts = nest.values() if isinstance(nest, dict) else nest
-    return [leaf for part in parts for leaf in flatten(part)]
-
-
 def pack_sequence_as(structure: Any, flat_sequence: Sequence[Any]) -> Any:
     """The inverse of `flatten`: these leaves, nested as `structure` is."""
     if (count := len(flatten(structure))) != len(flat_sequence):
         raise ValueError(f"The structure has {count} leaves, but {len(flat_sequence)} are given.")
     leaves: Iterator[Any] = iter(flat_sequence)
     return map_structure(lambda _: next(leaves), structure)
-
-
-def map_structure(func: Callable[..., Any], *structure: Any) -> Any:
-    """`func` of the corresponding leaves of each structure, nested as the first one is."""
-    first = structure[0]
-    if not is_sequence(first):
-        return func(*structure)
-    if not all(is_sequence(other) and len(other) == len(first) for other in structure):
-        raise ValueError("map_structure: the structures are not nested in the same way.")
-    if isinstance(first, dict):
-        pairs = [(key, map_structure(func, *[x[key] for x in structure])) for key in first]
-        return type(first)(pairs)
-    parts = [map_structure(func, *group) for group in zip(*structure)]
-    return type(first)(*parts) if hasattr(first, "_fields") else type(first)(parts)
 
 
 def try_import(module_name: str, err_msg: str | None = None) -> ModuleType:

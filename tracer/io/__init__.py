@@ -1,6 +1,14 @@
 """Datasets, and the loader that turns them into batches."""
 
-from tracer.io.datasets import Dataset, IterableDataset, Subset, TensorDataset, random_split
+from tracer.io.datasets import (
+    ChainDataset,
+    ConcatDataset,
+    Dataset,
+    IterableDataset,
+    Subset,
+    TensorDataset,
+    random_split,
+)
 from tracer.io.loader import DataLoader
 from tracer.io.samplers import (
     BatchSampler,
@@ -9,11 +17,15 @@ from tracer.io.samplers import (
     RandomSampler,
     Sampler,
     SequenceSampler,
+    SubsetRandomSampler,
+    WeightedRandomSampler,
 )
 from tracer.io.workers import get_worker_info
 
 __all__ = [
     "BatchSampler",
+    "ChainDataset",
+    "ConcatDataset",
     "DataLoader",
     "Dataset",
     "DistributedBatchSampler",
@@ -23,7 +35,9 @@ __all__ = [
     "Sampler",
     "SequenceSampler",
     "Subset",
+    "SubsetRandomSampler",
     "TensorDataset",
+    "WeightedRandomSampler",
     "get_worker_info",
     "random_split",
 ]

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import bisect
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -75,6 +76,42 @@ class Subset(Dataset[T]):
 
     def __len__(self) -> int:
         return len(self.indices)
+
+
+class ConcatDataset(Dataset[T]):
+    """The samples of several datasets, one after the other."""
+
+    def __init__(self, datasets: Iterable[Dataset[T]]) -> None:
+        self.datasets = list(datasets)
+        if not self.datasets or any(isinstance(x, IterableDataset) for x in self.datasets):
+            raise ValueError(
+                "ConcatDataset takes one or more datasets. For streams use ChainDataset."
+            )
+        self.cumulative_sizes = list(itertools.accumulate(map(len, self.datasets)))
+
+    def __getitem__(self, idx: int) -> T:
+        if not -len(self) <= idx < len(self):
+            raise IndexError(f"Sample {idx} is out of range for a dataset of {len(self)}.")
+        idx %= len(self)
+        part = bisect.bisect_right(self.cumulative_sizes, idx)
+        return self.datasets[part][idx - (self.cumulative_sizes[part - 1] if part else 0)]
+
+    def __len__(self) -> int:
+        return self.cumulative_sizes[-1]
+
+
+class ChainDataset(IterableDataset[T]):
+    """Several streams, one after the other."""
+
+    def __init__(self, datasets: Iterable[IterableDataset[T]]) -> None:
+        self.datasets = list(datasets)
+        if not self.datasets or not all(isinstance(x, IterableDataset) for x in self.datasets):
+            raise ValueError(
+                "ChainDataset takes one or more streams. For others use ConcatDataset."
+            )
+
+    def __iter__(self) -> Iterator[T]:
+        return itertools.chain.from_iterable(self.datasets)
 
 
 def is_made_of_tensors(dataset: object) -> bool:

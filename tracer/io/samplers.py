@@ -66,6 +66,52 @@ class RandomSampler(Sampler):
         return len(self.data_source) if self._count is None else self._count
 
 
+class SubsetRandomSampler(Sampler):
+    """The given indices, in a new random order on each pass."""
+
+    def __init__(self, indices: Any) -> None:
+        super().__init__()
+        if len(indices) == 0:
+            raise ValueError("SubsetRandomSampler: indices is empty.")
+        self.indices = indices
+
+    def __iter__(self) -> Iterator[int]:
+        return map(int, host_generator().permutation(np.asarray(self.indices)))
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+
+class WeightedRandomSampler(Sampler):
+    """`num_samples` indices, drawn in proportion to `weights`, or to each row of them in turn."""
+
+    def __init__(self, weights: Any, num_samples: int, replacement: bool = True) -> None:
+        super().__init__()
+        self.weights, self.replacement = weights, replacement
+        self.num_samples = checked_count(num_samples, "num_samples")
+        self._shares()
+
+    def _shares(self) -> np.ndarray:
+        rows = np.atleast_2d(np.asarray(self.weights, np.float64))
+        needed = 1 if self.replacement else self.num_samples
+        usable = rows.ndim == 2 and (np.isfinite(rows) & (rows >= 0)).all()
+        if not usable or ((rows > 0).sum(1) < needed).any():
+            raise ValueError(
+                "WeightedRandomSampler: weights must be a vector or matrix of finite numbers that "
+                f"are not negative, and each row needs {needed} or more above 0."
+            )
+        shares: np.ndarray = rows / rows.sum(1, keepdims=True)
+        return shares
+
+    def __iter__(self) -> Iterator[int]:
+        choose = host_generator().choice
+        drawn = [choose(len(p), self.num_samples, self.replacement, p) for p in self._shares()]
+        return map(int, np.concatenate(drawn))
+
+    def __len__(self) -> int:
+        return self.num_samples * len(self._shares())
+
+
 class BatchSampler:
     """Lists of indices, `batch_size` at a time: those of `dataset`, or those `sampler` yields.
 

@@ -32,6 +32,7 @@ from tracer.nn.activations import (
     Tanhshrink,
     ThresholdedReLU,
 )
+from tracer.nn.cells import RNN, BiRNN, GRUCell, LSTMCell, RNNCellBase, SimpleRNNCell
 from tracer.nn.clip import (
     ClipGradByGlobalNorm,
     ClipGradByNorm,
@@ -40,6 +41,7 @@ from tracer.nn.clip import (
 from tracer.nn.common import Dropout, Dropout2D, Embedding, Flatten, Identity, Linear
 from tracer.nn.containers import LayerDict, LayerList, ParameterList, Sequential
 from tracer.nn.conv import Conv1D, Conv1DTranspose, Conv2D, Conv2DTranspose, Conv3D, Conv3DTranspose
+from tracer.nn.decode import BeamSearchDecoder, dynamic_decode
 from tracer.nn.layer import Layer
 from tracer.nn.loss import (
     BCELoss,
@@ -66,7 +68,7 @@ from tracer.nn.norm import (
     SyncBatchNorm,
 )
 from tracer.nn.pairs import Bilinear, CosineSimilarity
-from tracer.nn.rnn import GRU, LSTM, GRUCell, LSTMCell, SimpleRNN
+from tracer.nn.rnn import GRU, LSTM, SimpleRNN
 from tracer.nn.seq2seq import Transformer
 from tracer.nn.sequence import CTCLoss, SequencePool
 from tracer.nn.spatial import (
@@ -116,12 +118,14 @@ __all__ = [
     "BatchNorm1D",
     "BatchNorm2D",
     "BatchNorm3D",
+    "BeamSearchDecoder",
+    "BiRNN",
     "Bilinear",
     "CELU",
+    "CTCLoss",
     "ClipGradByGlobalNorm",
     "ClipGradByNorm",
     "ClipGradByValue",
-    "CTCLoss",
     "Conv1D",
     "Conv1DTranspose",
     "Conv2D",
@@ -179,6 +183,8 @@ __all__ = [
     "ParameterList",
     "PixelShuffle",
     "PixelUnshuffle",
+    "RNN",
+    "RNNCellBase",
     "ReLU",
     "ReLU6",
     "SELU",
@@ -187,6 +193,7 @@ __all__ = [
     "Sigmoid",
     "Silu",
     "SimpleRNN",
+    "SimpleRNNCell",
     "SmoothL1Loss",
     "Softmax",
     "Softplus",
@@ -209,6 +216,7 @@ __all__ = [
     "UpsamplingBilinear2D",
     "UpsamplingNearest2D",
     "ZeroPad2D",
+    "dynamic_decode",
     "functional",
     "initializer",
     "utils",

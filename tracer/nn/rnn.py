@@ -1,4 +1,4 @@
-"""Recurrent layers and their cells."""
+"""Stacked recurrent layers."""
 
 from __future__ import annotations
 
@@ -8,93 +8,26 @@ from typing import Any
 from tracer.core.errors import located
 from tracer.core.tensor import Tensor
 from tracer.nn import functional as F
+from tracer.nn.cells import RNN, WEIGHT_NAMES, BiRNN, GRUCell, LSTMCell, SimpleRNNCell, as_tuple
+from tracer.nn.cells import (
+    _Cell as _Cell,  # version 0.1 pickled the cells of a layer under this name
+)
 from tracer.nn.containers import LayerList
 from tracer.nn.functional.arguments import one_of
 from tracer.nn.functional.common import check_probability
-from tracer.nn.functional.recurrent import Weights, recur, recur_once
-from tracer.nn.initializer import Constant, Uniform
-from tracer.nn.layer import Layer
-from tracer.nn.parameter import Attr, ParamAttr, create_parameter
+from tracer.nn.functional.recurrent import recur
+from tracer.nn.parameter import Attr
 from tracer.tensor.manipulation import concat, stack
 
-_NAMES = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
-_GATES = {"tanh": 1, "relu": 1, "gru": 3, "lstm": 4}
 
-
-class _Cell(Layer):
-    weight_ih: Tensor
-    weight_hh: Tensor
-    bias_ih: Tensor
-    bias_hh: Tensor
-
-    def __init__(
-        self, mode: str, input_size: int, hidden_size: int, attrs: Sequence[Attr], proj_size: int
-    ) -> None:
-        super().__init__()
-        if not 0 <= proj_size < hidden_size:
-            raise ValueError(f"0 <= proj_size < hidden_size must hold: {proj_size}, {hidden_size}.")
-        self.input_size, self.hidden_size, self.proj_size = input_size, hidden_size, proj_size
-        fill = Uniform(-(hidden_size**-0.5), hidden_size**-0.5)
-        rows = _GATES[mode] * hidden_size
-        shapes = ([rows, input_size], [rows, proj_size or hidden_size], [rows], [rows])
-        for name, shape, attr in zip(_NAMES, shapes, attrs):
-            if attr is False:  # as in Paddle, it is still there: frozen, with ones or zeros
-                attr = ParamAttr(initializer=Constant(len(shape) - 1), trainable=False)
-            self.add_parameter(name, create_parameter(shape, None, None, attr, False, fill))
-        projection = (attrs[1] or None) if proj_size else False
-        shape = [hidden_size, proj_size]
-        self.weight_ho = create_parameter(shape, None, None, projection, False, fill)
-
-    def _weights(self) -> Weights:
-        return self.weight_ih, self.weight_hh, self.bias_ih, self.bias_hh, self.weight_ho
-
-    def extra_repr(self) -> str:
-        return f"{self.input_size}, {self.hidden_size}"
-
-
-class LSTMCell(_Cell):
-    """One LSTM step: `(h, (h, c))` from [batch, input_size] and `(h, c)`, zeros by default."""
-
-    def __init__(
-        self,
-        input_size: int,
-        hidden_size: int,
-        weight_ih_attr: Attr = None,
-        weight_hh_attr: Attr = None,
-        bias_ih_attr: Attr = None,
-        bias_hh_attr: Attr = None,
-        proj_size: int = 0,
-        name: str | None = None,
-    ) -> None:
-        attrs = (weight_ih_attr, weight_hh_attr, bias_ih_attr, bias_hh_attr)
-        super().__init__("lstm", input_size, hidden_size, attrs, proj_size)
-
-    def forward(
-        self, inputs: Tensor, states: Sequence[Tensor] | None = None
-    ) -> tuple[Tensor, tuple[Tensor, Tensor]]:
-        hidden, cell = recur_once("lstm", inputs, self._weights(), _as_tuple(states))
-        return hidden, (hidden, cell)
-
-
-class GRUCell(_Cell):
-    """One GRU step: `(h, h)` from [batch, input_size] and `h`, zeros by default."""
-
-    def __init__(
-        self,
-        input_size: int,
-        hidden_size: int,
-        weight_ih_attr: Attr = None,
-        weight_hh_attr: Attr = None,
-        bias_ih_attr: Attr = None,
-        bias_hh_attr: Attr = None,
-        name: str | None = None,
-    ) -> None:
-        attrs = (weight_ih_attr, weight_hh_attr, bias_ih_attr, bias_hh_attr)
-        super().__init__("gru", input_size, hidden_size, attrs, 0)
-
-    def forward(self, inputs: Tensor, states: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        (hidden,) = recur_once("gru", inputs, self._weights(), _as_tuple(states))
-        return hidden, hidden
+def _new_cell(mode: str, inputs: int, hidden: int, attrs: Sequence[Any], proj_size: int) -> _Cell:
+    if mode == "lstm":
+        return LSTMCell(inputs, hidden, attrs[0], attrs[1], attrs[2], attrs[3], proj_size)
+    return (
+        GRUCell(inputs, hidden, *attrs)
+        if mode == "gru"
+        else SimpleRNNCell(inputs, hidden, mode, *attrs)
+    )
 
 
 class _Recurrent(LayerList):
@@ -121,15 +54,17 @@ class _Recurrent(LayerList):
         self.input_size, self.hidden_size, self.num_layers = input_size, hidden_size, num_layers
         self.num_directions = 1 if direction == "forward" else 2
         self.time_major, self.dropout = time_major, dropout
-        sides = {"cell": ""} if direction == "forward" else {"cell_fw": "", "cell_bw": "_reverse"}
+        self.mode = mode.upper() if mode in ("lstm", "gru") else f"RNN_{mode.upper()}"
+        self.proj_size, self.state_components = proj_size, 2 if mode == "lstm" else 1
+        sides = ("", "_reverse")[: self.num_directions]
         for depth in range(num_layers):
-            level = Layer()
-            self.append(level)
-            for side, suffix in sides.items():
-                cell = level.add_sublayer(
-                    side, _Cell(mode, input_size, hidden_size, attrs, proj_size)
-                )
-                for name, attr in zip(_NAMES, attrs):
+            cells = [_new_cell(mode, input_size, hidden_size, attrs, proj_size) for _ in sides]
+            if direction == "forward":
+                self.append(RNN(cells[0], False, time_major))
+            else:
+                self.append(BiRNN(cells[0], cells[1], time_major))
+            for cell, suffix in zip(cells, sides):
+                for name, attr in zip(WEIGHT_NAMES, attrs):
                     if attr is not False or name.startswith("weight"):
                         self.add_parameter(f"{name}_l{depth}{suffix}", getattr(cell, name))
             input_size = len(sides) * (proj_size or hidden_size)
@@ -142,7 +77,7 @@ class _Recurrent(LayerList):
         `inputs` is [batch, steps, input_size], with the first two swapped if `time_major`, or a
         Ragged, which gives a Ragged. A state is [num_layers * num_directions, batch, size].
         """
-        initial = _as_tuple(initial_states)
+        initial = as_tuple(initial_states)
         count = self.num_layers * self.num_directions
         for state in initial:
             if state.ndim != 3 or state.shape[0] != count:
@@ -203,6 +138,7 @@ class SimpleRNN(_Recurrent):
         super().__init__(
             mode, input_size, hidden_size, num_layers, direction, time_major, dropout, attrs
         )
+        self.activation = activation
 
 
 class LSTM(_Recurrent):
@@ -258,9 +194,3 @@ class GRU(_Recurrent):
         super().__init__(
             "gru", input_size, hidden_size, num_layers, direction, time_major, dropout, attrs
         )
-
-
-def _as_tuple(states: Any) -> tuple[Tensor, ...]:
-    if states is None:
-        return ()
-    return (states,) if isinstance(states, Tensor) else tuple(states)

@@ -2,7 +2,32 @@
 
 from tracer.optimizer import lr
 from tracer.optimizer.base import Optimizer
+from tracer.optimizer.lbfgs import LBFGS
 from tracer.optimizer.optax import Optax
-from tracer.optimizer.rules import SGD, Adagrad, Adam, AdamW, Momentum, RMSProp
+from tracer.optimizer.rules import (
+    SGD,
+    Adadelta,
+    Adagrad,
+    Adam,
+    Adamax,
+    AdamW,
+    Lamb,
+    Momentum,
+    RMSProp,
+)
 
-__all__ = ["SGD", "Adagrad", "Adam", "AdamW", "Momentum", "Optax", "Optimizer", "RMSProp", "lr"]
+__all__ = [
+    "Adadelta",
+    "Adagrad",
+    "Adam",
+    "AdamW",
+    "Adamax",
+    "LBFGS",
+    "Lamb",
+    "Momentum",
+    "Optax",
+    "Optimizer",
+    "RMSProp",
+    "SGD",
+    "lr",
+]

@@ -1,4 +1,4 @@
-"""SGD, Momentum, Adam, AdamW, Adagrad and RMSProp: each class follows its element-wise rule."""
+"""The first-order optimizers. Each class follows its rule."""
 
 from __future__ import annotations
 
@@ -287,6 +287,141 @@ class RMSProp(Optimizer):
         rho, epsilon = group.get("rho", self._rho), group.get("epsilon", self._epsilon)
         centered = bool(group.get("centered", self._centered))
         return (rho, epsilon, group.get("momentum", self._momentum)), (("centered", centered),)
+
+
+@update_rule("adamax")
+def _adamax(
+    value: Array, gradient: Array, state: State, rate: Array, count: Array, *numbers: Array
+) -> Moved:
+    beta1, beta2, epsilon = numbers
+    mean = beta1 * state[0] + (1 - beta1) * gradient
+    peak = jnp.maximum(jnp.abs(gradient), beta2 * state[1] + epsilon)
+    return value - rate / (1 - beta1**count) * (mean / peak), (mean, peak)
+
+
+class Adamax(Optimizer):
+    """Adam, dividing by `u = max(abs(g), beta2 * u + epsilon)` in place of a root mean square."""
+
+    _op = "adamax"
+    _group_keys = ("beta1", "beta2", "epsilon")
+
+    def __init__(
+        self,
+        learning_rate: float | LRScheduler = 0.001,
+        beta1: float | Tensor = 0.9,
+        beta2: float | Tensor = 0.999,
+        epsilon: float | Tensor = 1e-8,
+        parameters: Parameters = None,
+        weight_decay: Decay = None,
+        grad_clip: GradientClip | None = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(learning_rate, parameters, weight_decay, grad_clip)
+        self._beta1, self._beta2, self._epsilon = beta1, beta2, epsilon
+        _check_ranges(self, beta1=1, beta2=1, epsilon=np.inf)
+        self._make_state(("moment", "inf_norm"))
+        self._counts = state_tensor(np.zeros(len(self._parameter_list), np.int32))
+
+    def _settings(self, group: dict[str, Any]) -> Settings:
+        return _numbers(self, group), ()
+
+
+@update_rule("adadelta")
+def _adadelta(
+    value: Array, gradient: Array, state: State, rate: Array, _: None, rho: Array, epsilon: Array
+) -> Moved:
+    square = rho * state[0] + (1 - rho) * gradient * gradient
+    change = jnp.sqrt((state[1] + epsilon) / (square + epsilon)) * gradient
+    return value - rate * change, (square, rho * state[1] + (1 - rho) * change * change)
+
+
+class Adadelta(Optimizer):
+    """Scales the gradient by the running root mean square of its own steps over that of `g`."""
+
+    _op = "adadelta"
+    _group_keys = ("rho", "epsilon")
+
+    def __init__(
+        self,
+        learning_rate: float | LRScheduler = 0.001,
+        epsilon: float = 1e-6,
+        rho: float = 0.95,
+        parameters: Parameters = None,
+        weight_decay: Decay = None,
+        grad_clip: GradientClip | None = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(learning_rate, parameters, weight_decay, grad_clip)
+        self._rho, self._epsilon = rho, epsilon
+        _check_ranges(self, rho=np.inf, epsilon=np.inf)
+        self._make_state(("avg_squared_grad", "avg_squared_update"))
+
+    def _settings(self, group: dict[str, Any]) -> Settings:
+        return _numbers(self, group), ()
+
+
+@update_rule("lamb")
+def _lamb(
+    value: Array,
+    gradient: Array,
+    state: State,
+    rate: Array,
+    count: Array,
+    *numbers: Array,
+    always_adapt: bool,
+) -> Moved:
+    beta1, beta2, epsilon, decay = numbers
+    first = beta1 * state[0] + (1 - beta1) * gradient
+    second = beta2 * state[1] + (1 - beta2) * gradient * gradient
+    spread = jnp.sqrt(second / (1 - beta2**count)) + epsilon
+    change = first / (1 - beta1**count) / spread + decay * value
+    axis = 1 if count.ndim else None  # a column of counts means a row for each parameter
+    size, length = (jnp.sqrt(jnp.sum(x * x, axis, keepdims=True)) for x in (value, change))
+    adapts = (size > 0) & (length > 0) & ((decay > 0) | always_adapt)
+    return value - rate * jnp.where(adapts, size / length, 1) * change, (first, second)
+
+
+class Lamb(Optimizer):
+    """Adam's step plus `lamb_weight_decay * p`, rescaled to the norm of each parameter.
+
+    `exclude_from_weight_decay_fn(parameter)` is asked once, here. A parameter that does not decay
+    is not rescaled either, unless `always_adapt`.
+    """
+
+    _op = "lamb"
+    _group_keys = ("beta1", "beta2", "epsilon", "lamb_weight_decay")
+
+    def __init__(
+        self,
+        learning_rate: float | LRScheduler = 0.001,
+        lamb_weight_decay: float = 0.01,
+        beta1: float | Tensor = 0.9,
+        beta2: float | Tensor = 0.999,
+        epsilon: float | Tensor = 1e-6,
+        parameters: Parameters = None,
+        grad_clip: GradientClip | None = None,
+        exclude_from_weight_decay_fn: Callable[[Tensor], bool] | None = None,
+        multi_precision: bool = False,
+        always_adapt: bool = False,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(learning_rate, parameters, None, grad_clip)
+        self._beta1, self._beta2, self._epsilon = beta1, beta2, epsilon
+        self._lamb_weight_decay, self.always_adapt = lamb_weight_decay, always_adapt
+        _check_ranges(self, beta1=1, beta2=1, epsilon=np.inf, lamb_weight_decay=np.inf)
+        self._make_state(("moment1", "moment2"), multi_precision)
+        self._counts = state_tensor(np.zeros(len(self._parameter_list), np.int32))
+        if exclude_from_weight_decay_fn is not None:
+            spared = map(exclude_from_weight_decay_fn, self._parameter_list)
+            self._exempt = tuple(i for i, spare in enumerate(spared) if spare)
+
+    def _settings(self, group: dict[str, Any]) -> Settings:
+        return _numbers(self, group), (("always_adapt", bool(self.always_adapt)),)
+
+
+def _numbers(optimizer: Optimizer, group: dict[str, Any]) -> tuple[Any, ...]:
+    """Each of `_group_keys`, from the group or else from the optimizer."""
+    return tuple([group.get(key, getattr(optimizer, "_" + key)) for key in optimizer._group_keys])
 
 
 def _check_ranges(optimizer: Optimizer, **limits: float) -> None:

@@ -26,6 +26,12 @@ from tracer.tensor.inplace import replace
 from tracer.tensor.manipulation import cast
 
 
+def _source(seed: int) -> Tensor:
+    if not seed:
+        return next_seed()
+    return adopt_host(np.random.SeedSequence(int(seed) % 2**64).generate_state(3))
+
+
 @op("uniform", differentiable=False, bounds=range_rules.uniform)
 def _uniform(
     seed: jax.Array, low: jax.Array, high: jax.Array, *, shape: tuple[int, ...], dtype: str
@@ -44,11 +50,7 @@ def uniform(
     name: str | None = None,
 ) -> Tensor:
     """Floats drawn evenly from [min, max). A `seed` other than 0 always gives the same ones."""
-    if seed:
-        source = adopt_host(np.random.SeedSequence(int(seed) % 2**64).generate_state(3))
-    else:
-        source = next_seed()
-    return _uniform(source, min, max, shape=integers(shape), dtype=dtype_name(dtype))
+    return _uniform(_source(seed), min, max, shape=integers(shape), dtype=dtype_name(dtype))
 
 
 @public()
@@ -86,8 +88,10 @@ def _gaussian(
     return result
 
 
-def gaussian(shape: Ints, dtype: DTypeLike, mean: Operand = 0.0, std: Operand = 1.0) -> Tensor:
-    return _gaussian(next_seed(), mean, std, shape=integers(shape), dtype=dtype_name(dtype))
+def gaussian(
+    shape: Ints, dtype: DTypeLike, mean: Operand = 0.0, std: Operand = 1.0, seed: int = 0
+) -> Tensor:
+    return _gaussian(_source(seed), mean, std, shape=integers(shape), dtype=dtype_name(dtype))
 
 
 @public()

@@ -85,6 +85,7 @@ from tracer.nn.functional.pooling import (
     max_pool3d,
     max_unpool2d,
 )
+from tracer.nn.functional.recurrent import gather_tree
 from tracer.nn.functional.resizing import interpolate, pad, upsample
 from tracer.nn.functional.sequence import (
     sequence_concat,
@@ -134,6 +135,7 @@ __all__ = [
     "elu",
     "embedding",
     "fold",
+    "gather_tree",
     "gelu",
     "glu",
     "grid_sample",

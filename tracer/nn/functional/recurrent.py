@@ -78,7 +78,13 @@ def _rnn_ragged(op: OpDef, operands: Sequence[Any], attrs: dict[str, Any]) -> An
 
 @op("rnn", ragged=_rnn_ragged, saves=True)
 def _rnn(
-    x: Array, lengths: Array | None, *operands: Any, mode: str, reverse: bool, time_major: bool
+    x: Array,
+    lengths: Array | None,
+    *operands: Any,
+    mode: str,
+    reverse: bool,
+    time_major: bool,
+    masked: bool = True,
 ) -> States:
     x = x if time_major else x.swapaxes(0, 1)
     inside = None
@@ -86,7 +92,7 @@ def _rnn(
         if lengths.shape != x.shape[1:2]:
             raise ValueError("sequence_length must have one length for each sequence.")
         inside = (jnp.arange(x.shape[0])[:, None] < lengths)[..., None]
-        x = jnp.where(inside, x, 0)
+        x = jnp.where(inside, x, 0) if masked else x
     projected, weights, initial = _prepare(mode, x, x.shape[1], operands)
 
     def advance(states: States, now: tuple[Array, Array | None]) -> tuple[States, Array]:
@@ -95,7 +101,7 @@ def _rnn(
         if active is None:
             return new, new[0]
         kept = tuple(jnp.where(active, a, b) for a, b in zip(new, states))
-        return kept, jnp.where(active, new[0], 0)
+        return kept, jnp.where(active, new[0], 0) if masked else new[0]
 
     last, outputs = lax.scan(advance, initial, (projected, inside), reverse=reverse)
     return (outputs if time_major else outputs.swapaxes(0, 1), *last)
@@ -125,13 +131,37 @@ def recur(
     states: Sequence[Tensor],
     reverse: bool,
     time_major: bool,
+    masked: bool = True,
 ) -> Any:
-    """(outputs, *last states) along whole sequences. Outputs past a sequence's end are zero."""
+    """(outputs, *last states) along whole sequences. Past its end a sequence keeps its states.
+
+    Its outputs there are zero if `masked`, and otherwise one step on from those states.
+    """
     if not isinstance(x, Ragged):
         require_rank(x, (3,), "A recurrent layer")
         if lengths is not None:
             lengths = lengths if isinstance(lengths, Tensor) else from_host(lengths)
             check_index(lengths, 0, x.shape[0 if time_major else 1] + 1, "sequence_length")
-    return _rnn(
-        x, lengths, *weights, *states, mode=mode, reverse=reverse, time_major=bool(time_major)
-    )
+    options = {"reverse": bool(reverse), "time_major": bool(time_major), "masked": masked}
+    return _rnn(x, lengths, *weights, *states, mode=mode, **options)
+
+
+@op("gather_tree", keeps_bounds=True)
+def _gather_tree(ids: Array, parents: Array) -> Array:
+    if ids.shape != parents.shape:
+        raise ValueError("ids and parents must both be [steps, batch, beams].")
+
+    def back(beams: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
+        earlier, tokens = (jnp.take_along_axis(x, beams, 1) for x in step)
+        return earlier, tokens
+
+    last = lax.broadcasted_iota(jnp.int32, ids.shape[1:], 1)
+    return lax.scan(back, last, (parents.astype(jnp.int32), ids), reverse=True)[1]
+
+
+def gather_tree(ids: Tensor, parents: Tensor) -> Tensor:
+    """The whole sequences of a beam search, from each step's ids and the beams that they extend."""
+    require_rank(ids, (3,), "gather_tree")
+    check_index(parents, 0, ids.shape[2], "gather_tree: parent")
+    sequences: Tensor = _gather_tree(ids, parents)
+    return sequences

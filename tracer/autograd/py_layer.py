@@ -11,8 +11,6 @@ from tracer.core.modes import is_grad_enabled, no_grad
 from tracer.core.tensor import Tensor
 from tracer.ragged import Ragged
 
-__all__ = ["PyLayer", "PyLayerContext", "backward"]
-
 
 def backward(
     tensors: Tensor | Sequence[Tensor],
