@@ -133,11 +133,11 @@ CASES = [
     [each.abs() for each in P.linalg.svd(cube) + P.linalg.eigh(square[0] + square[0].T)]
     P.autograd.jacobian(P.sin(row) * row.sum(), row)[:], P.autograd.jacobian([one * row, P.tanh(row).sum()], [row, one])[0][1][1:], P.autograd.jacobian(P.tanh(row).sum(), row) * 2
     P.autograd.jacobian(P.tanh(x @ w), x, 0)[:], P.autograd.jacobian(P.tanh(x @ w), x, 0)[1:, -1, 2], P.autograd.jacobian(P.sin(x).sum(1), x, 0)[:], P.autograd.jacobian(y * 2, x, 0).shape
-    P.autograd.hessian((P.sin(row) * row.sum()).sum(), row)[:], P.autograd.hessian((P.sin(x) * y).sum(1), [x, y], 0)[0][1][:, 1]
+    P.autograd.hessian((P.sin(row) * row.sum()).sum(), row)[:].detach(), P.autograd.hessian((P.sin(x) * y).sum(1), [x, y], 0)[0][1][:, 1].detach()
     [(d.entropy(), d.log_prob(y), d.probs(y), d.mean, d.variance, d.batch_shape) for d in [P.distribution.Normal(x, unit), P.distribution.Normal(1, [2.0])]]
     [(d.entropy(), d.log_prob(unit), d.probs(unit)) for d in [P.distribution.Uniform(x - 5, y + 5), P.distribution.Uniform(0, 0.5)]]
     [(d.entropy(), d.log_prob(picks), d.probs(ids)) for d in [P.distribution.Categorical(unit), P.distribution.Categorical(unit[0])]]
-    [(d.entropy(), d.variance, d.logits) for d in [P.distribution.Bernoulli(unit), P.distribution.Bernoulli(0.3)]]
+    [(d.entropy().detach(), d.variance, d.logits) for d in [P.distribution.Bernoulli(unit), P.distribution.Bernoulli(0.3)]]
     [P.distribution.kl_divergence(make(unit), make(unit[0])) for make in (P.distribution.Bernoulli, P.distribution.Categorical, lambda p: P.distribution.Normal(p, p + 1))]
     P.linalg.vector_norm(cube), P.linalg.vector_norm(cube, 3, [0, 2], True), P.linalg.matrix_norm(cube), P.linalg.matrix_norm(cube, 1, [2, 0], True)
     """),

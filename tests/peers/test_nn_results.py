@@ -104,10 +104,11 @@ def test_the_table_covers_every_layer_and_function_that_paddle_has():
         if callable(getattr(theirs[prefix], name, None))
     }
     # These compute nothing by themselves. tests/nn and the optimizers' tests cover them.
-    containers = {"nn.Layer", "nn.LayerDict", "nn.LayerList", "nn.ParameterList"}
+    containers = {"nn.Layer", "nn.LayerDict", "nn.LayerList", "nn.ParameterList", "nn.Parameter"}
     clips = {"nn.ClipGradByGlobalNorm", "nn.ClipGradByNorm", "nn.ClipGradByValue"}
     only_on_gpus = {"nn.SyncBatchNorm", "F.rms_norm"}  # in Paddle; tests/nn covers them
     decoding = {"nn.RNNCellBase", "nn.BeamSearchDecoder", "nn.dynamic_decode"}  # test_decoding.py
+    decoding |= {"F.ctc_loss", "nn.CTCLoss"}  # with the other functions of sequences
     assert shared - used == containers | clips | only_on_gpus | decoding
 
 

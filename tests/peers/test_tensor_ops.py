@@ -26,7 +26,8 @@ TABLE = [
 ]
 # These are about the process or other libraries, and tests/tensor covers them.
 NOT_IN_TABLE = {"CPUPlace", "set_device", "in_dynamic_mode", "disable_static"}
-NOT_IN_TABLE |= {"from_dlpack", "to_dlpack", "set_printoptions"}
+NOT_IN_TABLE |= {"from_dlpack", "to_dlpack", "set_printoptions", "CUDAPlace"}
+NOT_IN_TABLE |= {name for name in FUNCTIONS if name.startswith("is_compiled_with")}
 
 
 @pytest.mark.parametrize(("expression", "options"), TABLE, ids=[case for case, _ in TABLE])
