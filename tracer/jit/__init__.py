@@ -5,13 +5,16 @@ from tracer.jit.function import StaticFunction, enable_to_static, not_to_static,
 from tracer.jit.saving.export import export
 from tracer.jit.saving.loading import TranslatedLayer, load
 from tracer.jit.saving.writing import save
+from tracer.runtime.disk_cache import enable_cache
 from tracer.runtime.program import Program
+from tracer.runtime.progress import show_long_compiles
 
 __all__ = [
     "CaptureError",
     "Program",
     "StaticFunction",
     "TranslatedLayer",
+    "enable_cache",
     "enable_to_static",
     "export",
     "load",
@@ -19,3 +22,5 @@ __all__ = [
     "save",
     "to_static",
 ]
+
+show_long_compiles()

@@ -18,6 +18,7 @@ from tracer.core.registry import Kernel, lookup, pull, vjp
 from tracer.core.sparse import LOOKUP
 from tracer.ir.block import Block, Op, Operand, Value
 from tracer.padding import is_free, run_at_capacity
+from tracer.runtime.chains import Chains, cut
 
 _CREATORS = ("full", "full_like", "arange", "linspace")  # ops that make a tensor of their numbers
 
@@ -57,6 +58,7 @@ def evaluate(
     pullbacks: dict[Hashable, Any] = {}
     pullback: Any
     hidden = functools.lru_cache(maxsize=None, typed=True)(jax.lax.optimization_barrier)
+    chains = Chains()
     for op in block.ops:
         kernel = kernel_of(op)
         args = [known[x] if type(x) is Value else x for x in op.inputs]
@@ -83,6 +85,8 @@ def evaluate(
                 results = kernel.call(*args)
             if op.type == "constant" and op.outputs[0].type.inexact:
                 results = jax.lax.optimization_barrier(results)
+            if chains.extend(op.type, op.inputs, op.outputs):
+                results = list(map(cut, results))
         known.update(zip(op.outputs, results))
     return [known[value] for value in block.outputs]
 

@@ -18,6 +18,7 @@ from tracer.core.registry import lookup, pull
 from tracer.core.sparse import LOOKUP, entries, looked_up
 from tracer.ir.block import Block, Op, Operand, Value
 from tracer.ir.passes import outline_segments
+from tracer.runtime.chains import Chains, cut
 from tracer.runtime.lookups import Rows, as_array, ids_kernel, plus
 from tracer.runtime.lowering import evaluate, kernel_of
 
@@ -60,14 +61,16 @@ def sweep(
     for value, seed in zip(block.outputs, seeds, strict=True):
         if seed is not None:
             send(value, seed)
+    chains = Chains()
     active = [op for op in block.ops if op.diff]
     for op, kept in zip(reversed(active), reversed(saved), strict=True):
         arrived = [flows.pop(value, None) for value in op.outputs]
         if any(arrived):
             targets = [x for x, on in zip(op.inputs, op.diff) if on]
+            is_long = chains.extend(op.type, op.outputs, targets)
             for target, result in zip(targets, _step_back(op, kept, arrived), strict=True):
                 if result is not None:
-                    send(target, result)
+                    send(target, (cut(result[0]), result[1]) if is_long else result)
     return [flows.get(value) for value in block.inputs]
 
 
