@@ -107,3 +107,21 @@ def test_a_long_chain_is_cut_and_gives_the_same(backward_inside, monkeypatch):
     if not backward_inside:
         compiled = jax.jit(static.program(x).to_jax()).lower(x.numpy()).compile()
         assert compiled.as_text().count(" conditional(") == 3
+
+
+@pytest.mark.cpu_only
+def test_a_long_program_runs_in_pieces_and_gives_the_same(monkeypatch):
+    monkeypatch.setattr(chains, "MAX_UNSPLIT", 3)
+    monkeypatch.setattr(chains, "PIECE", 3)
+    monkeypatch.setattr(chains, "MAX_CHAIN", 2)
+
+    def step(x, scale, ids):
+        y = tracer.tanh(x @ x * scale) @ x + scale
+        return y.detach(), *tracer.grad(y.sum(), x), (ids * 3 + 1) * 5 - 2
+
+    static = tracer.to_static(step, full_graph=True)
+    x = tracer.to_tensor([[0.5, 2.0], [-1.0, 0.25]], stop_gradient=False)
+    for scale, ids in [(0.5, 1), (0.25, 2), (0.125, 2**40)]:  # the scale becomes an input
+        args = x, scale, tracer.to_tensor(ids)
+        for ours, expected in zip(static(*args), step(*args)):
+            np.testing.assert_allclose(ours, expected, rtol=1e-5)

@@ -1,22 +1,29 @@
-"""Cuts long chains of element-wise ops, so that the time to compile stays linear.
+"""Cuts long chains of ops, so that the time to compile stays linear.
 
-XLA for the CPU fuses such a chain into one loop, however long, and the time that it takes to
-compile a loop grows with the square of its length. It drops barriers before it fuses, but it does
-not fuse across a conditional.
+Two steps of XLA for the CPU are quadratic. It fuses a chain of element-wise ops into one loop,
+however long. And it compares every two kernels of a computation, to find which can run at once. It
+drops barriers before either step, but a conditional limits both, so each cut is one that always
+takes the same branch.
 """
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from tracer.core.registry import lookup
+from tracer.core.registry import is_wide, lookup
+from tracer.core.sparse import LOOKUP
+from tracer.ir.block import Block, Value
+from tracer.ir.types import tensor_type
 
 MAX_CHAIN = 128  # ops
+# A piece's results may be copied, so the limit is well above the train steps of common models.
+MAX_UNSPLIT = 3000
+PIECE = 500
 
 T = TypeVar("T")
 
@@ -43,5 +50,40 @@ def cut(x: T) -> T:
 
     if not isinstance(x, jax.Array) or jax.typeof(x).weak_type or jax.default_backend() != "cpu":
         return x
+    if is_wide(tensor_type((), x.dtype)):  # control flow takes no 64-bit integers
+        return x
     result: T = lax.cond(lax.optimization_barrier(True), lambda x: x, jnp.zeros_like, x)
     return result
+
+
+def pieces_of(block: Block) -> list[Block]:
+    """Blocks to run in turn in place of a very long one. Otherwise none."""
+    if len(block.ops) <= MAX_UNSPLIT or jax.default_backend() != "cpu":
+        return []
+    # A large table would be copied, and a free size is declared for the whole Block.
+    if any(op.type in (LOOKUP, "free_size") for op in block.ops):
+        return []
+    needed, pieces = set(block.outputs), []
+    for start in reversed(range(0, len(block.ops), PIECE)):
+        ops = block.ops[start : start + PIECE]
+        made = dict.fromkeys(x for op in ops for x in op.outputs)
+        used = dict.fromkeys(x for op in ops for x in op.inputs if type(x) is Value)
+        pieces.append(
+            Block([x for x in used if x not in made], ops, [x for x in made if x in needed])
+        )
+        needed.update(used)
+    return [] if any(is_wide(x.type) for x in needed) else pieces[::-1]
+
+
+def apart(run: Callable[[], list[jax.Array]], outputs: Sequence[Value]) -> list[jax.Array]:
+    """`run()`, as a computation of its own."""
+
+    def zero(x: Value) -> jax.Array:
+        if x.type.weak:
+            return jnp.asarray(0.0 if x.type.inexact else 0)
+        return jnp.zeros(x.shape, x.dtype)
+
+    results: list[jax.Array] = lax.cond(
+        lax.optimization_barrier(True), run, lambda: list(map(zero, outputs))
+    )
+    return results

@@ -18,7 +18,7 @@ from tracer.core.registry import Kernel, lookup, pull, vjp
 from tracer.core.sparse import LOOKUP
 from tracer.ir.block import Block, Op, Operand, Value
 from tracer.padding import is_free, run_at_capacity
-from tracer.runtime.chains import Chains, cut
+from tracer.runtime.chains import Chains, apart, cut, pieces_of
 
 _CREATORS = ("full", "full_like", "arange", "linspace")  # ops that make a tensor of their numbers
 
@@ -53,6 +53,11 @@ def evaluate(
     that has a gradient adds to it what `reverse.sweep` needs.
     """
     known: dict[Operand, Any] = dict(zip(block.inputs, inputs, strict=True))
+    if saved is None and (pieces := pieces_of(block)):
+        for piece in pieces:
+            run = functools.partial(evaluate, piece, [known[x] for x in piece.inputs], guarded)
+            known.update(zip(piece.outputs, apart(run, piece.outputs)))
+        return [known[value] for value in block.outputs]
     # XLA does not merge a recomputed forward pass inside loops, so gradients share the first one.
     wanted = {key: op.attrs["wrt"] for op in block.ops if (key := _forward_key(op)) is not None}
     pullbacks: dict[Hashable, Any] = {}

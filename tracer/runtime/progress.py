@@ -51,7 +51,7 @@ class _Ticker(threading.Thread):
 def _screen() -> TextIO | None:
     """The stream that someone is watching, if there is one."""
     kernel = sys.modules.get("ipykernel.iostream")
-    if kernel is not None and isinstance(sys.stdout, kernel.OutStream):
+    if kernel is not None and issubclass(type(sys.stdout), kernel.OutStream):
         return sys.stdout  # a notebook shows stderr as an error
     try:
         return sys.stderr if sys.stderr.isatty() else None

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 
 from tracer.core import dispatch, range_rules
 from tracer.core.checks import bounded, check
-from tracer.core.dtypes import DTypeLike
+from tracer.core.dtypes import DTypeLike, as_dtype
 from tracer.core.errors import located
 from tracer.core.tensor import Tensor
 from tracer.ragged import Ragged
@@ -176,7 +176,7 @@ def cummax(
     x: Tensor, axis: int | None = None, dtype: DTypeLike = "int64", name: str | None = None
 ) -> tuple[Tensor, Tensor]:
     """The largest so far along `axis`, or of the flattened tensor, and where it last was."""
-    if dtype_name(dtype) not in ("int32", "int64"):
+    if as_dtype(dtype).name not in ("int32", "int64"):
         raise ValueError(located(f"cummax: dtype is int32 or int64, not {dtype}."))
     x = flatten(x) if axis is None else x
     axis = axis_in(axis or 0, x.ndim, "cummax")
