@@ -60,6 +60,7 @@ setup(
     ext_modules=[
         library("libtracer_kernels", "segment/handlers.cc"),
         library("libtracer_images", "layers.cc"),
+        library("libtracer_sequences", "sequences.cc"),
     ],
     cmdclass={"build_ext": BuildLibrary, "bdist_wheel": BuildWheel},
 )

@@ -1,4 +1,4 @@
-// What every kernel shares: ranges, and vectors of any width.
+// What every kernel shares: ranges, scratch memory, and vectors of any width.
 #pragma once
 
 #include <algorithm>
@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <cstring>
 #include <limits>
+#include <new>
 #include <utility>
 #include <vector>
 
@@ -23,12 +24,27 @@ TRACER_INLINE Range Overlap(Range a, Range b) {
   return {std::max(a.begin, b.begin), std::min(a.end, b.end)};
 }
 
+TRACER_INLINE int64_t RoundUp(int64_t size, int64_t unit) { return (size + unit - 1) / unit * unit; }
+
+class Scratch {
+ public:
+  explicit Scratch(int64_t floats) : data_(new (kLine) float[floats]) {}
+  Scratch(const Scratch&) = delete;
+  ~Scratch() { operator delete[](data_, kLine); }
+  operator float*() const { return data_; }
+
+ private:
+  static constexpr std::align_val_t kLine{64};
+  float* data_;
+};
+
 // `kCount` vectors of `kLanes` columns: as much of a row as a kernel holds in registers.
 template <int kLanesOfTile, int kCountOfTile>
 struct Tile {
   static constexpr int kLanes = kLanesOfTile, kCount = kCountOfTile, kColumns = kLanes * kCount;
   typedef float Floats __attribute__((vector_size(4 * kLanes)));
   typedef int32_t Ints __attribute__((vector_size(4 * kLanes)));
+  typedef uint32_t Words __attribute__((vector_size(4 * kLanes)));
 };
 
 template <class Vector>

@@ -178,6 +178,11 @@ LAYERS = Library(
     ),
     "convolutions and thin products use",
 )
+SEQUENCES = Library(
+    Path(__file__).with_name("libtracer_sequences.so"),
+    ("attention", "attention_grad", "live_product", "live_outer"),
+    "attention and linear layers on sequences use",
+)
 
 
 def has_native_kernels() -> bool:

@@ -3,8 +3,6 @@
 // van de Geijn, "Anatomy of high-performance matrix multiplication" (2008).
 #pragma once
 
-#include <new>
-
 #include "vectors.h"
 
 namespace tracer {
@@ -37,21 +35,7 @@ struct Geometry {
   }
 };
 
-class Scratch {
- public:
-  explicit Scratch(int64_t floats) : data_(new (kLine) float[floats]) {}
-  Scratch(const Scratch&) = delete;
-  ~Scratch() { operator delete[](data_, kLine); }
-  operator float*() const { return data_; }
-
- private:
-  static constexpr std::align_val_t kLine{64};
-  float* data_;
-};
-
 constexpr int64_t kTileRows = 6, kBlockPixels = 96, kDepth = 256;
-
-TRACER_INLINE int64_t RoundUp(int64_t size, int64_t unit) { return (size + unit - 1) / unit * unit; }
 
 // The right operand of a product is stored as panels, each [depth, kPanel], with zeros at the edge.
 template <int kLanes>

@@ -8,6 +8,8 @@ that nothing is scattered and results repeat.
 
 Tiles that need about as many chunks go through the loop together. Work therefore follows the sum of
 the squared lengths, and memory follows the rows. There is no second derivative.
+
+On the CPU, float32 goes to `native` instead.
 """
 
 from collections.abc import Callable
@@ -19,12 +21,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from tracer_ops.attention.native import native_backward, native_forward
+from tracer_ops.backend import SEQUENCES, Lowering, lower
 from tracer_ops.dropout import Dropout
 from tracer_ops.matrix import default_precision
 from tracer_ops.segment import segment_ids, segment_pool
 
 _Arrays: TypeAlias = tuple[Array, ...]
-_Saved: TypeAlias = tuple[_Arrays, tuple[Array, Array], Dropout | None, Array, Array]
+_Pair: TypeAlias = tuple[Array, Array]
+_Saved: TypeAlias = tuple[_Arrays, _Pair, Dropout | None, _Pair]
 
 # Scores in one turn of the loop. A CPU wants them in its cache, and an accelerator wants few turns.
 _SCORES_ON_A_CPU, _SCORES_ELSEWHERE = 1 << 16, 1 << 24
@@ -52,7 +57,10 @@ def segment_attention(
         return jnp.zeros((*q.shape[:2], v.shape[2]), dtype)
     k, v = (jnp.repeat(x.astype(dtype), q.shape[1] // x.shape[1], axis=1) for x in (k, v))
     offsets = jnp.asarray(q_offsets, np.int32), jnp.asarray(k_offsets, np.int32)
-    y: Array = _attention(scale, causal, (q.astype(dtype), k, v), offsets, dropout)
+    qkv = (q.astype(dtype), k, v)
+    is_native = isinstance(q_offsets.shape[0], int) and SEQUENCES.suits(*qkv)
+    lowering = Lowering.NATIVE if is_native else Lowering.XLA
+    y: Array = _attention(lowering, scale, causal, qkv, offsets, dropout)
     return y
 
 
@@ -166,9 +174,10 @@ def _not_finite(x: Array, offsets: Array, runs: _Runs) -> Array:
 
 
 @default_precision()
-def _forward(
-    scale: float, causal: bool, qkv: _Arrays, offsets: tuple[Array, Array], dropout: Dropout | None
-) -> tuple[Array, _Saved]:
+def _xla_forward(
+    scale: float, causal: bool, qkv: _Arrays, offsets: _Pair, dropout: Dropout | None
+) -> _Pair:
+    """The result, and each row's log-sum-exp."""
     q, k, v = qkv
     wide = jnp.promote_types(q.dtype, np.float32)
 
@@ -188,12 +197,20 @@ def _forward(
     top, total, y = _sweep(runs, offsets[0].shape[0] - 1, (q,), (k, _finite(v)), initial, step)
     total = jnp.where((runs.start < runs.end)[:, None, None], total, 1)
     y = (y / total + _not_finite(v, offsets[1], runs)).astype(q.dtype)
-    return y, (qkv, offsets, dropout, y, top + jnp.log(total))
+    return y, top + jnp.log(total)
 
 
 @default_precision()
-def _backward(scale: float, causal: bool, saved: _Saved, dy: Array) -> tuple[_Arrays, None, None]:
-    (q, k, v), offsets, dropout, y, log_total = saved
+def _xla_backward(
+    scale: float,
+    causal: bool,
+    qkv: _Arrays,
+    offsets: _Pair,
+    dropout: Dropout | None,
+    results: _Pair,
+    dy: Array,
+) -> _Arrays:
+    (q, k, v), (y, log_total) = qkv, results
     wide, sequences = log_total.dtype, offsets[0].shape[0] - 1
     # What the softmax's gradient subtracts from each score's.
     mean = (y.astype(wide) * dy).sum(2, keepdims=True)
@@ -223,14 +240,43 @@ def _backward(scale: float, causal: bool, saved: _Saved, dy: Array) -> tuple[_Ar
     dk, dv = _sweep(runs, sequences, keys, queries, partial(zeros, count=2), for_keys)
     # A `q` or `k` that is not finite has already made its sequence's `d_scores` NaN.
     dv += _not_finite(dy, offsets[0], runs)
-    return tuple(d.astype(q.dtype) for d in (dq * scale, dk * scale, dv)), None, None
+    return tuple(d.astype(q.dtype) for d in (dq * scale, dk * scale, dv))
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(0, 1))
+def _forward(
+    lowering: Lowering,
+    scale: float,
+    causal: bool,
+    qkv: _Arrays,
+    offsets: _Pair,
+    dropout: Dropout | None,
+) -> tuple[Array, _Saved]:
+    given = (scale, causal, qkv, offsets, dropout)
+    results = lower(lowering, lambda: native_forward(*given), lambda: _xla_forward(*given))
+    return results[0], (qkv, offsets, dropout, results)
+
+
+def _backward(
+    lowering: Lowering, scale: float, causal: bool, saved: _Saved, dy: Array
+) -> tuple[_Arrays, None, None]:
+    given = (scale, causal, *saved, dy)
+    return (
+        lower(lowering, lambda: native_backward(*given), lambda: _xla_backward(*given)),
+        None,
+        None,
+    )
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(0, 1, 2))
 def _attention(
-    scale: float, causal: bool, qkv: _Arrays, offsets: tuple[Array, Array], dropout: Dropout | None
+    lowering: Lowering,
+    scale: float,
+    causal: bool,
+    qkv: _Arrays,
+    offsets: _Pair,
+    dropout: Dropout | None,
 ) -> Array:
-    return _forward(scale, causal, qkv, offsets, dropout)[0]
+    return _forward(lowering, scale, causal, qkv, offsets, dropout)[0]
 
 
 _attention.defvjp(_forward, _backward)

@@ -1,6 +1,7 @@
 """Matrix products, and their precision."""
 
+from tracer_ops.matrix.live import live_linear
 from tracer_ops.matrix.precision import Precision, default_precision
 from tracer_ops.matrix.product import multiply
 
-__all__ = ["Precision", "default_precision", "multiply"]
+__all__ = ["Precision", "default_precision", "live_linear", "multiply"]

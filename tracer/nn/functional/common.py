@@ -33,10 +33,30 @@ from tracer.ragged import Ragged
 from tracer.ragged.rowwise import on_rows, refusal
 from tracer.tensor.arguments import deliver, keywords
 from tracer_ops.dropout import Dropout
-from tracer_ops.matrix import multiply
+from tracer_ops.matrix import live_linear, multiply
 
 
-@op("linear", ragged="bilinear", amp="low")
+@dispatch.op("sequence_linear")
+def _sequence_linear(rows: Array, offsets: Array, weight: Array, bias: Array | None) -> Array:
+    return live_linear(rows, offsets[-1], weight, bias)
+
+
+def _linear_ragged(op: OpDef, operands: Sequence[Any], attrs: dict[str, Any]) -> Any:
+    """The usual case has an op of its own, which spends no time on spare rows."""
+    x, weight, bias = operands
+    others = [weight] if bias is None else [weight, bias]
+    if (
+        modes.amp is None
+        and all(isinstance(each, Tensor) and each.dtype == x.dtype == float32 for each in others)
+        and x.ndim > 1
+        and weight.shape[:-1] == x.shape[-1:]
+        and (bias is None or bias.shape == weight.shape[1:])
+    ):
+        return x._with_rows(_sequence_linear(x._rows, x._levels[-1], weight, bias))
+    return on_rows(op, operands, attrs, "bilinear")
+
+
+@op("linear", ragged=_linear_ragged, amp="low")
 def _linear(x: Array, weight: Array, bias: Array | None) -> Array:
     if x.ndim == 0 or weight.ndim != 2 or x.shape[-1] != weight.shape[0]:
         raise ValueError("the input's last size must be the first size of a 2-D weight.")
