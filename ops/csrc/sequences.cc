@@ -1,7 +1,8 @@
-// The XLA entry points of attention and of linear layers on packed rows. Shapes and offsets are
-// checked here, so no operand makes a kernel leave its buffers.
+// The XLA entry points of attention, linear layers and layer norm on packed rows. Shapes and
+// offsets are checked here, so no operand makes a kernel leave its buffers.
 
 #include "attention/packed.h"
+#include "matrix/layer_norm.h"
 #include "matrix/product.h"
 
 namespace tracer {
@@ -128,7 +129,46 @@ ffi::Error LiveOuter(ffi::ThreadPool pool, Matrix x, Count count, Matrix y,
   return ffi::Error::Success();
 }
 
+bool AreAlike(const Matrix& x, const Matrix& y, const Vector& weight, const Vector& bias) {
+  const int64_t width = x.dimensions()[1];
+  return y.dimensions()[0] == x.dimensions()[0] && y.dimensions()[1] == width &&
+         weight.dimensions()[0] == width && bias.dimensions()[0] == width;
+}
+
+ffi::Error LiveLayerNorm(ffi::ThreadPool pool, float epsilon, Matrix x, Count count, Vector weight,
+                         Vector bias, ffi::Result<Matrix> y) {
+  if (!AreAlike(x, *y, weight, bias)) return Mismatch();
+  const int64_t rows = Live(count, x), width = x.dimensions()[1];
+  const LayerNorm kernel{width, epsilon, x.typed_data(), weight.typed_data(), bias.typed_data(),
+                         WithSpareRowsCleared(y, rows)};
+  Spread(pool, kernel, rows, 16 * rows * width);
+  return ffi::Error::Success();
+}
+
+// Each thread adds up the parameters' gradients for its own rows.
+ffi::Error LiveLayerNormGrad(ffi::ThreadPool pool, float epsilon, Matrix x, Count count,
+                             Vector weight, Matrix dy, ffi::Result<Matrix> dx,
+                             ffi::Result<Vector> d_weight, ffi::Result<Vector> d_bias) {
+  if (!AreAlike(x, dy, weight, weight) || !AreAlike(x, *dx, *d_weight, *d_bias)) return Mismatch();
+  const int64_t rows = Live(count, x), width = x.dimensions()[1];
+  const int64_t parts = PartsFor(pool, 32 * rows * width, rows), size = 2 * width + 16;
+  float* const d_rows = WithSpareRowsCleared(dx, rows);
+  std::vector<float> sums(parts * size);
+  ForEachPart(pool, parts, [&](int64_t part) {
+    float* const own = sums.data() + part * size;
+    const LayerNormGradient kernel{
+        width, epsilon, x.typed_data(), weight.typed_data(), dy.typed_data(), d_rows, own, own + width};
+    RunWidest(kernel, Share(rows, part, parts));
+  });
+  for (int64_t i = size; i < parts * size; ++i) sums[i % size] += sums[i];
+  std::copy_n(sums.data(), width, d_weight->typed_data());
+  std::copy_n(sums.data() + width, width, d_bias->typed_data());
+  return ffi::Error::Success();
+}
+
 auto Bind() { return ffi::Ffi::Bind().Ctx<ffi::ThreadPool>(); }
+
+auto BindLayerNorm() { return Bind().Attr<float>("epsilon").Arg<Matrix>().Arg<Count>().Arg<Vector>(); }
 
 auto BindAttention() {
   return Bind()
@@ -162,6 +202,11 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(tracer_live_product, LiveProduct,
 XLA_FFI_DEFINE_HANDLER_SYMBOL(
     tracer_live_outer, LiveOuter,
     Bind().Arg<Matrix>().Arg<Count>().Arg<Matrix>().Ret<Matrix>().Ret<Vector>());
+XLA_FFI_DEFINE_HANDLER_SYMBOL(tracer_live_layer_norm, LiveLayerNorm,
+                              BindLayerNorm().Arg<Vector>().Ret<Matrix>());
+XLA_FFI_DEFINE_HANDLER_SYMBOL(
+    tracer_live_layer_norm_grad, LiveLayerNormGrad,
+    BindLayerNorm().Arg<Matrix>().Ret<Matrix>().Ret<Vector>().Ret<Vector>());
 
 #pragma GCC visibility pop
 

@@ -180,8 +180,15 @@ LAYERS = Library(
 )
 SEQUENCES = Library(
     Path(__file__).with_name("libtracer_sequences.so"),
-    ("attention", "attention_grad", "live_product", "live_outer"),
-    "attention and linear layers on sequences use",
+    (
+        "attention",
+        "attention_grad",
+        "live_product",
+        "live_outer",
+        "live_layer_norm",
+        "live_layer_norm_grad",
+    ),
+    "layers on sequences use",
 )
 
 

@@ -11,7 +11,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from tracer.core import dispatch
+from tracer.core.dtypes import float32
 from tracer.core.errors import located
+from tracer.core.modes import modes
 from tracer.core.registry import OpDef
 from tracer.core.tensor import Tensor, assign_all
 from tracer.nn.functional.arguments import (
@@ -24,8 +26,9 @@ from tracer.nn.functional.arguments import (
 )
 from tracer.ragged import Ragged
 from tracer.ragged.layout import live, mask
-from tracer.ragged.rowwise import dispatcher_of, refusal
+from tracer.ragged.rowwise import dispatcher_of, on_rows, refusal
 from tracer_ops.image import normalise_batch
+from tracer_ops.matrix import live_layer_norm
 
 
 def _standardize(x: Array, axes: tuple[int, ...], epsilon: float) -> Array:
@@ -139,7 +142,29 @@ def batch_norm(
     return y
 
 
-@op("layer_norm", ragged="rowwise", amp="full")
+@dispatch.op("sequence_layer_norm")
+def _sequence_layer_norm(
+    rows: Array, offsets: Array, weight: Array, bias: Array, *, epsilon: float
+) -> Array:
+    return live_layer_norm(rows, offsets[-1], weight, bias, epsilon)
+
+
+def _layer_norm_ragged(op: OpDef, operands: Sequence[Any], attrs: dict[str, Any]) -> Any:
+    """The usual case has an op of its own, which spends no time on spare rows."""
+    x, weight, bias = operands
+    if (
+        modes.amp is None
+        and all(isinstance(each, Tensor) for each in (weight, bias))
+        and x.dtype == weight.dtype == bias.dtype == float32
+        and x.ndim == 2
+        and x.shape[1:] == weight.shape == bias.shape == list(attrs["shape"])
+    ):
+        given = (x._rows, x._levels[-1], weight, bias)
+        return x._with_rows(_sequence_layer_norm(*given, epsilon=attrs["epsilon"]))
+    return on_rows(op, operands, attrs)
+
+
+@op("layer_norm", ragged=_layer_norm_ragged, amp="full")
 def _layer_norm(
     x: Array, weight: Array | None, bias: Array | None, *, shape: tuple[int, ...], epsilon: float
 ) -> Array:
