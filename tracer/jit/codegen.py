@@ -250,7 +250,7 @@ class _Writer:
             self.emit(f"{target} = {self.constant(launch.executable)}{inputs}")
         elif isinstance(launch, StatefulLaunch):
             tensors = [self.source(tracked.source) for tracked in launch.state]
-            state = f"{_tuple(tensors)}, {_tuple(f'{tensor}._data' for tensor in tensors)}"
+            state = f"{_tuple(tensors)}, [{', '.join(f'{tensor}._data' for tensor in tensors)}]"
             self.emit(f"{results} = {self.constant(launch.call)}({state}, {inputs})")
         else:
             assert isinstance(launch, DifferentiableLaunch)

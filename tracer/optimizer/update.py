@@ -12,7 +12,8 @@ Where state is not packed every parameter is its own stack. XLA compiles equal l
 slice at each new offset is a new loop, so splitting a stack for real compiles ten times slower.
 
 A table with a sparse gradient is a stack of its own too. Its rows are gathered, go through the same
-rule, and are scattered back, which XLA does in place.
+rule, and are scattered back, which XLA does in place. For a large table that holds outside a whole
+step too; see `runtime.in_place`.
 """
 
 from __future__ import annotations
@@ -29,10 +30,11 @@ import numpy as np
 from tracer.core import sparse
 from tracer.core.dispatch import op
 from tracer.core.gradients import clear_gradient, gradient_for_update
-from tracer.core.modes import modes, native
+from tracer.core.modes import modes, native, settings
 from tracer.core.storage import Symbolic
 from tracer.core.tensor import Tensor, assign_all
 from tracer.nn.clip import clip_stacks
+from tracer.runtime.in_place import is_worth_keeping_in_place, overwrite
 from tracer.runtime.state import MAX_PACKED
 
 # (value, gradient, state, rate, count, *numbers, **options) -> (value, state)
@@ -287,8 +289,8 @@ def apply_update(
             members = tuple(sorted(gradients, key=lambda i: _layout(parameters[i])))
             clip_kind, low, high = clip if clips else (None, None, None)
             decay_kind, coefficient = decays[members[0]] or decay or (None, None)
-            settings = (index, clip_kind, decay_kind, len(numbers), options, flagged, master)
-            parts.append((members, *settings, by_rows))
+            kind = (index, clip_kind, decay_kind, len(numbers), options, flagged, master)
+            parts.append((members, *kind, by_rows))
             operands += (low, high, ratio * ratios[members[0]], coefficient)
             operands += (*numbers[:-1], 0.0) if spare else numbers
             operands += [parameters[i] for i in members]
@@ -305,7 +307,10 @@ def apply_update(
         # Only a whole step packs its state. With several devices even a small one may be sharded.
         packed = modes.recorder is not None and modes.recorder.whole and jax.device_count() == 1
         attrs = {"parts": tuple(parts), "slots": len(state), "limit": MAX_PACKED if packed else 0}
-        assign_all(targets, _UPDATES[name](*operands, **attrs))
+        tables = [parameters[i] for members, *_, by_rows in parts if by_rows for i in members]
+        in_place = not settings.check_numerics and any(map(is_worth_keeping_in_place, tables))
+        if not (in_place and overwrite(targets, name, operands, attrs)):
+            assign_all(targets, _UPDATES[name](*operands, **attrs))
 
 
 @native

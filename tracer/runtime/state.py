@@ -14,8 +14,9 @@ dtype. An array that was lent out (to an op, a clone, the tape, the user) is cop
 step instead of being donated. A step holds its Store's lock, so another thread's read comes wholly
 before it or after it.
 
-Limits: the first call for each signature runs JAX's own Python, so it donates copies. A device
-that fails in the middle of a step loses the state. One Store serves one training thread.
+Limits: the first call for each signature runs JAX's own Python, so it donates copies, or if a
+buffer is large it holds signals back. An array is copied once, as it enters a Store. A device that
+fails in the middle of a step loses the state. One Store serves one training thread.
 """
 
 from __future__ import annotations
@@ -41,9 +42,11 @@ from tracer.ir.block import Block, Value
 from tracer.ir.types import TensorType
 from tracer.runtime.executable import Executables
 from tracer.runtime.lowering import run
+from tracer.runtime.signals import uninterrupted
 
 # Tensors of up to this many elements share a buffer. Optimizers update the same ones together.
 MAX_PACKED = 4096
+LARGE = 1 << 20  # elements, from which it is worth some trouble to avoid a copy
 MIN_PACK = 3  # tensors; fewer gain nothing from sharing a buffer
 MANY = 8  # tensors in one buffer, from which compile time is worth a slower slice
 _KEY, _NONE = itertools.repeat("key"), itertools.repeat(None)
@@ -204,6 +207,10 @@ def _is_spread(tensor: Tensor) -> bool:
 
 def _gather(tensors: Sequence[Tensor]) -> Store:
     """Move copies of the tensors' arrays into a new Store."""
+    # Large ones go first, each alone, so that one's old array is freed before the next is copied.
+    for tensor in tensors if len(tensors) > 1 else ():
+        if tensor._type.size >= LARGE and not _is_owned(tensor):
+            jax.block_until_ready(_gather([tensor]).box)
     return while_unchanging([x._data for x in tensors], lambda: _gather_locked(tensors))
 
 
@@ -284,6 +291,18 @@ def _with_separate_readers(block: Block, layout: Layout) -> tuple[Block, list[in
     return Block([*block.inputs, *used.values()], ops, block.outputs), list(used)
 
 
+def _call_first(executable: Any, box: list[Any], buffers: Sequence[jax.Array], inputs: Any) -> None:
+    """A first call goes through JAX's Python, where Ctrl-C could follow donation."""
+
+    def call(donated: Sequence[jax.Array]) -> None:
+        box[:] = [executable(donated, *inputs)]
+
+    if all(buffer.size < LARGE for buffer in buffers):
+        return call(_own(buffers))
+    executable.lower(buffers, *inputs).compile()  # the slow part, which Ctrl-C may still stop
+    uninterrupted(lambda: call(buffers))
+
+
 class StatefulCall:
     """Calls a Block whose first `count` inputs are state, and first outputs their successors."""
 
@@ -294,15 +313,16 @@ class StatefulCall:
         self.compiled: Any = None
         self.several_devices = jax.device_count() > 1
 
-    def __call__(self, tensors: tuple[Tensor, ...], data: tuple[Any, ...], inputs: Any) -> Any:
+    def __call__(self, tensors: tuple[Tensor, ...], data: list[Any], inputs: Any) -> Any:
         """Run a step and return its other outputs. `data` is each state tensor's `_data`."""
         store = data[0].store if type(data[0]) is Slot else None
         if store is not None and store.trainer != threading.get_ident():
             with store.lock:  # the last trainer may still be reading, or have taken tensors out
                 store.lent.update(range(len(store.layout.buffers)))
                 store.trainer = threading.get_ident()
-            data = tuple([tensor._data for tensor in tensors])
+            data = [tensor._data for tensor in tensors]
         if store is None or store.keys != tuple(map(getattr, data, _KEY, _NONE)):
+            data.clear()  # or it would keep the arrays that are being replaced
             store = _gather(tensors)
         if store.layout is not self.layout:
             self.compiled, self.layout = self._compile(store.layout), store.layout
@@ -317,12 +337,12 @@ class StatefulCall:
                 box[:] = itertools.starmap(undonating, ((box[0][0], *inputs),))
             else:
                 buffers = box[0][0]
-                if signature not in warm:
-                    # A first call goes through JAX's Python, where Ctrl-C could follow donation.
-                    buffers = _own(buffers)
-                elif store.lent:
+                if store.lent:
                     buffers = _with_copies(buffers, sorted(store.lent))
-                box[:] = itertools.starmap(executable, ((buffers, *inputs),))
+                if signature in warm:
+                    box[:] = itertools.starmap(executable, ((buffers, *inputs),))
+                else:
+                    _call_first(executable, box, buffers, inputs)
                 store.lent.clear()
                 warm.add(signature)
             buffers, results = box[0]

@@ -31,6 +31,7 @@ from tracer.nn.functional.arguments import (
 )
 from tracer.ragged import Ragged
 from tracer.ragged.rowwise import on_rows, refusal
+from tracer.runtime.in_place import borrowing, can_borrow
 from tracer.tensor.arguments import deliver, keywords
 from tracer_ops.dropout import Dropout
 from tracer_ops.matrix import live_linear, multiply
@@ -125,7 +126,11 @@ def _sparse_embedding(
 
 def _sparse_lookup(x: Any, weight: Tensor, padding_idx: int | None) -> Any:
     ids, offsets = (x._rows, x._levels[-1]) if isinstance(x, Ragged) else (x, None)
-    rows = _sparse_embedding(ids, weight, offsets, padding_idx=padding_idx)
+
+    def look_up(table: Tensor) -> Any:
+        return _sparse_embedding(ids, table, offsets, padding_idx=padding_idx)
+
+    rows = borrowing(weight, look_up) if can_borrow(weight) else look_up(weight)
     # An AMP list that names `embedding` would have cast the whole table.
     if (amp := modes.amp) and "embedding" in (amp.low if rows.dtype == float32 else amp.full):
         rows = dispatch.cast(rows, dtype=amp.dtype.name if rows.dtype == float32 else "float32")
@@ -174,7 +179,11 @@ def embedding(
         assign_all([weight], [_renorm(x, weight, max_norm, norm_type=norm_type)])
     if scale_grad_by_freq:
         weight = _scale_gradient_by_count(x, weight)
-    elif sparse and modes.grad and isinstance(weight, Tensor) and not weight._stop:
+    elif (
+        sparse
+        and isinstance(weight, Tensor)
+        and ((modes.grad and not weight._stop) or can_borrow(weight))
+    ):
         rows_found: Rows = _sparse_lookup(x, weight, padding_idx)
         return rows_found
     return _embedding(x, weight, padding_idx=padding_idx)
