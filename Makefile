@@ -54,6 +54,7 @@ accelerators: $(GPU)/ready $(TPU)/ready ## compile for an H100 and a TPU v5e, wi
 sanitize: $(MAIN)/ready ## run the native kernels under AddressSanitizer (Linux, g++)
 	PYTHONPATH=tests $(MAIN)/bin/python tests/kernels/sanitized_pooling.py
 	PYTHONPATH=tests $(MAIN)/bin/python tests/nn/sanitized_layers.py
+	PYTHONPATH=tests $(MAIN)/bin/python tests/kernels/sanitized_sequences.py
 
 lint: $(LINT)/ready ## check style, types and layering
 	$(LINT)/bin/ruff check

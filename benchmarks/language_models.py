@@ -23,23 +23,27 @@ def against_torch(workload, ours, theirs) -> list[Row]:
     return rows_against(workload, seconds, "torch", {"tracer": 1.0})
 
 
+def torch_vectors(original, texts):
+    """The embeddings of lists of token ids, padded to the longest."""
+    tokens = torch.nn.utils.rnn.pad_sequence(list(map(torch.tensor, texts)), batch_first=True)
+    real = tokens != 0
+    rows = original(tokens, real).last_hidden_state
+    mean = (rows * real[..., None]).sum(1) / real.sum(1, keepdim=True)
+    return torch.nn.functional.normalize(mean).numpy()
+
+
+def our_vectors(model, texts):
+    return minilm.encode(model, tracer.Ragged.from_list(texts)).numpy()
+
+
 def encoding(model, original, sentences: int, words: int) -> list[Row]:
     counts = np.linspace(words, words // 2, sentences).astype(int)
     texts = [" ".join((TEXT * 4).split()[:count]) for count in counts]
-    tokens, lengths = (x.numpy() for x in minilm.tokenize(minilm.load_tokenizer(), texts))
-    tokens = tokens[:, : lengths.max()]  # torch has no reason to pad further
-    mask = np.arange(tokens.shape[1]) < lengths[:, None]
-
-    def ours():
-        return minilm.encode(model, tracer.to_tensor(tokens), tracer.to_tensor(lengths)).numpy()
-
-    def theirs():
-        real = torch.tensor(mask)
-        rows = original(torch.tensor(tokens), real).last_hidden_state
-        mean = (rows * real[..., None]).sum(1) / real.sum(1, keepdim=True)
-        return torch.nn.functional.normalize(mean).numpy()
-
-    return against_torch(f"MiniLM, {sentences} x {tokens.shape[1]} tokens", ours, theirs)
+    ids = minilm.tokenize(minilm.load_tokenizer(), texts).to_list()
+    workload = f"MiniLM, {sentences} x {max(map(len, ids))} tokens"
+    return against_torch(
+        workload, lambda: our_vectors(model, ids), lambda: torch_vectors(original, ids)
+    )
 
 
 def decoding(model, original, given: int, limit: int) -> list[Row]:

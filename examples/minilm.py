@@ -46,13 +46,11 @@ class MiniLM(nn.Layer):
         )
         self.encoder = nn.TransformerEncoder(layer, 6)
 
-    def forward(self, tokens, lengths):
-        """A unit vector for each row of `tokens`, of which the first `lengths` are real."""
-        steps = tokens.shape[1]
-        x = self.word(tokens) + self.token_type.weight[0] + self.position(tracer.arange(steps))
-        real = F.sequence_mask(lengths, steps, "bool")
-        x = self.encoder(self.dropout(self.norm(x)), real[:, None, None, :])
-        return F.normalize(F.sequence_pool(Ragged.from_padded(x, lengths), "average"))
+    def forward(self, tokens):
+        """A unit vector for each sequence of the Ragged `tokens`."""
+        x = self.word(tokens) + self.token_type.weight[0] + self.position(tokens.positions)
+        x = self.encoder(self.dropout(self.norm(x)))
+        return F.normalize(F.sequence_pool(x, "average"))
 
 
 def pretrained(dropout=0.1):
@@ -72,26 +70,24 @@ def pretrained(dropout=0.1):
 def load_tokenizer():
     tokenizer = Tokenizer.from_file(hf_hub_download(CHECKPOINT, "tokenizer.json"))
     tokenizer.enable_truncation(256)
-    tokenizer.enable_padding(pad_to_multiple_of=8)  # each new shape compiles, so keep them few
+    tokenizer.no_padding()
     return tokenizer
 
 
 def tokenize(tokenizer, sentences):
-    rows = tokenizer.encode_batch(sentences)
-    lengths = [sum(row.attention_mask) for row in rows]
-    return tracer.to_tensor([row.ids for row in rows]), tracer.to_tensor(lengths)
+    return Ragged.from_list([row.ids for row in tokenizer.encode_batch(sentences)])
 
 
 @tracer.to_static(full_graph=True)
-def encode(model, tokens, lengths):
+def encode(model, tokens):
     with tracer.no_grad():
-        return model(tokens, lengths)
+        return model(tokens)
 
 
 @tracer.to_static(full_graph=True)
-def train_step(model, optimizer, tokens, lengths):
-    """Rows are questions and their answers in turn. Each question should pick its own answer."""
-    vectors = model(tokens, lengths)
+def train_step(model, optimizer, tokens):
+    """Sequences are questions and their answers in turn. Each question should pick its own."""
+    vectors = model(tokens)
     scores = 20 * vectors[0::2] @ vectors[1::2].T
     loss = F.cross_entropy(scores, tracer.arange(len(scores)))
     loss.backward()
@@ -105,14 +101,14 @@ def main():
     batch = tokenize(load_tokenizer(), [sentence for pair in PAIRS for sentence in pair])
 
     def show_similarities():
-        vectors = encode(model.eval(), *batch).numpy()
+        vectors = encode(model.eval(), batch).numpy()
         for (question, _), row in zip(PAIRS, vectors[0::2] @ vectors[1::2].T):
             print(f"{question:28}", *[f"{similarity:5.2f}" for similarity in row])
 
     show_similarities()
     optimizer = tracer.optimizer.AdamW(2e-5, parameters=model.train().parameters())
     for step in range(5):
-        print(f"step {step}: loss {train_step(model, optimizer, *batch).item():.4f}")
+        print(f"step {step}: loss {train_step(model, optimizer, batch).item():.4f}")
     show_similarities()
 
 

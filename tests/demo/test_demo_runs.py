@@ -51,3 +51,14 @@ def test_unusable_data_ends_with_a_message(train, test, message, tmp_path, capsy
 def test_a_missing_file_ends_with_a_message(tmp_path, capsys):
     assert main([str(tmp_path / "absent.csv")]) == 1
     assert "absent.csv: No such file" in capsys.readouterr().err
+
+
+def test_the_transformer_learns_texts_of_any_length(tmp_path, capsys, monkeypatch):
+    # Timing it would compile every eager op too.
+    monkeypatch.setattr("tracer.demo.__main__.steps_per_second", lambda *arguments: 1.0)
+    path = write(tmp_path / "train.csv", [*ROWS, "card " * 300 + ",card", "?,app"])
+
+    assert main([path, "--test", path, "--model", "transformer", "--epochs", "25"]) == 0
+
+    report = capsys.readouterr().out
+    assert "sequence_attention" in report and "accuracy: 100.0%" in report

@@ -1,5 +1,6 @@
 """Packed and dense attention, with their gradients, against NumPy in float64."""
 
+from contextlib import nullcontext
 from functools import partial
 
 import jax
@@ -10,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pooling_oracle import offsets_of
 
+from tracer_ops import portable
 from tracer_ops.attention import (
     dense,
     dense_attention,
@@ -24,6 +26,7 @@ SCALE = 0.4
 DROPOUT = Dropout(np.float32(0.25), np.uint32([7, 11]))
 assert_close = partial(np.testing.assert_allclose, rtol=1e-4, atol=1e-4)
 some_lengths = st.lists(st.sampled_from([0, 1, 3, 17, 70]), min_size=4, max_size=4)
+both_lowerings = pytest.mark.parametrize("lowering", [nullcontext, portable])
 
 
 def by_numpy(q, k, v, dy, causal=False, bias=0.0, kept=1.0):
@@ -63,60 +66,84 @@ def by_sequence(q, k, v, dy, offsets, causal=False, kept=None):
     return results
 
 
+@both_lowerings
 @pytest.mark.parametrize("causal", [False, True])
 @settings(max_examples=25, deadline=None, derandomize=True, database=None)
 @given(some_lengths, some_lengths, st.integers(0, 2**32 - 1))
-def test_each_sequence_gets_what_it_would_alone(causal, q_lengths, k_lengths, seed):
+def test_each_sequence_gets_what_it_would_alone(lowering, causal, q_lengths, k_lengths, seed):
     q, k, v, dy = draw(np.random.default_rng(seed), 290, 283)
     q[sum(q_lengths) :] = dy[sum(q_lengths) :] = np.nan
     k[sum(k_lengths) :] = v[sum(k_lengths) :] = np.inf
     offsets = offsets_of(q_lengths), offsets_of(k_lengths)
 
-    results = packed_both_ways(q, k, v, dy, offsets, causal)
+    with lowering():
+        results = packed_both_ways(q, k, v, dy, offsets, causal)
 
     for found, expected in zip(results, by_sequence(q, k, v, dy, offsets, causal), strict=True):
         assert_close(found, expected)
 
 
+@both_lowerings
 @pytest.mark.parametrize("poisoned", range(4))
-def test_a_nan_reaches_its_own_sequence_and_no_other(poisoned):
+def test_a_nan_reaches_its_own_sequence_and_no_other(lowering, poisoned):
     arrays = draw(np.random.default_rng(0), 290, 283)
     arrays[poisoned][5, 1, 2] = np.nan
     offsets = (offsets_of([4, 3, 0, 5]),) * 2
 
-    for found, expected in zip(packed_both_ways(*arrays, offsets), by_sequence(*arrays, offsets)):
+    with lowering():
+        results = packed_both_ways(*arrays, offsets)
+
+    for found, expected in zip(results, by_sequence(*arrays, offsets)):
         assert_close(found, expected)
 
 
-def test_groups_of_tiles_take_one_long_sequence_among_short_ones(monkeypatch):
+@pytest.mark.parametrize(
+    ("lowering", "causal"), [(portable, False), (nullcontext, False), (nullcontext, True)]
+)
+def test_groups_of_tiles_take_one_long_sequence_among_short_ones(lowering, causal, monkeypatch):
     monkeypatch.setattr(packed, "_tiling", lambda *sizes: (8, 16, 3))
     offsets = (offsets_of([2] * 20 + [150] + [3] * 20),) * 2
     arrays = draw(np.random.default_rng(0), 251, 251)
 
-    for found, expected in zip(packed_both_ways(*arrays, offsets), by_sequence(*arrays, offsets)):
+    with lowering():
+        results = packed_both_ways(*arrays, offsets, causal)
+
+    for found, expected in zip(results, by_sequence(*arrays, offsets, causal)):
         assert_close(found, expected)
 
 
-def test_packed_dropout_draws_the_same_forward_and_backward_at_any_capacity():
-    offsets = (offsets_of([30, 0, 1, 40]),) * 2
-    arrays = draw(np.random.default_rng(0), 71, 71)
+@both_lowerings
+def test_packed_dropout_draws_the_same_forward_and_backward_at_any_capacity(lowering):
+    offsets = (offsets_of([30, 0, 1, 100]),) * 2
+    arrays = draw(np.random.default_rng(0), 131, 131)
     # With equal scores and one-hot values, the result shows which weights were kept.
-    zeros, one_hot = np.zeros((99, 4, 1), "float32"), np.eye(99, 71, dtype="float32")[:, None]
+    zeros, one_hot = np.zeros((159, 4, 1), "float32"), np.eye(159, 131, dtype="float32")[:, None]
     shown = segment_attention(zeros, zeros, one_hot, *offsets, scale=1.0, dropout=DROPOUT)
-    kept = np.swapaxes(np.asarray(shown[:71]) > 0, 0, 1) / 0.75
+    kept = np.swapaxes(np.asarray(shown[:131]) > 0, 0, 1) / 0.75
 
-    results = packed_both_ways(*arrays, offsets, dropout=DROPOUT)
+    with lowering():
+        results = packed_both_ways(*arrays, offsets, dropout=DROPOUT)
 
     assert 0.72 < np.mean(kept[:, 31:, 31:] > 0) < 0.78
     for found, expected in zip(results, by_sequence(*arrays, offsets, kept=kept)):
         assert_close(found, expected)
 
 
+@pytest.mark.cpu_only
+def test_the_native_kernel_runs_and_keeps_to_its_buffers_whatever_the_offsets():
+    arrays = draw(np.random.default_rng(0), 290, 283)
+    nonsense = np.int32([7, 2**31 - 1, -5, 100, 3]), np.int32([-9, 4, 2, 10**6, 0])
+
+    assert "tracer_attention_grad" in packed_both_ways.lower(*arrays, nonsense).as_text()
+    assert all(np.isfinite(x).all() for x in packed_both_ways(*arrays, nonsense))
+
+
 def test_packed_memory_grows_with_the_rows():
     def temporaries(rows):
         arrays = [jax.ShapeDtypeStruct((rows, 4, 32), "float32")] * 4
         offsets = (jax.ShapeDtypeStruct((rows // 16,), "int32"),) * 2
-        compiled = packed_both_ways.lower(*arrays, offsets).compile()
+        with portable():
+            compiled = packed_both_ways.lower(*arrays, offsets).compile()
         return compiled.memory_analysis().temp_size_in_bytes
 
     assert temporaries(160_000) < 40 * 160_000 * 4 * 32 * 4

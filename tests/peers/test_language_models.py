@@ -36,10 +36,10 @@ def test_minilm_gives_torchs_embeddings_and_fine_tunes_like_it():
     their_batch = tokenizer(sentences, padding=True, return_tensors="pt")
 
     before = torch_vectors(theirs, their_batch).detach().numpy()
-    np.testing.assert_allclose(minilm["encode"](ours, *batch).numpy(), before, atol=1e-5)
+    np.testing.assert_allclose(minilm["encode"](ours, batch).numpy(), before, atol=1e-5)
 
     optimizer = tracer.optimizer.AdamW(2e-5, parameters=ours.parameters())
-    losses = [minilm["train_step"](ours, optimizer, *batch).item() for _ in range(3)]
+    losses = [minilm["train_step"](ours, optimizer, batch).item() for _ in range(3)]
     their_optimizer, expected = torch.optim.AdamW(theirs.parameters(), 2e-5), []
     for _ in range(3):
         vectors = torch_vectors(theirs, their_batch)
@@ -53,7 +53,7 @@ def test_minilm_gives_torchs_embeddings_and_fine_tunes_like_it():
     after = torch_vectors(theirs, their_batch).detach().numpy()
     assert np.abs(after - before).max() > 1e-2
     np.testing.assert_allclose(losses, expected, rtol=2e-3)
-    np.testing.assert_allclose(minilm["encode"](ours, *batch).numpy(), after, atol=1e-4)
+    np.testing.assert_allclose(minilm["encode"](ours, batch).numpy(), after, atol=1e-4)
 
 
 def test_the_minilm_script_lowers_its_loss(capsys):

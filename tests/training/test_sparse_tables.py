@@ -1,5 +1,7 @@
 """Tables with sparse gradients, against float64 NumPy that updates the rows one at a time."""
 
+import signal
+
 import jax
 import numpy as np
 import pytest
@@ -10,6 +12,8 @@ import tracer.nn.functional as F
 from tracer import Ragged, nn
 from tracer.distributed.fleet.utils import recompute
 from tracer.optimizer import SGD, Adagrad, Adam, AdamW, Momentum
+from tracer.runtime import in_place, state
+from tracer.runtime.signals import uninterrupted
 from tracer.static import InputSpec
 
 ROWS, WIDTH, RATE = 1500, 3, 0.1
@@ -271,8 +275,8 @@ def test_training_resumes_from_a_checkpoint(tmp_path):
     optimizer, resumed = lazy_adam(table), lazy_adam(other)
     train(lambda *batch: loss_of(table, *batch), optimizer, "whole", batches=[0, 1])
     tracer.save([table.state_dict(), optimizer.state_dict()], tmp_path / "state")
-    for target, state in zip((other, resumed), tracer.load(tmp_path / "state")):
-        target.set_state_dict(state)
+    for target, saved in zip((other, resumed), tracer.load(tmp_path / "state")):
+        target.set_state_dict(saved)
     train(lambda *batch: loss_of(other, *batch), resumed, "whole", batches=[2, 3])
     assert_table(other, expected())
 
@@ -308,3 +312,42 @@ def test_a_step_updates_the_table_and_its_moments_in_place(mode):
     memory, size = compiled.memory_analysis(), 200_000 * 8 * 4
     assert memory.alias_size_in_bytes == 3 * size and memory.temp_size_in_bytes < size / 20
     assert not [x for x in compiled.as_text().splitlines() if "[200000,8]" in x and " copy(" in x]
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("tier", ["eager", "whole", "deferred"])
+def test_a_large_table_stays_where_it_is_in_every_tier_and_for_a_new_signature(tier, monkeypatch):
+    for module in (state, in_place):
+        monkeypatch.setattr(module, "LARGE", ROWS * WIDTH)
+    table = make_table()
+    optimizer, places = lazy_adam(table), []
+
+    def loss(ids, weights):
+        return loss_of(
+            table, ids.repeat_interleave(repeats), weights.repeat_interleave(repeats) / repeats
+        )
+
+    for i, repeats in enumerate([1, 1, 2, 2]):
+        train(loss, optimizer, tier, batches=[i])
+        with tracer.no_grad():
+            assert table(tracer.to_tensor(0)).tolist() == table.weight.tolist()[0]
+        places.append(table.weight._peek().unsafe_buffer_pointer())
+    assert_table(table, expected())
+    assert len(set(places)) == 1
+
+    kept = table.weight.detach()
+    train(loss, optimizer, tier, batches=[0])
+    np.testing.assert_allclose(kept, expected(), atol=2e-5)
+
+
+def test_a_signal_waits_for_the_first_call_that_donates_a_large_table():
+    steps, previous = [], signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    def first_call():
+        signal.raise_signal(signal.SIGINT)
+        steps.append("done")
+
+    with pytest.raises(KeyboardInterrupt):
+        uninterrupted(first_call)
+    assert signal.signal(signal.SIGINT, previous) is signal.default_int_handler
+    assert steps == ["done"]

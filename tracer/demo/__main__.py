@@ -15,7 +15,7 @@ from tqdm import tqdm
 import tracer
 from tracer.demo.classifier import (
     BATCH_SIZE,
-    Intent,
+    MODELS,
     Step,
     accuracy,
     batch_of,
@@ -45,6 +45,9 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
         add(f"--{role}-column", metavar="NAME", help=f"a name or a number (default: {usual})")
     add("--no-header", action="store_true", help="the first line is data: the text, then the label")
     add("--encoding", help="of the files (default: UTF-8 or UTF-16, else Windows-1252)")
+    add(
+        "--model", choices=list(MODELS), default="pooling", help="the classifier (default: pooling)"
+    )
     add("--epochs", type=int, default=5, help="passes over the data (default: 5)")
     add("--seed", type=int, default=0, help="for the weights and the shuffling (default: 0)")
     options = parser.parse_args(argv)
@@ -115,7 +118,8 @@ def run(options: argparse.Namespace) -> None:
         print(f"{unseen:,} held-out texts have a label that training lacks; they count as wrong.")
 
     tracer.seed(options.seed)
-    model = Intent(corpus.words, len(corpus.classes))
+    make_model = MODELS[options.model]
+    model = make_model(corpus.words, len(corpus.classes))
     step = tracer.to_static(make_step(model))
     with CompileCounter() as compiles:
         first = next(shuffled_batches(len(corpus.train.tokens), 1, options.seed))
@@ -128,7 +132,7 @@ def run(options: argparse.Namespace) -> None:
     print(f"Compiles: {compiles.count}, for training and evaluation together", flush=True)
 
     fast = steps_per_second(step, corpus.train, options.seed)
-    eager_step = make_step(Intent(corpus.words, len(corpus.classes)))
+    eager_step = make_step(make_model(corpus.words, len(corpus.classes)))
     slow = steps_per_second(eager_step, corpus.train, options.seed)
     print(f"Steps a second: {fast:,.0f} with to_static, {slow:,.0f} without ({fast / slow:.1f}x)")
 

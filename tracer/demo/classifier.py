@@ -1,4 +1,4 @@
-"""The model and its training. Nothing here pads or masks."""
+"""The models and their training. Nothing here pads or masks."""
 
 from __future__ import annotations
 
@@ -17,10 +17,13 @@ WIDTH = 64
 BATCH_SIZE = 64
 LEARNING_RATE = 3e-3
 _TEXTS_PER_PREDICTION = 4096
+_LONGEST = 256  # words of a text that the Transformer reads
 
 
 class Intent(nn.Layer):
     """The mean and the maximum of a text's word vectors, then one linear layer."""
+
+    learning_rate = LEARNING_RATE
 
     def __init__(self, words: int, classes: int) -> None:
         super().__init__()
@@ -35,9 +38,32 @@ class Intent(nn.Layer):
         return logits
 
 
-def make_step(model: Intent) -> Step:
+class Transformer(nn.Layer):
+    """Word and position vectors, two encoder layers, their mean, then one linear layer."""
+
+    learning_rate = 1e-3
+
+    def __init__(self, words: int, classes: int) -> None:
+        super().__init__()
+        start = nn.initializer.Normal(0.0, 0.1)
+        self.words = nn.Embedding(words, 128, weight_attr=start)
+        self.places = nn.Embedding(_LONGEST, 128, weight_attr=start)
+        self.encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(128, 4, 512, 0.0), 2)
+        self.out = nn.Linear(128, classes)
+
+    def forward(self, tokens: Ragged) -> Tensor:
+        tokens = F.sequence_slice(tokens, 0, _LONGEST)
+        x = self.encoder(self.words(tokens) + self.places(tokens.positions))
+        logits: Tensor = self.out(F.sequence_pool(x, "average"))
+        return logits
+
+
+MODELS: dict[str, type[Intent | Transformer]] = {"pooling": Intent, "transformer": Transformer}
+
+
+def make_step(model: Intent | Transformer) -> Step:
     """One step of Adam on `model`. It works the same with and without `to_static`."""
-    opt = tracer.optimizer.Adam(LEARNING_RATE, parameters=model.parameters())
+    opt = tracer.optimizer.Adam(model.learning_rate, parameters=model.parameters())
 
     def step(tokens: Ragged, labels: Tensor) -> Tensor:
         loss = F.cross_entropy(model(tokens), labels)
@@ -63,7 +89,7 @@ def batch_of(split: Split, chosen: np.typing.NDArray[np.int64]) -> tuple[Ragged,
     return tokens, tracer.to_tensor(split.labels[chosen])
 
 
-def accuracy(model: Intent, split: Split) -> float:
+def accuracy(model: nn.Layer, split: Split) -> float:
     """The share of `split` that `model` labels correctly."""
 
     @tracer.to_static
