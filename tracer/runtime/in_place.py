@@ -95,7 +95,7 @@ def _is_concrete(x: object) -> bool:
 
 def _stateful(kernel: Kernel, state: list[int], others: list[int]) -> StatefulCall:
     types = [number_type(t) if isinstance(t, type) else t for t in kernel.signature]
-    operands = tuple(t and Value(t) for t in types)
+    operands = tuple(None if t is None else Value(t) for t in types)
     given = [x for x in operands if x is not None]
     results = tuple(map(Value, kernel.outputs))
     inputs = [given[i] for i in itertools.chain(state, others)]
