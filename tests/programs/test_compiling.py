@@ -11,6 +11,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
+from counting import frames
 
 import tracer
 from tracer.runtime import chains, disk_cache, progress
@@ -125,3 +126,21 @@ def test_a_long_program_runs_in_pieces_and_gives_the_same(monkeypatch):
         args = x, scale, tracer.to_tensor(ids)
         for ours, expected in zip(static(*args), step(*args)):
             np.testing.assert_allclose(ours, expected, rtol=1e-5)
+
+
+def test_tracing_slices_at_tensor_positions_takes_linear_work():
+    def windows(x, start, turns):
+        for _ in turns:
+            last = x[start : start + 2]
+            start = start + 2
+        return last
+
+    def work(count):
+        static = tracer.to_static(windows, full_graph=True)
+        run = frames(static.program, x, tracer.to_tensor(0), [None] * count)
+        return sum(
+            "jit/symbolic" in code.co_filename or "ir/passes" in code.co_filename for code in run
+        )
+
+    x = tracer.zeros([1000])
+    assert work(200) < 11 * work(20)

@@ -2,27 +2,46 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-
 from tracer.ir.block import Op, Operand, Value
 
-_SAME = ("assign", "detach", "full", "integer", "weak")
+_SAME = ("assign", "detach", "full", "integer", "to_int32", "to_int64", "weak")
 _ARITHMETIC = {"add": "add", "subtract": "sub", "multiply": "mul"}
 
 
-def constant_distance(ops: Iterable[Op], start: Value, stop: Value) -> int | None:
-    """`stop - start`, if it is the same whatever the inputs are. Sums are taken not to overflow."""
-    makers = {item.outputs[0]: item for item in ops if item.outputs}
-    terms: dict[Operand, int] = {start: -1}  # `stop - start`, as a factor for each value and for 1
-    terms[stop] = terms.get(stop, 0) + 1
-    for value, item in reversed(makers.items()):
-        if terms.get(value) and (parts := _linear(item, makers)) is not None:
-            factor = terms.pop(value)
+class Lineage:
+    """The op that made each value, so that a question about one does not read the whole trace."""
+
+    def __init__(self) -> None:
+        self._makers: dict[Value, Op] = {}
+        self._order: dict[Operand, int] = {}
+        self._maybe_constant: set[Value] = set()
+
+    def add(self, item: Op) -> None:
+        self._makers.update(dict.fromkeys(item.outputs, item))
+        self._order.update(dict.fromkeys(item.outputs, len(self._order)))
+        # An output of control flow need not depend on every operand.
+        if item.blocks or not any(type(x) is Value and self.varies(x) for x in item.inputs):
+            self._maybe_constant.update(item.outputs)
+
+    def varies(self, value: Value) -> bool:
+        """Whether `value` is sure to depend on an input."""
+        return value not in self._maybe_constant
+
+    def distance(self, start: Value, stop: Value) -> int | None:
+        """`stop - start`, if it is the same for all inputs. Sums are taken not to overflow."""
+        terms: dict[Operand, int] = {start: -1}  # as a factor for each value, and for 1
+        terms[stop] = terms.get(stop, 0) + 1
+        # The newest value goes first, so the walk ends as soon as the two sides meet.
+        while values := [x for x, factor in terms.items() if factor and isinstance(x, Value)]:
+            newest = max(values, key=lambda x: self._order.get(x, -1))
+            maker = self._makers.get(newest)
+            if maker is None or (parts := _linear(maker, self._makers)) is None:
+                return None
+            factor = terms.pop(newest)
             for operand, weight in parts:
                 key, size = (None, operand) if type(operand) is int else (operand, 1)
                 terms[key] = terms.get(key, 0) + factor * weight * size
-    constant = terms.pop(None, 0)
-    return None if any(terms.values()) else constant
+        return terms.get(None, 0)
 
 
 def _linear(item: Op, makers: dict[Value, Op]) -> list[tuple[Operand, int]] | None:

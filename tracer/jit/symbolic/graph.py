@@ -32,7 +32,7 @@ from tracer.jit.guards.conditions import Is
 from tracer.jit.guards.sources import NONE, Constant, call_of
 from tracer.jit.kinds import is_free_size
 from tracer.jit.symbolic.aliases import Aliases
-from tracer.jit.symbolic.distances import constant_distance
+from tracer.jit.symbolic.distances import Lineage
 from tracer.jit.symbolic.links import Boundary, Links
 from tracer.jit.symbolic.locations import Spent, StoredGradient, TensorData
 from tracer.jit.symbolic.numbers import DeviceNumber, NumberInputs
@@ -57,6 +57,7 @@ class GraphBuilder(Recorder):
     def __init__(self, guards: Guards, profile: Profile, must_capture: bool, guarded: bool) -> None:
         self.speculation = Speculation(self._compute)
         self.links = Links()
+        self._lineage = Lineage()
         self.aliases = Aliases(self.speculation)
         self.numbers = NumberInputs(guards, self.speculation.root, profile, must_capture)
         self.tracker = Tracker(self.numbers, self.speculation.root, self.links, profile)
@@ -109,6 +110,7 @@ class GraphBuilder(Recorder):
         region = self.speculation.regions[-1]
         item = Op(kernel.op.name, inputs, outputs, kernel.attrs, diff, self.source, self.scope)
         region.ops.append(item)
+        self._lineage.add(item)
         return [Lazy(value, region) for value in outputs]
 
     def _visible(self, data: object) -> Lazy:
@@ -180,8 +182,8 @@ class GraphBuilder(Recorder):
         if not all(isinstance(x, Tensor) and x._type.size == 1 for x in ends):
             return None
         values = [self.snapshot(x).value for x in ends]
-        ops, varies = self._history(values)
-        return constant_distance(ops, *values) if varies or type(start) is DeviceNumber else None
+        varies = type(start) is DeviceNumber or any(map(self._lineage.varies, values))
+        return self._lineage.distance(*values) if varies or self._history(values)[1] else None
 
     # Reads and writes
 
