@@ -154,6 +154,7 @@ WITHOUT_GRADIENTS = _table("""
     P.zeros([3, 4]).copy_(x), i.clone().equal_(j), P.add(x, y, out=P.zeros([3, 4]))
     P.median(odd), P.median(odd, 0, mode='min'), P.quantile(odd, 0.1), P.cummax(odd), P.logit(odd), P.heaviside(odd, odd * 0 + 2)
     P.histogram(x, 5), P.histogram(i, 4, 1, 7), P.histogram(ties[2], 3), P.histogram(x, 3, -1, 1, unit, True), P.histogram(odd, 2, 0, 1)
+    [(k.median(1, mode='min')[0], k.cummax(0), k.kthvalue(1), k.trace(), k.diagonal(9), k.diff(), P.randint_like(k, 1)) for k in [i.astype('int32')]]
     P.isin(i, j), P.isin(odd, odd, invert=True), P.bucketize(i, P.sort(j), right=True), P.increment(one.clone()), P.increment(j[:1] + 0, 2)
     P.linalg.triangular_solve(square[0], x, False, True, True), P.linalg.pinv(square + square.mT, hermitian=True)
     P.distribution.Bernoulli(unit).log_prob(m.astype('float32')), P.distribution.Bernoulli(unit).cdf(ties)

@@ -26,6 +26,7 @@ MODULES = (
 LEFT_OUT = re.compile(
     r"complex|\d\.?j\b|cuda|gpu|enable_static|static\.(data|Program|Executor|program_guard)"
     r"|paddle\.DataParallel"  # these need a job of several processes
+    r"|strided_slice|optimizer\.(Adamax|Lamb)\("  # these fail in Paddle itself
     r"|bfloat16[\s\S]*scaled_dot_product_attention",  # Paddle itself needs CUDA for that one
     re.I,
 )
@@ -40,9 +41,13 @@ DIFFERENT = {
     "io.IterableDataset[1]": "one worker reads a stream, so it comes in another order",
     "io.IterableDataset[2]": "one worker reads a stream, so it comes in another order",
     "io.get_worker_info[0]": "places is refused",
+    "isin[0]": "repeats never matter, whatever assume_unique says",
     "jit.TranslatedLayer[0]": "the batch size is the one that was saved",
     "jit.load[0]": "the batch size is the one that was saved",
     "load[4]": "a file holds one save",
+    "metric.Accuracy[1]": "it downloads data",
+    **{f"metric.{name}[1]": "no paddle.Model" for name in ("Auc", "Precision", "Recall")},
+    "distribution.kl_divergence[0]": "no Beta distribution",
     "nn.initializer.Assign[0]": "the value must have the parameter's shape",
     "reshape[0]": "a copy, where Paddle gives a view",
     "squeeze[0]": "a copy, where Paddle gives a view",

@@ -117,15 +117,15 @@ def parameters(function):
     return [(p.name, p.kind, p.default) for p in found if p.name != "self"]
 
 
+# Bases whose dtype follows the default, and two that take more than Paddle's do.
+OWN_ARGUMENTS = ("Layer", "RNNCellBase", "Initializer", "Parameter", "ctc_loss")
+
+
 def shared_names():
     for path in ("nn", "nn.functional", "nn.initializer", "nn.utils"):
         ours, theirs = eval(f"tracer.{path}"), eval(f"paddle.{path}")
         for name in ours.__all__:
-            if callable(getattr(theirs, name, None)) and name not in (
-                "Layer",
-                "RNNCellBase",
-                "Initializer",
-            ):
+            if callable(getattr(theirs, name, None)) and name not in OWN_ARGUMENTS:
                 yield pytest.param(getattr(ours, name), getattr(theirs, name), id=f"{path}.{name}")
 
 

@@ -51,7 +51,7 @@ def positional(function):
 
 
 @pytest.mark.parametrize(
-    "name", sorted(set(FUNCTIONS) - {"CPUPlace"} | LINALG | {"metric.accuracy"})
+    "name", sorted(set(FUNCTIONS) - {"CPUPlace", "CUDAPlace"} | LINALG | {"metric.accuracy"})
 )
 def test_signature_agrees_with_paddle(name):
     ours, theirs = (eval(f"P.{name}", {"P": framework}) for framework in (tracer, paddle))

@@ -93,6 +93,60 @@ function(
     "two_levels", lambda x: F.sequence_pool(F.sequence_pool(x, "max"), "sum"), ragged(4, levels=2)
 )
 
+function(
+    "order_statistics",
+    lambda x: (
+        x.median(1),
+        x.median(1, mode="min"),
+        x.kthvalue(1, 0),
+        x.quantile([0.2, 0.7], [0, 1]),
+        x.cummax(1),
+        x.histogram(3),
+        x.logcumsumexp(1),
+    ),
+    STEPS,
+)
+function(
+    "rearranged",
+    lambda x: (
+        x.diff(axis=1),
+        x.unflatten(2, [2, -1]),
+        x.cdist(x),
+        (x[0] + 0).fill_diagonal_(1.0).trace(),
+        tracer.hstack([x, x]),
+        x.tensordot(x, [0, 1]),
+        x.masked_scatter(x > 0, x),
+    ),
+    STEPS,
+)
+function(
+    "patches",
+    lambda x: (
+        F.fold(F.unfold(x, 3, 2, 1), x.shape[2:], 3, 2, 1),
+        F.pixel_unshuffle(F.pixel_shuffle(x.tile([1, 2, 1, 1]), 2), 2),
+        F.instance_norm(x),
+    ),
+    IMAGES,
+)
+function(
+    "warped",
+    lambda x: F.grid_sample(
+        x,
+        F.affine_grid(x.mean([2, 3]).unsqueeze(2).tile([1, 1, 3]), x.shape),
+        padding_mode="reflection",
+    ),
+    IMAGES,
+)
+function(
+    "pooled",
+    lambda x: (
+        F.max_unpool2d(*F.max_pool2d(x, 2, return_mask=True), 2),
+        F.max_pool3d(x[:, None], 2),
+        F.avg_pool3d(x[:, None], 2),
+    ),
+    IMAGES,
+)
+layer("cells", lambda: nn.BiRNN(nn.GRUCell(4, 3), nn.SimpleRNNCell(4, 3)), STEPS)
 layer("lstm", lambda: nn.LSTM(4, 3, num_layers=2, direction="bidirect"), STEPS)
 layer("gru_ragged", lambda: nn.GRU(4, 3), ragged(4))
 layer("encoder", lambda: nn.TransformerEncoderLayer(4, 2, 8), STEPS)

@@ -193,3 +193,18 @@ def test_gradients_reach_a_tensor_dataset():
 def test_bad_data_names_its_cause(call, cause):
     with pytest.raises((ValueError, TypeError, OverflowError, NotImplementedError), match=cause):
         call()
+
+
+def test_joined_datasets_and_a_shuffled_subset():
+    class Stream(tracer.io.IterableDataset):
+        def __iter__(self):
+            return iter("ab")
+
+    joined = tracer.io.ConcatDataset([[1, 2], [], [3]])
+    assert (list(joined), len(joined), joined[-3]) == ([1, 2, 3], 3, 1)
+    assert list(tracer.io.ChainDataset([Stream(), Stream()]).__iter__()) == list("abab")
+    sampler = tracer.io.SubsetRandomSampler(range(10, 40))
+    assert sorted(sampler) == list(range(10, 40)) and list(sampler) != list(sampler)
+    assert sorted(tracer.io.WeightedRandomSampler([1, 0, 9], 2, False)) == [0, 2]
+    with pytest.raises(ValueError, match="3 or more above 0"):
+        tracer.io.WeightedRandomSampler([1, 0, 9], 3, False)

@@ -1,5 +1,6 @@
 import pytest
 
+import tracer
 from tracer.optimizer import lr
 
 SCHEDULES = [
@@ -14,6 +15,12 @@ SCHEDULES = [
     (lambda: lr.LinearWarmup(lr.ExponentialDecay(8, 0.5), 2, 0, 8), [0, 4, 8, 4, 2]),
     (lambda: lr.NoamDecay(4, 1, 2), [0, 1, 2**-0.5, 3**-0.5, 0.5]),
     (lambda: lr.LambdaDecay(2, lambda epoch: epoch + 1), [2, 4, 6, 8, 10]),
+    (lambda: lr.MultiplicativeDecay(1, lambda epoch: epoch), [1, 1, 2, 6, 24]),
+    (lambda: lr.InverseTimeDecay(12, 1), [12, 6, 4, 3, 2.4]),
+    (lambda: lr.LinearLR(8, 2, 0.5), [4, 6, 8, 8, 8]),
+    (lambda: lr.OneCycleLR(8, 6, 2, 0, 0.5, "linear"), [4, 6, 8, 16 / 3, 8 / 3]),
+    (lambda: lr.CyclicLR(1, 5, 1, mode="triangular2"), [1, 5, 1, 3, 1]),
+    (lambda: lr.CosineAnnealingWarmRestarts(8, 1, 2), [8, 8, 4, 8, 4 + 8**0.5]),
 ]
 
 
@@ -26,6 +33,19 @@ def test_rates_by_stepping_by_jumping_and_by_resuming(make, expected):
         resumed.set_state_dict(stepped.state_dict())
         assert [stepped(), jumped(), resumed()] == pytest.approx([rate] * 3)
         stepped.step()
+
+
+@pytest.mark.parametrize(("make", "expected"), SCHEDULES[-5:])
+def test_a_schedule_steps_inside_a_whole_function(make, expected):
+    schedule = make()
+
+    @tracer.to_static(full_graph=True)
+    def step(x):
+        scaled = x * schedule()
+        schedule.step()
+        return scaled
+
+    assert [step(tracer.ones([])).item() for _ in expected] == pytest.approx(expected)
 
 
 def test_plateau_cuts_after_patience_then_cools_down_and_stops_at_the_floor():

@@ -239,3 +239,25 @@ def test_state_that_does_not_fit_changes_nothing():
 def test_bad_arguments_name_their_cause(make, cause):
     with pytest.raises((TypeError, ValueError, RuntimeError), match=cause):
         make(make_parameters([(2,)]))
+
+
+def test_lbfgs_solves_least_squares_and_resumes_from_a_file(tmp_path):
+    a, b = np.random.default_rng(0).normal(size=(2, 8, 3)).astype("float32")
+    x = tracer.create_parameter([3, 3], "float32")
+
+    def closure():
+        x.clear_grad()
+        loss = (tracer.to_tensor(a) @ x - tracer.to_tensor(b)).square().sum()
+        loss.backward()
+        return loss
+
+    first, second = (
+        tracer.optimizer.LBFGS(max_iter=n, line_search_fn="strong_wolfe", parameters=[x])
+        for n in (3, 30)
+    )
+    first.step(closure)
+    tracer.save(first.state_dict(), tmp_path / "state")
+    second.set_state_dict(tracer.load(tmp_path / "state"))
+    assert len(second.state["history"]) == len(first.state["history"]) > 0
+    second.step(closure)
+    np.testing.assert_allclose(x.numpy(), np.linalg.lstsq(a, b, rcond=None)[0], atol=2e-3)

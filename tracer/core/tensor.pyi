@@ -960,7 +960,9 @@ class Tensor:
         """`x` with its axes in the order `dims`, given as a list or one by one."""
 
     def pinv(self, rcond: builtins.float=1e-15, hermitian: builtins.bool=False, name: str | None=None) -> Tensor:
-        """The pseudo-inverse. Singular values up to `rcond` times the largest count as 0."""
+        """The pseudo-inverse. Singular values up to `rcond` times the largest count as 0.
+
+        In float32, rounding alone exceeds the default, which then means that rounding error."""
 
     @property
     def place(self) -> Place:

@@ -20,11 +20,16 @@ from tracer.tensor import reduction
 from tracer.tensor.arguments import axis_in, floating, integer, keywords, op, promoted, summable
 from tracer.tensor.declarations import method, public
 
+_RCOND = 1e-15
+
 
 @op("diagonal", ragged=along_features("linear"), keeps_bounds=True)
 def _diagonal(x: Array, *, offset: int, axis: tuple[int, int]) -> Array:
-    found: Array = jnp.diagonal(x, offset, *axis)
-    return found
+    x = jnp.moveaxis(x, axis, (-2, -1))  # `jnp.diagonal` compares the sizes, which may be free
+    row, column = max(-offset, 0), max(offset, 0)
+    count = jax.core.min_dim(x.shape[-2] - row, x.shape[-1] - column)
+    steps = jnp.arange(jax.core.max_dim(count, 0))
+    return x[..., row + steps, column + steps]
 
 
 @public(Tensor, Ragged)
@@ -206,16 +211,21 @@ def eigh(x: Tensor, UPLO: str = "L", name: str | None = None) -> tuple[Tensor, .
 
 
 @_matrix_op("pinv", square=False)
-def _pinv(x: Array, *, rcond: float, hermitian: bool) -> Array:
+def _pinv(x: Array, *, rcond: Any, hermitian: bool) -> Array:
     x = _mirrored(x, False) if hermitian else x
+    if rcond == _RCOND and x.dtype == "float32":
+        rcond = 2**-23 * jnp.maximum(*map(jnp.asarray, x.shape[-2:]))
     return jnp.linalg.pinv(x, rcond, hermitian)
 
 
 @method(Tensor)
 @keywords
 def pinv(
-    x: Tensor, rcond: float = 1e-15, hermitian: bool = False, name: str | None = None
+    x: Tensor, rcond: float = _RCOND, hermitian: bool = False, name: str | None = None
 ) -> Tensor:
-    """The pseudo-inverse. Singular values up to `rcond` times the largest count as 0."""
+    """The pseudo-inverse. Singular values up to `rcond` times the largest count as 0.
+
+    In float32, rounding alone exceeds the default, which then means that rounding error.
+    """
     result: Tensor = _pinv(x, rcond=float(rcond), hermitian=bool(hermitian))
     return result

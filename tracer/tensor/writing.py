@@ -87,7 +87,7 @@ def scatter_nd(index: Tensor, updates: Tensor, shape: Ints, name: str | None = N
 def _fill_diagonal(x: jax.Array, value: jax.Array, *, offset: int, wrap: bool) -> jax.Array:
     if x.ndim < 2 or (x.ndim > 2 and len(set(x.shape)) > 1):
         raise ValueError("it needs a matrix, or more axes that all have one size")
-    row, *others, column = jnp.indices(x.shape, sparse=True)
+    row, *others, column = [jax.lax.broadcasted_iota(int, x.shape, i) for i in range(x.ndim)]
     row = row % (x.shape[-1] + 1) if wrap else row
     chosen = (row < x.shape[-1]) & (column == row + offset)
     for other in others:
