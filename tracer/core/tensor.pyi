@@ -962,7 +962,7 @@ class Tensor:
     def pinv(self, rcond: builtins.float=1e-15, hermitian: builtins.bool=False, name: str | None=None) -> Tensor:
         """The pseudo-inverse. Singular values up to `rcond` times the largest count as 0.
 
-        In float32, rounding alone exceeds the default, which then means that rounding error."""
+        In float32, rounding alone exceeds the default, which then means 1e-6."""
 
     @property
     def place(self) -> Place:

@@ -211,10 +211,10 @@ def eigh(x: Tensor, UPLO: str = "L", name: str | None = None) -> tuple[Tensor, .
 
 
 @_matrix_op("pinv", square=False)
-def _pinv(x: Array, *, rcond: Any, hermitian: bool) -> Array:
+def _pinv(x: Array, *, rcond: float, hermitian: bool) -> Array:
     x = _mirrored(x, False) if hermitian else x
     if rcond == _RCOND and x.dtype == "float32":
-        rcond = 2**-23 * jnp.maximum(*map(jnp.asarray, x.shape[-2:]))
+        rcond = 1e-6
     return jnp.linalg.pinv(x, rcond, hermitian)
 
 
@@ -225,7 +225,7 @@ def pinv(
 ) -> Tensor:
     """The pseudo-inverse. Singular values up to `rcond` times the largest count as 0.
 
-    In float32, rounding alone exceeds the default, which then means that rounding error.
+    In float32, rounding alone exceeds the default, which then means 1e-6.
     """
     result: Tensor = _pinv(x, rcond=float(rcond), hermitian=bool(hermitian))
     return result
