@@ -36,6 +36,7 @@ from tracer.core.tensor import Tensor, assign_all
 from tracer.nn.clip import clip_stacks
 from tracer.runtime.in_place import is_worth_keeping_in_place, overwrite
 from tracer.runtime.state import MAX_PACKED
+from tracer_ops.segment import take_rows
 
 # (value, gradient, state, rate, count, *numbers, **options) -> (value, state)
 Rule = Callable[..., tuple[jax.Array, Sequence[jax.Array]]]
@@ -125,7 +126,7 @@ def _select_rows(stack: _Stack, index: jax.Array) -> None:
         stack.state = [jnp.where(always, x, stack.value.astype(x.dtype)) for x in stack.state]
     stack.tables = [stack.value, *stack.state]
     stack.ids, stack.gradient = sparse.coalesced(index, stack.gradient, stack.value.shape[0])
-    stack.value, *stack.state = [jnp.take(x, stack.ids, 0, mode="clip") for x in stack.tables]
+    stack.value, *stack.state = [take_rows(x, stack.ids) for x in stack.tables]
 
 
 def _put_back(stack: _Stack, rows: list[jax.Array]) -> list[jax.Array]:

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
+import numpy as np
 
 from tracer.core.modes import modes
 from tracer.core.registry import OPS, Kernel
@@ -56,7 +57,8 @@ def borrowing(table: Tensor, look_up: Callable[[Tensor], Tensor]) -> Tensor:
     if rows._edge is not None:
         node: Any = rows._edge[0]
         position = [parent is borrowed for parent in node.parents].index(True)
-        node.parents[position], node.data[position] = table._edge or table, table._data
+        node.parents[position] = table._edge or table
+        node.data[position] = np.broadcast_to(np.zeros((), table.dtype), table.shape)
     return rows
 
 

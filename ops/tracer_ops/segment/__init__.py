@@ -3,7 +3,7 @@
 from tracer_ops.segment.arguments import POOL_MODES
 from tracer_ops.segment.ctc import segment_ctc
 from tracer_ops.segment.cumulative import segment_cumsum
-from tracer_ops.segment.pooling import lookup_pool, segment_ids, segment_pool
+from tracer_ops.segment.pooling import lookup_pool, segment_ids, segment_pool, take_rows
 from tracer_ops.segment.recurrence import States, segment_scan
 
 __all__ = [
@@ -15,4 +15,5 @@ __all__ = [
     "segment_ids",
     "segment_pool",
     "segment_scan",
+    "take_rows",
 ]

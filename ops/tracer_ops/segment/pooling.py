@@ -79,6 +79,16 @@ def lookup_pool(
     return pooled if isinstance(mode, tuple) else pooled[0]
 
 
+def take_rows(table: jax.Array, ids: jax.Array) -> jax.Array:
+    """`table[ids]` for a vector of ids, which are clamped.
+
+    On the CPU, XLA's gather waits for memory row by row, while the native lookup prefetches.
+    """
+    if isinstance(ids.shape[0], int) and ids.size and SEGMENTS.suits(table):
+        return lookup_pool(table, ids, jnp.arange(ids.size + 1), "sum")
+    return jnp.take(table, ids, 0, mode="clip")
+
+
 def segment_ids(offsets: Indices, rows: int) -> jax.Array:
     """The sequence that each of `rows` rows is in, as int32.
 
