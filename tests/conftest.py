@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import sys
 
 import pytest
 
@@ -18,6 +19,16 @@ def pytest_runtest_setup(item):
         pytest.skip("it needs the CPU")
     # Convolutions, and oracles in plain JAX, would use TF32. test_precision.py checks the default.
     jax.config.update("jax_default_matmul_precision", "highest")
+
+
+@pytest.fixture(autouse=True)
+def fixed_sizes():
+    """The sizes of different tests are not one size that keeps changing."""
+    yield
+    if "tracer" in sys.modules:
+        from counting import forget_sizes
+
+        forget_sizes()
 
 
 # A machine that was set up for an accelerator, and cannot install anything, may lack it.

@@ -54,6 +54,20 @@ def as_on_an_accelerator():
     return mock.patch("tracer.core.storage.HOST_PLATFORMS", set())
 
 
+def forget_sizes():
+    """Makes eager mode run at exact sizes again, as in a new process."""
+    from tracer.core import free_kernels, free_sizes
+
+    if free_sizes.HISTORY._patterns:
+        kernels = free_sizes.KERNELS._kernels
+        for op, key in list(kernels):
+            op.kernels.clear()
+            if kernels[op, key].at_capacity is not None:
+                del kernels[op, key]
+        free_kernels.LADDER.__init__()
+    free_sizes.HISTORY.__init__()
+
+
 def xla_calls(f, *args):
     """The name of each jitted function that the call runs, as JAX's profiler saw it."""
     options = jax.profiler.ProfileOptions()

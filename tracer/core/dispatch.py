@@ -12,10 +12,12 @@ import numpy as np
 from tracer.core import range_rules, wide
 from tracer.core.dtypes import as_dtype, float32
 from tracer.core.errors import located, user_source
+from tracer.core.free_sizes import kernel_for
 from tracer.core.measures import lies_within
 from tracer.core.modes import Amp, modes, settings
 from tracer.core.node import Cotangent, Node, Parent
 from tracer.core.numerics import check_results
+from tracer.core.padded import Padded, exact, keep_on_host
 from tracer.core.ranges import INT32
 from tracer.core.reach import reach_from
 from tracer.core.registry import Kernel, OpDef, is_wide, register, x64
@@ -67,7 +69,7 @@ def dispatcher(definition: OpDef) -> Callable[..., Any]:
         recorder = mode["recorder"]
         signature: list[Any] = []
         data: list[Any] = []
-        tracked = False
+        tracked = padded = False
         for x in operands:
             if isinstance(x, Tensor):
                 signature.append(x._type)
@@ -75,7 +77,10 @@ def dispatcher(definition: OpDef) -> Callable[..., Any]:
                 if recorder is not None:
                     item = recorder.snapshot(x)
                 elif type(item) in INDIRECT:
-                    item = x._fetch()
+                    if type(item) is Padded:
+                        padded = True
+                    else:
+                        item = x._fetch()
                 data.append(item)
                 if not x._stop:
                     tracked = True
@@ -95,7 +100,11 @@ def dispatcher(definition: OpDef) -> Callable[..., Any]:
             attrs = {name: pinned(item) for name, item in attrs.items()}
         kernel = kernels.get((*signature, x64.value, *attrs.items()))
         if kernel is None:
-            kernel = definition.kernel(signature, attrs)
+            kernel = kernel_for(definition, signature, attrs, operands)
+        if kernel.at_capacity is not None:
+            keep_on_host(operands)
+        elif padded:
+            data = exact(data)
         parents = None
         if tracked and mode["grad"] and kernel.differentiable:
             parents = [parent_of(x) for x in operands]
@@ -121,8 +130,8 @@ def _with_ranges(
     """The rest of dispatch, for an op that has a range rule or operands of 64 bits."""
     bounds = None if kernel.bounds is None else kernel.bounds(operands)
     if kernel.widened >= 0 and type(bounds) is not tuple:
-        if (exact := wide.unless_it_fits(dispatcher, kernel, operands, bounds)) is not None:
-            return exact
+        if (whole := wide.unless_it_fits(dispatcher, kernel, operands, bounds)) is not None:
+            return whole
         assert kernel.bounds is not None
         bounds = bounds or kernel.bounds(operands)  # now that they are measured
     definition = kernel.op
@@ -173,10 +182,12 @@ def execute(
         node.spent = False
     if recorder is None:
         if settings.check_numerics:
-            arrays = kernel.call(*data)
-            check_results(kernel, data, arrays, origin and origin[0])
+            arrays = kernel.call(*exact(data))
+            check_results(kernel, exact(data), arrays, origin and origin[0])
             if node is not None and origin is None:
                 node.origin = user_source(), ()
+        elif kernel.at_capacity is not None:
+            arrays = kernel.at_capacity(data)
         elif node is not None and kernel.op.saves:
             arrays = node.run_and_save()
         else:
@@ -242,21 +253,23 @@ class OpNode(Node):
             self.segment.restore(seeds)
         if kernel.op.reverse is not None:
             seeds += [_true_if_none(cotangents[i][1]) for i in sorted(cotangents)]
-        if recorder is None:
+        saved = recorder is None and self.residuals and self.residuals[0] == wrt
+        if saved and not create_graph and not settings.check_numerics:
+            _, passes, arrays = self.residuals
             data = [x.fetch() if type(x) in INDIRECT else x for x in self.data]
-            extra = [seed._fetch() for seed in seeds]
-            saved = self.residuals and self.residuals[0] == wrt
-            if saved and not create_graph and not settings.check_numerics:
-                _, passes, arrays = self.residuals
-                found = passes.backward([*data, *arrays], extra, given)
-                types = [t for t, on in zip(kernel.signature, wrt, strict=True) if on]
-                return [(wrap(x, t), None) for x, t in zip(found, types, strict=True)]  # type: ignore[arg-type]
+            found = passes.backward([*data, *arrays], [seed._fetch() for seed in seeds], given)
+            types = [t for t, on in zip(kernel.signature, wrt, strict=True) if on]
+            return [(wrap(x, t), None) for x, t in zip(found, types, strict=True)]  # type: ignore[arg-type]
+        reverse = kernel.gradient(wrt, given)
+        if recorder is not None:
+            data = self.data + [recorder.snapshot(seed) for seed in seeds]
+        elif reverse.at_capacity is not None:
+            data = self.data + [seed._snapshot() for seed in seeds]
         else:
-            data, extra = self.data, [recorder.snapshot(seed) for seed in seeds]
+            data = [x.fetch() if type(x) in INDIRECT else x for x in self.data]
+            data += [seed._fetch() for seed in seeds]
         parents = [*self.parents, *map(parent_of, seeds)] if create_graph else None
-        gradients = execute(
-            kernel.gradient(wrt, given), data + extra, parents, recorder, self.origin
-        )
+        gradients = execute(reverse, data, parents, recorder, self.origin)
         if kernel.op.reverse is not None:
             return self._sort_out(gradients, cotangents, wrt)
         if exists is None:

@@ -45,6 +45,13 @@ class KernelCache:
             op.kernels[key] = found
         return found
 
+    def replace(self, op: OpDef, key: Hashable, kernel: Kernel) -> None:
+        """Have later calls find `kernel`, if there is a Kernel for `key`."""
+        with self._lock:
+            if (op, key) in self._kernels:
+                self._kernels[op, key] = kernel
+                op.kernels.clear()
+
     def _sweep(self) -> None:
         """Make room for the Kernels that may be made before the next sweep."""
         self._made = 0

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -19,6 +20,7 @@ class Padded(Indirect):
     """The first `shape` entries of `stored`. They are cut out only once something needs them."""
 
     __slots__ = ("array", "shape", "stored")
+    is_shared = True
 
     def __init__(self, stored: jax.Array, shape: tuple[int, ...]) -> None:
         self.stored, self.shape = stored, shape
@@ -43,13 +45,30 @@ def trimmed(stored: jax.Array, shape: tuple[int, ...]) -> jax.Array | Padded:
 def at_capacity(tensor: Tensor, capacity: tuple[int, ...]) -> Any:
     """The tensor's numbers as an array of this shape, with anything in the spare entries."""
     data = tensor._data
-    if type(data) is Padded:
-        data = data.stored
-    elif type(data) is Host and data.device is None:
-        data = data.array
-    elif type(data) in INDIRECT:
+    if type(data) in INDIRECT and not data.is_shared:
         data = tensor._fetch()
-    return resized(data, capacity)
+    return resized(stored_array(data), capacity)
+
+
+def stored_array(data: Any) -> Any:
+    """The array to take to another capacity. For host data that is NumPy's, which needs no compile."""
+    if type(data) is Padded:
+        return data.stored
+    if type(data) is Host:
+        return data.array
+    return data.fetch() if type(data) in INDIRECT else data
+
+
+def exact(data: Sequence[Any]) -> list[Any]:
+    """An op's operands as an executable of their true shapes takes them."""
+    return [x.fetch() if type(x) in INDIRECT else x for x in data]
+
+
+def keep_on_host(operands: Sequence[object]) -> None:
+    """A use at a capacity does not count towards moving a batch to the device; see `Host`."""
+    for x in operands:
+        if isinstance(x, Tensor) and type(data := x._data) is Host and not x.persistable:
+            data.used = data.device is not None
 
 
 def resized(array: Any, shape: tuple[int, ...]) -> Any:

@@ -26,9 +26,9 @@ from jax import lax
 
 from tracer.core.dispatch import OpNode, execute
 from tracer.core.modes import modes
+from tracer.core.padded import Padded, exact
 from tracer.core.recorder import Lazy, Recorder
 from tracer.core.registry import Kernel, OpDef, register
-from tracer.core.storage import INDIRECT
 from tracer.core.tensor import Tensor
 from tracer.core.watching import Holder, Log, Step, current_log, open_logs
 from tracer.ir.types import TensorType
@@ -103,12 +103,12 @@ class Segment:
         # A compiled call needs real arrays, so its segment runs at once even under a recorder.
         recorder = None if self._has_calls else modes.recorder
         known = dict(enumerate(self.data))
-        if recorder is None:
-            known = {i: x.fetch() if type(x) in INDIRECT else x for i, x in known.items()}
-        else:
+        if recorder is not None:
             known.update(self._fenced(recorder, cotangents))
         for function, operands, outputs, origin in self._steps:
             data = [known[place] for place in operands]
+            if recorder is None and getattr(function, "at_capacity", None) is None:
+                data = exact(data)
             if isinstance(function, Kernel):
                 results = [x._data for x in execute(function, data, None, recorder, origin)]
             else:
@@ -131,6 +131,8 @@ class Segment:
 
 def _identity(item: object) -> Hashable:
     """Equal for two operands that are one value. The log keeps them alive, so ids are unique."""
+    if type(item) is Padded:
+        return id(item if item.array is None else item.array)
     if type(item) is not Lazy:
         return id(item)
     if modes.recorder is not None and modes.recorder.whole:

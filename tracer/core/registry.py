@@ -121,6 +121,8 @@ def lookup(name: str) -> OpDef:
 class Kernel:
     """An op with its attributes and operand types fixed. `call` returns a tuple of arrays."""
 
+    at_capacity: Any = None  # a method that eager mode calls instead; see `free_kernels`
+
     def __init__(self, op: OpDef, signature: Signature, attrs: dict[str, Any]) -> None:
         self.op = op
         self.attrs = attrs
@@ -205,8 +207,13 @@ class Kernel:
             if self.op.reverse is not None:
                 extra += [number_type(bool)] * len(extra)
             attrs = {"forward": tuple(self.attrs.items()), "wrt": wrt, "given": given}
-            found = op.kernels[self, wrt, given] = op.kernel((*self.signature, *extra), attrs)
+            found = op.kernels[self, wrt, given] = self._new_gradient(
+                (*self.signature, *extra), attrs
+            )
         return found
+
+    def _new_gradient(self, signature: Sequence[Any], attrs: dict[str, Any]) -> Kernel:
+        return self.op.gradient.kernel(signature, attrs)
 
     def residuals(self, wrt: tuple[bool, ...]) -> Residuals:
         """Executables for a forward pass that keeps what its backward pass needs."""

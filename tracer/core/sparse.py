@@ -19,10 +19,11 @@ import numpy as np
 from jax import lax
 
 from tracer.core.dispatch import OpNode, execute, filled, op
+from tracer.core.free_sizes import kernel_for
 from tracer.core.modes import modes
 from tracer.core.node import Cotangent
+from tracer.core.padded import exact
 from tracer.core.registry import Kernel, lookup
-from tracer.core.storage import INDIRECT
 from tracer.core.tensor import Tensor
 from tracer.ir.types import TensorType, tensor_type
 
@@ -200,7 +201,7 @@ def backward(node: OpNode, cotangents: dict[int, Cotangent], wrt: tuple[bool, ..
             node.segment.restore([given[0]])
         signature = [types[0], types[2], *[None if x is None else x._type for x in given]]
         data = [node.data[0], node.data[2], *[None if x is None else x._snapshot() for x in given]]
-        rows = lookup("sparse_rows").kernel(signature, {"size": size, **kernel.attrs})
+        rows = kernel_for(lookup("sparse_rows"), signature, {"size": size, **kernel.attrs}, given)
         ids, values = _run(rows, data, node)
         return [(IndexedRows(ids, values, ids._type.size, size), given[1])]
     results = list(node.backward(cotangents, wrt, False))
@@ -213,5 +214,5 @@ def backward(node: OpNode, cotangents: dict[int, Cotangent], wrt: tuple[bool, ..
 
 def _run(kernel: Kernel, data: Sequence[Any], node: OpNode) -> list[Tensor]:
     recorder = modes.recorder
-    operands = [x.fetch() if recorder is None and type(x) in INDIRECT else x for x in data]
+    operands = exact(data) if recorder is None and kernel.at_capacity is None else list(data)
     return execute(kernel, operands, None, recorder, node.origin)

@@ -20,6 +20,7 @@ class Indirect:
     """Data that has to be fetched before an executable can take it."""
 
     __slots__ = ()
+    is_shared = False  # whether another tensor may hold it as it is, since it never changes
 
     def __init_subclass__(cls) -> None:
         INDIRECT.add(cls)
@@ -51,6 +52,7 @@ class Host(Indirect):
     """
 
     __slots__ = ("array", "device", "mirrored", "used")
+    is_shared = True
 
     def __init__(self, array: np.ndarray, used: bool = False) -> None:
         self.array = array

@@ -237,7 +237,8 @@ class Tensor:
         """Data for another tensor: it does not change when this one does."""
         if modes.recorder is not None:
             return modes.recorder.snapshot(self)
-        return self._data if type(self._data) is Host else self._fetch()
+        data = self._data
+        return data if type(data) in INDIRECT and data.is_shared else self._fetch()
 
     def _become(self: T, result: Tensor) -> T:
         """Finish an in-place op: take the numbers and the tape edge of `result`, its output."""

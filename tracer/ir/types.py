@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import math
+import os
+import threading
+import weakref
 from collections.abc import Iterable
 from typing import Any
 
@@ -13,7 +16,17 @@ import numpy as np
 # NumPy's other name for int32. As an attribute, "int32" is an int64 that is stored in 32 bits.
 WRAPPING_INT32 = "i4"
 
-_interned: dict[tuple[Any, ...], TensorType] = {}
+MAX_RECENT = 1 << 14
+
+# A type lasts while anything holds it. A plain dict, which is quicker, has those of late.
+_interned: weakref.WeakValueDictionary[tuple[Any, ...], TensorType] = weakref.WeakValueDictionary()
+_recent: dict[tuple[Any, ...], TensorType] = {}
+_lock = threading.RLock()
+# A DataLoader forks, and another thread may hold the lock just then.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
 
 
 class TensorType:
@@ -23,7 +36,7 @@ class TensorType:
     While JAX's x64 switch is off, int32 storage holds an `int64`, unless the type `wraps`.
     """
 
-    __slots__ = ("dtype", "inexact", "shape", "weak", "wraps")
+    __slots__ = ("__weakref__", "dtype", "inexact", "shape", "weak", "wraps")
 
     def __init__(
         self, shape: tuple[int, ...], dtype: np.dtype[Any], weak: bool, wraps: bool
@@ -61,12 +74,16 @@ def tensor_type(
 ) -> TensorType:
     """The one TensorType with this shape and dtype."""
     shape = tuple(shape)
-    found = _interned.get((shape, dtype, weak, wraps))
+    found = _recent.get((shape, dtype, weak, wraps))
     if found is None:
         dtype = np.dtype(dtype)
         shape = tuple(int(n) if isinstance(n, np.integer) else n for n in shape)
         key = shape, dtype, weak, wraps
-        found = _interned.setdefault(key, TensorType(*key))
+        made = TensorType(*key)
+        if len(_recent) >= MAX_RECENT:
+            _recent.clear()
+        with _lock:
+            found = _recent[key] = _interned.setdefault(key, made)
     return found
 
 

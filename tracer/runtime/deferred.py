@@ -1,4 +1,8 @@
-"""The deferred tier: Python runs as usual, and its ops wait until a value is needed."""
+"""The deferred tier: Python runs as usual, and its ops wait until a value is needed.
+
+A graph compiles for its exact sizes. So a function whose sizes keep changing runs op by op instead,
+where ops share executables between sizes, until they have stopped changing.
+"""
 
 from __future__ import annotations
 
@@ -7,14 +11,16 @@ import itertools
 import threading
 import weakref
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from tracer.core.errors import user_source
+from tracer.core.free_kernels import Sharing
 from tracer.core.modes import modes
 from tracer.core.node import Parent
+from tracer.core.padded import exact
 from tracer.core.recorder import Lazy, Recorder
 from tracer.core.registry import Kernel
-from tracer.core.storage import Host
 from tracer.ir.block import Op, Source, Value
 from tracer.ir.passes import remove_dead_code
 from tracer.runtime.cache import BoundedCache
@@ -22,6 +28,8 @@ from tracer.runtime.executable import MAX_EXECUTABLES, executables_for
 from tracer.runtime.numbers import lift_changing
 
 MAX_PENDING = 20_000  # ops; a longer one is cut here, so that a loop without end holds no memory
+PATIENCE = 5  # calls that compiled a graph for sizes which keep changing
+CALM_CALLS = 16  # in a row with no op at a capacity, after which a function is deferred again
 
 
 class _Compiled:
@@ -73,10 +81,12 @@ class PendingGraph:
             if found is None:
                 if len(compiled.by_numbers) >= 8:
                     compiled.by_numbers.clear()
+                recorder = self.recorder()
+                if recorder is not None and not compiled.by_numbers:
+                    recorder.met_new_sizes |= any(step[0].at_capacity for step in self.steps)
                 found = compiled.by_numbers[numbers] = self._compile(wanted)
             executable, kept, packed = found
-            inputs = map(self.inputs.__getitem__, kept)
-            arrays = executable(*[x.fetch() if type(x) is Host else x for x in inputs], *packed)
+            arrays = executable(*exact([self.inputs[i] for i in kept]), *packed)
             collections.deque(map(setattr, live, itertools.repeat("array"), arrays), 0)
         self.steps, self.inputs, self.results = [], [], []
 
@@ -107,6 +117,7 @@ class Deferred(Recorder):
 
     def __init__(self, on_break: Callable[[Source | None], None]) -> None:
         self.on_break = on_break
+        self.met_new_sizes = False
         self.pending = PendingGraph(self)
 
     def record(
@@ -145,6 +156,25 @@ class Deferred(Recorder):
         return outputs
 
 
+@dataclass
+class _Sizes:
+    """How the sizes of one function have behaved."""
+
+    misses: int = 0
+    calm: int = 0
+
+
+_sizes: weakref.WeakKeyDictionary[object, _Sizes] = weakref.WeakKeyDictionary()
+
+
+def _sizes_of(function: Callable[..., object]) -> _Sizes:
+    plain = getattr(function, "__func__", function)
+    try:
+        return _sizes.get(plain) or _sizes.setdefault(plain, _Sizes())
+    except TypeError:  # it has no hash, or takes no weak reference
+        return _Sizes()
+
+
 def run_deferred(
     function: Callable[..., object],
     args: Sequence[object],
@@ -153,6 +183,14 @@ def run_deferred(
 ) -> object:
     """`function(*args, **kwargs)`, with its ops run in as few XLA calls as it allows."""
     __tracebackhide__ = True
+    sizes = _sizes_of(function)
+    if sizes.misses >= PATIENCE:
+        before = Sharing.calls
+        result = function(*args, **kwargs)
+        sizes.calm = sizes.calm + 1 if Sharing.calls == before else 0
+        if sizes.calm >= CALM_CALLS:
+            sizes.misses = sizes.calm = 0
+        return result
     recorder = Deferred(on_break)
     try:
         modes.recorder = recorder
@@ -160,3 +198,4 @@ def run_deferred(
     finally:
         modes.recorder = None
         recorder.pending.run()
+        sizes.misses += recorder.met_new_sizes
