@@ -236,7 +236,10 @@ def test_a_deferred_function_runs_op_by_op_while_its_sizes_change():
 
 def test_a_type_that_nothing_holds_is_forgotten(monkeypatch):
     monkeypatch.setattr(types, "MAX_RECENT", 1)
-    held, dropped = types.tensor_type([7919], "int8"), weakref.ref(types.tensor_type([7920], "int8"))
+    held, dropped = (
+        types.tensor_type([7919], "int8"),
+        weakref.ref(types.tensor_type([7920], "int8")),
+    )
     types.tensor_type([7921], "int8")
     gc.collect()
     assert dropped() is None and types.tensor_type([7919], "int8") is held

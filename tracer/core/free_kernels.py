@@ -52,7 +52,7 @@ class Sharing:
         is_large = cost.largest > min(LARGEST, max(LARGEST_TEMPORARY, 4 * cost.passed))
         if is_large or any(lengths[dim] < LEAST for dim in dims):
             return call.exact_kernel()
-        # What an op refuses, it refuses for being too small. So a new low is traced, for its errors.
+        # An op may refuse sizes that are too small, so each new low is traced for its errors.
         sizes = tuple([values[name] for name in self.pattern.names])
         least = tuple(map(min, sizes, self._checked or sizes))
         if least != self._checked:

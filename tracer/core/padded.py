@@ -51,7 +51,7 @@ def at_capacity(tensor: Tensor, capacity: tuple[int, ...]) -> Any:
 
 
 def stored_array(data: Any) -> Any:
-    """The array to take to another capacity. For host data that is NumPy's, which needs no compile."""
+    """The array to resize. For host data that is NumPy's, which needs no compile."""
     if type(data) is Padded:
         return data.stored
     if type(data) is Host:

@@ -93,7 +93,9 @@ class Formula(NamedTuple):
         for text, size in zip(self.sizes, sizes):
             if type(text) is str and (size < LEAST or evaluate_size(text, values) != size):
                 return None
-        is_ordered = all(evaluate_size(a, values) <= evaluate_size(b, values) for a, b in self.order)
+        is_ordered = all(
+            evaluate_size(a, values) <= evaluate_size(b, values) for a, b in self.order
+        )
         return values if is_ordered else None
 
     def kernel(self, call: Call) -> tuple[Kernel, Sequence[Dim]]:
@@ -107,7 +109,7 @@ class Formula(NamedTuple):
 
 
 def formulas(seen: Sequence[Sizes]) -> Iterator[Formula]:
-    """Formulas that fit all of `seen`, from the one that assumes least to the one that does most."""
+    """Formulas that fit all of `seen`. Each assumes more than the one before."""
     columns = list(zip(*seen))
     changing = sorted({column for column in columns if len(set(column)) > 1})
 
@@ -178,7 +180,7 @@ class Pattern:
         require_rules(jaxpr)
         self._operands = [x.shape for x in types if x is not None]
         self._computed = collections.Counter(_computed_in(jaxpr.jaxpr))
-        shapes = [*self._operands, *[x.shape for x in kernel.outputs]]
+        shapes: list[Shape] = [*self._operands, *[x.shape for x in kernel.outputs]]
         self._passed = set(shapes)
         shapes += itertools.chain.from_iterable(self._computed)
         self._texts = {dim: str(dim) for shape in shapes for dim in shape if is_free(dim)}

@@ -26,6 +26,7 @@ from tracer.core.padded import exact
 from tracer.core.registry import Kernel, lookup
 from tracer.core.tensor import Tensor
 from tracer.ir.types import TensorType, tensor_type
+from tracer.padding import is_free
 
 LOOKUP = "sparse_embedding"
 
@@ -83,9 +84,13 @@ def scattered(ids: jax.Array, values: jax.Array, onto: jax.Array) -> jax.Array:
 def coalesced(ids: jax.Array, values: jax.Array, size: int) -> tuple[jax.Array, jax.Array]:
     """The same gradient with no id twice, in float32 at least. It has as many entries."""
     ordered, position = lax.sort(ids, is_stable=False), lax.iota(np.int32, ids.size)
-    first = jnp.searchsorted(ordered, ids, method="scan_unrolled")
     zeros = jnp.zeros(values.shape, jnp.promote_types(values.dtype, np.float32))
     is_first = (ordered != jnp.roll(ordered, 1)) | (position == 0)
+    if is_free(ids.size):  # a search needs a number of steps
+        starts = lax.cummax(jnp.where(is_first, position, 0))
+        first = jnp.zeros_like(starts).at[jnp.argsort(ids)].set(starts)
+    else:
+        first = jnp.searchsorted(ordered, ids, method="scan_unrolled")
     unique = jnp.where(is_first & (ordered < size), ordered, size + position)
     return unique, scattered(first, values, zeros)
 

@@ -2,8 +2,8 @@
 
 A new rung costs a compile for every op of a model, so the ladder starts coarse: 32, 128, 512 and so
 on. A size gets a closer rung once its spare entries have cost about as much as those compiles, or
-at once if a single call would waste much. That depends on counts and not on time, so a script runs at
-the same capacities each time.
+at once if a single call would waste much. That depends on counts and not on time, so a script runs
+at the same capacities each time.
 """
 
 from __future__ import annotations

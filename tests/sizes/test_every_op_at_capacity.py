@@ -1,0 +1,249 @@
+"""Every op at a capacity against its exact shape, on values and gradients.
+
+The calls are those that the tables in tests/peers make, so an op that has a row there is covered.
+Each size that a call can be traced without is set free. The op then runs at random sizes, at the
+capacity and just under it, and at 1 and 0, with NaN or a huge integer in every spare entry.
+
+`make test` runs a sample. `python tests/sizes/test_every_op_at_capacity.py [PART PARTS]` runs all,
+and lists the sizes that have no rule.
+"""
+
+import collections
+import contextlib
+import itertools
+import runpy
+import sys
+import warnings
+from pathlib import Path
+from typing import NamedTuple
+from unittest import mock
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import tracer
+from tracer.core import dispatch
+from tracer.core.padded import exact
+from tracer.core.registry import OPS, x64
+from tracer.core.size_patterns import Call, Pattern, executable
+from tracer.ir.types import TensorType
+
+PEERS = Path(__file__).parents[1] / "peers"
+TENSOR, NN = (runpy.run_path(str(PEERS / f"{name}_cases.py")) for name in ("tensor", "nn"))
+# What those tables leave to other tests.
+OTHERS = [
+    *[f"P.geometric.segment_{name}(x, P.sort(ids))" for name in ("sum", "mean", "max", "min")],
+    *[f"P.geometric.send_u_recv(x, ids, ids.flip(0), '{name}')" for name in ("mean", "max")],
+    "P.geometric.send_ue_recv(x, y, ids, ids.flip(0), 'mul')",
+    "F.dropout(x), F.dropout2d(cube[None]), F.gumbel_softmax(x), F.rms_norm(x, [4], row)",
+    "F.scaled_dot_product_attention(*[cube[..., None]] * 3, dropout_p=0.5, is_causal=True)",
+    "P.nn.TransformerEncoderLayer(4, 1, 5)(cube, y[:, :3] > 0)",
+]
+CASES = [
+    *[
+        case
+        for name in "CASES WITHOUT_GRADIENTS DATA_DEPENDENT RANDOM".split()
+        for case in TENSOR[name]
+    ],
+    *OTHERS,
+    *NN["CASES"],
+]
+ROOM = 3  # between a size in the table and its capacity
+
+
+def run_case(case):
+    names = {"P": tracer, "nn": tracer.nn, "F": tracer.nn.functional}
+    if isinstance(case, str):
+        inputs = TENSOR["INPUTS"].items()
+        return eval(case, names | {name: tracer.to_tensor(x) for name, x in inputs})
+    _, make, inputs, call = case
+    xs = [tracer.to_tensor(getattr(x, "array", x)) for x in inputs]
+    return eval(call, names | dict(zip("abcde", xs), m=make and eval(make, names), xs=xs))
+
+
+def calls_of(case):
+    """Each op that the case runs, with its operands."""
+    found, execute = [], dispatch.execute
+
+    def logged(kernel, data, *rest):
+        found.append((Call(kernel.op, kernel.signature, kernel.attrs), exact(data)))
+        return execute(kernel, data, *rest)
+
+    tracer.seed(0)
+    with mock.patch.object(dispatch, "execute", logged), warnings.catch_warnings(action="ignore"):
+        run_case(case)
+    return found
+
+
+class Free(NamedTuple):
+    """A size is at least `least`. A weight may have it by chance, which `reach` leaves out."""
+
+    least: int = 1
+    reach: float = np.inf  # among the call's sizes
+
+
+def replaced(call, free, new):
+    positions = itertools.count()
+
+    def change(size):
+        position = next(positions)
+        return new[size] if size in free and position < free[size].reach else size
+
+    return call.with_sizes(change)
+
+
+def patterns(call, free):
+    """The op and its gradient with variables for the sizes `free`."""
+    names = [f"n{size}" for size in free]
+    facts = [f"n{size} >= {each.least}" for size, each in free.items()]
+    variables = jax.export.symbolic_shape(", ".join(names), constraints=facts)
+    kernel = replaced(call, free, dict(zip(free, variables))).exact_kernel()
+    return [Pattern(each, variables) for each in with_gradient(kernel)]
+
+
+def with_gradient(kernel):
+    wrt = tuple(type(x) is TensorType and x.inexact for x in kernel.signature)
+    if not kernel.differentiable or not any(wrt):
+        return [kernel]
+    return [kernel, kernel.gradient(wrt, tuple(x.inexact for x in kernel.outputs))]
+
+
+def set_free(call):
+    """As many of the call's sizes as can be, their patterns, and why each other one cannot."""
+    sizes = [size for size in dict.fromkeys(call.split()[1]) if size > 1]
+    with contextlib.suppress(Exception):
+        return dict.fromkeys(sizes, Free()), patterns(call, dict.fromkeys(sizes, Free())), {}
+    free, found, refused = {}, [], {}
+    first = getattr(call.signature[0], "shape", ()) if call.signature else ()
+    for size in sizes:
+        tries = [Free(), Free(size)]
+        for each in tries + [Free(x.least, len(first)) for x in tries if size in first]:
+            try:
+                found = patterns(call, free | {size: each})
+            except Exception as error:
+                refused.setdefault(size, repr(error).rpartition("): ")[2][:90])
+            else:
+                free[size] = each
+                refused.pop(size, None)
+                break
+    return free, found, refused
+
+
+def resampled(array, shape, sizes, rng):
+    """Entries of `array` in this shape, so they stay in the op's domain. Indices stay in range."""
+    array = np.asarray(array)
+    is_sorted = array.ndim == 1 and (np.diff(array.astype(float)) >= 0).all()
+    for axis, length in enumerate(shape):
+        if length != array.shape[axis]:
+            places = rng.integers(0, array.shape[axis], length)
+            array = array.take(np.sort(places) if is_sorted else places, axis)
+    if array.dtype.kind == "i" and array.size:
+        limits = [new for old, new in sizes.items() if new < old and array.max() <= old]
+        array = np.minimum(array, max(min(limits) - 1, 0)) if limits else array
+    return array
+
+
+def poisoned(array, shape):
+    junk = np.iinfo(array.dtype).max // 2 if array.dtype.kind in "iu" else np.nan
+    stored = np.full(shape, junk, array.dtype)
+    stored[tuple(map(slice, array.shape))] = array
+    return stored
+
+
+def on_device(array):
+    with x64(True):  # it may hold integers of 64 bits
+        return jax.device_put(array) if isinstance(array, np.ndarray) else array
+
+
+def compare(pattern, kernel, arrays, sizes):
+    """`pattern` on poisoned arrays gives what `kernel` does. `sizes` maps old sizes to new."""
+    capacities = {f"n{size}": size + ROOM for size in sizes}
+    lengths = pattern.lengths(capacities)
+    stored = [
+        poisoned(x, [lengths.get(dim, dim) for dim in kind.shape]) if np.ndim(x) else x
+        for x, kind in zip(arrays, pattern.kernel.signature, strict=True)
+    ]
+    run = executable(pattern, tuple(capacities.values()), (), (None,) * len(kernel.outputs))
+    results = run(np.array([*sizes.values()], np.int32), *map(on_device, stored))
+    for found, expected in zip(results, kernel.call(*map(on_device, arrays)), strict=True):
+        found, expected = np.asarray(found)[tuple(map(slice, expected.shape))], np.asarray(expected)
+        assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
+        message = f"{kernel.op.name}{kernel.signature} with {kernel.attrs}"
+        if not jnp.issubdtype(expected.dtype, jnp.floating):
+            np.testing.assert_array_equal(found, expected, message)
+            continue
+        tolerance = 2e-4 if expected.dtype.itemsize > 2 else 2e-2
+        found, expected = found.astype("float32"), expected.astype("float32")
+        scale = np.abs(expected[np.isfinite(expected)]).max(initial=1)
+        np.testing.assert_allclose(found, expected, tolerance, tolerance * scale, err_msg=message)
+
+
+def check(call, data, rng):
+    """How many sets of sizes were compared, and why each size that stayed fixed did."""
+    free, found, refused = set_free(call)
+    draws = [
+        {size: int(rng.integers(max(x.least, 2), size + ROOM)) for size, x in free.items()},
+        {size: size + ROOM - int(rng.integers(2)) for size in free},
+    ]
+    if small := [size for size, x in free.items() if x.least == 1]:
+        draws += [{**draws[0], int(rng.choice(small)): low} for low in (1, 0)]
+    compared = 0
+    for sizes in draws if free else ():
+        try:
+            changed = replaced(call, free, sizes)
+            kernels = with_gradient(changed.exact_kernel())
+        except (ValueError, IndexError, ZeroDivisionError):  # too small for this op
+            continue
+        lengths = found[0].lengths({f"n{old}": new for old, new in sizes.items()})
+        shapes = [tuple(lengths.get(dim, dim) for dim in x.shape) for x in found[0].kernel.outputs]
+        if shapes != [x.shape for x in kernels[0].outputs]:
+            assert min(sizes.values()) < 2, (changed, shapes)  # as `squeeze`: never at a capacity
+            continue
+        arrays = [
+            resampled(x, kind.shape, sizes, rng) if np.ndim(x) else x
+            for x, kind in zip(data, changed.signature)
+        ]
+        seeds = [rng.normal(size=x.shape).astype(x.dtype) for x in kernels[0].outputs if x.inexact]
+        for pattern, kernel, operands in zip(found, kernels, [arrays, arrays + seeds]):
+            compare(pattern, kernel, operands, sizes)
+        compared += 1
+    return compared, refused
+
+
+@pytest.mark.parametrize("position", np.random.default_rng(0).choice(len(CASES), 5).tolist())
+def test_an_op_at_a_capacity_gives_the_values_and_gradients_of_the_exact_shape(position):
+    for call, data in calls_of(CASES[position])[-1:]:
+        compared, refused = check(call, data, np.random.default_rng(position))
+        assert compared or refused or max(call.split()[1], default=0) < 2
+
+
+def check_all(part=0, parts=1):
+    """Each family of calls once. The ops are dealt out among the parts."""
+    jax.config.update("jax_disable_most_optimizations", True)
+    mine, seen, failures = set(sorted(OPS)[part::parts]), set(), 0
+    compared = collections.Counter()
+    for position, case in enumerate(CASES):
+        for call, data in calls_of(case):
+            family, name = call.split()[0], call.op.name
+            if name not in mine or family in seen:
+                continue
+            seen.add(family)
+            try:
+                count, refused = check(call, data, np.random.default_rng(position))
+            except Exception as error:
+                failures += 1
+                print(f"FAILED case {position}, {name}{call.signature}: {error!r:.900}", flush=True)
+                continue
+            compared[name] += count
+            for size, reason in refused.items():
+                print(f"fixed: {size} in {name}{call.signature}: {reason}", flush=True)
+    print(f"{compared.total()} comparisons of {len(+compared)} ops; {failures} failed.")
+    print("With no free size:", *sorted(set(compared) - set(+compared)))
+    print("Not called:", *sorted(mine - set(compared)))
+    return failures
+
+
+if __name__ == "__main__":
+    sys.exit(check_all(*map(int, sys.argv[1:])) > 0)
