@@ -92,7 +92,9 @@ def test_every_way_to_ask_for_int32_wraps():
         assert x.dtype == "int32" and x.dtype == np.int32 and x.dtype == tracer.int32
         check(x * FACTOR, "int32")
         check(x.astype("int64") * FACTOR, "int64")
-    assert T(VALUES).dtype == tracer.int32  # as in version 0.1
+    # As in version 0.1:
+    assert T(VALUES).dtype == tracer.int32 and isinstance(made[0].dtype, np.dtype)
+    assert pickle.loads(pickle.dumps(tracer.int32)) is tracer.int32
 
 
 @TIERS

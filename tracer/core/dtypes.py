@@ -50,6 +50,11 @@ class _Unnarrowed(WideDType):
     def dtype(self) -> DType:
         return np.dtype(self.name)
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type[Any]:
+        """So that `isinstance(x.dtype, tracer.dtype)` holds."""
+        return type(self.dtype)
+
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)

@@ -21,7 +21,7 @@ import jax
 if TYPE_CHECKING:
     from tracer.core.registry import Kernel, OpDef
 
-MAX_KERNELS = 2048  # several times what a step of ResNet-50 uses
+MAX_KERNELS = 2048  # about 3 GB if all are compiled; too few would recompile in every step
 _JAX = os.path.dirname(jax.__file__) + os.sep
 
 
