@@ -48,7 +48,6 @@ DIFFERENT = {
     "metric.Accuracy[1]": "it downloads data",
     **{f"metric.{name}[1]": "no paddle.Model" for name in ("Auc", "Precision", "Recall")},
     "distribution.kl_divergence[0]": "no Beta distribution",
-    "nn.initializer.Assign[0]": "the value must have the parameter's shape",
     "reshape[0]": "a copy, where Paddle gives a view",
     "squeeze[0]": "a copy, where Paddle gives a view",
     "unsqueeze[0]": "a copy, where Paddle gives a view",

@@ -11,6 +11,7 @@ from types import ModuleType
 
 from tracer import nn
 from tracer.compat import probes, unique_name, utilities, version
+from tracer.compat.layer_helper import LayerHelper
 from tracer.compat.unsupported import FINDER, MissingMethod, Unsupported, missing_name_hook
 from tracer.core.modes import no_grad
 from tracer.core.tensor import Parameter, Tensor
@@ -70,6 +71,8 @@ _FRAMEWORK = {
     "Parameter": Parameter,
     "Variable": Tensor,
     "_current_expected_place": probes.current_place,
+    "dygraph_only": probes.dygraph_only,
+    "non_static_only": probes.dygraph_only,
 }
 _DECLARATIVE: dict[str, object] = dict.fromkeys(
     ["in_declarative_mode", "in_to_static_mode"], probes.in_declarative_mode
@@ -78,6 +81,7 @@ _DEVICES = {name: getattr(device, name) for name in device.__all__}
 
 # Names that Paddle has only at these paths.
 _EXTRAS: dict[str, dict[str, object]] = {
+    "amp.auto_cast": {"amp_state": probes.amp_state},
     "base": {**_DEVICES, "ParamAttr": nn.parameter.ParamAttr, "unique_name": unique_name},
     "base.core": {
         **_DEVICES,
@@ -91,6 +95,7 @@ _EXTRAS: dict[str, dict[str, object]] = {
     "common_ops_import": {**_MODES, "Variable": Tensor, "convert_dtype": probes.convert_dtype},
     "framework": {**_FRAMEWORK, **_DEVICES, "_no_check_dy2st_diff": probes.StaticModeScope},
     "framework.io": {"EagerParamBase": Parameter},
+    "incubate.nn.functional": {"swiglu": nn.functional.swiglu},
     "nn.layer.conv": {"_ConvNd": conv._Conv},
     "nn.layer.layers": _DECLARATIVE,
     "nn.layer.norm": {"_BatchNormBase": norm._BatchNorm},
@@ -163,6 +168,7 @@ def install() -> None:
     for path in _PARTLY_SUPPORTED:
         vars(_at(path)).setdefault("__path__", [])
     sys.meta_path.append(FINDER)
+    nn.Layer._helper = LayerHelper()
     _explain_missing_names(_at(""))
     _explain_missing_names(_at("tensor"))
     for name in _TENSOR_METHODS:

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from tracer.core import dtypes
 from tracer.core.dtypes import DTypeLike, WideDType
-from tracer.core.modes import native
+from tracer.core.modes import modes, native
 from tracer.nn.parameter import Attr, ParamAttr
 from tracer.tensor.device import Place, get_device
+
+F = TypeVar("F")
 
 VarDesc = SimpleNamespace(
     VarType=SimpleNamespace(
@@ -50,6 +52,17 @@ def disable_signal_handler() -> None:
 
 def set_prim_eager_enabled(value: bool) -> None:
     """Nothing to switch: Paddle needs this for higher derivatives, which every op here has."""
+
+
+def dygraph_only(function: F) -> F:
+    """`function` itself: there is no static mode to keep it from."""
+    return function
+
+
+@native  # a trace is guarded by the mode that it starts in
+def amp_state() -> bool:
+    """Whether `auto_cast` is on."""
+    return modes.amp is not None
 
 
 def current_place() -> Place:

@@ -21,7 +21,7 @@ from tracer.core.modes import native
 _WAY_OUT = "Write it with other functions, or in JAX, and call that through tracer.from_jax."
 
 
-def _refusal(path: str) -> NotImplementedError:
+def refusal(path: str) -> NotImplementedError:
     name = "paddle" + path.removeprefix("tracer")
     return NotImplementedError(located(f"{name} is not supported by tracer. {_WAY_OUT}"))
 
@@ -45,7 +45,7 @@ class Unsupported(ModuleType):
         return vars(self).setdefault(name, Unsupported(f"{self.__name__}.{name}"))
 
     def _refuse(self, *args: object, **kwargs: object) -> NoReturn:
-        raise _refusal(self.__name__)
+        raise refusal(self.__name__)
 
     __call__ = __getitem__ = __iter__ = __enter__ = __exit__ = __index__ = _refuse
 

@@ -62,6 +62,7 @@ class Tensor:
     _lengths: ranges.Range | None = None  # of a Ragged's offsets: the range of their differences
     # State that lives from step to step. A compiled step may keep it packed and reuse its memory.
     persistable = False
+    block = None  # of Paddle's static mode; programs pass it on to an initializer
 
     def __init__(self, value: Any) -> None:
         made = value if isinstance(value, Tensor) else from_host(value)
@@ -273,6 +274,7 @@ class Parameter(Tensor):
     __slots__ = ()
     persistable = True
     need_clip = True
+    is_distributed = False  # programs mark with it a parameter that each process has a part of
     regularizer: Any = None
     optimize_attr: dict[str, float]
 

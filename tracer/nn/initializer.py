@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+import warnings
 from typing import Any
 
 import numpy as np
 
 from tracer.core.dtypes import DType
+from tracer.core.errors import located
 from tracer.core.random import host_generator
 from tracer.core.tensor import Tensor
 
@@ -41,6 +43,10 @@ class Initializer:
     def forward(self, param: Tensor, block: None = None) -> None:
         param.set_value(self._draw(tuple(param.shape), param.dtype))
 
+    def _shape_for(self, shape: _Shape) -> _Shape:
+        """That of a new parameter for which `shape` is asked."""
+        return shape
+
     def _draw(self, shape: _Shape, dtype: DType) -> np.ndarray:
         """A new array of this shape, to be stored as `dtype`."""
         raise NotImplementedError(f"{type(self).__name__} must define forward(param, block).")
@@ -62,11 +68,20 @@ class Assign(Initializer):
     def __init__(self, value: Any, name: str | None = None) -> None:
         self._value = np.array(value)
 
+    def _fits(self, shape: _Shape) -> bool:
+        forms = ((self._value.size,), tuple(size for size in shape if size != 1))
+        return self._value.size == math.prod(shape) and self._value.squeeze().shape in forms
+
+    def _shape_for(self, shape: _Shape) -> _Shape:
+        if self._fits(shape):
+            return shape
+        own = self._value.shape
+        message = f"As in Paddle, a parameter of {list(shape)} takes its value's shape, {list(own)}."
+        warnings.warn(located(message), stacklevel=1)
+        return own
+
     def _draw(self, shape: _Shape, dtype: DType) -> np.ndarray:
-        if self._value.size != math.prod(shape) or self._value.squeeze().shape not in (
-            (self._value.size,),
-            tuple(size for size in shape if size != 1),
-        ):
+        if not self._fits(shape):
             raise ValueError(
                 f"Assign: the value has shape {list(self._value.shape)}, "
                 f"but the parameter has shape {list(shape)}."

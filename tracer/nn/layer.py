@@ -9,13 +9,13 @@ import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import SimpleNamespace
-from typing import Any, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
 from tracer.core import names
 from tracer.core.dispatch import cast, copy_of, value_for
-from tracer.core.dtypes import DTypeLike, as_dtype, get_default_dtype
+from tracer.core.dtypes import DTypeLike, as_dtype
 from tracer.core.errors import located
 from tracer.core.gradients import clear_gradient
 from tracer.core.modes import interpreted_as, modes, native, require_python
@@ -61,7 +61,7 @@ class Layer:
     _dtype: DTypeLike
     _name_scope: str
     _unique_name: str | None = None
-    _helper = SimpleNamespace(get_default_dtype=get_default_dtype)  # all that toolkits ask of it
+    _helper: ClassVar[Any]  # see `compat.layer_helper`
 
     def __init__(self, name_scope: str | None = None, dtype: DTypeLike = None) -> None:
         scope = name_scope or _snake_case(type(self).__name__)

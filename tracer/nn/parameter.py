@@ -90,7 +90,7 @@ def make_parameter(
     if fill is None:
         fill = XavierUniform() if is_floating(stored) and not is_bias else Constant(0)
     built_in = type(fill).__module__ == Initializer.__module__
-    values = fill._draw(sizes, stored) if built_in else np.zeros(sizes, stored)
+    values = fill._draw(fill._shape_for(sizes), stored) if built_in else np.zeros(sizes, stored)
     parameter = Parameter(
         adopt_host(np.asarray(values, stored), wraps=wraps(dtype)), options.trainable
     )

@@ -253,7 +253,7 @@ def lerp(x: Tensor, y: Tensor, weight: Operand, name: str | None = None) -> Tens
 
 @op("add_n", ragged="rowwise", bounds=range_rules.add)
 def _add_n(*terms: jax.Array) -> jax.Array:
-    if len({term.shape for term in terms}) != 1:
+    if len({term.shape or (1,) for term in terms}) != 1:  # losses are often a mix of [] and [1]
         raise ValueError("it needs one or more tensors of the same shape")
     return functools.reduce(jnp.add, terms)
 

@@ -87,6 +87,22 @@ def explicit_padding(
     return tuple([(total // 2, total - total // 2) for total in totals])
 
 
+def fitting_a_window(
+    padding: Pairs, sizes: Sequence[int], window: Sequence[int], slack: Sequence[int]
+) -> Pairs:
+    """`padding`, with more after an input that falls short of one window by less than `slack`.
+
+    Paddle gives such an input one output, as it rounds the count of windows towards zero.
+    """
+    pairs = []
+    for n, k, limit, (before, after) in zip(sizes, window, slack, padding):
+        short = max(k - n - before - after, 0) if isinstance(n, int) else 0
+        if short >= limit or (short and not n):
+            raise ValueError(f"the padded input is smaller than the window, {list(window)}.")
+        pairs.append((before, after + short))
+    return tuple(pairs)
+
+
 def feature_axis(x: Tensor | Ragged, axis: int, what: str) -> int:
     """`axis` counted from the front. On a Ragged it may not be the axis of rows."""
     axis, ndim = operator.index(axis), max(x.ndim, 1)

@@ -59,9 +59,9 @@ def _linear_ragged(op: OpDef, operands: Sequence[Any], attrs: dict[str, Any]) ->
 
 @op("linear", ragged=_linear_ragged, amp="low")
 def _linear(x: Array, weight: Array, bias: Array | None) -> Array:
-    if x.ndim == 0 or weight.ndim != 2 or x.shape[-1] != weight.shape[0]:
+    if x.ndim == 0 or weight.ndim not in (1, 2) or x.shape[-1] != weight.shape[0]:
         raise ValueError("the input's last size must be the first size of a 2-D weight.")
-    y = multiply(x, weight)
+    y = multiply(x, weight) if weight.ndim == 2 else multiply(x, weight[:, None])[..., 0]
     return y if bias is None else y + bias
 
 

@@ -16,6 +16,7 @@ from tracer.nn.functional.arguments import (
     Pairs,
     Sizes,
     explicit_padding,
+    fitting_a_window,
     is_channel_last,
     op,
     padding_pairs,
@@ -55,8 +56,7 @@ def _convolve(
     _check_operands(x, weight, bias, weight.shape[1] * groups, weight.shape[0])
     reach = [(k - 1) * d + 1 for k, d in zip(weight.shape[2:], dilation)]
     pairs = explicit_padding(padding, x.shape[1:-1], reach, stride)
-    if any(isinstance(n, int) and n + sum(p) < k for n, p, k in zip(x.shape[1:], pairs, reach)):
-        raise ValueError(f"the padded input is smaller than the window, {reach}.")
+    pairs = fitting_a_window(pairs, x.shape[1:-1], reach, stride)
     if dims == 1:
         x, weight = x[:, None], weight[:, :, None]
         stride, pairs, dilation = (1, *stride), ((0, 0), *pairs), (1, *dilation)

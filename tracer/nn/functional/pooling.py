@@ -19,6 +19,7 @@ from tracer.nn.functional.arguments import (
     Pairs,
     Sizes,
     explicit_padding,
+    fitting_a_window,
     is_channel_last,
     one_of,
     op,
@@ -60,12 +61,11 @@ def _margins(
 ) -> tuple[Pairs, Pairs]:
     """The padding asked for, and that with what `ceil_mode` adds to complete the last window."""
     asked = explicit_padding(padding, sizes, window, stride)
+    fitting = fitting_a_window(asked, sizes, window, [s + ceil_mode * (s - 1) for s in stride])
     whole = tuple(
         (before, after + ((k - n - before - after) % s if ceil_mode else 0))
-        for n, k, s, (before, after) in zip(sizes, window, stride, asked)
+        for n, k, s, (before, after) in zip(sizes, window, stride, fitting)
     )
-    if any(isinstance(n, int) and n + sum(p) < k for n, p, k in zip(sizes, whole, window)):
-        raise ValueError(f"the padded input is smaller than the window, {list(window)}.")
     return asked, whole
 
 
