@@ -19,6 +19,10 @@ $(GPU)/ready: REQUIREMENTS = -e '.[test]' jax==0.10.2 jaxlib==0.10.2 \
 	jax-cuda13-plugin==0.10.2 jax-cuda13-pjrt==0.10.2 'nvidia-cuda-nvcc==13.*'
 $(TPU)/ready: REQUIREMENTS = -e '.[test]' jax==0.10.2 jaxlib==0.10.2 'libtpu==0.0.42.*'
 
+# Only their models are used, so they come without their dependencies, in a folder of their own.
+TOOLKITS := paddleclas==2.6.0 paddleseg==2.8.0 paddlenlp==2.8.1 ppgan==2.1.0 paddlesci==1.4.0 \
+	paddledet==2.6.0 einops==0.8.* six==1.*
+
 # A stub hides its module from mypy, so these get a run of their own.
 STUBBED := tracer/core/tensor.py tracer/ragged/ragged.py
 
@@ -26,8 +30,8 @@ STUBBED := tracer/core/tensor.py tracer/ragged/ragged.py
 OFFLINE = unshare $(if $(filter 0,$(shell id -u)),-n,-rn) env JAX_PLATFORMS=cpu \
 	TPU_SKIP_MDS_QUERY=1 TPU_ACCELERATOR_TYPE=v5litepod-4 TPU_WORKER_HOSTNAMES=localhost
 
-.PHONY: help demo test test-peers test-notebooks test-packaging accelerators sanitize lint bench \
-	device notebook api environments clean
+.PHONY: help demo test test-peers test-toolkits test-notebooks test-packaging accelerators \
+	sanitize lint bench device notebook api environments clean
 
 help: ## list these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-15s %s\n", $$1, $$2}' Makefile
@@ -40,6 +44,9 @@ test: $(MAIN)/ready ## run the tests that need no other framework
 
 test-peers: $(PEERS)/ready ## compare with Paddle, torch, flax and equinox
 	$(PEERS)/bin/python -m pytest -n 2 tests/peers $(ARGS)
+
+test-toolkits: $(PEERS)/toolkits/ready ## run the models of Paddle's toolkits, and compare with Paddle
+	$(PEERS)/bin/python -m pytest tests/toolkits $(ARGS)
 
 test-notebooks: $(NOTEBOOK)/ready ## run the notebooks, the manual's examples and the tests in a real kernel
 	$(NOTEBOOK)/bin/python -m pytest tests/notebooks $(ARGS)
@@ -80,6 +87,12 @@ environments: $(addsuffix /ready,$(MAIN) $(PEERS) $(NOTEBOOK) $(LINT) $(GPU) $(T
 
 clean: ## remove the environments and what was built
 	rm -rf .venv-* build dist *.egg-info ops/tracer_ops/*.so
+
+$(PEERS)/toolkits/ready: Makefile | $(PEERS)/ready
+	rm -rf $(@D)
+	$(PEERS)/bin/python -m pip install --quiet --disable-pip-version-check --no-deps --no-compile \
+		--ignore-requires-python --target $(@D) $(TOOLKITS)
+	@touch $@
 
 .venv-%/ready: pyproject.toml setup.py $(wildcard ops/csrc/*.* ops/csrc/*/*)
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \

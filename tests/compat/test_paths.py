@@ -144,3 +144,18 @@ def test_a_place_must_be_the_device_in_use():
     ):
         with pytest.raises(ValueError, match="cannot go to 'gpu"):
             use()
+
+
+def test_paddles_control_flow_functions_are_one_program():
+    flow = tracer.static.nn
+
+    def collatz(n):
+        def step(n, count):
+            halved = flow.cond(n % 2 == 0, lambda: n // 2, lambda: 3 * n + 1)
+            return halved, count + 1
+
+        count = flow.while_loop(lambda n, _: n != 1, step, [n, tracer.zeros_like(n)])[1]
+        return flow.case([(count > 100, lambda: -count)], default=lambda: count)
+
+    for f in (collatz, tracer.to_static(collatz, full_graph=True)):
+        assert [f(tracer.to_tensor(n)).item() for n in (6, 1)] == [8, 0]

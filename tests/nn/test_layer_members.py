@@ -182,3 +182,14 @@ def test_a_subclass_changes_what_its_stack_is_made_from():
     stack = nn.TransformerEncoder(Wide(3, d_model=2, nhead=1, dim_feedforward=2), 2)
     assert [layer.width for layer in stack.layers] == [3, 3]
     assert not np.array_equal(*[layer.linear1.weight.numpy() for layer in stack.layers])
+
+
+def test_a_parameter_gets_its_first_value_in_any_of_the_toolkits_ways():
+    weight = tracer.create_parameter([2], "float32")
+    nn.initializer.Constant(3.0)(weight, weight.block)
+    assert weight.tolist() == [3, 3]
+    tracer.assign(np.float32([1, 2]), weight)
+    assert weight.tolist() == [1, 2] and weight.is_leaf and weight.trainable
+    with pytest.warns(UserWarning, match="takes its value's shape"):
+        wide = tracer.create_parameter([2], None, attr=nn.initializer.Assign(np.ones((2, 3))))
+    assert wide.shape == [2, 3]

@@ -111,7 +111,7 @@ CASES = [
     P.norm(ties, axis=1), P.norm(ties, 1, 1); P.norm(x, 1, [0, 1]), P.norm(x, -P.inf, [0, 1]); P.norm(x, 'nuc'), P.norm(x, 2, [0, 1])
     (x * 1).add_(y).scale_(2.0).clip_(-1, 1); (x * 1).reshape_([2, 6]).unsqueeze_(0); (x * 1).fill_(2.0) + x; (x * 1).zero_() + x
     (x * 1).masked_fill_(m, 0.0); x.to('cpu').contiguous(), x.to('float64'), (y * 1).cpu(), i.float(), x.new_ones([2])
-    P.asinh(x), P.acosh(unit + 1), P.atanh(unit), P.lgamma(unit), P.logit(unit), P.logit(x, 0.2)
+    P.asinh(x), P.acosh(unit + 1), P.atanh(unit), P.lgamma(unit), P.erfinv(unit), P.logit(unit), P.logit(x, 0.2)
     P.logaddexp(x, row), P.heaviside(ties, row), P.logcumsumexp(x), P.logcumsumexp(x, -1)
     P.cat([x, y]), P.clamp(x, 0), P.div(x, unit), P.mul(x, y), P.sub(x, y), P.reverse(x, [1]), P.rank(x)
     P.is_floating_point(x), P.is_integer(i), P.is_integer(m), P.is_complex(x), P.count_nonzero(ties), P.count_nonzero(i, 1, True)

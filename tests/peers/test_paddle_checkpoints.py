@@ -20,6 +20,15 @@ LAYERS = [
     ("InstanceNorm2D", 1),
     ("PReLU",),
     ("ReLU6",),
+    ("SyncBatchNorm", 1),
+    ("InstanceNorm1D", 1),
+    ("Bilinear", 1, 1, 1),
+    ("SpectralNorm", [2, 2]),
+    ("LSTM", 1, 1, 2, "bidirect"),
+    ("GRU", 1, 1),
+    ("SimpleRNN", 1, 1),
+    ("LSTMCell", 1, 1),
+    ("Transformer", 2, 1, 2, 2, 2),
     ("TransformerDecoderLayer", 2, 1, 2),
 ]
 
@@ -40,6 +49,9 @@ OPTIMIZERS = {
     "AdamW": {"weight_decay": 0.5, "apply_decay_param_fun": lambda name: ".b_" not in name},
     "Adagrad": {"initial_accumulator_value": 0.1},
     "RMSProp": {"momentum": 0.5},
+    "Adamax": {},
+    "Adadelta": {},
+    "Lamb": {},
 }
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import importlib.util
 import sys
@@ -46,6 +47,10 @@ def alias_paddle() -> None:
             "under one name. Call tracer.alias_paddle() before anything imports paddle, or run "
             "the program with `python -m tracer script.py`."
         )
+    if sys.version_info < (3, 12):
+        # Paddle imports it, and PaddleNLP counts on that: it cannot be imported after pip.
+        with contextlib.suppress(ImportError, AssertionError):
+            importlib.import_module("setuptools")
     for name, module in list(sys.modules.items()):
         if name.partition(".")[0] == "tracer":
             sys.modules["paddle" + name.removeprefix("tracer")] = module

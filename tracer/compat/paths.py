@@ -51,6 +51,7 @@ _UNSUPPORTED = """
     _C_ops _legacy_C_ops audio base callbacks common_ops_import dataset fft hapi hub incubate
     inference onnx profiler quantization reader signal sparse sysconfig vision
     base.core base.data_feeder base.dygraph base.dygraph.base base.framework
+    device.cuda distributed.fleet.meta_parallel
     distributed.auto_parallel distributed.communication distributed.launch distributed.sharding
     distributed.stream distributed.utils framework.io framework.LayerHelper
     incubate.nn incubate.nn.functional io.dataloader.dataloader_iter jit.dy2static
@@ -77,10 +78,12 @@ _FRAMEWORK = {
 _DECLARATIVE: dict[str, object] = dict.fromkeys(
     ["in_declarative_mode", "in_to_static_mode"], probes.in_declarative_mode
 )
+_IN_PLACE = ["flatten_", "reshape_", "squeeze_", "tanh_", "unsqueeze_"]
 _DEVICES = {name: getattr(device, name) for name in device.__all__}
 
 # Names that Paddle has only at these paths.
 _EXTRAS: dict[str, dict[str, object]] = {
+    "": {name: getattr(Tensor, name) for name in _IN_PLACE},
     "amp.auto_cast": {"amp_state": probes.amp_state},
     "base": {**_DEVICES, "ParamAttr": nn.parameter.ParamAttr, "unique_name": unique_name},
     "base.core": {
@@ -93,6 +96,12 @@ _EXTRAS: dict[str, dict[str, object]] = {
     "base.dygraph.base": {**_DECLARATIVE, "no_grad": no_grad},
     "base.framework": _FRAMEWORK,
     "common_ops_import": {**_MODES, "Variable": Tensor, "convert_dtype": probes.convert_dtype},
+    "device.cuda": {
+        "device_count": probes.gpu_count,
+        "empty_cache": probes.empty_cache,
+        "synchronize": device.synchronize,
+    },
+    "distributed.fleet.meta_parallel": {"get_rng_state_tracker": probes.get_rng_state_tracker},
     "framework": {**_FRAMEWORK, **_DEVICES, "_no_check_dy2st_diff": probes.StaticModeScope},
     "framework.io": {"EagerParamBase": Parameter},
     "incubate.nn.functional": {"swiglu": nn.functional.swiglu},
@@ -111,7 +120,7 @@ _EXTRAS: dict[str, dict[str, object]] = {
 _TENSOR_METHODS = """
     angle as_complex as_real as_strided baddbmm block_diag cauchy_ cholesky_inverse cholesky_solve
     coalesce combinations conj copysign corrcoef cov cummin cumulative_trapezoid data_ptr deg2rad
-    diag_embed diagflat diagonal_scatter digamma dist dsplit eig eigvals eigvalsh erfinv
+    diag_embed diagflat diagonal_scatter digamma dist dsplit eig eigvals eigvalsh
     exponential_ fill_diagonal_tensor fmax fmin frac frexp gammainc gammaincc gammaln gcd geometric_
     get_tensor histogramdd householder_product hsplit hypot i0 i0e i1 i1e imag inner isneginf
     isposinf isreal istft kron lcm ldexp log_normal_ lstsq lu lu_unpack matrix_power mode multi_dot

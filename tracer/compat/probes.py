@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from types import SimpleNamespace
-from typing import Any, TypeVar
+from typing import Any, ClassVar, NoReturn, TypeVar
 
+import jax
 import numpy as np
 
+from tracer.compat.unsupported import refusal
 from tracer.core import dtypes
 from tracer.core.dtypes import DTypeLike, WideDType
 from tracer.core.modes import modes, native
@@ -63,6 +65,27 @@ def dygraph_only(function: F) -> F:
 def amp_state() -> bool:
     """Whether `auto_cast` is on."""
     return modes.amp is not None
+
+
+class _RandomStreams:
+    """Paddle's named random streams for tensor parallelism. There are none, as in one process."""
+
+    states_: ClassVar[dict[str, object]] = {}
+
+    def rng_state(self, name: str = "model_parallel_rng") -> NoReturn:
+        raise refusal("tracer.distributed.fleet.meta_parallel.RNGStatesTracker.rng_state")
+
+
+def get_rng_state_tracker() -> _RandomStreams:
+    return _RandomStreams()
+
+
+def gpu_count() -> int:
+    return jax.local_device_count() if jax.default_backend() == "gpu" else 0
+
+
+def empty_cache() -> None:
+    """Nothing to give back: JAX keeps its pool of memory, and reuses what tensors have freed."""
 
 
 def current_place() -> Place:

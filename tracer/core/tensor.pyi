@@ -55,6 +55,7 @@ class Tensor:
     _name: str | None = None
     _lengths: ranges.Range | None = None
     persistable = False
+    block = None
 
     def __init__(self, value: Any) -> None:
         ...
@@ -564,6 +565,12 @@ class Tensor:
 
     def erf_(self, name: str | None=None) -> Tensor:
         """`erf`, in place."""
+
+    def erfinv(self, name: str | None=None) -> Tensor:
+        """The inverse of the error function. Integers give floats."""
+
+    def erfinv_(self, name: str | None=None) -> Tensor:
+        """`erfinv`, in place."""
 
     def exp(self, name: str | None=None) -> Tensor:
         """`e ** x`. Integers give floats."""
@@ -1271,6 +1278,7 @@ class Parameter(Tensor):
     __slots__ = ()
     persistable = True
     need_clip = True
+    is_distributed = False
     regularizer: Any = None
     optimize_attr: dict[str, float]
 

@@ -76,7 +76,9 @@ class Assign(Initializer):
         if self._fits(shape):
             return shape
         own = self._value.shape
-        message = f"As in Paddle, a parameter of {list(shape)} takes its value's shape, {list(own)}."
+        message = (
+            f"As in Paddle, a parameter of {list(shape)} takes its value's shape, {list(own)}."
+        )
         warnings.warn(located(message), stacklevel=1)
         return own
 

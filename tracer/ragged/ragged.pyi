@@ -407,6 +407,9 @@ class Ragged(RaggedBase):
     def erf(self, name: str | None=None) -> Ragged:
         """The error function. Integers give floats."""
 
+    def erfinv(self, name: str | None=None) -> Ragged:
+        """The inverse of the error function. Integers give floats."""
+
     def exp(self, name: str | None=None) -> Ragged:
         """`e ** x`. Integers give floats."""
 

@@ -1,4 +1,4 @@
-"""The sequence functions, under the names that Paddle's static graph gave them."""
+"""Control flow and the sequence functions, under the names of Paddle's static graph."""
 
 from tracer.nn.functional.sequence import (
     sequence_concat,
@@ -15,8 +15,11 @@ from tracer.nn.functional.sequence import (
     sequence_softmax,
     sequence_unpad,
 )
+from tracer.static.control_flow import case, cond, while_loop
 
 __all__ = [
+    "case",
+    "cond",
     "sequence_concat",
     "sequence_conv",
     "sequence_cumsum",
@@ -30,4 +33,5 @@ __all__ = [
     "sequence_slice",
     "sequence_softmax",
     "sequence_unpad",
+    "while_loop",
 ]

@@ -62,6 +62,7 @@ from tracer.tensor.creation import empty_like as empty_like
 from tracer.tensor.logic import equal as equal
 from tracer.tensor.logic import equal_all as equal_all
 from tracer.tensor.elementwise import erf as erf
+from tracer.tensor.elementwise import erfinv as erfinv
 from tracer.tensor.elementwise import exp as exp
 from tracer.tensor.manipulation import expand as expand
 from tracer.tensor.manipulation import expand_as as expand_as
@@ -288,6 +289,7 @@ __all__ = [
     "equal",
     "equal_all",
     "erf",
+    "erfinv",
     "exp",
     "expand",
     "expand_as",

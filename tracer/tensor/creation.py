@@ -14,7 +14,7 @@ from tracer.core.checks import check
 from tracer.core.dispatch import copy_of
 from tracer.core.dtypes import DTypeLike, as_dtype, float32, is_floating, is_integer
 from tracer.core.errors import located
-from tracer.core.modes import modes, require_python
+from tracer.core.modes import ModeScope, modes, require_python
 from tracer.core.storage import Symbolic
 from tracer.core.tensor import Tensor, adopt_host, from_host, from_jax_array
 from tracer.ragged import Ragged
@@ -376,7 +376,11 @@ def clone(x: Tensor, name: str | None = None) -> Tensor:
 @public()
 def assign(x: Any, output: Tensor | None = None) -> Tensor:
     """A copy of a tensor or of host data, put in `output` if that is given."""
-    return deliver(clone(x) if isinstance(x, Tensor) else to_tensor(x), output)
+    value = clone(x) if isinstance(x, Tensor) else to_tensor(x)
+    if output is not None and output.persistable and value._stop:
+        with ModeScope("grad", False):  # the usual way to give a parameter its first value
+            return deliver(value, output)
+    return deliver(value, output)
 
 
 @public()
