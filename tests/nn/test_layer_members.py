@@ -193,3 +193,14 @@ def test_a_parameter_gets_its_first_value_in_any_of_the_toolkits_ways():
     with pytest.warns(UserWarning, match="takes its value's shape"):
         wide = tracer.create_parameter([2], None, attr=nn.initializer.Assign(np.ones((2, 3))))
     assert wide.shape == [2, 3]
+
+
+def test_attention_runs_the_projections_of_a_subclass():
+    class Doubled(nn.MultiHeadAttention):
+        def _prepare_qkv(self, query, key, value, cache=None):
+            return super()._prepare_qkv(query * 2, key, value, cache)
+
+    plain, doubled = nn.MultiHeadAttention(2, 1), Doubled(2, 1)
+    doubled.set_state_dict(plain.state_dict())
+    x = tracer.to_tensor([[[1.0, -2.0], [0.5, 3.0]]])
+    np.testing.assert_allclose(doubled(x).numpy(), plain(x * 2, x, x).numpy(), atol=1e-5)

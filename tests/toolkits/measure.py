@@ -81,7 +81,7 @@ def _sample(tensor):
 
 
 def error(found, expected):
-    """The largest relative error of any tensor. One that is near zero counts on the others' scale."""
+    """The largest relative error of any tensor. One near zero counts on the others' scale."""
     shapes = [{key: x.shape for key, x in side.items()} for side in (found, expected)]
     assert shapes[0] == shapes[1], shapes
     sizes = {key: _size(x) for key, x in expected.items()}

@@ -115,8 +115,13 @@ _TEXT = {
     **dict.fromkeys(["num_attention_heads", "num_key_value_heads", "num_heads", "n_head"], 2),
     **dict.fromkeys(["encoder_attention_heads", "decoder_attention_heads"], 2),
     **dict.fromkeys(["encoder_layers", "decoder_layers"], 1),
-    "vocab_size": 64, "d_kv": 8, "pad_token_id": 0, "max_position_embeddings": 16,
+    "vocab_size": 64,
+    "d_kv": 8,
+    "pad_token_id": 0,
+    "max_position_embeddings": 16,
     "bos_token_id": 1,
+    # With the usual 0.02, attention is so even that a fault in it would hardly show.
+    **dict.fromkeys(["initializer_range", "init_std"], 0.3),
 }
 
 

@@ -26,7 +26,7 @@ TOLERANCE = 5e-3  # of each tensor's size; batch norm over a few rows magnifies 
 
 @pytest.fixture(scope="module")
 def results(request, tmp_path_factory):
-    """Those of a model in Paddle and in tracer. Each framework measures a toolkit in one process."""
+    """A model's, in Paddle and in tracer. Each framework measures a toolkit in one process."""
     folder = tmp_path_factory.mktemp("toolkits")
     chosen = [item.callspec.params["name"] for item in request.session.items if is_model(item)]
     environment = {**os.environ, "OMP_NUM_THREADS": "1"}

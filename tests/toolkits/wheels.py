@@ -18,7 +18,8 @@ BYSTANDERS = set(
     aistudio_sdk colorama colorlog cv2 datasets dill easydict faiss fastapi h5py hydra imageio jieba
     lap librosa meshio motmetrics multiprocess munch natsort numba omegaconf paddle2onnx paddlefsl
     prettytable pyclipper pycocotools pyevtk sentencepiece seqeval shapely skimage sklearn skopt
-    seaborn terminaltables typeguard ujson uvicorn visualdl wget huggingface_hub pandas pkg_resources
+    seaborn terminaltables typeguard ujson uvicorn visualdl wget huggingface_hub pandas
+    pkg_resources
     """.split()
 )
 

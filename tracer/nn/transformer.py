@@ -89,7 +89,7 @@ class MultiHeadAttention(Layer):
         return swap_heads(k), swap_heads(v)
 
     def _prepare_qkv(self, query: Tensor, key: Tensor, value: Tensor, cache: Any = None) -> Any:
-        """For subclasses: q, k and v as [batch, heads, steps, size], then any new cache."""
+        """Each as [batch, heads, steps, size], then any new cache. A subclass may override it."""
         q = swap_heads(split_heads(self.q_proj(query), self.num_heads))
         if cache is None:
             return q, *self.compute_kv(key, value)
@@ -130,15 +130,21 @@ class MultiHeadAttention(Layer):
     ) -> Any:
         key = query if key is None else key
         value = query if value is None else value
-        q = split_heads(self.q_proj(query), self.num_heads, isinstance(key, Ragged))
-        if cache is None:
-            k = split_heads(self.k_proj(key), self.num_heads)
-            v = split_heads(self.v_proj(value), self.num_heads)
+        kind = type(self)
+        if kind._prepare_qkv is _PREPARE_QKV and kind.compute_kv is _COMPUTE_KV:
+            q = split_heads(self.q_proj(query), self.num_heads, isinstance(key, Ragged))
+            if cache is None:
+                k = split_heads(self.k_proj(key), self.num_heads)
+                v = split_heads(self.v_proj(value), self.num_heads)
+            else:
+                cache = self._extended(cache, key, value)
+                k, v = swap_heads(cache.k), swap_heads(cache.v)
+                if is_causal and isinstance(cache, MultiHeadAttention.Cache):
+                    attn_mask, is_causal = causal_after_cache(attn_mask, q, k), False
         else:
-            cache = self._extended(cache, key, value)
-            k, v = swap_heads(cache.k), swap_heads(cache.v)
-            if is_causal and isinstance(cache, MultiHeadAttention.Cache):
-                attn_mask, is_causal = causal_after_cache(attn_mask, q, k), False
+            prepared = self._prepare_qkv(query, key, value, cache)
+            q, k, v = [swap_heads(x) for x in prepared[:3]]
+            cache = None if cache is None else prepared[3]
         p = self.dropout if self.training else 0.0
         output, *extras = attend(q, k, v, attn_mask, p, self.need_weights, is_causal)
         output = self.out_proj(output.flatten(-2))
@@ -146,6 +152,9 @@ class MultiHeadAttention(Layer):
             extras.append(cache)
         return (output, *extras) if extras else output
 
+
+# While these are not replaced, `forward` can skip them and their transposes.
+_PREPARE_QKV, _COMPUTE_KV = MultiHeadAttention._prepare_qkv, MultiHeadAttention.compute_kv
 
 _DecoderCache: TypeAlias = tuple[MultiHeadAttention.Cache, MultiHeadAttention.StaticCache]
 
