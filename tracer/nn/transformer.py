@@ -139,12 +139,12 @@ class MultiHeadAttention(Layer):
             else:
                 cache = self._extended(cache, key, value)
                 k, v = swap_heads(cache.k), swap_heads(cache.v)
-                if is_causal and isinstance(cache, MultiHeadAttention.Cache):
-                    attn_mask, is_causal = causal_after_cache(attn_mask, q, k), False
         else:
             prepared = self._prepare_qkv(query, key, value, cache)
             q, k, v = [swap_heads(x) for x in prepared[:3]]
             cache = None if cache is None else prepared[3]
+        if is_causal and isinstance(cache, MultiHeadAttention.Cache):
+            attn_mask, is_causal = causal_after_cache(attn_mask, q, k), False
         p = self.dropout if self.training else 0.0
         output, *extras = attend(q, k, v, attn_mask, p, self.need_weights, is_causal)
         output = self.out_proj(output.flatten(-2))
