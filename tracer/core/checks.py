@@ -10,7 +10,7 @@ from jax.export import is_symbolic_dim
 from tracer.core import ranges
 from tracer.core.dispatch import Composite, full
 from tracer.core.errors import located
-from tracer.core.measures import lies_within, measure, range_of
+from tracer.core.measures import lies_within, measure, range_of, range_of_size
 from tracer.core.modes import modes
 from tracer.core.storage import Host, Symbolic, to_host
 from tracer.core.tensor import Tensor
@@ -30,6 +30,8 @@ def bounded(tensor: Tensor, low: int, high: int) -> Tensor:
     """Note that a fresh integer result lies in [low, high], so it needs no check as an index."""
     if type(low) is int and type(high) is int:
         tensor._bounds = (low, high)
+    elif modes.recorder is not None:
+        tensor._bounds = ranges.derive(ranges.between, *map(range_of_size, (low, high)))
     return tensor
 
 

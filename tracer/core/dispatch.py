@@ -321,7 +321,9 @@ def _operand(definition: OpDef, x: Any, operands: Sequence[Any]) -> Any:
             return float(x)
         return from_host(x)
     if jax.export.is_symbolic_dim(x):
-        return _dimension(size=x)
+        size = _dimension(size=x)
+        size._bounds = modes.recorder and modes.recorder.range_of_size(x)
+        return size
     if isinstance(x, np.ndarray | jax.Array | list | tuple):
         return from_host(x)
     if hasattr(x, "__index__"):

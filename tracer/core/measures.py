@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import jax
 
 from tracer.core import ranges
@@ -10,11 +12,32 @@ from tracer.core.storage import Host, to_host
 from tracer.core.tensor import Tensor
 
 
+def inside(
+    bounds: ranges.Range | ranges.Varying | None, low: Any, high: Any, allow: int | None = None
+) -> ranges.Range | ranges.Varying | None:
+    """For limits that are free sizes: the range (0, 0) on calls where `bounds` is within them."""
+    return ranges.derive(_verdict, bounds, *map(range_of_size, (low, high)), (allow,))
+
+
+def _verdict(bounds: Any, low: Any, high: Any, allow: tuple[int | None]) -> ranges.Range | None:
+    return (0, 0) if low and high and ranges.proves(bounds, low[1], high[0], *allow) else None
+
+
 def lies_within(bounds: ranges.Range | ranges.Varying | None, low: float, high: float) -> bool:
     """Whether this range is in [low, high]. A whole trace guards the answer."""
+    if type(low) is not int or type(high) is not int:
+        if jax.export.is_symbolic_dim(low) or jax.export.is_symbolic_dim(high):  # type: ignore[arg-type]
+            return lies_within(inside(bounds, low, high), 0, 0)
     if isinstance(bounds, ranges.Varying):
         return modes.recorder is not None and modes.recorder.proves(bounds, low, high)
     return ranges.proves(bounds, low, high)
+
+
+def range_of_size(size: Any) -> ranges.Range | ranges.Varying | None:
+    """The range of a number or a free size."""
+    if not jax.export.is_symbolic_dim(size):
+        return size, size
+    return modes.recorder and modes.recorder.range_of_size(size)
 
 
 def range_of(x: Tensor) -> ranges.Range | None:

@@ -83,6 +83,10 @@ def union(ranges: Iterable[Range]) -> Range:
     return (low, high, *gap)
 
 
+def between(low: Range | None, high: Range | None) -> Range | None:
+    return low and high and (low[0], high[1])
+
+
 def of_number(number: float) -> Range | None:
     if not isinstance(number, float | np.floating):
         return int(number), int(number)

@@ -74,7 +74,7 @@ class Recorder:
         """The data of a new tensor made from host numbers."""
         return Host(array)
 
-    def sizes(self, tensor: Tensor) -> Any:
+    def sizes_in(self, tensor: Tensor) -> Any:
         """The tensor's numbers as an array, which may hold sizes that are None in `jit.save`."""
         return tensor.numpy()
 
@@ -129,6 +129,22 @@ class Recorder:
     def measured(self, tensor: Tensor, measure: Callable[[Tensor], Range | None]) -> Varying | None:
         """In a whole trace: what `measure(tensor)` gives on each call, if `tensor` is an input."""
         return None
+
+    def range_of_size(self, dim: Any) -> Varying | None:
+        """What a free size is on each call, if the host knows it."""
+        return None
+
+    def measured_size(self, tensor: Tensor, measure: Callable[[Tensor], int], name: str) -> Any:
+        """In a whole trace: `measure(tensor)` as a size, or None unless `tensor` is an input."""
+        return None
+
+    def can_count(self) -> bool:
+        """Whether `counted` can be used here."""
+        return False
+
+    def counted(self, count: Tensor, most: Any) -> Any:
+        """A symbolic dimension for a size that values decide, which is at most `most`."""
+        raise NotImplementedError
 
     def check_index(self, index: Tensor, limits: tuple[int, int, int | None], what: str) -> bool:
         """Whether the recorder has seen to this range check."""

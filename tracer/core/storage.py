@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -132,9 +133,19 @@ class Symbolic:
         """The plain number."""
         raise NotImplementedError
 
+    def as_size(self) -> Any:
+        """The integer as the size of an axis: a symbolic dimension, or else the plain number."""
+        return self.pin()
+
     def require(self, error: Exception) -> None:
         """Have the call raise `error` whenever this boolean is false."""
         raise NotImplementedError
+
+
+def as_size(item: Any) -> int:
+    """An integer, or its stand-in, as the size of an axis. A symbolic size passes through."""
+    found = item.as_size() if isinstance(item, Symbolic) else item
+    return found if jax.export.is_symbolic_dim(found) else operator.index(found)  # type: ignore[no-any-return]
 
 
 class Opaque:

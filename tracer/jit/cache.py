@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 import warnings
 from typing import Any, NamedTuple
@@ -15,6 +16,9 @@ from tracer.jit.capture import Capture, Function, capture
 from tracer.jit.codegen import DEFER, MISS, Entry, compile_guards, compile_plan
 from tracer.jit.errors import Unsupported, capture_error
 from tracer.jit.frontend.state import Args, Kwargs
+from tracer.jit.generalising import capture_freely
+from tracer.jit.symbolic.size_profile import SizeProfile
+from tracer.padding.capacities import Choice
 from tracer.jit.guards.builder import Fact
 from tracer.jit.guards.sources import Constant
 from tracer.jit.history import History, difference
@@ -25,6 +29,7 @@ from tracer.runtime.program import Program
 
 MAX_ENTRIES = 64  # traces kept for each function; the least recently used goes first
 WARN_AFTER = 12  # traces
+WARN_OF_SIZES_AFTER = 3  # traces for a changing size that cannot be free
 PATIENCE = 16  # traces that gave nothing new, after which only one miss in RETRY_EVERY is traced
 RETRY_EVERY = 64
 
@@ -33,6 +38,7 @@ class _Cached(NamedTuple):
     call: Entry
     facts: dict[str, Fact]
     program: Program | None
+    looseness: int = 0  # how many of its inputs' sizes may differ between calls
 
 
 def _missed(function: object, args: Args, kwargs: Kwargs) -> object:
@@ -44,14 +50,14 @@ class Cache:
 
     __slots__ = ("__dict__", "recent")
 
-    def __init__(self, name: str, full_graph: bool, donate: bool) -> None:
+    def __init__(self, name: str, full_graph: bool, donate: bool, dynamic: bool | None) -> None:
         self.name, self.full_graph, self.donate = name, full_graph, donate
         self.recent: Entry = _missed
         self.entries: list[_Cached] = []
-        self.profile = Profile()
+        self.profile = Profile(sizes=SizeProfile(dynamic))
         self.history = History()
         self.lock = threading.RLock()
-        self.traces = self.wasted = self.skipped = 0
+        self.traces = self.wasted = self.skipped = self.forced = 0
         self.last_traced: list[TensorType] | None = None  # the arguments' types, for `jit.save`
 
     def call(self, function: Function, args: Args, kwargs: Kwargs, result: object) -> object:
@@ -94,14 +100,18 @@ class Cache:
         result = found(function, args, kwargs)
         if result is MISS and found is not _missed:
             self.history.add("defer", "what the function reads changed while it was traced", None)
-        elif result is DEFER and self.entries[0].call is found and self.entries[0].program:
+        elif result is DEFER and any(x.call is found and x.program for x in self.entries):
             self._note_rerun()
         return result
 
     def _promote(self, entry: _Cached) -> None:
+        """Put it first among those as loose, so that a short last batch never slows the others."""
         entries = [entry, *[other for other in self.entries if other is not entry]]
         if entry.program is not None or all(other.program is None for other in entries):
-            self.entries, self.recent = entries[:MAX_ENTRIES], entry.call
+            entries.sort(key=lambda x: (x.program is None, x.looseness))
+            if len(entries) > MAX_ENTRIES:
+                entries.remove(min(reversed(entries), key=lambda x: (x is entry, x.looseness)))
+            self.entries, self.recent = entries, entries[0].call
         elif not any(other is entry for other in self.entries):
             self.entries = [*self.entries[: MAX_ENTRIES - 1], entry]
 
@@ -111,7 +121,10 @@ class Cache:
             if self.skipped % RETRY_EVERY:
                 self.history.add("defer", "what the function reads keeps changing", None)
                 return _missed
-        found = capture(function, args, kwargs, self.profile, self.full_graph)
+        found = capture_freely(
+            lambda: capture(function, args, kwargs, self.profile, self.full_graph),
+            self.profile.sizes,
+        )
         if found.error is not None:
             return self._raising(found)
         types = [x._type for x in args if isinstance(x, Tensor)]
@@ -123,9 +136,12 @@ class Cache:
         if found.plan is None:
             call = self._deferring(found)
         else:
-            launch = choose_launch(found.plan, self.donate)
+            sizes = found.trace.graph.sizes
+            places = [str(sizes.place_of(name)) for name in sizes.variables]
+            note = functools.partial(_note_variant, self.history, places, found.first_line)
+            launch = choose_launch(found.plan, self.donate, note)
             call = compile_plan(self.name, found.guards, found.plan, launch)
-        self._promote(_Cached(call, found.guards.facts, program))
+        self._promote(_Cached(call, found.guards.facts, program, found.trace.graph.sizes.looseness))
         found.trace.close()
         return call
 
@@ -155,6 +171,7 @@ class Cache:
         self.history.add("recompile" if self.entries else "trace", cause, source)
         if found.problem is not None:
             self.history.add("defer", found.problem.reason, found.problem.source)
+        self._note_fixed_sizes(found)
         self.traces += 1
         self.wasted += any(entry.program == program for entry in self.entries)
         if self.traces == WARN_AFTER:
@@ -163,3 +180,28 @@ class Cache:
                 f"{cause}{f' at {source}' if source else ''}. Its explain() lists every cause.",
                 stacklevel=6,
             )
+
+    def _note_fixed_sizes(self, found: Capture) -> None:
+        sizes = self.profile.sizes
+        fixed = {
+            place: obstacle
+            for place, obstacle in sizes.fixed.items()
+            if sizes.call in sizes.seen.get(place, ()) and sizes.has_changed(place)
+        }
+        for place, (reason, line) in fixed.items():
+            self.history.add("fixed", f"each size of {place} is compiled, since {reason}", line)
+        self.forced += bool(fixed)
+        if fixed and self.forced == WARN_OF_SIZES_AFTER:
+            place, (reason, line) = next(iter(fixed.items()))
+            warnings.warn(
+                f"{self.name} is compiled again for each size of {place}, since {reason}"
+                f"{f' at {line}' if line else ''}. Pad that size to a few values, or write that "
+                "line with ops on the whole tensor. Its explain() lists every cause.",
+                stacklevel=7,
+            )
+
+
+def _note_variant(history: History, places: list[str], line: Source | None, choice: Choice) -> None:
+    limit = "exactly" if choice.is_exact else "up to"
+    sizes = [f"{place} {limit} {size}" for place, size in zip(places, choice.capacities)]
+    history.add("recompile", f"for {', '.join(sizes)}", line)

@@ -62,6 +62,7 @@ def capture(
             found.result = _run(trace, function, args, kwargs)
             if (modes.grad, modes.amp) != outer[1:]:
                 raise Unsupported("the gradient or AMP mode is left changed", "Use a `with` block.")
+            trace.graph.finish()
             found.plan = make_plan(trace, found.result)
             for path, value in trace.graph.numbers.pinned.items():
                 profile.pins.setdefault(path, set()).add(value)
@@ -96,7 +97,8 @@ def _run(trace: Trace, function: Function, args: Args, kwargs: Kwargs) -> object
     guards, track = trace.guards, trace.tracker.track
     _guard_modes(guards)
     guards.note("the arguments", f"{len(args)} by position and {list(kwargs)} by name")
-    names = _argument_names(function, len(args))
+    names = argument_names(function, len(args))
+    trace.profile.sizes.arguments = frozenset({*names, *kwargs, "args"} - {"self"})
     given = [track(*entry) for entry in zip(args, guards.unpack(ARGS, len(args)), names)]
     guards.require(HasKeys(KWARGS, tuple(kwargs)) if kwargs else IsTrue(KWARGS, expected=False))
     named = {name: track(x, Item(KWARGS, Constant(name)), name) for name, x in kwargs.items()}
@@ -115,7 +117,7 @@ def _guard_modes(guards: Guards) -> None:
     guards.note("the default dtype", settings.default_dtype + ", x64" * x64.value)
 
 
-def _argument_names(function: Function, count: int) -> list[str]:
+def argument_names(function: Function, count: int) -> list[str]:
     try:
         parameters = list(signature_of(function).parameters.values())
     except (TypeError, ValueError):

@@ -40,6 +40,7 @@ from tracer.jit.kinds import UNBOUND, Marker, same_atom
 from tracer.jit.launch import (
     DataOf,
     DifferentiableLaunch,
+    FreeDifferentiableLaunch,
     Input,
     Launch,
     PlainLaunch,
@@ -246,12 +247,15 @@ class _Writer:
         inputs = _tuple(itertools.starmap(self._input, enumerate(launch.inputs)))
         results = _tuple(f"o{position}" for position in launch.outputs)
         if isinstance(launch, PlainLaunch):
-            target = "o0" if len(launch.outputs) == 1 else results
+            target = "o0" if launch.is_bare else results
             self.emit(f"{target} = {self.constant(launch.executable)}{inputs}")
         elif isinstance(launch, StatefulLaunch):
             tensors = [self.source(tracked.source) for tracked in launch.state]
             state = f"{_tuple(tensors)}, [{', '.join(f'{tensor}._data' for tensor in tensors)}]"
             self.emit(f"{results} = {self.constant(launch.call)}({state}, {inputs})")
+        elif isinstance(launch, FreeDifferentiableLaunch):
+            call, parents = self.constant(launch.call), self.values(launch.parents)
+            self.emit(f"node, {results} = {call}({parents}, *{inputs})")
         else:
             assert isinstance(launch, DifferentiableLaunch)
             program, parents = self.constant(launch.program), self.values(launch.parents)
@@ -283,7 +287,7 @@ class _Writer:
             case outputs.MakeTensor(target, cls, kind, place, bounds):
                 name = self.value(target)
                 self.emit(f"{name} = new({self.constant(cls)})")
-                self.emit(f"{name}._data = o{place.position}; {name}._type = {self.constant(kind)}")
+                self.emit(f"{name}._data = o{place.position}; {name}._type = {self.value(kind)}")
                 self.emit(f"{name}._bounds = {self.source(bounds)}; {name}._grad = None")
                 self._move_on_tape(name, place)
             case outputs.Reuse(target, same, other):

@@ -12,7 +12,10 @@ from typing import Any, TypeVar, overload
 
 from tracer.core.modes import modes, require_python, settings
 from tracer.jit.cache import Cache
-from tracer.jit.capture import Capture, capture
+from tracer.jit.capture import Capture, argument_names, capture
+from tracer.jit.generalising import capture_freely
+from tracer.jit.symbolic.size_profile import Place, SizeProfile
+from tracer.static.input_spec import InputSpec
 from tracer.jit.codegen import DEFER, MISS
 from tracer.jit.errors import Unsupported, capture_error
 from tracer.jit.frontend import attributes, calls, library
@@ -41,12 +44,20 @@ class StaticFunction:
     __slots__ = ("__dict__", "__weakref__", "_cache", "_function")
     __signature__ = _Signature()
 
-    def __init__(self, function: Any, input_spec: Any, full_graph: bool, donate: bool) -> None:
+    def __init__(
+        self,
+        function: Any,
+        input_spec: Any,
+        full_graph: bool,
+        donate: bool,
+        dynamic: bool | None = None,
+    ) -> None:
         own = ("__dict__",) if type(function) is FunctionType else ()
         functools.update_wrapper(self, function, updated=own)
         name = getattr(function, "__qualname__", type(function).__name__)
         self._function = function
-        self._cache = Cache(name.rpartition("<locals>.")[2], full_graph, donate)
+        self._cache = Cache(name.rpartition("<locals>.")[2], full_graph, donate, dynamic)
+        self._cache.profile.sizes.declared = _free_axes(function, input_spec)
         self._input_spec = input_spec
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -118,6 +129,7 @@ class StaticFunction:
             self._input_spec,
             self._cache.full_graph,
             self._cache.donate,
+            self._cache.profile.sizes.dynamic,
         )
 
     def program(self, /, *args: Any, **kwargs: Any) -> Program:
@@ -125,7 +137,9 @@ class StaticFunction:
         cache = self._cache
         with cache.lock:
             profile = copy.deepcopy(cache.profile)
-            found = capture(self._function, args, kwargs, profile, must_capture=True)
+            profile.sizes = SizeProfile(dynamic=False)
+            attempt = functools.partial(capture, self._function, args, kwargs, profile, True)
+            found = capture_freely(attempt, profile.sizes)
         return planned(cache.name, found).program
 
     def explain(self) -> Explanation:
@@ -134,6 +148,19 @@ class StaticFunction:
 
     def __repr__(self) -> str:
         return f"<to_static {self._cache.name}>"
+
+
+def _free_axes(function: Any, input_spec: object) -> set[Place]:
+    """The axes that are None in the InputSpecs of the arguments."""
+    specs = list(input_spec) if isinstance(input_spec, list | tuple) else []
+    names = [name for name in argument_names(function, len(specs) + 1) if name != "self"]
+    return {
+        Place(f"{name}[offsets]" if spec.lod_level and axis == 0 else name, axis)
+        for name, spec in zip(names, specs)
+        if isinstance(spec, InputSpec)
+        for axis, size in enumerate(spec.shape)
+        if size in (None, -1)
+    }
 
 
 def planned(name: str, found: Capture) -> Plan:
@@ -192,6 +219,7 @@ def to_static(  # type: ignore[overload-overlap]  # a Layer is a callable too
     full_graph: bool = ...,
     *,
     donate: bool = ...,
+    dynamic: bool | None = ...,
     build_strategy: BuildStrategy | None = ...,
     backend: str | None = ...,
 ) -> L: ...
@@ -202,6 +230,7 @@ def to_static(
     full_graph: bool = ...,
     *,
     donate: bool = ...,
+    dynamic: bool | None = ...,
     build_strategy: BuildStrategy | None = ...,
     backend: str | None = ...,
 ) -> StaticFunction: ...
@@ -212,6 +241,7 @@ def to_static(
     full_graph: bool = ...,
     *,
     donate: bool = ...,
+    dynamic: bool | None = ...,
     build_strategy: BuildStrategy | None = ...,
     backend: str | None = ...,
 ) -> Callable[[Any], Any]: ...
@@ -221,6 +251,7 @@ def to_static(
     full_graph: bool = False,
     *,
     donate: bool = True,
+    dynamic: bool | None = None,
     build_strategy: BuildStrategy | None = None,
     backend: str | None = None,
 ) -> Any:
@@ -230,19 +261,27 @@ def to_static(
     its ops run in compiled stretches, or with `full_graph` a CaptureError says what is in the way.
     A layer is changed in place and returned, with `program` and `explain` added.
 
-    `input_spec` is the default for `jit.save`. `donate=False` keeps a step from reusing the memory
-    of the state that it overwrites, so that even a failing device loses nothing.
+    A size goes free once it is seen to change, and then one compile serves many. `dynamic=True`
+    frees the arguments' sizes from the first call, as a None in `input_spec` does for its axis, and
+    `dynamic=False` never does. `input_spec` is also the default for `jit.save`.
+
+    `donate=False` keeps a step from reusing the memory of the state that it overwrites, so that
+    even a failing device loses nothing.
     Paddle's `build_strategy` and `backend="CINN"` ask for fused ops, which XLA always gives.
     """
     check_compiler_options(build_strategy, backend)
+    if dynamic is not None and type(dynamic) is not bool:
+        raise TypeError(f"dynamic is None, True or False, not {dynamic!r}.")
+    options = input_spec, full_graph, donate, dynamic
+    again: Any = functools.partial(
+        to_static, input_spec=input_spec, full_graph=full_graph, donate=donate, dynamic=dynamic
+    )
     if function is None:
-        return functools.partial(
-            to_static, input_spec=input_spec, full_graph=full_graph, donate=donate
-        )
+        return again
     if isinstance(function, Layer):
         own = vars(function).get("forward")
         inner = own._function if isinstance(own, StaticFunction) else own or _Forward(function)
-        static = StaticFunction(inner, input_spec, full_graph, donate)
+        static = StaticFunction(inner, *options)
         vars(function)["forward"] = static
         for name in ("program", "explain"):
             if not hasattr(type(function), name) and (
@@ -251,11 +290,11 @@ def to_static(
                 vars(function)[name] = getattr(static, name)
         return function
     if isinstance(function, staticmethod | classmethod):
-        return type(function)(to_static(function.__func__, input_spec, full_graph, donate=donate))
+        return type(function)(again(function.__func__))
     if not callable(function) or isinstance(function, type):
         raise TypeError(f"to_static takes a function or a Layer instance, not {function!r}.")
     inner = function._function if isinstance(function, StaticFunction) else function
-    return StaticFunction(inner, input_spec, full_graph, donate)
+    return StaticFunction(inner, *options)
 
 
 def not_to_static(func: Any = None) -> Any:

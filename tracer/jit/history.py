@@ -14,7 +14,8 @@ MAX_EVENTS = 200
 @dataclass
 class Event:
     """`kind` is "trace", "recompile", "defer" (the Python has to run), "break" (it waited for a
-    tensor's value) or "rerun" (a check in the Program failed, so the Python ran instead)."""
+    tensor's value), "rerun" (a check in the Program failed, so the Python ran instead) or "fixed"
+    (a size that changes cannot be free)."""
 
     kind: str
     cause: str

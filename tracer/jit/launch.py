@@ -14,6 +14,9 @@ from tracer.jit.guards.sources import Constant, Field, Source
 from tracer.jit.plan import Plan
 from tracer.jit.symbolic.tracker import TensorInput
 from tracer.runtime.executable import executables_for
+from functools import partial
+from tracer.padding.capacities import Choice
+from tracer.runtime.free import FreeBlock, call_differentiable, call_plain, call_stateful, has_free_shape, require_rules_for
 from tracer.runtime.numbers import lift_changing, pack_numbers
 from tracer.runtime.partial import PartialProgram
 from tracer.runtime.reverse import dependence
@@ -40,16 +43,17 @@ class Launch:
 
 @dataclass(frozen=True)
 class PlainLaunch(Launch):
-    """If there is one output, `executable` returns it bare: JAX does that faster than a tuple."""
+    """If `is_bare`, `executable` returns its one output as it is, which JAX does faster."""
 
     executable: Callable[..., object]
+    is_bare: bool = False
 
 
 @dataclass(frozen=True)
 class StatefulLaunch(Launch):
     """`call` overwrites the tensors of `state` itself, reusing their memory."""
 
-    call: StatefulCall
+    call: Callable[..., object]
     state: list[TensorInput]
 
 
@@ -61,23 +65,64 @@ class DifferentiableLaunch(Launch):
     parents: list[Source]
 
 
-def choose_launch(plan: Plan, donate: bool) -> Launch | None:
-    """None if there is nothing to compute. A Program that may fail cannot donate its inputs."""
+@dataclass(frozen=True)
+class FreeDifferentiableLaunch(Launch):
+    """The same for free sizes. `call` takes the parents too, and gives the node and the outputs."""
+
+    call: Callable[..., object]
+    parents: list[Source]
+
+
+def choose_launch(
+    plan: Plan, donate: bool, on_variant: Callable[[Choice], None] = lambda choice: None
+) -> Launch | None:
+    """None if there is nothing to compute. A Program that may fail cannot donate its inputs.
+
+    `on_variant` hears when free sizes are about to be compiled for another capacity.
+    """
     block, inputs = _with_inputs(plan)
+    free = _Free(plan, on_variant) if plan.is_free else None
     if plan.live:
-        return _differentiable(plan, block, inputs)
+        return _differentiable(plan, block, inputs, free)
     if donate and not plan.may_fail and (state := _state(plan, block)):
-        return _stateful(plan, block, inputs, state)
+        return _stateful(plan, block, inputs, state, free)
     if not block.outputs:
         return None
-    executables, outputs = executables_for(block), list(range(len(block.outputs)))
-    executable = executables.single if len(outputs) == 1 else executables.plain
-    return PlainLaunch([inputs[value] for value in block.inputs], outputs, executable)
+    given, outputs = [inputs[value] for value in block.inputs], list(range(len(block.outputs)))
+    if free is not None:
+        call = free.call(call_plain, block, lambda variant: executables_for(variant).plain)
+        return PlainLaunch([free.sizes, *given], outputs, call)
+    executables, is_bare = executables_for(block), len(outputs) == 1
+    return PlainLaunch(given, outputs, executables.single if is_bare else executables.plain, is_bare)
+
+
+def require_capacities(plan: Plan) -> None:
+    """Raise if a plan with free sizes, or its gradient, cannot run at a capacity."""
+    require_rules_for(_towards_live(plan, plan.program) if plan.live else plan.program, plan.live)
+
+
+@dataclass(frozen=True)
+class _Free:
+    plan: Plan
+    on_variant: Callable[[Choice], None]
+
+    @property
+    def sizes(self) -> Output:
+        return TupleOf(tuple([number.source for number in self.plan.sizes]))
+
+    def call(
+        self, function: Callable[..., object], block: Block, make: Callable[[Block], object]
+    ) -> Callable[..., object]:
+        dims = [number.size for number in self.plan.sizes]
+        return partial(function, FreeBlock(block, dims, self.plan.largest, make, self.on_variant))
 
 
 def _with_inputs(plan: Plan) -> tuple[Block, dict[Value, Input]]:
     block: Block = plan.program
-    inputs: dict[Value, Input] = {x.lazy.value: DataOf(x.source) for x in plan.tensors}
+    inputs: dict[Value, Input] = {
+        x.lazy.value: x.source if has_free_shape(x.lazy.value.type) else DataOf(x.source)
+        for x in plan.tensors
+    }
     if plan.numbers:
         numbers = TupleOf(tuple([apply(x.kind, x.source) for x in plan.numbers]))
         inputs[block.inputs[-1]] = apply(pack_numbers, numbers)
@@ -101,20 +146,32 @@ def _state(plan: Plan, block: Block) -> list[TensorInput]:
 
 
 def _stateful(
-    plan: Plan, block: Block, inputs: dict[Value, Input], state: list[TensorInput]
+    plan: Plan,
+    block: Block,
+    inputs: dict[Value, Input],
+    state: list[TensorInput],
+    free: _Free | None,
 ) -> Launch:
     first = dict.fromkeys(tracked.lazy.value for tracked in state)
     others = [value for value in block.inputs if value not in first]
     successors = [plan.overwrites[tracked] for tracked in state]
     wanted = sorted(plan.uses - collections.Counter(successors))
     outputs = [block.outputs[i] for i in (*successors, *wanted)]
-    call = StatefulCall(executables_for(Block([*first, *others], block.ops, outputs)), len(state))
-    return StatefulLaunch([inputs[value] for value in others], wanted, call, state)
+    block, given = Block([*first, *others], block.ops, outputs), [inputs[x] for x in others]
+    make = partial(_stateful_call, len(state))
+    if free is None:
+        return StatefulLaunch(given, wanted, make(block), state)
+    return StatefulLaunch([free.sizes, *given], wanted, free.call(call_stateful, block, make), state)
 
 
-def _differentiable(plan: Plan, block: Block, inputs: dict[Value, Input]) -> Launch:
-    live = [block.outputs[i] for i in plan.live]
-    block = Block(block.inputs, _only_towards(block.ops, live), block.outputs)
+def _stateful_call(count: int, block: Block) -> StatefulCall:
+    return StatefulCall(executables_for(block), count)
+
+
+def _differentiable(
+    plan: Plan, block: Block, inputs: dict[Value, Input], free: _Free | None
+) -> Launch:
+    block = _towards_live(plan, block)
     reaches, reached = dependence(block), 0
     for position in plan.live:
         reached |= reaches[position].may
@@ -123,12 +180,18 @@ def _differentiable(plan: Plan, block: Block, inputs: dict[Value, Input]) -> Lau
         for i, x in enumerate(plan.tensors)
         if reached >> i & 1 and x.lazy.value in plan.on_tape
     }
-    return DifferentiableLaunch(
-        [inputs[value] for value in block.inputs],
-        list(range(len(block.outputs))),
-        PartialProgram(block, list(wrt)),
-        [Field(x.source, "_edge") if x.edge else x.source for x in wrt.values()],
-    )
+    given, outputs = [inputs[value] for value in block.inputs], list(range(len(block.outputs)))
+    parents = [Field(x.source, "_edge") if x.edge else x.source for x in wrt.values()]
+    make = partial(PartialProgram, wrt=list(wrt))
+    if free is None:
+        return DifferentiableLaunch(given, outputs, make(block), parents)
+    call = free.call(call_differentiable, block, make)
+    return FreeDifferentiableLaunch([free.sizes, *given], outputs, call, parents)
+
+
+def _towards_live(plan: Plan, block: Block) -> Block:
+    live = [block.outputs[i] for i in plan.live]
+    return Block(block.inputs, _only_towards(block.ops, live), block.outputs)
 
 
 def _only_towards(ops: tuple[Op, ...], outputs: list[Value]) -> list[Op]:

@@ -48,7 +48,7 @@ from tracer.jit.guards.outputs import (
     apply,
 )
 from tracer.jit.guards.sources import NONE, Constant, Field, Source
-from tracer.jit.kinds import CONTAINERS, UNBOUND, builtin_base, is_atom, is_trace_only
+from tracer.jit.kinds import CONTAINERS, UNBOUND, builtin_base, is_atom, is_free_size, is_trace_only
 from tracer.jit.results import ResultBuilder
 from tracer.jit.symbolic.links import ancestors
 from tracer.jit.symbolic.locations import Contained
@@ -59,7 +59,10 @@ from tracer.jit.symbolic.speculation import LOST
 from tracer.jit.symbolic.templates import Choice
 from tracer.jit.symbolic.tracker import UNREAD_GRADIENT, TensorInput
 from tracer.runtime.floats import float_of
+from tracer.ir.types import TensorType
+from tracer.runtime.free import has_free_shape
 from tracer.runtime.numbers import with_number_input
+from tracer.runtime.lowering import declarations
 from tracer.runtime.program import Program
 
 
@@ -70,6 +73,8 @@ class Plan:
     program: Program
     tensors: list[TensorInput]  # the Program's inputs...
     numbers: list[HostNumber]  # ...and these, packed in one more, if there are any
+    sizes: list[HostNumber]  # the variables of its free sizes that the host knows
+    largest: tuple[int, ...]  # of each of those, on the calls that were traced
     live: list[int]  # the outputs that a gradient flows through
     on_tape: set[Value]  # the values that a gradient can flow to
     has_pins: bool  # whether its literals may be all that tells it from another trace's Program
@@ -79,6 +84,10 @@ class Plan:
     result: Output
     overwrites: dict[TensorInput, int]  # outside tensors that take over an output, all at once
     effects: list[Effect]
+
+    @property
+    def is_free(self) -> bool:
+        return bool(self.sizes or declarations(self.program))
 
     @property
     def may_fail(self) -> bool:
@@ -119,6 +128,8 @@ class _Planner(ResultBuilder[Output]):
             program,
             tensors,
             numbers,
+            sizes=list(graph.sizes.variables.values()),
+            largest=graph.sizes.largest(),
             live=[position for (_, live), position in self.outputs.items() if live],
             on_tape=set(graph.links.parents),
             has_pins=bool(graph.numbers.pinned),
@@ -180,7 +191,8 @@ class _Planner(ResultBuilder[Output]):
         if type(value) is not Contained or not isinstance(model, Tensor):
             return self.build(value)
         array, cls = Array(self.output(value.tensor)), self.tracker.track_class(type(model))
-        return apply(replay.tensor_of, array, Constant(model._type), cls, Constant(model._stop))
+        kind = _type_of(array, model._type)
+        return apply(replay.tensor_of, array, kind, cls, Constant(model._stop))
 
     def _computed(self, late: Late) -> Output:
         call = Constant(late.function), self._tuple(late.args), self._dict(late.kwargs)
@@ -200,6 +212,8 @@ class _Planner(ResultBuilder[Output]):
         return DictOf(tuple([(self.build(key), self.build(x)) for key, x in table.items()]))
 
     def atom(self, item: object) -> Output:
+        if is_free_size(item):
+            return self.build(self.trace.graph.size_as_number(item))
         return Constant(item)
 
     def host_number(self, number: HostNumber) -> Output:
@@ -268,7 +282,8 @@ class _Planner(ResultBuilder[Output]):
         place = self._tape_place(tensor)
         made = self._made[id(tensor)] = next(self._names)
         bounds = self._range(tensor)
-        self.constructions.append(MakeTensor(made, type(tensor), tensor._type, place, bounds))
+        kind = _type_of(Array(place.position), tensor._type)
+        self.constructions.append(MakeTensor(made, type(tensor), kind, place, bounds))
         if tensor._grad is not None:
             gradient = self._gradient(tensor._grad)
             self.constructions.append(Invoke(apply(setattr, made, Constant("_grad"), gradient)))
@@ -366,13 +381,19 @@ class _Planner(ResultBuilder[Output]):
                 self.effects.append(MoveOnTape(tracked.source, place))
             self.overwrites[tracked] = place.position if has_moved else self.output(tensor)
             if tensor._type is not tracked.lazy.value.type:
-                assign("_type", Constant(tensor._type))
+                assign("_type", _type_of(Array(self.overwrites[tracked]), tensor._type))
             if not tensor._type.inexact:
                 assign("_bounds", self._range(tensor))
         if tensor._stop != tracked.stop and (tensor._stop or not has_moved):
             assign("_stop", Constant(tensor._stop))
         if tensor._grad is not UNREAD_GRADIENT and tensor._grad is not tracked.gradient:
             assign("_grad", self._gradient(tensor._grad))
+
+
+def _type_of(array: Array, kind: TensorType) -> Output:
+    if not has_free_shape(kind):
+        return Constant(kind)
+    return apply(replay.type_of, array, Constant(kind.dtype))
 
 
 def _escapes(item: object) -> Unsupported:

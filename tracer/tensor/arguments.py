@@ -17,6 +17,7 @@ from tracer.core.dtypes import DTypeLike, attribute_for, float32, is_floating
 from tracer.core.errors import located
 from tracer.core.modes import modes, settings
 from tracer.core.registry import x64
+from tracer.core.storage import as_size
 from tracer.core.tensor import Tensor
 from tracer.ragged.base import ROWS
 from tracer.tensor.device import check_place
@@ -120,16 +121,16 @@ def deliver(result: R, out: Any) -> R:
 
 def integer(item: Any) -> int:
     """A size or an axis as an attribute. A symbolic size passes through."""
-    if type(item) is int or jax.export.is_symbolic_dim(item):
-        return item  # type: ignore[return-value]
+    if type(item) is int:
+        return item
     if isinstance(item, Tensor) and item.size == 1 and not item._type.inexact:
         return integer(values_of(item).item())
-    return operator.index(item)
+    return as_size(item)
 
 
 def values_of(x: Tensor) -> np.ndarray:
     """The numbers of a tensor that stands for sizes."""
-    values: np.ndarray = x.numpy() if modes.recorder is None else modes.recorder.sizes(x)
+    values: np.ndarray = x.numpy() if modes.recorder is None else modes.recorder.sizes_in(x)
     return values
 
 

@@ -26,6 +26,7 @@ from tracer.jit.frontend import (
 from tracer.jit.frontend.state import Args, Closure, Kwargs, Trace
 from tracer.jit.kinds import UNBOUND, is_atom, is_builtin_class, is_native, stand_in_for
 from tracer.jit.symbolic.branches import distribute, resolved
+from tracer.jit.symbolic.free_sizes import dim_of, with_sizes
 from tracer.jit.symbolic.numbers import Number
 from tracer.jit.symbolic.templates import Choice
 
@@ -81,12 +82,18 @@ def native(trace: Trace, function: Any, args: Args, kwargs: Kwargs) -> Any:
             lambda x: native(trace, function, *_replaced(trace, (args, kwargs), choice, x)),
         )
     given, named = containers.plain(trace, (args, kwargs), tensors=True)
+    if trace.graph.has_free_sizes:
+        given, named = with_sizes((given, named), dim_of)
     try:
         result = function(*given, **named)
-    except (TypeError, AttributeError, ValueError) as error:
-        if _has_number((given, list(named.values()))):  # the fault may be the stand-in's
+    except Exception as error:
+        is_misfit = isinstance(error, TypeError | AttributeError | ValueError)
+        if is_misfit and _has_number((given, list(named.values()))):  # perhaps the stand-in's fault
             raise Unsupported(f"{function.__name__}() cannot take a number that varies") from error
+        if trace.graph.has_free_sizes:
+            trace.doubt(error)
         raise
+    result = trace.with_numbers(result)
     if hasattr(result, "__next__"):
         raise Unsupported(f"{function.__name__}() gives an iterator")
     return trace.fresh(result) if type(result) in containers.MUTABLE else result

@@ -233,7 +233,7 @@ def mapping(trace: Trace, item: object) -> dict[Any, Any]:
 def length(trace: Trace, item: Any) -> Any:
     tracker = trace.tracker
     if isinstance(item, Tensor) and item.ndim:
-        return item._type.shape[0]
+        return trace.with_numbers(item._type.shape[0])
     if type(item) is np.ndarray or attributes.is_inert(trace, item, "__len__"):
         return len(item)
     if type(item) in VIEWS:

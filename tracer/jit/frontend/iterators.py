@@ -16,6 +16,7 @@ from tracer.jit.frontend import attributes, calls, containers
 from tracer.jit.frontend.state import Trace
 from tracer.jit.kinds import UNBOUND, Marker, TraceOnly, is_free_size, is_trace_only
 from tracer.jit.symbolic.branches import distribute
+from tracer.jit.symbolic.free_sizes import dim_of, with_sizes
 from tracer.jit.symbolic.numbers import DeviceNumber, integer_of, select
 from tracer.jit.symbolic.templates import Choice
 from tracer.tensor.indexing import row
@@ -153,6 +154,7 @@ def close(trace: Trace, generator: Generator) -> None:
 
 def range_of(trace: Trace, *bounds: object) -> range | DynamicRange:
     known = [_if_known(trace, x) if isinstance(x, Tensor) else x for x in bounds]
+    known = with_sizes(known, dim_of)
     if any(isinstance(x, Tensor | DeviceNumber) or is_free_size(x) for x in known):
         return DynamicRange(*known)
     return range(*containers.plain(trace, known))
@@ -163,7 +165,7 @@ def _if_known(trace: Trace, bound: Tensor) -> object:
     if bound._type.inexact or bound._type.size != 1:
         return bound
     try:
-        return trace.graph.sizes(bound).item()
+        return trace.graph.sizes_in(bound).item()
     except Unsupported:
         return bound
 

@@ -14,6 +14,8 @@ from tracer.jit.errors import Unsupported
 from tracer.jit.frontend.syntax import FunctionNode
 from tracer.jit.guards.builder import Guards
 from tracer.jit.kinds import TraceOnly
+from tracer.jit.kinds import is_free_size
+from tracer.jit.symbolic.free_sizes import with_sizes
 from tracer.jit.symbolic.graph import GraphBuilder
 from tracer.jit.symbolic.overlay import Overlay
 from tracer.jit.symbolic.profile import Profile
@@ -87,6 +89,7 @@ class Trace:
         self.handling: list[BaseException] = []  # the exceptions of the open `except` blocks
         self.raised: tuple[int, Line | None] = (0, None)  # the latest exception's id and line
         self._genuine: list[Exception] = []
+        self._doubtful: list[Exception] = []
 
     @contextlib.contextmanager
     def running(self, call: Call | None) -> Iterator[None]:
@@ -101,6 +104,15 @@ class Trace:
         self._genuine.append(error)
         return error
 
+    def doubt(self, error: Exception) -> None:
+        """Note that a free size may have caused `error`, where the true one would not."""
+        if not isinstance(error, AttributeError) or is_free_size(error.obj):
+            self._doubtful.append(error)
+
+    def with_numbers(self, item: object) -> Any:
+        """What library code gave, with a number's stand-in for each free size."""
+        return with_sizes(item, self.graph.size_as_number) if self.graph.has_free_sizes else item
+
     def will_read_message(self, error: BaseException) -> None:
         """The interpreter words these errors in its own way."""
         is_ours = isinstance(error, AttributeError | NameError) and error.__traceback__ is not None
@@ -109,7 +121,8 @@ class Trace:
 
     def will_catch(self, error: Exception) -> None:
         """A handler must not hide an error that only tracing causes."""
-        if not isinstance(error, _MODELLED) and not any(error is x for x in self._genuine):
+        is_modelled = isinstance(error, _MODELLED) and not any(error is x for x in self._doubtful)
+        if not is_modelled and not any(error is x for x in self._genuine):
             raise Unsupported(f"{error!r} is caught", "Test for the case instead.")
 
     def close(self) -> None:

@@ -10,7 +10,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from tracer.ir.types import TensorType
 from tracer.jit.guards.sources import Constant, Source
 
 # Of a tensor's graph: it has none, a backward pass has freed it, or gradients can flow through it.
@@ -92,7 +91,7 @@ class Make:
 class MakeTensor:
     target: Made
     cls: type
-    type: TensorType
+    type: Output
     place: TapePlace
     bounds: Source
 

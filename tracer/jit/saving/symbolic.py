@@ -27,7 +27,7 @@ from tracer.jit.function import planned
 from tracer.jit.saving.closed import Closed, trace_alone
 from tracer.jit.saving.results import texts_in
 from tracer.jit.saving.signature import Signature
-from tracer.jit.saving.size_errors import (
+from tracer.jit.symbolic.size_errors import (
     Assumption,
     guesses,
     is_about_sizes,

@@ -16,7 +16,7 @@ import numpy as np
 from tracer.core.checks import first_outside, out_of_range
 from tracer.core.dispatch import any_exists, cast, parent_of
 from tracer.core.gradients import Gradient
-from tracer.core.modes import modes
+from tracer.core.modes import ModeScope, modes
 from tracer.core.node import Node, Parent
 from tracer.core.ranges import Range, Varying
 from tracer.core.recorder import Lazy, Recorder
@@ -35,12 +35,17 @@ from tracer.jit.symbolic.aliases import Aliases
 from tracer.jit.symbolic.distances import Lineage
 from tracer.jit.symbolic.links import Boundary, Links
 from tracer.jit.symbolic.locations import Spent, StoredGradient, TensorData
-from tracer.jit.symbolic.numbers import DeviceNumber, NumberInputs
+from tracer.jit.symbolic.numbers import DeviceNumber, NumberInputs, scalar
 from tracer.jit.symbolic.profile import Profile
 from tracer.jit.symbolic.range_guards import InputRange, RangeGuards
 from tracer.jit.symbolic.sizes import sizes_from, unknown_size
 from tracer.jit.symbolic.speculation import Speculation, Variable
 from tracer.jit.symbolic.tracker import UNREAD_GRADIENT, Tracker
+from tracer.core.measures import inside
+from tracer.core.storage import as_size
+from tracer.jit.symbolic.counts import Counts
+from tracer.jit.symbolic.size_profile import Place
+from tracer.padding.extents import Dim
 from tracer.runtime.lowering import evaluate
 from tracer.runtime.ops import constant, first_failure, in_range, where
 
@@ -61,6 +66,8 @@ class GraphBuilder(Recorder):
         self.aliases = Aliases(self.speculation)
         self.numbers = NumberInputs(guards, self.speculation.root, profile, must_capture)
         self.tracker = Tracker(self.numbers, self.speculation.root, self.links, profile)
+        self.sizes = self.tracker.sizes
+        self.counts = Counts(self.sizes, self.speculation.root.ops)
         self.ranges = RangeGuards(guards, guarded)
         self.failure = Variable(0, 0)  # 1 + the position in `errors` of the first failed check
         self.errors: list[BaseException] = []
@@ -150,7 +157,8 @@ class GraphBuilder(Recorder):
 
     def _history(self, values: list[Value]) -> tuple[list[Op], bool]:
         """The ops that compute `values`, and whether they depend on an input."""
-        ops, needed = live_ops([item for r in self.speculation.regions for item in r.ops], values)
+        every = [item for region in self.speculation.regions for item in region.ops]
+        ops, needed = live_ops([item for item in every if item.type != "free_size"], values)
         return ops, bool(needed.difference(*[item.outputs for item in ops]))
 
     def _compute(self, lazy: Lazy, as_sizes: bool = False) -> np.ndarray:
@@ -174,7 +182,7 @@ class GraphBuilder(Recorder):
         with jax.ensure_compile_time_eval():  # `to_jax` traces inside the user's `jax.jit`
             return np.asarray(evaluate(Block((), ops, [lazy.value]), ())[0])
 
-    def sizes(self, tensor: Tensor) -> np.ndarray:
+    def sizes_in(self, tensor: Tensor) -> np.ndarray:
         return self._compute(self.snapshot(tensor), as_sizes=True)
 
     def distance(self, start: Any, stop: Any) -> int | None:
@@ -184,6 +192,52 @@ class GraphBuilder(Recorder):
         values = [self.snapshot(x).value for x in ends]
         varies = type(start) is DeviceNumber or any(map(self._lineage.varies, values))
         return self._lineage.distance(*values) if varies or self._history(values)[1] else None
+
+    # Free sizes
+
+    @property
+    def has_free_sizes(self) -> bool:
+        return self.has_guards and bool(self.sizes.variables or self.counts.tensors)
+
+    def size_as_number(self, dim: Dim) -> object:
+        """What the user's code holds for a free size."""
+        if self.sizes.is_on_host(dim):
+            return self.sizes.number(dim)
+        number = DeviceNumber(scalar(dim, int))
+        number.size = dim
+        return number
+
+    def range_of_size(self, dim: Dim) -> Varying | None:
+        return self.sizes.range(dim)
+
+    def measured_size(self, tensor: Tensor, measure: Callable[[Tensor], int], name: str) -> Any:
+        own = tensor._bounds
+        if type(own) is not InputRange or own.data is not tensor._data or not self.has_guards:
+            return None
+        with ModeScope("recorder", None):
+            size = measure(own.value)
+        source = call_of(measure, own.source, raises=(RuntimeError,))  # a deleted array
+        path = f"{name} of {own.path}"
+        self._profile.sizes.numbers.add(path)
+        self._profile.sizes.observe(Place(path), size)
+        return as_size(self.tracker.track(size, source, path, changing=self._varies(path)))
+
+    def _varies(self, path: str) -> bool:
+        return self._profile.sizes.dynamic is True or self._profile.sizes.has_changed(Place(path))
+
+    def can_count(self) -> bool:
+        return self._profile.sizes.counts and len(self.speculation.regions) == 1
+
+    def counted(self, count: Tensor, most: Dim) -> Dim:
+        return self.counts.declare(count, most)
+
+    def finish(self) -> None:
+        """Guard or check what the trace took for granted of its free sizes."""
+        if self.has_free_sizes or self.counts.tensors:
+            ops = list(Block((), self.speculation.root.ops, ()).walk())
+            shapes = [x.lazy.value.shape for x in self.tracker.inputs]
+            self.sizes.finish(ops, itertools.chain(*shapes))
+            self.counts.finish(ops)
 
     # Reads and writes
 
@@ -287,7 +341,10 @@ class GraphBuilder(Recorder):
     def check_index(self, index: Tensor, limits: tuple[int, int, int | None], what: str) -> bool:
         low, high, allow = limits
         bounds, guards = index._bounds, self.tracker.guards
-        if not is_free_size(high):
+        if is_free_size(low) or is_free_size(high):
+            if self.ranges.proves(inside(bounds, low, high - 1, allow), 0, 0):
+                return True
+        else:
             if type(bounds) is InputRange and bounds.data is not None and self.has_guards:
                 culprit = first_outside(bounds.value, *limits)
                 operands = (bounds.source, *map(Constant, limits))

@@ -7,8 +7,9 @@ what Python would have. Integers have 32 bits there. Floats have 64, but for `wi
 
 from __future__ import annotations
 
+import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -24,20 +25,29 @@ from tracer.core.recorder import Lazy
 from tracer.core.storage import Symbolic
 from tracer.core.tensor import Tensor, wrap
 from tracer.ir.block import Value
+from tracer.ir.sizes import names_in
 from tracer.ir.types import TensorType, number_type, tensor_type
-from tracer.jit.errors import Unsupported
+from tracer.jit.errors import Retry, Unsupported
 from tracer.jit.guards.builder import Guards
 from tracer.jit.guards.conditions import Between, HasType, IsTrue
 from tracer.jit.guards.sources import USER_CODE, Constant, Source, call_of
 from tracer.jit.kinds import TraceOnly, is_atom, is_free_size
 from tracer.jit.symbolic.profile import Profile
 from tracer.jit.symbolic.range_guards import InputRange
+from tracer.jit.symbolic.size_profile import Obstacle
 from tracer.jit.symbolic.speculation import Region
 from tracer.runtime import floats, ops
 
 Span = tuple[int, int]
 MAX_PINS = {int: 8, float: 2}  # traces that may differ only in one number that Python needs
 _AS_WIDE_AS_PYTHONS = (np.float64, np.int64, np.bool_)
+_ON_SIZES: dict[object, Callable[..., Any]] = {
+    **{f: f for f in (operator.add, operator.sub, operator.mul, operator.neg)},
+    **{f: f for f in (operator.floordiv, operator.mod)},
+    **dict.fromkeys((int, operator.index), lambda size: size),
+    max: lambda *sizes: functools.reduce(jax.core.max_dim, sizes),
+    min: lambda *sizes: functools.reduce(jax.core.min_dim, sizes),
+}
 _ON_DEVICE = "Keep it a tensor, or compute it outside the function."
 
 
@@ -67,6 +77,7 @@ class Number(Symbolic, TraceOnly):
 
     kind: type
     on_device = is_late = False
+    size: Any = None  # the symbolic dimension that it equals, if it is a free size
     __array_priority__ = 50
 
     @property  # type: ignore[misc]
@@ -140,6 +151,11 @@ class HostNumber(Number):
         self.inputs.pin(self)
         return self.value
 
+    def as_size(self) -> Any:
+        if self.size is None:
+            self.inputs.will_be_size(self)
+        return self.pin() if self.size is None else self.size
+
     def __bool__(self) -> bool:
         truth, guards = bool(self.value), self.inputs.guards
         guards.require(IsTrue(self.source, truth))
@@ -169,6 +185,7 @@ class NumberInputs:
         self.guarded = True  # False if the Program is to stand alone
         self.operands: dict[Source, tuple[HostNumber, Lazy]] = {}
         self.pinned: dict[str, str] = {}  # by path
+        self.integers: set[str] = set()  # the paths of the outside ints that change
         self._root, self._profile, self._must_capture = root, profile, must_capture
 
     @property
@@ -188,8 +205,19 @@ class NumberInputs:
         tensor._bounds = InputRange(of_number, number.source, number.value, number.path)
         return tensor
 
+    def will_be_size(self, number: HostNumber) -> None:
+        """Trace again with the changing int that `number` comes from as a free size."""
+        sizes = self._profile.sizes
+        if sizes.frees and number.path in self.integers and number.path not in sizes.numbers:
+            sizes.numbers.add(number.path)
+            raise Retry
+
     def pin(self, number: HostNumber) -> None:
         """Make this trace apply only to the value that `number` has now."""
+        if number.size is not None:
+            obstacle = Obstacle("Python needs its value", user_source())
+            self._profile.sizes.fix(names_in(str(number.size)), obstacle)
+            raise Retry
         if number.kind is not bool:
             # Each value is a trace of its own, told apart by the first thing that it pins.
             value = self.pinned.setdefault(number.path, repr(number.value))
@@ -213,7 +241,21 @@ def on_host(function: Callable[..., object], *args: object) -> object:
     parts = [arg.source if type(arg) is HostNumber else Constant(arg) for arg in args]
     source = guards.read(call_of(function, *parts, raises=USER_CODE))
     guards.require(HasType(source, Constant(type(value))))
-    return HostNumber(first.inputs, source, value, first.path)
+    result = HostNumber(first.inputs, source, value, first.path)
+    return _sized(result, function, args)
+
+
+def _sized(result: Number, function: object, args: Sequence[Any]) -> object:
+    """`result`, which is a free size too if `function` keeps sizes and ints whole."""
+    dims = [x.size if issubclass(type(x), Number) else x for x in args]
+    on_sizes = _ON_SIZES.get(function)
+    if on_sizes and any(map(is_free_size, dims)):
+        if all(type(dim) is int or is_free_size(dim) for dim in dims):
+            dim = on_sizes(*dims)
+            if type(result) is HostNumber and not is_free_size(dim):
+                return int(dim)
+            result.size = dim if is_free_size(dim) else None
+    return result
 
 
 class DeviceNumber(Number):
@@ -243,6 +285,9 @@ class DeviceNumber(Number):
 
     def pin(self) -> Any:
         raise Unsupported("Python needs a number that depends on a tensor's value", _ON_DEVICE)
+
+    def as_size(self) -> Any:
+        return self.pin() if self.size is None else self.size
 
     def __abs__(self) -> Any:
         return DeviceNumber(select((self < 0), -self, +self))
@@ -357,7 +402,7 @@ def arithmetic(name: str, a: object, b: object) -> object:
     span = _result_span(function, name, *spans) if result is int else None
     if work is float or (result is int and span is None):
         check(exact, ArithmeticError("A Python number went past what 32 bits can hold."))
-    return DeviceNumber(value, span=span)
+    return _sized(DeviceNumber(value, span=span), function, (a, b))
 
 
 def _require_python_numbers(name: str, *operands: object) -> None:

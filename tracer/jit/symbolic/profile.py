@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
+from tracer.jit.symbolic.size_profile import SizeProfile
+
 
 @dataclass
 class Profile:
@@ -13,6 +15,7 @@ class Profile:
     seen: dict[str, str] = field(default_factory=dict)  # the first value of each
     changing: set[str] = field(default_factory=set)
     pins: dict[str, set[str]] = field(default_factory=dict)  # the values that Python needed
+    sizes: SizeProfile = field(default_factory=SizeProfile)
     # These last for the attempts to capture one call.
     unrolled: set[Hashable] = field(default_factory=set)  # loops that could not become one op
     pins_text: bool = False  # whether text made of changing numbers is needed at once

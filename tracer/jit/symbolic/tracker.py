@@ -27,7 +27,7 @@ from tracer.core.recorder import Lazy
 from tracer.core.tape import is_hooked
 from tracer.core.tensor import Tensor, from_host, wrap
 from tracer.ir.block import Value
-from tracer.jit.errors import Unsupported
+from tracer.jit.errors import Retry, Unsupported
 from tracer.jit.guards.builder import Guards
 from tracer.jit.guards.conditions import AreDistinct, Equals, HasType, Is, IsAnyOf, IsTrue
 from tracer.jit.guards.sources import (
@@ -47,8 +47,14 @@ from tracer.jit.kinds import (
     hidden_override,
     is_atom,
     is_disguised,
+    is_free_size,
     is_permanent,
 )
+from tracer.ir.types import TensorType, tensor_type
+from tracer.ragged.base import RaggedBase
+from tracer.jit.symbolic.free_sizes import FreeSizes
+from tracer.jit.symbolic.row_capacities import DoesNotFit, parts_at, shared_capacity
+from tracer.jit.symbolic.size_profile import Obstacle, Place
 from tracer.jit.symbolic.links import Boundary, Links
 from tracer.jit.symbolic.numbers import HostNumber, NumberInputs, kind_of
 from tracer.jit.symbolic.profile import Profile
@@ -101,6 +107,11 @@ def shown(path: str) -> str:
     return _TABLE_ITEM.sub(r".\1", path).lstrip(".")
 
 
+def _shown_type(kind: TensorType, tensor: Tensor) -> str:
+    sizes = ["any" if is_free_size(dim) else str(dim) for dim in kind.shape]
+    return str(kind) if kind is tensor._type else f"{kind.dtype.name}[{', '.join(sizes)}]"
+
+
 def require_plain_container(cls: type) -> None:
     if (name := hidden_override(cls)) is not None:
         raise Unsupported(f"{cls.__name__} overrides {name}", "Use the base class.")
@@ -113,6 +124,9 @@ class Tracker:
         self.inputs: list[TensorInput] = []
         self.distinct: set[type] = set()  # classes whose instances must not turn out to be one
         self.set_orders = SetOrders()
+        self.sizes = FreeSizes(numbers, profile.sizes)
+        self._ragged_parts: dict[str, int] = {}  # by path: 0 for rows, and the level plus 1
+        self._refitted: set[Source] = set()  # Raggeds' rows that are copies at another capacity
         self._numbers, self._root, self._links, self._profile = numbers, root, links, profile
         self._namesakes: dict[str, dict[Source, int]] = {}
 
@@ -227,10 +241,32 @@ class Tracker:
             source = guards.read(source)
             guards.require(HasType(source, Constant(type(item))))
             guards.note(path, f"a variable {type(item).__name__}")
-            return HostNumber(self._numbers, source, item, path)
+            return self._number(item, source, path)
         guards.require_value(source, item)
         guards.note(path, reprlib.repr(item))
         return item
+
+    def _number(self, item: Any, source: Source, path: str) -> object:
+        if type(item) is int:
+            self._numbers.integers.add(path)
+            if path in self._profile.sizes.numbers:
+                if (name := self.sizes.group_of(Place(path), item)) is not None:
+                    return self.sizes.number(self.sizes.bind(name, source, item))
+        return HostNumber(self._numbers, source, item, path)
+
+    def _ragged(self, item: RaggedBase, source: Source, path: str) -> object:
+        self._ragged_parts.update({f"{path}[{name}]": i for i, name in enumerate(_PARTS)})
+        capacity = shared_capacity(self._profile.sizes, path, item)
+        if capacity is None:
+            parts, tensors = Call(Field(source, "_parts")), item._parts()
+        else:
+            parts = call_of(parts_at, source, Constant(capacity), raises=(DoesNotFit,))
+            with ModeScope("recorder", None):
+                tensors = parts_at(item, capacity)
+            self.sizes.looseness += 1
+        stand_ins = self.track_items(tensors, parts, path, _PARTS)
+        self._refitted.update([self.source(stand_ins[0])] if capacity else [])
+        return item._from_parts(stand_ins)
 
     def _rebuilt(self, item: Any, source: Source, path: str) -> object:
         """An immutable object with stand-ins for what it holds. Any other stays as it is."""
@@ -256,9 +292,8 @@ class Tracker:
             self.guards.require_value(Field(source, "__name__"), item.__name__)
             owner = part("__self__", f"{path}.__self__")
             return MethodType(getattr(type(owner), item.__name__), owner)
-        if isinstance(item, Composite):
-            parts = Call(Field(source, "_parts"))
-            return item._from_parts(self.track_items(item._parts(), parts, path, _PARTS))
+        if isinstance(item, RaggedBase):
+            return self._ragged(item, source, path)
         if kind is np.ndarray:
             self.guards.require(Equals(Field(source, "shape"), Constant(item.shape)))
             self.guards.require(Equals(Field(source, "dtype"), Constant(item.dtype)))
@@ -268,13 +303,13 @@ class Tracker:
 
     def _tensor(self, tensor: Tensor, source: Source, path: str, key: Hashable) -> Tensor:
         guards = self.guards
-        guards.require(Is(Field(source, "_type"), Constant(tensor._type)))
+        kind = self._type(tensor, source, path)
         guards.require(IsTrue(Field(source, "_stop"), tensor._stop))
         role = "" if tensor._stop else " leaf" if tensor._edge is None else " result"
-        kind = f"{tensor._type}{' that wraps' * tensor._type.wraps}"
-        guards.note(path, f"{kind}{role}{role and ' with stop_gradient=False'}")
-        lazy = self._root.define(Value(tensor._type, path))
-        stand_in: Tensor = wrap(lazy, tensor._type, type(tensor))
+        role += role and " with stop_gradient=False"
+        guards.note(path, _shown_type(kind, tensor) + " that wraps" * kind.wraps + role)
+        lazy = self._root.define(Value(kind, path))
+        stand_in: Tensor = wrap(lazy, kind, type(tensor))
         stand_in._stop, stand_in._grad = tensor._stop, UNREAD_GRADIENT
         if not tensor._stop:
             guards.require(Is(Field(source, "_edge"), NONE, tensor._edge is None))
@@ -287,6 +322,27 @@ class Tracker:
         self.inputs.append(tracked)
         self._links.bind(stand_in)
         return stand_in
+
+    def _type(self, tensor: Tensor, source: Source, path: str) -> TensorType:
+        """The type of a tensor's stand-in, guarded. Weights and other state have no free size."""
+        guards, kind, part = self.guards, tensor._type, self._ragged_parts.get(path)
+        extra = int(bool(part))  # there is one offset more than there are sequences
+        names: list[str | None] = [None] * len(kind.shape)
+        if not tensor.persistable and self._numbers.guarded:
+            for axis in range(part == 0, len(names)):  # rows have a capacity of their own
+                names[axis] = self.sizes.group_of(Place(path, axis), kind.shape[axis] - extra)
+        if not any(names):
+            guards.require(Is(Field(source, "_type"), Constant(kind)))
+            return kind
+        own = guards.read(Field(source, "_type"))
+        guards.require(Equals(Field(own, "dtype"), Constant(kind.dtype)))
+        guards.require(IsTrue(Field(own, "weak"), kind.weak))
+        shape = []
+        for name, size, at in zip(names, kind.shape, guards.unpack(Field(own, "shape"), len(names))):
+            if name is None:
+                guards.require(Equals(at, Constant(size)))
+            shape.append(size if name is None else self.sizes.bind(name, at, size - extra, extra))
+        return tensor_type(shape, kind.dtype, kind.weak)
 
     def converted(self, array: np.ndarray, dtype: DTypeLike = None) -> Tensor:
         """An outside NumPy array as an input that is copied anew on every call."""
@@ -301,6 +357,9 @@ class Tracker:
         tracked = self.tracked.get(id(tensor))
         if tracked is None:
             return
+        if tracked.source in self._refitted:
+            self._profile.sizes.fixed[Place(tracked.path, 0)] = Obstacle("it is written to", None)
+            raise Retry
         self.distinct.add(Tensor)
         if field == "_data":
             self._require_unset(tracked, "_on_write", "it is another tensor's .data")

@@ -73,5 +73,21 @@ def guesses(fault: BaseException, names: Sequence[str]) -> Iterator[Assumption]:
         yield from (("fixed", x, n) for x in features[-1:] for n in sizes if n > 1)
 
 
+def extremes(fault: BaseException) -> Iterator[tuple[str, str]]:
+    """The two sides of each `min` or `max` of sizes that the error shows, innermost first."""
+    text = str(fault)
+    for found in reversed(list(re.finditer(r"\b(?:min|max)\(", text))):
+        depth, start, sides = 1, found.end(), []
+        for position in range(start, len(text)):
+            depth += {"(": 1, ")": -1}.get(text[position], 0)
+            if depth == 0 or (depth == 1 and text[position] == ","):
+                sides.append(text[start:position].strip())
+                start = position + 1
+            if depth == 0:
+                break
+        if len(sides) == 2 and all(re.fullmatch(r"[\w (),*^+-]+", side) for side in sides):
+            yield sides[0], sides[1]
+
+
 def _axis(name: str) -> str:
     return name.rpartition("_")[2].replace("sequences", "axis0")

@@ -1,0 +1,99 @@
+"""Sizes that values decide, such as the length of `x[mask]`. The Program computes them."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Sequence
+
+from tracer.core.checks import check
+from tracer.core.errors import located
+from tracer.core.tensor import Tensor
+from tracer.ir.block import Op, Operand, Value
+from tracer.ir.sizes import names_in
+from tracer.ir.substitution import Substitution
+from tracer.jit.kinds import is_free_size
+from tracer.jit.symbolic.free_sizes import FreeSizes
+from tracer.padding.extents import Dim
+from tracer.runtime.lowering import kernel_of
+from tracer.runtime.ops import free_size, in_range
+
+_KEEPS_COUNT = ("reshape", "flatten", "squeeze", "unsqueeze")
+_INT32_MAX = 2**31 - 1
+
+
+class Counts:
+    """`tensors` has the value of each variable. `ops` are those of the Program so far."""
+
+    def __init__(self, sizes: FreeSizes, ops: Sequence[Op]) -> None:
+        self._sizes, self._ops = sizes, ops
+        self.tensors: dict[str, Tensor] = {}
+        self._dims: dict[int, Dim] = {}  # by the number of the count
+        self._numbers: dict[Hashable, int] = {}
+        self._makers: dict[Operand, Op] = {}
+        self._numbered = 0  # ops
+
+    def declare(self, count: Tensor, most: Dim) -> Dim:
+        """A dimension for `count`. `x[mask]` and `y[mask]` get the same one."""
+        number = self._number(count._data.value)
+        if number not in self._dims:
+            name = f"count{len(self.tensors)}"
+            dim = self._dims[number] = self._assumed(name)
+            if str(dim) == name:
+                self.tensors[name] = free_size(count, dim=dim, capacity=most)
+            else:
+                other = located(f"This size depends on values, and has to be {dim} here.")
+                check(in_range(count, dim, dim + 1, None), ValueError(other))
+        return self._dims[number]
+
+    def _assumed(self, name: str) -> Dim:
+        for kind, subject, other in self._sizes.profile.assumptions:
+            if kind == "equal" and subject == name:
+                return self._sizes.symbol(other)
+        return self._sizes.symbol(name)
+
+    def _number(self, wanted: Value) -> int:
+        """Value numbering: equal for two values that the same ops compute from the same inputs."""
+        numbers = self._numbers
+
+        def number(key: Hashable) -> int:
+            return numbers.setdefault(key, len(numbers))
+
+        for op in self._ops[self._numbered :]:
+            inputs = list(op.inputs)
+            while op.type == "count_true" and self._is_reshaped(inputs[0]):
+                inputs[0] = self._makers[inputs[0]].inputs[0]
+            operands = [number(x) if type(x) is Value else repr(x) for x in inputs]
+            for position, value in enumerate(op.outputs):
+                numbers[value] = number((op.type, position, *operands, *op.attrs.items()))
+                self._makers[value] = op
+        self._numbered = len(self._ops)
+        return number(wanted)
+
+    def _is_reshaped(self, value: Operand) -> bool:
+        return value in self._makers and self._makers[value].type in _KEEPS_COUNT
+
+    def finish(self, ops: Iterable[Op]) -> None:
+        """Check a count against 0 or 1 only if some op has another type or an error there."""
+        ops = list(ops)
+        for name, count in self.tensors.items():
+            users = [op for op in ops if name in _variables_of(op)]
+            failing = [size for size in (0, 1) if not _hold_at(users, name, size)]
+            if failing:
+                least = max(failing) + 1
+                message = f"A size that values decide is below {least}, which an op here needs."
+                check(in_range(count, least, _INT32_MAX, None), ValueError(located(message)))
+
+
+def _variables_of(op: Op) -> list[str]:
+    shapes = [x.shape for x in (*op.inputs, *op.outputs) if type(x) is Value]
+    return names_in(" ".join(str(dim) for shape in shapes for dim in shape if is_free_size(dim)))
+
+
+def _hold_at(ops: Iterable[Op], name: str, size: int) -> bool:
+    substitution = Substitution({name: size})
+    try:
+        return all(
+            kernel_of(op).outputs == tuple([value.type for value in op.outputs])
+            for op in map(substitution.op, ops)
+        )
+    except Exception:  # whatever it is, the check then leaves such a call to Python
+        return False

@@ -1,0 +1,91 @@
+"""What earlier traces of a function have seen of its sizes, and so which ones go free."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeAlias
+
+from tracer.ir.block import Source as Line
+from tracer.ir.sizes import names_in
+from tracer.jit.symbolic.size_errors import Assumption
+
+HISTORY = 8  # traces; a size that was the same in so many is fixed again
+
+
+class Place(NamedTuple):
+    """An axis of the tensor at `path`, or with no axis, the number there."""
+
+    path: str
+    axis: int | None = None
+
+    def __str__(self) -> str:
+        return self.path if self.axis is None else f"axis {self.axis} of {self.path}"
+
+
+class Obstacle(NamedTuple):
+    """Why a size cannot be free, and where."""
+
+    reason: str
+    line: Line | None
+
+
+History: TypeAlias = dict[int, int]  # a size by the number of the traced call
+
+
+@dataclass
+class SizeProfile:
+    dynamic: bool | None = False  # as `to_static` was given it
+    declared: set[Place] = field(default_factory=set)  # None in an InputSpec
+    call: int = 0
+    seen: dict[Place, History] = field(default_factory=dict)
+    numbers: set[str] = field(default_factory=set)  # the paths of changing ints that are sizes
+    fixed: dict[Place, Obstacle] = field(default_factory=dict)
+    ragged_rows: dict[str, int] = field(default_factory=dict)  # the most of each Ragged
+    # These last for the attempts to capture one call.
+    arguments: frozenset[str] = frozenset()
+    fixed_now: dict[Place, Obstacle | None] = field(default_factory=dict)
+    assumptions: tuple[Assumption, ...] = ()
+    frees: bool = False  # whether sizes that the host knows may be free
+    counts: bool = False  # whether sizes that values decide may
+    names: dict[Place, str] = field(default_factory=dict)  # of the variables
+    groups: dict[str, list[Place]] = field(default_factory=dict)  # the places of each variable
+
+    def start_call(self) -> None:
+        self.call += 1
+        self.fixed_now, self.assumptions = {}, ()
+        self.frees, self.counts = self.dynamic is not False, True
+
+    def observe(self, place: Place, size: int) -> None:
+        history = self.seen.setdefault(place, {})
+        history[self.call] = size
+        if len(history) > HISTORY:
+            del history[min(history)]
+
+    def has_changed(self, place: Place) -> bool:
+        return len(set(self.seen.get(place, {}).values())) > 1
+
+    def may_be_free(self, place: Place) -> bool:
+        return self.frees and place not in self.fixed and place not in self.fixed_now
+
+    def is_asked_free(self, place: Place) -> bool:
+        is_argument = not self.arguments.isdisjoint(names_in(place.path)[:1])
+        return place in self.declared or (bool(self.dynamic) and is_argument)
+
+    def go_together(self, one: Place, other: Place) -> bool:
+        """Whether two sizes have been equal on every traced call that had both."""
+        theirs = self.seen[other]
+        return all(theirs.get(call, size) == size for call, size in self.seen[one].items())
+
+    def fix(self, names: Iterable[str], obstacle: Obstacle | None) -> None:
+        """Give these variables their values, for this call."""
+        for name in names:
+            self.fixed_now.update(dict.fromkeys(self.groups.get(name, ()), obstacle))
+            self.assumptions = tuple(x for x in self.assumptions if name not in names_in(str(x)))
+
+    def remember_obstacles(self) -> None:
+        """Later calls would meet the same ones. A size that has not changed may have shared its
+        variable by chance, so it gets another try."""
+        for place, obstacle in self.fixed_now.items():
+            if obstacle is not None and self.has_changed(place):
+                self.fixed[place] = obstacle
