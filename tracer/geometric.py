@@ -6,6 +6,7 @@ the first row that wins.
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Collection
@@ -20,8 +21,11 @@ from tracer.core.checks import check, check_index
 from tracer.core.dispatch import op
 from tracer.core.dtypes import is_floating
 from tracer.core.errors import located
+from tracer.core.modes import modes
 from tracer.core.ranges import ANYTHING, Range, RangeRule
+from tracer.core.recorder import Recorder
 from tracer.core.registry import Kernel
+from tracer.core.storage import as_size
 from tracer.core.tensor import Tensor, adopt_host
 from tracer.ragged import Ragged
 from tracer.ragged.build import as_tensor, at_capacity, inner_level, rows_between
@@ -85,11 +89,8 @@ def _index_vector(caller: str, name: str, index: Any) -> Tensor:
     return ids
 
 
-def _segment(reduce: str, data: Tensor, segment_ids: Tensor) -> Tensor:
-    caller, data = f"segment_{reduce}", as_tensor(data)
-    ids = _index_vector(caller, "segment_ids", segment_ids).numpy().ravel()
-    if data.shape[:1] != [len(ids)]:
-        raise ValueError(located(f"{caller}: there are {len(ids)} ids, but data is {data.shape}."))
+def _count_segments(caller: str, segment_ids: Tensor) -> int:
+    ids = segment_ids.numpy().ravel()
     if (falls := ids[1:] < ids[:-1]).any():
         at = falls.argmax()
         raise ValueError(
@@ -100,7 +101,49 @@ def _segment(reduce: str, data: Tensor, segment_ids: Tensor) -> Tensor:
         )
     if len(ids) and ids[0] < 0:
         raise IndexError(located(f"{caller}: segment id {ids[0]} is negative."))
-    count = int(ids[-1]) + 1 if len(ids) else 0
+    return int(ids[-1]) + 1 if len(ids) else 0
+
+
+_COUNTERS = {name: functools.partial(_count_segments, f"segment_{name}") for name in _REDUCTIONS}
+
+
+@op("segment_count", differentiable=False)
+def _segment_count(ids: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The number of segments, and whether the ids are sorted and not negative."""
+    ids = ids.ravel().astype(np.int32)
+    return jnp.max(ids, initial=-1) + 1, jnp.all(ids[1:] >= ids[:-1]) & jnp.all(ids >= 0)
+
+
+@op("segment_offsets", differentiable=False)
+def _segment_offsets(ids: jax.Array, *, count: int) -> jax.Array:
+    lengths = jnp.zeros(count, np.int32).at[ids.ravel()].add(1, mode="drop")
+    return jnp.cumulative_sum(lengths, include_initial=True)
+
+
+def _traced_count(recorder: Recorder, reduce: str, ids: Tensor) -> Any:
+    """The number of segments as a size. None if Python has to read the ids for it."""
+    count = recorder.measured_size(ids, _COUNTERS[reduce], "the number of segments")
+    if count is not None or not recorder.can_count(ids):
+        return count
+    found, ok = _segment_count(ids)
+    known = recorder.current_range(ids._bounds)
+    most = ids.size if known is None else 1 << max(known[1], 0).bit_length()
+    check(ok, ValueError(located(f"segment_{reduce}: segment_ids must be sorted, from 0 or more.")))
+    check_index(ids, 0, most, f"segment_{reduce}: segment id")
+    return recorder.counted(found, most)
+
+
+def _segment(reduce: str, data: Tensor, segment_ids: Tensor) -> Tensor:
+    caller, data = f"segment_{reduce}", as_tensor(data)
+    given = _index_vector(caller, "segment_ids", segment_ids)
+    if data.shape[:1] != given.shape[:1]:
+        found = f"there are {given.shape[0]} ids, but data is {data.shape}"
+        raise ValueError(located(f"{caller}: {found}."))
+    recorder = modes.recorder
+    if recorder is not None and (count := _traced_count(recorder, reduce, given)) is not None:
+        whole: Tensor = _segment_reduce(data, _segment_offsets(given, count=count), reduce=reduce)
+        return whole
+    ids, count = given.numpy().ravel(), _COUNTERS[reduce](given)
     offsets = np.searchsorted(ids, np.arange(count + 1)).astype(np.int32)
     if data.size > _SMALL or not is_computed(data):
         result: Tensor = _segment_reduce(data, adopt_host(offsets), reduce=reduce)
@@ -112,8 +155,7 @@ def _segment(reduce: str, data: Tensor, segment_ids: Tensor) -> Tensor:
 def segment_sum(data: Tensor, segment_ids: Tensor, name: str | None = None) -> Tensor:
     """Row `i` is the sum of the rows of `data` with id `i`. The ids must be sorted.
 
-    The last id sets the size of the result, so under `to_static` this runs deferred. With a Ragged
-    and `F.sequence_pool`, or with `send_u_recv`, a function stays whole.
+    The last id sets the size of the result.
     """
     return _segment("sum", data, segment_ids)
 
@@ -249,10 +291,8 @@ def _receive_in_batch(
 
 
 def _result_rows(x: Tensor, out_size: Any) -> Any:
-    if jax.export.is_symbolic_dim(out_size):
-        return out_size
-    is_given = out_size is not None and operator.index(out_size) > 0
-    return operator.index(out_size) if is_given else x.shape[0]
+    rows = 0 if out_size is None else as_size(out_size)
+    return rows if rows > 0 else x.shape[0]
 
 
 def _receive(x: Tensor, source: Tensor, target: Tensor, reduce: str, rows: Any) -> Tensor:

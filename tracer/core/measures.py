@@ -37,7 +37,7 @@ def range_of_size(size: Any) -> ranges.Range | ranges.Varying | None:
     """The range of a number or a free size."""
     if not jax.export.is_symbolic_dim(size):
         return size, size
-    return modes.recorder and modes.recorder.range_of_size(size)
+    return None if modes.recorder is None else modes.recorder.range_of_size(size)
 
 
 def range_of(x: Tensor) -> ranges.Range | None:

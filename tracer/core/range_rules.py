@@ -153,14 +153,14 @@ def _count(kernel: Kernel) -> Any:
 def _counted(
     function: Callable[..., Range], count: Callable[[Kernel], Any] = _count, **traits: Any
 ) -> RangeRule:
-    """The rule `function(count, *ranges)`. In `jit.save`, the count may be any size."""
+    """The rule `function(count, *ranges)`. A free count is between the two `counts`."""
 
-    def rule(kernel: Kernel, *ranges: Range) -> Range:
+    def rule(kernel: Kernel, *ranges: Range, counts: Range = (0, INT32[1])) -> Range:
         found = count(kernel)
-        counts = [found] if type(found) is int else [0, INT32[1]]
+        counts = (found,) if type(found) is int else counts
         return union([function(each, *ranges) for each in counts])[:2]
 
-    return RangeRule(rule, **traits)
+    return RangeRule(rule, count=count, **traits)
 
 
 def _product(count: int, x: Range) -> Range:

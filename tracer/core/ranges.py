@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from tracer.core.modes import modes
 from tracer.ir.types import TensorType
 
 if TYPE_CHECKING:
@@ -123,12 +124,14 @@ class RangeRule:
     floats: it holds for a float result too. Arithmetic leaves this off, so floats pay nothing.
     copies: the operands, or () for all, without whose ranges a float result is given none.
     grows: the result may not fit in a dtype that holds the operands.
+    count: how many elements it takes together. If that is a free size, `function` gets its range.
     """
 
     function: Callable[..., Range]
     floats: bool = False
     copies: tuple[int, ...] | None = None
     grows: bool = False
+    count: Callable[[Kernel], Any] | None = None
 
 
 class Propagator:
@@ -143,6 +146,7 @@ class Propagator:
         if result.inexact and rule.copies is not None:  # most floats have none, so find out soon
             floats = (i for i in rule.copies or [0] if getattr(kernel.signature[i], "inexact", 0))
             self._needs = next(floats, None)
+        self._count = None if rule.count is None else rule.count(kernel)
         self.exact = functools.lru_cache(16)(self._exact)
         self.stored = functools.lru_cache(16)(self._stored)
 
@@ -163,16 +167,22 @@ class Propagator:
     def __call__(self, operands: Sequence[Any]) -> Range | Varying | None:
         if self._needs is not None and operands[self._needs]._bounds is None:
             return None
+        if self._count is not None and type(self._count) is not int and modes.recorder is not None:
+            count = modes.recorder.range_of_size(self._count)
+            return derive(self._counting, count, *map(of_operand, operands))
         return derive(self.stored, *map(of_operand, operands))
 
-    def _exact(self, *found: Range | None) -> Range | None:
+    def _counting(self, count: Range | None, *found: Range | None) -> Range | None:
+        return self.stored(*found, **({"counts": count} if count else {}))
+
+    def _exact(self, *found: Range | None, **counts: Range) -> Range | None:
         """The result's range if nothing wrapped."""
         given = [self._converted(bounds, dtype) for bounds, dtype in zip(found, self._dtypes)]
-        bounds = self._rule.function(self._kernel, *given)
+        bounds = self._rule.function(self._kernel, *given, **counts)
         return bounds if all(type(end) in (int, float) for end in bounds) else None  # free sizes
 
-    def _stored(self, *found: Range | None) -> Range | None:
-        bounds = self.exact(*found)
+    def _stored(self, *found: Range | None, **counts: Range) -> Range | None:
+        bounds = self.exact(*found, **counts)
         if bounds is None:
             return None
         if not self._result.inexact:

@@ -138,8 +138,8 @@ class Recorder:
         """In a whole trace: `measure(tensor)` as a size, or None unless `tensor` is an input."""
         return None
 
-    def can_count(self) -> bool:
-        """Whether `counted` can be used here."""
+    def can_count(self, tensor: Tensor) -> bool:
+        """Whether a size that the values of `tensor` decide is to be `counted`, and not read."""
         return False
 
     def counted(self, count: Tensor, most: Any) -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import jax
 import numpy as np
@@ -145,7 +145,7 @@ class Symbolic:
 def as_size(item: Any) -> int:
     """An integer, or its stand-in, as the size of an axis. A symbolic size passes through."""
     found = item.as_size() if isinstance(item, Symbolic) else item
-    return found if jax.export.is_symbolic_dim(found) else operator.index(found)  # type: ignore[no-any-return]
+    return cast(int, found) if jax.export.is_symbolic_dim(found) else operator.index(found)
 
 
 class Opaque:

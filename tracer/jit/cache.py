@@ -17,13 +17,13 @@ from tracer.jit.codegen import DEFER, MISS, Entry, compile_guards, compile_plan
 from tracer.jit.errors import Unsupported, capture_error
 from tracer.jit.frontend.state import Args, Kwargs
 from tracer.jit.generalising import capture_freely
-from tracer.jit.symbolic.size_profile import SizeProfile
-from tracer.padding.capacities import Choice
 from tracer.jit.guards.builder import Fact
 from tracer.jit.guards.sources import Constant
 from tracer.jit.history import History, difference
 from tracer.jit.launch import choose_launch
 from tracer.jit.symbolic.profile import Profile
+from tracer.jit.symbolic.size_profile import SizeProfile
+from tracer.padding.capacities import Choice
 from tracer.runtime.deferred import run_deferred
 from tracer.runtime.program import Program
 

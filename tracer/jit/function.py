@@ -13,20 +13,20 @@ from typing import Any, TypeVar, overload
 from tracer.core.modes import modes, require_python, settings
 from tracer.jit.cache import Cache
 from tracer.jit.capture import Capture, argument_names, capture
-from tracer.jit.generalising import capture_freely
-from tracer.jit.symbolic.size_profile import Place, SizeProfile
-from tracer.static.input_spec import InputSpec
 from tracer.jit.codegen import DEFER, MISS
 from tracer.jit.errors import Unsupported, capture_error
 from tracer.jit.frontend import attributes, calls, library
 from tracer.jit.frontend.ipython import let_autoreload_update
 from tracer.jit.frontend.state import Trace
+from tracer.jit.generalising import capture_freely
 from tracer.jit.history import Explanation
 from tracer.jit.kinds import signature_of
 from tracer.jit.plan import Plan
+from tracer.jit.symbolic.size_profile import Place, SizeProfile
 from tracer.nn.layer import Layer
 from tracer.runtime.program import Program
 from tracer.static.build_strategy import BuildStrategy, check_compiler_options
+from tracer.static.input_spec import InputSpec
 
 L = TypeVar("L", bound=Layer)
 

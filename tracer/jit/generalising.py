@@ -46,7 +46,10 @@ class _Attempt:
 def capture_freely(capture: Callable[[], Capture], profile: SizeProfile) -> Capture:
     """`capture` makes one attempt, under what `profile` says."""
     profile.start_call()
-    return _Search(capture, profile).run()
+    found = _Search(capture, profile).run()
+    if found.error is not None:
+        profile.forget_call()
+    return found
 
 
 class _Search:
@@ -111,7 +114,9 @@ class _Search:
                 continue
             profile.assumptions = (*before[0], guess)
             after = self._attempt()
-            is_bound = guess[0] != "equal" and str(after.fault) != str(attempt.fault)
+            is_bound = guess[0] in ("at least", "multiple") and str(after.fault) != str(
+                attempt.fault
+            )
             is_whole = profile.fixed_now == before[2] and guess in profile.assumptions
             if is_whole and after.progress >= attempt.progress:
                 if is_bound or after.progress > attempt.progress:
@@ -163,7 +168,7 @@ def _true_guesses(attempt: _Attempt) -> Iterator[Assumption]:
             high, low = value(subject), value(other)
             if high is not None and low is not None and high >= low:
                 yield "at least", subject, other
-        elif kind == "multiple" and sizes[subject] % other == 0:
+        elif kind == "multiple" and sizes[subject] % int(other) == 0:
             yield "multiple", subject, other
     if (rejection := cause_of(attempt.fault, Rejection)) is None:
         return
@@ -172,6 +177,7 @@ def _true_guesses(attempt: _Attempt) -> Iterator[Assumption]:
             yield "equal", later, f"{earlier} + {offset}"
         elif sizes[later] % sizes[earlier] == 0:
             yield "equal", later, f"{sizes[later] // sizes[earlier]}*{earlier}"
+    yield from (("joined", "", sizes[name]) for name in on_host if sizes[name] in rejection.sizes)
     for i, count in enumerate(attempt.counts):  # the Program checks these
         others = [name for name in named if name not in attempt.counts[i:]]
         for other in (*others, *[str(n) for n in rejection.sizes[:2] if n > 1]):

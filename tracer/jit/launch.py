@@ -6,6 +6,7 @@ import collections
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 from tracer.core.registry import is_wide
 from tracer.ir.block import Block, Op, Operand, Value
@@ -13,10 +14,16 @@ from tracer.jit.guards.outputs import Output, TupleOf, apply
 from tracer.jit.guards.sources import Constant, Field, Source
 from tracer.jit.plan import Plan
 from tracer.jit.symbolic.tracker import TensorInput
-from tracer.runtime.executable import executables_for
-from functools import partial
 from tracer.padding.capacities import Choice
-from tracer.runtime.free import FreeBlock, call_differentiable, call_plain, call_stateful, has_free_shape, require_rules_for
+from tracer.runtime.executable import executables_for
+from tracer.runtime.free import (
+    FreeBlock,
+    call_differentiable,
+    call_plain,
+    call_stateful,
+    has_free_shape,
+    require_rules_for,
+)
 from tracer.runtime.numbers import lift_changing, pack_numbers
 from tracer.runtime.partial import PartialProgram
 from tracer.runtime.reverse import dependence
@@ -93,7 +100,9 @@ def choose_launch(
         call = free.call(call_plain, block, lambda variant: executables_for(variant).plain)
         return PlainLaunch([free.sizes, *given], outputs, call)
     executables, is_bare = executables_for(block), len(outputs) == 1
-    return PlainLaunch(given, outputs, executables.single if is_bare else executables.plain, is_bare)
+    return PlainLaunch(
+        given, outputs, executables.single if is_bare else executables.plain, is_bare
+    )
 
 
 def require_capacities(plan: Plan) -> None:
@@ -161,7 +170,9 @@ def _stateful(
     make = partial(_stateful_call, len(state))
     if free is None:
         return StatefulLaunch(given, wanted, make(block), state)
-    return StatefulLaunch([free.sizes, *given], wanted, free.call(call_stateful, block, make), state)
+    return StatefulLaunch(
+        [free.sizes, *given], wanted, free.call(call_stateful, block, make), state
+    )
 
 
 def _stateful_call(count: int, block: Block) -> StatefulCall:

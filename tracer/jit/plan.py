@@ -18,6 +18,7 @@ from tracer.core.ranges import sure
 from tracer.core.tensor import Tensor
 from tracer.ir.block import Value
 from tracer.ir.passes import remove_dead_code
+from tracer.ir.types import TensorType
 from tracer.jit.errors import Unsupported
 from tracer.jit.frontend.state import Trace
 from tracer.jit.guards import replay
@@ -59,10 +60,9 @@ from tracer.jit.symbolic.speculation import LOST
 from tracer.jit.symbolic.templates import Choice
 from tracer.jit.symbolic.tracker import UNREAD_GRADIENT, TensorInput
 from tracer.runtime.floats import float_of
-from tracer.ir.types import TensorType
 from tracer.runtime.free import has_free_shape
-from tracer.runtime.numbers import with_number_input
 from tracer.runtime.lowering import declarations
+from tracer.runtime.numbers import with_number_input
 from tracer.runtime.program import Program
 
 
@@ -393,7 +393,7 @@ class _Planner(ResultBuilder[Output]):
 def _type_of(array: Array, kind: TensorType) -> Output:
     if not has_free_shape(kind):
         return Constant(kind)
-    return apply(replay.type_of, array, Constant(kind.dtype))
+    return apply(replay.type_of, array, Constant(kind))
 
 
 def _escapes(item: object) -> Unsupported:

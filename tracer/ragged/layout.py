@@ -124,6 +124,10 @@ def _measure_lengths(offsets: Tensor) -> ranges.Range | None:
     return offsets._lengths
 
 
+def longest(offsets: Tensor) -> int:
+    return int(np.diff(offsets.numpy()).max(initial=0))
+
+
 def range_of_positions(lengths: ranges.Range | None) -> ranges.Range | None:
     return lengths and (0, max(lengths[1] - 1, 0))
 

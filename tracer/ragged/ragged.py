@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import itertools
 import math
-import operator
 import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -20,7 +19,9 @@ from tracer.core.dispatch import copy_of, filled
 from tracer.core.dtypes import DTypeLike
 from tracer.core.errors import located
 from tracer.core.measures import lies_within
+from tracer.core.modes import modes
 from tracer.core.registry import OpDef
+from tracer.core.storage import as_size
 from tracer.core.tensor import Tensor, from_host
 from tracer.ragged import build, layout, rowwise
 from tracer.ragged.base import RaggedBase
@@ -153,6 +154,9 @@ class Ragged(RaggedBase):
         """
         layout.check_fits("to_padded", pad_value, self.dtype)
         zero = type(pad_value) in (int, float) and pad_value == 0
+        if maxlen is None and modes.recorder is not None and len(self._levels) == 1:
+            name = "the longest sequence"
+            maxlen = modes.recorder.measured_size(self._levels[0], layout.longest, name)
         if maxlen is None and zero and len(self._levels) == 1:
             lengths = np.diff(self._levels[0].numpy())
             longest = int(lengths.max(initial=0))
@@ -284,7 +288,7 @@ def _pad(rows: Tensor, offsets: Tensor, maxlen: Any, value: Any) -> Tensor:
     if host is None and not layout.lies_on_accelerator(offsets):
         host = host_values(offsets)
     longest = None if host is None else int(np.diff(host).max(initial=0))
-    maxlen = longest if maxlen is None else operator.index(maxlen)
+    maxlen = longest if maxlen is None else as_size(maxlen)
     if maxlen < (longest or 0):
         raise ValueError(located(f"maxlen is {maxlen}, but a sequence has {longest or 0} rows."))
     padded, fits = layout.pad(rows, offsets, value, maxlen=maxlen)

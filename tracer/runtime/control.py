@@ -26,7 +26,7 @@ from tracer.ir.block import Block, Value
 from tracer.ir.passes import outline_segments
 from tracer.ir.types import TensorType, number_type
 from tracer.runtime import lookups
-from tracer.runtime.lowering import evaluate
+from tracer.runtime.lowering import evaluate, scan_for
 from tracer.runtime.reverse import Flow, dense, dependence, pull_block
 
 CHECKPOINTS = 32  # copies of its state that a `while` is reversed from; see _WhileRule
@@ -271,9 +271,9 @@ class _ScanRule(_LoopRule):
             seeds = [seed and (c, seed[1]) for seed, c in zip(stacked, cotangents)]
             return reversal.step(flows, [*state, *row, *captured], seeds)
 
-        states = lax.scan(advance, tuple(xs[:carried]), rows, length)[1]
+        states = scan_for(length, advance, tuple(xs[:carried]), rows)[1]
         steps = (states, rows, [seed and seed[0] for seed in stacked])
-        flows, by_row = lax.scan(undo_step, reversal.start(seeds), steps, length, reverse=True)
+        flows, by_row = scan_for(length, undo_step, reversal.start(seeds), steps, reverse=True)
         flows |= {i: (gradient, exists.any()) for i, (gradient, exists) in by_row.items()}
         return [flows[i] for i in wanted]
 
@@ -284,7 +284,7 @@ def scan(*xs: jax.Array, body: Block, carried: int, scanned: int, length: int) -
         outputs = _run(body, [*state, *row, *xs[carried + scanned :]])
         return outputs[:carried], outputs[carried:]
 
-    state, stacked = lax.scan(step, tuple(xs[:carried]), xs[carried : carried + scanned], length)
+    state, stacked = scan_for(length, step, tuple(xs[:carried]), xs[carried : carried + scanned])
     return (*state, *stacked)
 
 

@@ -18,7 +18,7 @@ from tracer.core.dispatch import op
 from tracer.core.registry import Kernel, lookup
 from tracer.core.sparse import LOOKUP, looked_up, scattered
 from tracer.ir.block import Block, Op, Operand, Value
-from tracer.runtime.lowering import evaluate
+from tracer.runtime.lowering import evaluate, scan_for
 
 
 class Rows(NamedTuple):
@@ -110,7 +110,7 @@ def _mark(
     start = list(xs[:carried]), seen
     if name == "while":
         return lax.while_loop(lambda loop: loop[0][0], step, start)[1]
-    return lax.scan(lambda *a: (step(*a), None), start, xs[carried:end], attrs["length"])[0][1]
+    return scan_for(attrs["length"], lambda *a: (step(*a), None), start, xs[carried:end])[0][1]
 
 
 def _run(

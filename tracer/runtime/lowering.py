@@ -8,7 +8,7 @@ they are operands. The barrier is gone by the time the code runs.
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import jax
@@ -108,6 +108,14 @@ def _may_regroup(op: Op, operand: Operand) -> bool:
     if name == "pow":
         return False
     return type(operand) is float or name in _CREATORS or isinstance(lookup(name).ragged, str)
+
+
+def scan_for(
+    length: int, step: Callable[[Any, Any], Any], start: Any, rows: Any, reverse: bool = False
+) -> Any:
+    """`lax.scan`, which takes a free length only from an array."""
+    counted = rows, jax.numpy.zeros((length, 0))
+    return jax.lax.scan(lambda state, row: step(state, row[0]), start, counted, reverse=reverse)
 
 
 def _stopped(op: Op, args: list[Any]) -> list[Any]:

@@ -26,6 +26,7 @@ from tracer.ragged import Ragged
 from tracer.ragged.rowwise import on_rows, refusal
 from tracer.tensor.arguments import integer, last_of_each, summable
 from tracer.tensor.declarations import method
+from tracer.tensor.masks import true_positions
 
 # An index is stored as one step for each entry:
 #   None                          a new axis
@@ -156,7 +157,7 @@ def _encode(x: Tensor, entries: list[Any]) -> tuple[list[Any], tuple[Step, ...]]
             raise IndexError(located("A single boolean is not an index. Use an `if` or where()."))
         elif _is_mask(entry):
             _check_mask(entry, shape[axis:])
-            operands += map(from_host, np.nonzero(entry.numpy()))
+            operands += true_positions(entry)
             steps += ["take"] * entry.ndim
             axis += entry.ndim
         elif isinstance(entry, slice):

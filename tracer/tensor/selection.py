@@ -12,6 +12,7 @@ from tracer.core import range_rules
 from tracer.core.checks import check_index
 from tracer.core.dtypes import is_floating
 from tracer.core.errors import located
+from tracer.core.modes import modes
 from tracer.core.tensor import Tensor, from_host
 from tracer.ragged import Ragged
 from tracer.ragged.rowwise import picking
@@ -29,7 +30,8 @@ from tracer.tensor.arguments import (
 from tracer.tensor.creation import fill_value_for, to_tensor
 from tracer.tensor.declarations import method, public
 from tracer.tensor.inplace import replace
-from tracer.tensor.manipulation import expand, flatten, unbind
+from tracer.tensor.manipulation import expand, flatten, stack, unbind
+from tracer.tensor.masks import true_positions
 
 
 @op("where", ragged="rowwise", bounds=range_rules.among(1, 2))
@@ -75,15 +77,18 @@ def masked_select(x: Tensor, mask: Tensor, name: str | None = None) -> Tensor:
     """The elements where `mask` holds, as a vector. Its size depends on the values."""
     if mask.dtype.kind != "b":
         raise TypeError(located(f"masked_select needs a bool mask, not {mask.dtype}."))
-    shape = np.broadcast_shapes(x.shape, mask.shape)
-    places = np.flatnonzero(np.broadcast_to(mask.numpy(), shape))
-    return indexing.getitem(flatten(expand(x, shape)), from_host(places))
+    if x.shape != mask.shape:
+        shape = jnp.broadcast_shapes(tuple(x.shape), tuple(mask.shape))
+        x, mask = expand(x, shape), expand(mask, shape)
+    return indexing.getitem(x, mask) if x.ndim else indexing.getitem(flatten(x), flatten(mask))
 
 
 @public(Tensor)
 @keywords
 def nonzero(x: Tensor, as_tuple: bool = False) -> Any:
     """The positions of the non-zero elements: `[count, x.ndim]`, or one vector for each axis."""
+    if x.ndim and modes.recorder is not None and modes.recorder.can_count(x):
+        return true_positions(x) if as_tuple else stack(true_positions(x), axis=1)
     places = np.argwhere(x.numpy())
     return tuple(map(from_host, places.T)) if as_tuple else from_host(places)
 

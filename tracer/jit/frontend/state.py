@@ -13,8 +13,7 @@ from tracer.ir.block import Source as Line
 from tracer.jit.errors import Unsupported
 from tracer.jit.frontend.syntax import FunctionNode
 from tracer.jit.guards.builder import Guards
-from tracer.jit.kinds import TraceOnly
-from tracer.jit.kinds import is_free_size
+from tracer.jit.kinds import TraceOnly, is_free_size
 from tracer.jit.symbolic.free_sizes import with_sizes
 from tracer.jit.symbolic.graph import GraphBuilder
 from tracer.jit.symbolic.overlay import Overlay

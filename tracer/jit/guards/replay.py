@@ -11,10 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from tracer.core.dtypes import DType
 from tracer.core.tensor import Tensor, wrap
 from tracer.ir.types import TensorType, tensor_type
-from tracer.core.dtypes import DType
-from typing import Any
 from tracer.jit.kinds import Marker
 
 FAILED = Marker("an error that only running the Python can raise in its place")
@@ -31,8 +30,8 @@ def tensor_of(array: object, type: TensorType, cls: type[Tensor], stop: bool) ->
     return tensor
 
 
-def type_of(data: Any, dtype: DType) -> TensorType:
-    return tensor_type(data.shape, dtype)
+def type_of(data: Any, like: TensorType) -> TensorType:
+    return like.with_shape(data.shape)
 
 
 def invoke(function: Function, args: Sequence[object], kwargs: Mapping[str, object]) -> object:

@@ -12,6 +12,7 @@ has at least 2 entries.
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -53,14 +54,14 @@ class FreeSizes:
     def symbol(self, name: str) -> Dim:
         return jax.export.symbolic_shape(name, scope=self._scope)[0]
 
-    def group_of(self, place: Place, size: int) -> str | None:
+    def group_of(self, place: Place, size: int, varies: bool = False) -> str | None:
         """The name of the variable for a size of an input, or None if it is fixed."""
         profile = self.profile
         profile.observe(place, size)
         if size < 2 or not profile.may_be_free(place):
             return None
-        varies = profile.has_changed(place) or profile.is_asked_free(place)
-        if varies or len(profile.seen[place]) == 1:
+        varies = varies or profile.has_changed(place) or profile.is_asked_free(place)
+        if varies or (len(profile.seen[place]) == 1 and profile.call > 1):
             for name, places in profile.groups.items():
                 if profile.go_together(place, places[0]):
                     places.append(place)
@@ -84,11 +85,10 @@ class FreeSizes:
         return dim
 
     def _define(self, name: str, number: Any) -> Dim:
-        factor = 1
-        for kind, subject, other in self.profile.assumptions:
-            if subject == name and kind == "equal" and self.is_on_host(other):
-                return evaluate_size(other, {x: y.size for x, y in self.variables.items()})
-            factor *= other if subject == name and kind == "multiple" else 1
+        own = [(kind, x) for kind, subject, x in self.profile.assumptions if subject == name]
+        factor = math.prod(x for kind, x in own if kind == "multiple")
+        for text in (x for kind, x in own if kind == "equal" and self.is_on_host(x)):
+            return evaluate_size(text, {x: y.size for x, y in self.variables.items()}) * factor
         variable = self.variables[name] = number // factor if factor > 1 else number
         variable.size = self.symbol(name)
         self._require(variable >= 1, [name])

@@ -16,11 +16,13 @@ import numpy as np
 from tracer.core.checks import first_outside, out_of_range
 from tracer.core.dispatch import any_exists, cast, parent_of
 from tracer.core.gradients import Gradient
+from tracer.core.measures import inside
 from tracer.core.modes import ModeScope, modes
 from tracer.core.node import Node, Parent
 from tracer.core.ranges import Range, Varying
 from tracer.core.recorder import Lazy, Recorder
 from tracer.core.registry import Kernel, is_wide, lookup
+from tracer.core.storage import as_size
 from tracer.core.tensor import Tensor
 from tracer.ir.block import Block, Op, Value
 from tracer.ir.block import Constant as ArrayConstant
@@ -32,20 +34,19 @@ from tracer.jit.guards.conditions import Is
 from tracer.jit.guards.sources import NONE, Constant, call_of
 from tracer.jit.kinds import is_free_size
 from tracer.jit.symbolic.aliases import Aliases
+from tracer.jit.symbolic.counts import Counts
 from tracer.jit.symbolic.distances import Lineage
 from tracer.jit.symbolic.links import Boundary, Links
 from tracer.jit.symbolic.locations import Spent, StoredGradient, TensorData
 from tracer.jit.symbolic.numbers import DeviceNumber, NumberInputs, scalar
 from tracer.jit.symbolic.profile import Profile
 from tracer.jit.symbolic.range_guards import InputRange, RangeGuards
+from tracer.jit.symbolic.size_profile import Place
 from tracer.jit.symbolic.sizes import sizes_from, unknown_size
 from tracer.jit.symbolic.speculation import Speculation, Variable
 from tracer.jit.symbolic.tracker import UNREAD_GRADIENT, Tracker
-from tracer.core.measures import inside
-from tracer.core.storage import as_size
-from tracer.jit.symbolic.counts import Counts
-from tracer.jit.symbolic.size_profile import Place
 from tracer.padding.extents import Dim
+from tracer.runtime.free import has_free_shape
 from tracer.runtime.lowering import evaluate
 from tracer.runtime.ops import constant, first_failure, in_range, where
 
@@ -216,7 +217,7 @@ class GraphBuilder(Recorder):
             return None
         with ModeScope("recorder", None):
             size = measure(own.value)
-        source = call_of(measure, own.source, raises=(RuntimeError,))  # a deleted array
+        source = call_of(measure, own.source, raises=(RuntimeError, ValueError, IndexError))
         path = f"{name} of {own.path}"
         self._profile.sizes.numbers.add(path)
         self._profile.sizes.observe(Place(path), size)
@@ -225,8 +226,11 @@ class GraphBuilder(Recorder):
     def _varies(self, path: str) -> bool:
         return self._profile.sizes.dynamic is True or self._profile.sizes.has_changed(Place(path))
 
-    def can_count(self) -> bool:
-        return self._profile.sizes.counts and len(self.speculation.regions) == 1
+    def can_count(self, tensor: Tensor) -> bool:
+        if not self._profile.sizes.counts or len(self.speculation.regions) > 1:
+            return False
+        ops, varies = self._history([self.snapshot(tensor).value])
+        return varies or any(has_free_shape(x.type) for item in ops for x in item.outputs)
 
     def counted(self, count: Tensor, most: Dim) -> Dim:
         return self.counts.declare(count, most)

@@ -66,6 +66,6 @@ def parts_at(batch: RaggedBase, capacity: int) -> tuple[Tensor, ...]:
     if not fits or not _is_worth(stored, capacity) or not rows._stop:
         raise DoesNotFit
     shape = (capacity, *features)
-    copy: Tensor = wrap(at_capacity(rows, shape), tensor_type(shape, rows._type.dtype))
+    copy: Tensor = wrap(at_capacity(rows, shape), rows._type.with_shape(shape))
     copy._bounds = with_zero(rows._bounds)
     return copy, *batch._levels

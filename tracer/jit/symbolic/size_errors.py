@@ -7,6 +7,7 @@ text of errors. A guess from here counts only once a trace has succeeded with it
 from __future__ import annotations
 
 import itertools
+import math
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal
@@ -20,9 +21,9 @@ _NEEDS_NUMBER = re.compile(
     "_DimExpr|dim_as_value|process_primitive|conversion method|requires a constant"
 )
 
-# ("equal", size, earlier size), ("multiple", size, factor), ("fixed", size, number) or
-# ("at least", expression, expression)
-Assumption = tuple[Literal["equal", "multiple", "fixed", "at least"], str, Any]
+# ("equal", size, earlier size), ("multiple", size, factor), ("fixed", size, number),
+# ("at least", expression, expression) or ("joined", "", the number that several sizes now are)
+Assumption = tuple[Literal["equal", "multiple", "fixed", "at least", "joined"], str, Any]
 
 
 def sizes_named(fault: BaseException | str, names: Sequence[str]) -> list[str]:
@@ -60,10 +61,12 @@ def guesses(fault: BaseException, names: Sequence[str]) -> Iterator[Assumption]:
         if name in names and limit.isdigit():
             yield "at least", limit, name
             yield "at least", name, limit
-    quotients = re.findall(r"(?:floordiv|mod)\(([^(),]+), (\d+)\)", text)
+    quotients = re.findall(r"(?:floordiv|mod)\(([^(),]+), (?:- )?(\d+)\)", text)
     quotients += re.findall(r"size of (.+?) does not divide into (\d+)", text)
     for expression, factor in quotients:
-        yield from (("multiple", x, int(factor)) for x in names_in(expression) if x in names)
+        term = re.fullmatch(r"(\d+)\*[\w*]+", expression)
+        needed = int(factor) // math.gcd(int(factor), int(term[1]) if term else 1)
+        yield from (("multiple", x, needed) for x in names_in(expression) if x in names)
     pairs = itertools.combinations(names, 2)
     for earlier, later in sorted(pairs, key=lambda pair: _axis(pair[0]) != _axis(pair[1])):
         yield "equal", later, earlier

@@ -56,6 +56,11 @@ class SizeProfile:
         self.fixed_now, self.assumptions = {}, ()
         self.frees, self.counts = self.dynamic is not False, True
 
+    def forget_call(self) -> None:
+        """A call that raises says nothing about which sizes go together."""
+        for history in self.seen.values():
+            history.pop(self.call, None)
+
     def observe(self, place: Place, size: int) -> None:
         history = self.seen.setdefault(place, {})
         history[self.call] = size
@@ -70,11 +75,19 @@ class SizeProfile:
 
     def is_asked_free(self, place: Place) -> bool:
         is_argument = not self.arguments.isdisjoint(names_in(place.path)[:1])
-        return place in self.declared or (bool(self.dynamic) and is_argument)
+        return (
+            place in self.declared or self._is_joined(place) or bool(self.dynamic and is_argument)
+        )
+
+    def _is_joined(self, place: Place) -> bool:
+        """Whether every size with this one's value is assumed to be one variable."""
+        return ("joined", "", self.seen[place][self.call]) in self.assumptions
 
     def go_together(self, one: Place, other: Place) -> bool:
         """Whether two sizes have been equal on every traced call that had both."""
         theirs = self.seen[other]
+        if self._is_joined(one):
+            return self._is_joined(other) and theirs[self.call] == self.seen[one][self.call]
         return all(theirs.get(call, size) == size for call, size in self.seen[one].items())
 
     def fix(self, names: Iterable[str], obstacle: Obstacle | None) -> None:

@@ -17,7 +17,6 @@ from typing import Any
 
 import numpy as np
 
-from tracer.core.dispatch import Composite
 from tracer.core.dtypes import DTypeLike
 from tracer.core.gradients import CLEARED, CLEARED_SPARSE, Gradient
 from tracer.core.measures import range_of
@@ -27,6 +26,7 @@ from tracer.core.recorder import Lazy
 from tracer.core.tape import is_hooked
 from tracer.core.tensor import Tensor, from_host, wrap
 from tracer.ir.block import Value
+from tracer.ir.types import TensorType, tensor_type
 from tracer.jit.errors import Retry, Unsupported
 from tracer.jit.guards.builder import Guards
 from tracer.jit.guards.conditions import AreDistinct, Equals, HasType, Is, IsAnyOf, IsTrue
@@ -50,17 +50,16 @@ from tracer.jit.kinds import (
     is_free_size,
     is_permanent,
 )
-from tracer.ir.types import TensorType, tensor_type
-from tracer.ragged.base import RaggedBase
 from tracer.jit.symbolic.free_sizes import FreeSizes
-from tracer.jit.symbolic.row_capacities import DoesNotFit, parts_at, shared_capacity
-from tracer.jit.symbolic.size_profile import Obstacle, Place
 from tracer.jit.symbolic.links import Boundary, Links
 from tracer.jit.symbolic.numbers import HostNumber, NumberInputs, kind_of
 from tracer.jit.symbolic.profile import Profile
 from tracer.jit.symbolic.range_guards import InputRange
+from tracer.jit.symbolic.row_capacities import DoesNotFit, parts_at, shared_capacity
 from tracer.jit.symbolic.set_orders import SetOrders
+from tracer.jit.symbolic.size_profile import Obstacle, Place
 from tracer.jit.symbolic.speculation import Region
+from tracer.ragged.base import RaggedBase
 
 _PARTS = ("rows", "offsets", "inner offsets")  # of a Ragged, as paths name them
 _TABLE_ITEM = re.compile(r"\._(?:sublayer|parameter|buffer)_table\['([^']*)'\]")  # of a Layer
@@ -250,7 +249,7 @@ class Tracker:
         if type(item) is int:
             self._numbers.integers.add(path)
             if path in self._profile.sizes.numbers:
-                if (name := self.sizes.group_of(Place(path), item)) is not None:
+                if (name := self.sizes.group_of(Place(path), item, True)) is not None:
                     return self.sizes.number(self.sizes.bind(name, source, item))
         return HostNumber(self._numbers, source, item, path)
 
@@ -337,12 +336,15 @@ class Tracker:
         own = guards.read(Field(source, "_type"))
         guards.require(Equals(Field(own, "dtype"), Constant(kind.dtype)))
         guards.require(IsTrue(Field(own, "weak"), kind.weak))
+        guards.require(IsTrue(Field(own, "wraps"), kind.wraps))
         shape = []
-        for name, size, at in zip(names, kind.shape, guards.unpack(Field(own, "shape"), len(names))):
+        for name, size, at in zip(
+            names, kind.shape, guards.unpack(Field(own, "shape"), len(names))
+        ):
             if name is None:
                 guards.require(Equals(at, Constant(size)))
             shape.append(size if name is None else self.sizes.bind(name, at, size - extra, extra))
-        return tensor_type(shape, kind.dtype, kind.weak)
+        return tensor_type(shape, kind.dtype, kind.weak, kind.wraps)
 
     def converted(self, array: np.ndarray, dtype: DTypeLike = None) -> Tensor:
         """An outside NumPy array as an input that is copied anew on every call."""

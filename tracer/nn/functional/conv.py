@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import operator
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -38,6 +40,15 @@ def _check_operands(x: Array, weight: Array, bias: Array | None, inputs: int, ou
         raise ValueError("the input and the weight must have the same dtype. Use astype().")
 
 
+def _ending_with_a_window(x: Array, pairs: Pairs, reach: Sequence[int], stride: _Ints) -> Array:
+    """`x` padded, less what no window reaches. JAX can then differentiate it for free sizes."""
+    config = [
+        (before, (n + before + after - k) // step * step + k - n - before, 0)
+        for n, (before, after), k, step in zip(x.shape[1:], pairs, reach, stride)
+    ]
+    return lax.pad(x, jnp.zeros((), x.dtype), [(0, 0, 0), *config, (0, 0, 0)])
+
+
 def _convolve(
     x: Array,
     weight: Array,
@@ -57,6 +68,8 @@ def _convolve(
     reach = [(k - 1) * d + 1 for k, d in zip(weight.shape[2:], dilation)]
     pairs = explicit_padding(padding, x.shape[1:-1], reach, stride)
     pairs = fitting_a_window(pairs, x.shape[1:-1], reach, stride)
+    if max(stride) > 1 and any(map(jax.export.is_symbolic_dim, x.shape[1:-1])):
+        x, pairs = _ending_with_a_window(x, pairs, reach, stride), ((0, 0),) * dims
     if dims == 1:
         x, weight = x[:, None], weight[:, :, None]
         stride, pairs, dilation = (1, *stride), ((0, 0), *pairs), (1, *dilation)

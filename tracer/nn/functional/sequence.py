@@ -16,9 +16,11 @@ from tracer.core.checks import check
 from tracer.core.dispatch import op
 from tracer.core.dtypes import DTypeLike, attribute_for, get_default_dtype
 from tracer.core.errors import located
+from tracer.core.modes import modes
+from tracer.core.storage import as_size
 from tracer.core.tensor import Tensor, from_host
 from tracer.ragged import Ragged, build, layout
-from tracer.ragged.layout import host_values, locate, per_row, take_or_zero
+from tracer.ragged.layout import host_values, locate, longest, per_row, take_or_zero
 from tracer.ragged.rowwise import check_same_lengths, rows_like
 from tracer_ops import POOL_MODES, segment_pool
 from tracer_ops.segment import segment_cumsum
@@ -349,6 +351,10 @@ def _mask(lengths: jax.Array, *, maxlen: int, dtype: str) -> jax.Array:
     return (jnp.arange(maxlen) < lengths[..., None]).astype(dtype)
 
 
+def _largest(lengths: Tensor) -> int:
+    return int(lengths.numpy().max(initial=0))
+
+
 def sequence_mask(
     x: Any, maxlen: Any = None, dtype: DTypeLike = "int64", name: str | None = None
 ) -> Tensor:
@@ -357,12 +363,15 @@ def sequence_mask(
     `x` holds lengths, or is a Ragged whose lengths are meant.
     """
     lengths = x.lengths if isinstance(x, Ragged) else build.as_tensor(x)
+    if maxlen is None and modes.recorder is not None:
+        source, measure = (x._levels[0], longest) if isinstance(x, Ragged) else (lengths, _largest)
+        maxlen = modes.recorder.measured_size(source, measure, "the longest sequence")
     if maxlen is None:
         host = lengths.numpy()
         return from_host(
             np.arange(int(host.max(initial=0))) < host[..., None], dtype or get_default_dtype()
         )
-    if not jax.export.is_symbolic_dim(maxlen) and (maxlen := operator.index(maxlen)) < 0:
+    if (maxlen := as_size(maxlen)) < 0:
         raise ValueError(located(f"sequence_mask: maxlen is {maxlen}, but cannot be negative."))
     mask: Tensor = _mask(lengths, maxlen=maxlen, dtype=attribute_for(dtype))
     return mask
