@@ -11,9 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from tracer.core.dtypes import DType
 from tracer.core.tensor import Tensor, wrap
-from tracer.ir.types import TensorType, tensor_type
+from tracer.ir.types import TensorType
 from tracer.jit.kinds import Marker
 
 FAILED = Marker("an error that only running the Python can raise in its place")

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 from tracer.core.padded import at_capacity
 from tracer.core.tensor import Tensor, wrap
-from tracer.ir.types import tensor_type
 from tracer.jit.symbolic.size_profile import Place, SizeProfile
 from tracer.padding.capacities import rounded_up
 from tracer.ragged.base import RaggedBase
