@@ -12,8 +12,8 @@ from torch.nn.functional import scaled_dot_product_attention as torch_attention
 
 from benchmarks.device.timing import TORCH_DEVICE, check_close, time_calls
 from benchmarks.harness import Row, rows_against
-from tracer_ops import portable
 from tracer_ops.attention import dense_attention, segment_attention
+from tracer_ops.backend import Lowering, using
 from tracer_ops.matrix import default_precision
 
 TOLERANCES = {"float32": 2e-5, "bfloat16": 2e-2}
@@ -68,8 +68,9 @@ def dense(shape, dtype: str, small: bool) -> Iterator[Row]:
         "tracer": compile_both_ways(ours, arrays),
         "jax.nn": compile_both_ways(partial(jax.nn.dot_product_attention, is_causal=True), arrays),
     }
-    if dtype != "float32":  # for which XLA is the only lowering
-        calls["tracer, XLA"] = compile_both_ways(ours, arrays, lowering=portable)
+    if dtype != "float32" and jax.default_backend() == "gpu":
+        cudnn = partial(using, Lowering.CUDNN)
+        calls["tracer, cuDNN"] = compile_both_ways(ours, arrays, lowering=cudnn)
     for name, call in calls.items():
         check(f"{name}, {title}", call(), arrays, np.s_[-1, :, -1], True)
         memory = call.func.memory_analysis().temp_size_in_bytes / 2**30

@@ -85,11 +85,11 @@ def _preferred(worthwhile: bool) -> list[Lowering]:
     platform, preferred = jax.default_backend(), []
     if _SETTING == "pallas":
         preferred.append(Lowering.MOSAIC_TPU if platform == "tpu" else Lowering.MOSAIC_GPU)
+        preferred += [Lowering.CUDNN] if platform == "gpu" else []
     if platform == "cpu":
         preferred.append(Lowering.NATIVE)
     # A lowering is a default only where it has been run and timed.
     elif worthwhile and getattr(jax.local_devices()[0], "compute_capability", None) == "9.0":
-        preferred.append(Lowering.CUDNN)
         if jax.__version_info__[:2] == (0, 11):  # Mosaic GPU changes with each release
             preferred.append(Lowering.MOSAIC_GPU)
     return preferred

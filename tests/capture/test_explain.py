@@ -36,7 +36,7 @@ def test_a_recompile_names_the_old_value_the_new_one_and_the_line():
     by_mode, by_shape = events(model, "recompile")
     assert "self.mode changed from 'double' to 'same'" in by_mode
     assert line_of(Model.forward, 1) in by_mode
-    assert "x changed from float32[1]" in by_shape and "to float32[2]" in by_shape
+    assert "x changed from float32[1]" in by_shape and "to float32[any]" in by_shape
     assert len(events(model, "trace")) == 1
 
 

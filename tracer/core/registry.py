@@ -118,6 +118,12 @@ def lookup(name: str) -> OpDef:
     return OPS[name]
 
 
+def forward_name(name: str) -> str:
+    """`matmul` for `matmul`, `matmul_grad` and `matmul_grad_grad`."""
+    is_gradient = name not in OPS and name.endswith("_grad")
+    return forward_name(name.removesuffix("_grad")) if is_gradient else name
+
+
 class Kernel:
     """An op with its attributes and operand types fixed. `call` returns a tuple of arrays."""
 

@@ -15,7 +15,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from tracer.core.registry import is_wide, lookup
+from tracer.core.registry import forward_name, is_wide, lookup
 from tracer.core.sparse import LOOKUP
 from tracer.ir.block import Block, Value
 from tracer.ir.types import tensor_type
@@ -36,7 +36,7 @@ class Chains:
 
     def extend(self, name: str, operands: Iterable[Hashable], results: Iterable[Hashable]) -> bool:
         """Note an op called `name`, and say whether its results are to be `cut`."""
-        op = lookup(name.split("_grad")[0])
+        op = lookup(forward_name(name))
         if op.amp == "low" or op.saves or op.infer is not None:  # products and loops end a fusion
             return False
         length = 1 + max([self._lengths.get(x, 0) for x in operands], default=0)

@@ -110,7 +110,8 @@ def _mark(
     start = list(xs[:carried]), seen
     if name == "while":
         return lax.while_loop(lambda loop: loop[0][0], step, start)[1]
-    return scan_for(attrs["length"], lambda *a: (step(*a), None), start, xs[carried:end])[0][1]
+    (_, seen), _ = scan_for(attrs["length"], lambda *a: (step(*a), None), start, xs[carried:end])
+    return seen
 
 
 def _run(

@@ -14,7 +14,7 @@ from typing import Any
 import jax
 from jax.typing import ArrayLike
 
-from tracer.core.registry import Kernel, lookup, pull, vjp
+from tracer.core.registry import Kernel, forward_name, lookup, pull, vjp
 from tracer.core.sparse import LOOKUP
 from tracer.ir.block import Block, Op, Operand, Value
 from tracer.padding import is_free, run_at_capacity
@@ -104,7 +104,7 @@ def _may_regroup(op: Op, operand: Operand) -> bool:
     """
     if type(operand) not in (int, float) or operand == 0:
         return False
-    name = op.type.split("_grad")[0]
+    name = forward_name(op.type)
     if name == "pow":
         return False
     return type(operand) is float or name in _CREATORS or isinstance(lookup(name).ragged, str)

@@ -4,19 +4,17 @@ A program walks down rows, and each of its threads keeps a few columns. There ar
 order of every sum is fixed, so results repeat exactly.
 
 One program for each sequence would leave a long one to a single warpgroup. So the rows are also cut
-into tiles. A sequence's own program takes its head, up to the next tile. Each tile's program takes
-the rows from the tile's start that belong to one sequence:
+into tiles, and a tile that lies wholly inside a sequence gets a program of its own:
 
     rows       |  tile 0  |  tile 1  |  tile 2  |  tile 3  |
-    sequence         [head|  piece   |  piece   |piece)
+    sequence         [head|  whole      whole   |tail)
 
-Forward, one launch reduces the pieces, and a second folds each sequence's head and pieces.
-Backward, one launch writes both.
+Forward, one launch reduces the whole tiles, and a second folds each sequence's head, tiles and
+tail. Backward, one launch writes both kinds of piece.
 
 Rows are float matrices here, indices are int32, and no axis is empty. Every index is clamped.
 """
 
-import functools
 import math
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
@@ -30,6 +28,8 @@ from jax.typing import ArrayLike, DTypeLike
 from tracer_ops.pallas import Columns, Ref, launch_on_gpu, when
 from tracer_ops.segment.arguments import Pooling
 from tracer_ops.segment.xla import NO_WINNER
+
+_LOADS_IN_FLIGHT = 8
 
 # The reduction of some rows and, if winners are tracked, the row that each number came from.
 _Partial: TypeAlias = tuple[Array, ...]
@@ -55,31 +55,24 @@ class _Batch(NamedTuple):
         end = _clamp(self.offsets[jnp.minimum(sequence + 1, self.sequences)], start, self.rows)
         return start, jnp.where(sequence == self.sequences, self.rows, end)
 
-    def head(self, start: Array, end: Array) -> tuple[Array, Array]:
-        """A sequence's rows before the first tile that starts in it."""
-        return start, start + jnp.minimum(end - start, (0 - start) & (self.tile - 1))
+    def whole_tiles(self, start: Array, end: Array) -> tuple[Array, Array]:
+        """The end of a sequence's head and the start of its tail. Without a whole tile, its end."""
+        head, tail = (start + (self.tile - 1)) & -self.tile, end & -self.tile
+        has_tiles = (start <= head) & (head < tail)  # `head` can overflow
+        return jnp.where(has_tiles, head, end), jnp.where(has_tiles, tail, end)
 
-    def tiles_before(self, row: Array) -> Array:
-        """How many tiles start before `row`."""
-        return lax.div(row, np.int32(self.tile)) + jnp.minimum(row & (self.tile - 1), 1)
-
-    def piece(self, tile: Array) -> tuple[Array, Array, Array]:
-        """The sequence that a tile starts in, by binary search, and its rows in that tile."""
-        start, sequence = tile * self.tile, tile * 0
+    def sequence_of(self, row: Array) -> Array:
+        """The last sequence that starts at or before `row`, by binary search."""
+        found = row * 0
         for bit in reversed(range(self.sequences.bit_length())):
-            probe = jnp.minimum(sequence + (1 << bit), self.sequences)
-            sequence = jnp.where(self.offsets[probe] <= start, probe, sequence)
-        return sequence, start, start + _clamp(self.bounds(sequence)[1] - start, 0, self.tile)
+            probe = jnp.minimum(found + (1 << bit), self.sequences)
+            found = jnp.where(self.offsets[probe] <= row, probe, found)
+        return found
 
 
 def _tile_size(rows: int) -> int:
     """Near the root of `rows`, so that neither a tile nor a sequence's list of them is long."""
     return 1 << max(5, math.isqrt(rows // 16).bit_length())
-
-
-def _loads_in_flight(rows: int, sequences: int) -> int:
-    """More hide the memory's latency on long sequences, but are wasted on short ones."""
-    return 4 if rows < 8 * sequences else 8 if rows < 32 * sequences else 16
 
 
 def _clamp(index: Array, low: Array | int, high: int) -> Array:
@@ -94,29 +87,34 @@ def pool(
         pooled, winners = pool(jnp.tile(values, 2), ids, offsets, pooling, track)
         return pooled[:, :1], None if winners is None else winners[:, :1]
     rows = len(values if ids is None else ids)
-    tiles = -(-rows // _tile_size(rows)) if pooling.adds or pooling.has_winners else 0
-    fold_with = functools.partial(_Fold, pooling, track, _loads_in_flight(rows, len(offsets) - 1))
+    tiles = rows // _tile_size(rows) if pooling.adds or pooling.has_winners else 0
 
-    def reduce_piece(tile: Array, columns: Columns, inputs: list[Ref], *results: Ref) -> None:
-        batch, fold = _Batch(inputs[0], rows), fold_with(columns, *inputs[1:])
-        sequence, start, end = batch.piece(tile)
-        end = jnp.where(sequence == batch.sequences, start, end)  # spare rows are not read
-        for result, part in zip(results, fold.over(fold.row, start, end, fold.identity(start))):
-            columns.store(result, tile, part)
+    def reduce_tile(tile: Array, columns: Columns, inputs: list[Ref], *results: Ref) -> None:
+        batch, fold = _Batch(inputs[0], rows), _Fold(pooling, track, columns, *inputs[1:])
+        start = tile * batch.tile
+        sequence = batch.sequence_of(start)
+        end = start + batch.tile
+
+        @when((sequence < batch.sequences) & (end <= batch.bounds(sequence)[1]))
+        def _() -> None:
+            for result, part in zip(results, fold.over(fold.row, start, end, fold.identity(start))):
+                columns.store(result, tile, part)
 
     def reduce_sequence(
         sequence: Array, columns: Columns, inputs: list[Ref], partials: list[Ref], *results: Ref
     ) -> None:
-        batch, fold = _Batch(inputs[0], rows), fold_with(columns, *inputs[1:])
+        batch, fold = _Batch(inputs[0], rows), _Fold(pooling, track, columns, *inputs[1:])
         start, end = _rows_used(pooling, *batch.bounds(sequence))
-        head = batch.head(start, end) if partials else (start, end)
-        total = fold.over(fold.row, *head, fold.identity(start))
+        head, tail = batch.whole_tiles(start, end)
+        total = fold.over(fold.row, start, head, fold.identity(start))
 
-        def read_piece(tile: Array) -> _Partial:
+        def read_tile(tile: Array) -> _Partial:
             return tuple(columns.load(partial, tile) for partial in partials)
 
         if partials:
-            total = fold.over(read_piece, batch.tiles_before(start), batch.tiles_before(end), total)
+            shift = batch.tile.bit_length() - 1
+            total = fold.over(read_tile, head >> shift, tail >> shift, total)
+            total = fold.over(fold.row, tail, end, total)
         total = (_scale(pooling, columns, total[0], end - start), *total[1:])
         empty = columns.full(end) == columns.full(start)
         pads: list[ArrayLike] = [np.float32(pooling.pad), NO_WINNER]
@@ -128,17 +126,16 @@ def pool(
         return [jax.ShapeDtypeStruct((count, values.shape[1]), each) for each in dtypes]
 
     inputs, count = [offsets, values, ids], len(offsets) - 1
-    partials = launch_on_gpu(reduce_piece, tiles, types(tiles, np.float32), inputs) if tiles else ()
+    partials = launch_on_gpu(reduce_tile, tiles, types(tiles, np.float32), inputs) if tiles else ()
     results = launch_on_gpu(reduce_sequence, count, types(count, values.dtype), inputs, partials)
     return results[0], results[1] if track else None
 
 
 class _Fold(NamedTuple):
-    """Reduces rows, or the results of pieces, in order."""
+    """Reduces rows, or the partial results of tiles, in order."""
 
     pooling: Pooling
     track: bool
-    loads: int  # that are in flight at once
     columns: Columns
     values: Ref
     ids: Ref | None
@@ -161,15 +158,15 @@ class _Fold(NamedTuple):
 
         def step(turn: Array, total: _Partial) -> _Partial:
             # All the loads come first, so that they overlap. Those past the end repeat the last.
-            first = start + turn * self.loads
+            first = start + turn * _LOADS_IN_FLIGHT
             last = end - 1 - first
-            items = [read(first + jnp.minimum(i, last)) for i in range(self.loads)]
+            items = [read(first + jnp.minimum(i, last)) for i in range(_LOADS_IN_FLIGHT)]
             some = items[0]  # adding these up first rounds the large total less often
-            for i in range(1, self.loads):
+            for i in range(1, _LOADS_IN_FLIGHT):
                 some = self._combine(some, items[i], last - i)
             return self._combine(total, some, last)
 
-        turns = lax.div(end - start + (self.loads - 1), np.int32(self.loads))
+        turns = lax.div(end - start + (_LOADS_IN_FLIGHT - 1), np.int32(_LOADS_IN_FLIGHT))
         result: _Partial = lax.fori_loop(np.int32(0), turns, step, total)
         return result
 
@@ -205,12 +202,12 @@ def unpool(
     if cotangent.shape[1] == 1:
         winners = None if winners is None else jnp.tile(winners, 2)
         return unpool(jnp.tile(cotangent, 2), offsets, winners, pooling, rows)[:, :1]
-    tiles = -(-rows // _tile_size(rows))
+    tiles = rows // _tile_size(rows)
 
     def write_rows(program: Array, columns: Columns, inputs: list[Ref], gradient: Ref) -> None:
         batch = _Batch(inputs[0], rows)
 
-        def write(sequence: Array, first: Array, stop: Array) -> None:
+        def write(sequence: Array, *pieces: tuple[Array, Array]) -> None:
             start, end = _rows_used(pooling, *batch.bounds(sequence))
             index = jnp.minimum(sequence, batch.sequences - 1)
             zeros = columns.full(np.float32(0))
@@ -224,11 +221,20 @@ def unpool(
                 values = share if pooling.adds else lax.select(gets, share, zeros)
                 columns.store(gradient, row, values)
 
-            lax.fori_loop(first, stop, write_row, None)
+            for piece in pieces:
+                lax.fori_loop(*piece, write_row, None)
 
-        sequence = program - tiles
-        when(sequence < 0)(lambda: write(*batch.piece(program)))
-        when(sequence >= 0)(lambda: write(sequence, *batch.head(*batch.bounds(sequence))))
+        @when(program < tiles)
+        def _() -> None:
+            start = program * batch.tile
+            sequence, end = batch.sequence_of(start), start + batch.tile
+            when(end <= batch.bounds(sequence)[1])(lambda: write(sequence, (start, end)))
+
+        @when(program >= tiles)
+        def _() -> None:
+            start, end = batch.bounds(program - tiles)
+            head, tail = batch.whole_tiles(start, end)
+            write(program - tiles, (start, head), (tail, end))
 
     result = jax.ShapeDtypeStruct((rows, cotangent.shape[1]), cotangent.dtype)
     inputs = [offsets, cotangent, winners]
