@@ -21,7 +21,8 @@ template <class Buffer>
 float* WithSpareRowsCleared(ffi::Result<Buffer>& result, int64_t live) {
   PreferHugePages(result->untyped_data(), result->size_bytes());
   float* const data = result->typed_data();
-  const int64_t size = result->element_count(), rows = std::max<int64_t>(result->dimensions()[0], 1);
+  const int64_t size = result->element_count();
+  const int64_t rows = std::max<int64_t>(result->dimensions()[0], 1);
   std::fill(data + live * (size / rows), data + size, 0.0f);
   return data;
 }
@@ -50,8 +51,8 @@ struct Operands {
         all{int64_t(q_offsets.size()) - 1, q.dimensions()[1], q.dimensions()[2], v.dimensions()[2],
             q.typed_data(), k.typed_data(), v.typed_data(), q_offsets.data(), k_offsets.data(),
             scale, causal, *p.typed_data(), seed.typed_data()},
-        fit(all.sequences > 0 && k_offsets.size() == q_offsets.size() && seed.element_count() == 2 &&
-            OfKeys(k, all.size) && OfKeys(v, all.value_size)) {}
+        fit(all.sequences > 0 && k_offsets.size() == q_offsets.size() &&
+            seed.element_count() == 2 && OfKeys(k, all.size) && OfKeys(v, all.value_size)) {}
 
   bool OfQueries(const Heads& x, int64_t size) const { return Has(x, q_rows, all.heads, size); }
   bool OfKeys(const Heads& x, int64_t size) const { return Has(x, k_rows, all.heads, size); }
@@ -66,7 +67,9 @@ ffi::Error Forward(ffi::ThreadPool pool, float scale, int32_t causal, Heads q, H
                    Offsets queries, Offsets keys, Probability p, Seed seed, ffi::Result<Heads> y,
                    ffi::Result<Heads> log_total) {
   const Operands x(scale, causal, q, k, v, queries, keys, p, seed);
-  if (!x.fit || !x.OfQueries(*y, x.all.value_size) || !x.OfQueries(*log_total, 1)) return Mismatch();
+  if (!x.fit || !x.OfQueries(*y, x.all.value_size) || !x.OfQueries(*log_total, 1)) {
+    return Mismatch();
+  }
   float* const result = WithSpareRowsCleared(y, x.q_offsets.back());
   float* const totals = WithSpareRowsCleared(log_total, x.q_offsets.back());
   ForEachHead(pool, x.all, [&](const Block& sequence, const Workspace& work) {
@@ -156,8 +159,8 @@ ffi::Error LiveLayerNormGrad(ffi::ThreadPool pool, float epsilon, Matrix x, Coun
   std::vector<float> sums(parts * size);
   ForEachPart(pool, parts, [&](int64_t part) {
     float* const own = sums.data() + part * size;
-    const LayerNormGradient kernel{
-        width, epsilon, x.typed_data(), weight.typed_data(), dy.typed_data(), d_rows, own, own + width};
+    const LayerNormGradient kernel{width, epsilon, x.typed_data(), weight.typed_data(),
+                                   dy.typed_data(), d_rows, own, own + width};
     RunWidest(kernel, Share(rows, part, parts));
   });
   for (int64_t i = size; i < parts * size; ++i) sums[i % size] += sums[i];
@@ -168,7 +171,9 @@ ffi::Error LiveLayerNormGrad(ffi::ThreadPool pool, float epsilon, Matrix x, Coun
 
 auto Bind() { return ffi::Ffi::Bind().Ctx<ffi::ThreadPool>(); }
 
-auto BindLayerNorm() { return Bind().Attr<float>("epsilon").Arg<Matrix>().Arg<Count>().Arg<Vector>(); }
+auto BindLayerNorm() {
+  return Bind().Attr<float>("epsilon").Arg<Matrix>().Arg<Count>().Arg<Vector>();
+}
 
 auto BindAttention() {
   return Bind()

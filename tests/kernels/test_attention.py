@@ -19,6 +19,7 @@ from tracer_ops.attention import (
     packed,
     segment_attention,
 )
+from tracer_ops.attention.native import of_fixed_size
 from tracer_ops.dropout import Dropout
 from tracer_ops.matrix import default_precision
 
@@ -136,6 +137,14 @@ def test_the_native_kernel_runs_and_keeps_to_its_buffers_whatever_the_offsets():
 
     assert "tracer_attention_grad" in packed_both_ways.lower(*arrays, nonsense).as_text()
     assert all(np.isfinite(x).all() for x in packed_both_ways(*arrays, nonsense))
+
+
+def test_a_symbolic_number_of_sequences_keeps_the_rows_of_each():
+    offsets = offsets_of([0, 2, 0, 0, 1, 0]), offsets_of([0, 1, 0, 3, 0, 0])
+    symbolic = jax.ShapeDtypeStruct(jax.export.symbolic_shape("n + 1"), "int32")
+    exported = jax.export.export(jax.jit(partial(of_fixed_size, rows=4)))(symbolic, symbolic)
+
+    assert np.array_equal(exported.call(*offsets), [[0, 2, 2, 3, 3], [0, 1, 4, 4, 4]])
 
 
 def test_packed_memory_grows_with_the_rows():

@@ -168,7 +168,8 @@ struct SoftmaxGradient {
     for (int64_t i = range.begin; i < range.end; i += kLanes) {
       const Queries<Vector> queries(block, i);
       for (int32_t j = 0; j < block.key_count(); ++j) {
-        const Floats weight = Exp<Vector>(Load<Floats>(scores[j] + i) - Load<Floats>(log_total + i));
+        const Floats weight =
+            Exp<Vector>(Load<Floats>(scores[j] + i) - Load<Floats>(log_total + i));
         const Floats change =
             queries.Dropped(j, Load<Floats>(gradients[j] + i)) - Load<Floats>(mean + i);
         Store(gradients[j] + i, queries.IfVisible(j, weight * change * block.all.scale, 0));
@@ -258,12 +259,13 @@ void AttendBackward(const Block& sequence, const Workspace& work, const Gradient
       const int64_t keys = tile.key_count();
       const Rows dk = tile.OfKeys(g.dk, size), dv = tile.OfKeys(g.dv, width);
       Score(tile, work);
-      Multiply(keys, tile.lanes(), width, tile.OfKeys(all.v, width), work.dy, kZeros, work.gradients);
+      Multiply(keys, tile.lanes(), width, tile.OfKeys(all.v, width), work.dy, kZeros,
+               work.gradients);
       RunWidest(SoftmaxGradient{tile, work.scores, work.gradients, log_total, mean}, {0, count});
       Multiply(keys, width, count, work.scores, dy, dv, dv);
       Multiply(keys, size, count, work.gradients, q, dk, dk);
-      Multiply(count, size, keys, Strided(work.gradients).Transposed(), tile.OfKeys(all.k, size), dq,
-               dq);
+      Multiply(count, size, keys, Strided(work.gradients).Transposed(), tile.OfKeys(all.k, size),
+               dq, dq);
     });
   });
 }
@@ -277,15 +279,20 @@ void ForEachHead(ffi::ThreadPool& pool, const Attention& all, const Visit& visit
     const Range keys{all.k_offsets[i], all.k_offsets[i + 1]};
     return Block{all, head, queries, keys, keys.begin - queries.begin};
   };
-  int64_t scores = 0;
-  for (int64_t i = 0; i < all.sequences; ++i) scores += block(i, 0).lanes() * block(i, 0).key_count();
-  const int64_t tasks = all.sequences * all.heads;
-  const int64_t parts = PartsFor(pool, 4 * scores * all.heads * (all.size + all.value_size), tasks, 8);
+  int64_t scores = 0, sequences = 0;  // empty ones at the end are left out
+  for (int64_t i = 0; i < all.sequences; ++i) {
+    const Block first = block(i, 0);
+    scores += first.lanes() * first.key_count();
+    if (first.query_count() || first.key_count()) sequences = i + 1;
+  }
+  const int64_t tasks = sequences * all.heads;
+  const int64_t products = 4 * scores * all.heads * (all.size + all.value_size);
+  const int64_t parts = PartsFor(pool, products, tasks, 8);
   ForEachPart(pool, parts, [&](int64_t part) {
     const Workspace work(all);
     const Range own = Share(tasks, part, parts);
     for (int64_t task = own.begin; task < own.end; ++task) {
-      visit(block(task % all.sequences, task / all.sequences), work);
+      visit(block(task % sequences, task / sequences), work);
     }
   });
 }

@@ -39,7 +39,8 @@ struct SmallProduct {
 
   template <int kLanes>
   TRACER_INLINE void Run(Range range) const {
-    ForEachTile<kLanes, kLanes == 16 ? 4 : 2>(columns, [&](auto tile, int64_t j) TRACER_INLINE_LAMBDA {
+    constexpr int kCount = kLanes == 16 ? 4 : 2;  // as many as the registers hold, for six rows
+    ForEachTile<kLanes, kCount>(columns, [&](auto tile, int64_t j) TRACER_INLINE_LAMBDA {
       int64_t i = range.begin;
       for (; i + 6 <= range.end; i += 6) Fill<decltype(tile), 6>(i, j);
       for (; i + 3 <= range.end; i += 3) Fill<decltype(tile), 3>(i, j);
@@ -71,7 +72,9 @@ struct SmallProduct {
     const Strided from = start;
     TRACER_UNROLL for (int i = 0; i < kRows; ++i) {
       TRACER_UNROLL for (int j = 0; j < Tile::kCount; ++j) {
-        if (from.data) sums[i][j] += reinterpret_cast<const Floats*>(from.From(row + i, column).data)[j];
+        if (from.data) {
+          sums[i][j] += reinterpret_cast<const Floats*>(from.From(row + i, column).data)[j];
+        }
         reinterpret_cast<Floats*>(to[i])[j] = sums[i][j];
       }
     }
@@ -109,8 +112,8 @@ struct Copy {
 };
 
 // c = bias + a @ b, where `bias` is one row or null. `sums`, unless null, gets b's column sums.
-void MultiplyByPanels(ffi::ThreadPool& pool, int64_t rows, int64_t columns, int64_t depth, Strided a,
-                      Strided b, const float* bias, Rows c, float* sums) {
+void MultiplyByPanels(ffi::ThreadPool& pool, int64_t rows, int64_t columns, int64_t depth,
+                      Strided a, Strided b, const float* bias, Rows c, float* sums) {
   constexpr int64_t kPanel = 64, kDepth = 384, kMostRows = 1536;
   constexpr float kOne = 1;
   const int64_t panels = RoundUp(columns, kPanel) / kPanel;

@@ -11,6 +11,18 @@ from tracer_ops.backend import SEQUENCES
 from tracer_ops.dropout import Dropout
 
 
+def of_fixed_size(queries: Array, keys: Array, rows: int) -> tuple[Array, Array]:
+    """Offsets of the same rows, whose size is not symbolic, so that a native kernel can take them.
+
+    The sequences that have a query or a key are at most `rows`. The others move to the end.
+    """
+    if isinstance(queries.shape[0], int):
+        return queries, keys
+    slots = jnp.cumulative_sum(jnp.diff(queries + keys) > 0, dtype=np.int32, include_initial=True)
+    first, second = (jnp.full(rows + 1, x[-1]).at[slots].min(x) for x in (queries, keys))
+    return first, second
+
+
 def _operands(
     qkv: Sequence[Array], offsets: Sequence[Array], dropout: Dropout | None
 ) -> list[Array]:

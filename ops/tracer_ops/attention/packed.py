@@ -21,7 +21,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from tracer_ops.attention.native import native_backward, native_forward
+from tracer_ops.attention.native import native_backward, native_forward, of_fixed_size
 from tracer_ops.backend import SEQUENCES, Lowering, lower
 from tracer_ops.dropout import Dropout
 from tracer_ops.matrix import default_precision
@@ -58,8 +58,9 @@ def segment_attention(
     k, v = (jnp.repeat(x.astype(dtype), q.shape[1] // x.shape[1], axis=1) for x in (k, v))
     offsets = jnp.asarray(q_offsets, np.int32), jnp.asarray(k_offsets, np.int32)
     qkv = (q.astype(dtype), k, v)
-    is_native = isinstance(q_offsets.shape[0], int) and SEQUENCES.suits(*qkv)
-    lowering = Lowering.NATIVE if is_native else Lowering.XLA
+    lowering = Lowering.NATIVE if SEQUENCES.suits(*qkv) else Lowering.XLA
+    if lowering is Lowering.NATIVE:
+        offsets = of_fixed_size(*offsets, rows=q.shape[0] + k.shape[0])
     y: Array = _attention(lowering, scale, causal, qkv, offsets, dropout)
     return y
 
