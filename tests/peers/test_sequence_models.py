@@ -56,3 +56,16 @@ def test_a_causal_encoder_gives_each_sequence_what_paddle_gives_it_alone():
     gradients = {name: p.grad.numpy() for name, p in theirs.named_parameters()}
     for name, p in ours.named_parameters():
         assert_close(p.grad.numpy(), gradients[name])
+
+
+def test_a_transformer_on_raggeds_matches_paddles_with_a_causal_mask():
+    theirs, ours = (f.nn.Transformer(8, 2, 1, 1, 16, 0.0) for f in (paddle, tracer))
+    ours.set_state_dict({name: x.numpy() for name, x in theirs.state_dict().items()})
+    arrays = [np.random.default_rng(n).normal(size=(n, 8)).astype("float32") for n in (5, 2, 3)]
+
+    found = ours(Ragged.from_list(arrays[:2]), Ragged.from_list(arrays[1:]), tgt_is_causal=True)
+
+    for source, target, y in zip(arrays, arrays[1:], found):
+        mask = theirs.generate_square_subsequent_mask(len(target))
+        expected = theirs(*(paddle.to_tensor(x[None]) for x in (source, target)), tgt_mask=mask)
+        assert_close(y.numpy(), expected[0].numpy())

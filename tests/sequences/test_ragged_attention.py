@@ -82,7 +82,7 @@ def test_causal_decoding_from_a_cache_over_a_ragged_memory_matches_one_pass():
         assert_close(*both(target, memory))
 
 
-def test_dropout_under_amp_is_the_same_eagerly_and_whole_and_near_float32():
+def test_a_whole_step_under_amp_drops_what_eager_float32_drops():
     layer, rows = nn.MultiHeadAttention(4, 2, dropout=0.3), pieces(LENGTHS, (4,))
 
     def gradient(wrap, amp):

@@ -64,9 +64,12 @@ class Transformer(Layer):
         src_mask: Tensor | None = None,
         tgt_mask: Tensor | None = None,
         memory_mask: Tensor | None = None,
+        *,
+        tgt_is_causal: bool = False,
     ) -> Any:
         memory = self.encoder(src, src_mask=src_mask)
-        return self.decoder(tgt, memory, tgt_mask=tgt_mask, memory_mask=memory_mask)
+        options = {"tgt_is_causal": True} if tgt_is_causal else {}  # a custom decoder may lack it
+        return self.decoder(tgt, memory, tgt_mask=tgt_mask, memory_mask=memory_mask, **options)
 
     def generate_square_subsequent_mask(self, length: int) -> Tensor:
         """A mask to add to the scores, which hides from each position those after it."""
