@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from tracer.ir.block import Block, Constant, Op, Operand, Value
-from tracer.ir.sizes import evaluate_size
+from tracer.ir.sizes import evaluate_size, names_in
 from tracer.ir.types import TensorType, tensor_type
 
 MAX_OPS = 200_000
@@ -110,7 +110,7 @@ class Reader:
 
     def __init__(self, arrays: Mapping[str, np.ndarray[Any, Any]], sizes: Mapping[str, Any]):
         self._arrays = arrays
-        self._sizes = sizes
+        self._sizes = dict(sizes)
         self._constants: dict[str, Constant] = {}
         self._ops = 0
 
@@ -134,9 +134,20 @@ class Reader:
         if not all(type(x) is Value and x.type.inexact for x in flowing.values()):
             raise ValueError(f"a gradient of {name} flows to something that is not a float tensor")
         diff = tuple([i in flowing for i in range(len(operands))]) if flowing else ()
+        if name == "free_size":
+            self._declare(expect(node["attrs"]["dim"]["size"], str), depth)
         attrs = {k: self.attribute(x, depth + 1) for k, x in expect(node["attrs"], dict).items()}
         outputs = tuple([Value(self.type(x)) for x in expect(node["out"], list)])
         return Op(name, operands, outputs, attrs, diff)
+
+    def _declare(self, name: str, depth: int) -> None:
+        """A size that values decide stays symbolic, under a name that no caller's size has."""
+        if depth or name in self._sizes or names_in(name) != [name]:
+            raise ValueError(f"it cannot declare the size {name[:60]!r}")
+        scopes = [x.scope for x in self._sizes.values() if jax.export.is_symbolic_dim(x)]
+        (self._sizes[name],) = jax.export.symbolic_shape(
+            f"saved{len(self._sizes)}", scope=scopes[0] if scopes else None
+        )
 
     def _operand(self, node: Any, values: list[Value]) -> Operand:
         operand: Operand = (

@@ -9,6 +9,8 @@ from tracer.core.dispatch import copy_of, execute, parent_of
 from tracer.core.modes import modes
 from tracer.core.tensor import Tensor
 from tracer.ir.block import Block, Op, Value
+from tracer.ir.substitution import Substitution
+from tracer.padding import is_free
 from tracer.runtime.lowering import kernel_of
 
 
@@ -18,14 +20,27 @@ def replay(block: Block, inputs: Sequence[Tensor], unroll: bool = False) -> list
     With `unroll`, branches and data-dependent loops run in Python, as they do eagerly.
     """
     known: dict[Any, Any] = dict(zip(block.inputs, inputs, strict=True))
-    for item in block.ops:
-        operands = [known[x] if type(x) is Value else x for x in item.inputs]
-        if unroll and item.type in ("cond", "while"):
+    sizes: dict[str, Any] = {}  # that values have decided
+    substitution = Substitution(sizes)
+    for original in block.ops:
+        operands = [known[x] if type(x) is Value else x for x in original.inputs]
+        item = substitution.op(original) if sizes and original.type != "free_size" else original
+        if item.type == "free_size" and is_free(item.attrs["dim"]):
+            most = substitution.size(item.attrs["capacity"])
+            sizes[str(item.attrs["dim"])], results = _counted(operands[0], most), operands
+        elif unroll and item.type in ("cond", "while"):
             results = _unrolled(item, operands)
         else:
             results = _dispatched(item, operands)
-        known.update(zip(item.outputs, results))
+        known.update(zip(original.outputs, results))
     return [known[value] for value in block.outputs]
+
+
+def _counted(count: Tensor, most: Any) -> Any:
+    recorder = modes.recorder
+    if recorder is not None and recorder.can_count(count):
+        return recorder.counted(count, most)
+    return int(count)
 
 
 def _dispatched(item: Op, operands: list[Any]) -> list[Tensor]:

@@ -22,6 +22,7 @@ from tracer.jit.guards.sources import Constant, Item, Source, call_of
 from tracer.jit.kinds import UNBOUND, TraceOnly, is_atom, is_free_size, is_trace_only, own_methods
 from tracer.jit.symbolic.branches import distribute, resolved
 from tracer.jit.symbolic.copies import array_value, working_copy
+from tracer.jit.symbolic.loops import Stack
 from tracer.jit.symbolic.numbers import DeviceNumber, HostNumber, Number, integer_of, kind_of
 from tracer.jit.symbolic.sizes import require_fixed
 from tracer.jit.symbolic.templates import Choice
@@ -74,6 +75,16 @@ def is_builtin(trace: Trace, item: object, method: str) -> bool:
 
 def view(trace: Trace, item: object) -> Any:
     """A container or array that native code may look into."""
+    contents = _contents(trace, item)
+    if trace.graph.has_stacks and type(contents) is list and Stack in map(type, contents):
+        raise Unsupported(
+            "a list that grew with a size that is not fixed is read",
+            "Only stack or concat it, or write into a tensor.",
+        )
+    return contents
+
+
+def _contents(trace: Trace, item: object) -> Any:
     tracker = trace.tracker
     if id(item) in trace.speculation.append_only:
         raise Unsupported("a long loop reads the list that it appends to")

@@ -21,6 +21,8 @@ from tracer.jit.frontend import (
     text,
 )
 from tracer.jit.frontend.frames import Frame, parameter_names
+from tracer.jit.kinds import is_free_size
+from tracer.jit.symbolic import loops
 from tracer.jit.symbolic.branches import branch
 from tracer.jit.symbolic.numbers import Truth
 
@@ -137,7 +139,10 @@ def _dict(frame: Frame, node: ast.Dict) -> dict[object, object]:
 
 
 def _comprehend(frame: Frame, node: Comprehension, make: Callable[[Frame], T]) -> Iterator[T]:
-    """The first iterable is evaluated at once, and the rest as items are asked for."""
+    """The first iterable is evaluated at once, and the rest as items are asked for.
+
+    A list over a free length is made by one loop, and has a single item that stands for them all.
+    """
     trace, clauses = frame.trace, node.generators
     targets = [item for clause in clauses for item in ast.walk(clause.target)]
     inner = frame.nested(item.id for item in targets if isinstance(item, ast.Name))
@@ -156,7 +161,21 @@ def _comprehend(frame: Frame, node: Comprehension, make: Callable[[Frame], T]) -
             else:
                 yield from loop(depth + 1, iterators.iterate(trace, made))
 
-    return loop(0, iterators.iterate(trace, evaluate(frame, clauses[0].iter)))
+    def scanned(rows: iterators.Rows) -> Iterator[T]:
+        def step(position: object, items: list[Tensor]) -> None:
+            with trace.running(None):
+                statements.assign(inner, clauses[0].target, rows.item(position, iter(items)))
+                containers.append(trace, made, make(inner))
+
+        made: list[T] = trace.fresh([])
+        loops.scan(trace.graph, rows.length, rows.tensors, step)
+        return iter(made)
+
+    first = iterators.iterate(trace, evaluate(frame, clauses[0].iter))
+    is_plain = isinstance(node, ast.ListComp) and len(clauses) == 1 and not clauses[0].ifs
+    if is_plain and first.pure and first.rows is not None and is_free_size(first.rows.length):
+        return scanned(first.rows)
+    return loop(0, first)
 
 
 def _elements(

@@ -20,6 +20,7 @@ from tracer.jit.errors import Unsupported
 from tracer.jit.frontend import calls, containers, iterators, reports
 from tracer.jit.frontend.state import Trace
 from tracer.jit.symbolic.blocks import close
+from tracer.jit.symbolic.loops import Stack
 from tracer.jit.symbolic.numbers import Number
 from tracer.runtime.control import custom_gradient
 from tracer.tensor.creation import to_tensor
@@ -40,9 +41,11 @@ def _joining(function: Callable[..., Any]) -> Callable[..., object]:
     def join(trace: Trace, *args: Any, **kwargs: Any) -> Any:
         axis = args[1] if len(args) > 1 else kwargs.get("axis", 0)
         simple = args and type(args[0]) in (list, tuple) and type(axis) is int
-        if not trace.graph.rows or not simple or kwargs.keys() - {"axis"}:
+        if not simple or kwargs.keys() - {"axis"}:
             return calls.native(trace, function, list(args), kwargs)
-        runs = _runs(trace, containers.view(trace, args[0]))
+        runs = _stacks(trace, args[0]) if trace.graph.has_stacks else None
+        if runs is None and trace.graph.rows:
+            runs = _runs(trace, containers.view(trace, args[0]))
         if runs is None:
             return calls.native(trace, function, list(args), kwargs)
         rank = runs[0].ndim - (function is concat)
@@ -53,6 +56,19 @@ def _joining(function: Callable[..., Any]) -> Callable[..., object]:
         return stacked if function is stack else stacked.flatten(axis, axis + 1)
 
     return join
+
+
+def _stacks(trace: Trace, items: Sequence[Any]) -> list[Tensor] | None:
+    """Tensors that concatenate to `stack(items)`, if a loop of a free length filled the list."""
+    is_own = not trace.tracker.tracks(items) and id(items) not in trace.speculation.append_only
+    if not is_own or Stack not in map(type, items):
+        return None
+    trace.speculation.require_current(items)
+    if not all(type(x) is Stack or isinstance(x, Tensor) for x in items):
+        return None
+    runs = [x.rows if type(x) is Stack else stack([x]) for x in items]
+    is_even = all(x.shape[1:] == runs[0].shape[1:] and x.dtype == runs[0].dtype for x in runs)
+    return runs if is_even else None
 
 
 def _runs(trace: Trace, items: Sequence[Any]) -> list[Tensor] | None:

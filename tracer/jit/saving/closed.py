@@ -20,16 +20,21 @@ from tracer.jit.function import planned
 from tracer.jit.saving.results import Describer
 from tracer.jit.symbolic.overlay import OutsideVariable, WorkingCopy
 from tracer.jit.symbolic.profile import Profile
+from tracer.jit.symbolic.size_profile import SizeProfile
 from tracer.jit.symbolic.speculation import UNREAD
 from tracer.jit.symbolic.tracker import UNREAD_GRADIENT, TensorInput
 from tracer.nn.layer import Layer
 from tracer.runtime.program import Program
 
 
-def trace_alone(function: Function, args: Args, kwargs: Kwargs) -> Capture:
-    """Trace with gradients on, whatever is going on around the call."""
+def trace_alone(function: Function, args: Args, kwargs: Kwargs, counts: bool = False) -> Capture:
+    """Trace with gradients on, whatever is going on around the call.
+
+    With `counts`, sizes may depend on values, which a JAX function has no way to express.
+    """
+    profile = Profile(sizes=SizeProfile(counts=counts))
     with ModeScope("recorder", None), ModeScope("grad", True):
-        return capture(function, tuple(args), kwargs, Profile(), must_capture=True, guarded=False)
+        return capture(function, tuple(args), kwargs, profile, must_capture=True, guarded=False)
 
 
 @contextlib.contextmanager

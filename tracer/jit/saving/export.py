@@ -32,7 +32,7 @@ def export(
     require_python("a file is saved")
     if not platforms or not set(platforms) <= set(_PLATFORMS):
         raise ValueError(f"platforms is a list of some of {_PLATFORMS}, not {platforms!r}.")
-    traced = Target(layer, input_spec).trace(training=False)
+    traced = Target(layer, input_spec).trace(training=False, counts=False)
     closed = traced.closed
     for tracked, _ in closed.writes:
         reason = "draws random numbers" if closed.is_random else f"overwrites {tracked.path}"

@@ -85,7 +85,7 @@ def _run(saved: Opaque, training: bool, state: list[Tensor], args: Args, kwargs:
 class TranslatedLayer(Layer):
     """A layer from `jit.load`, with the saved layer's `state_dict` names. It starts in eval mode.
 
-    A call is one XLA call, compiled once for each set of sizes, and gradients flow through it.
+    A call is one XLA call, which many sizes share, and gradients flow through it.
     """
 
     def __init__(self, document: Any, arrays: dict[str, Array]) -> None:

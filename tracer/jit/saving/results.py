@@ -21,6 +21,7 @@ import numpy as np
 
 from tracer.core.dispatch import Composite
 from tracer.core.tensor import Tensor
+from tracer.ir.sizes import names_in
 from tracer.jit.errors import Unsupported
 from tracer.jit.frontend import attributes, containers
 from tracer.jit.kinds import is_free_size
@@ -36,6 +37,9 @@ class Describer(ResultBuilder[Result]):
     """Gives the Result for a traced value. It copies what it finds in the user's containers."""
 
     def atom(self, item: object) -> Result:
+        graph = self.trace.graph
+        if is_free_size(item) and not graph.counts.tensors.keys().isdisjoint(names_in(str(item))):
+            return self.build(graph.size_as_number(item))
         return "value", _constant(item)
 
     def host_number(self, number: HostNumber) -> Result:

@@ -64,21 +64,22 @@ class _Attempt:
 
 
 def trace_for(
-    name: str, function: Function, signature: Signature, frozen: Sequence[Tensor]
+    name: str, function: Function, signature: Signature, frozen: Sequence[Tensor], counts: bool
 ) -> Traced:
     """Trace with gradients for the inputs and the `frozen` parameters, which may be unfrozen."""
-    search = _Search(function, signature, frozen)
+    search = _Search(function, signature, frozen, counts)
     attempt = search.solve(())
+    names = [*search.names, *attempt.found.trace.graph.counts.tensors]
     if attempt.fault is None:
         attempt = search.minimal(attempt)
         bounds = [(a, b) for kind, a, b in attempt.assumptions if kind == "at least"]
         closed = Closed(name, attempt.found)
-        if any(sizes_named(text, search.names) for text in texts_in(closed.result)):
+        if any(sizes_named(text, names) for text in texts_in(closed.result)):
             raise closed.refusal(
                 "it returns text made from a size that is None", "Return the size itself."
             )
         return Traced(closed, attempt.inputs, bounds)
-    if not sizes_named(attempt.fault, search.names) and not needs_number(attempt.fault):
+    if not sizes_named(attempt.fault, names) and not needs_number(attempt.fault):
         planned(name, attempt.found)  # raises
     cause = str(attempt.fault).strip().partition("\n")[0].rstrip(".")
     problem = Unsupported(
@@ -90,7 +91,10 @@ def trace_for(
 
 
 class _Search:
-    def __init__(self, function: Function, signature: Signature, frozen: Sequence[Tensor]) -> None:
+    def __init__(
+        self, function: Function, signature: Signature, frozen: Sequence[Tensor], counts: bool
+    ) -> None:
+        self.counts = counts
         self.function, self.signature, self.frozen = function, signature, frozen
         self.names = [name for names in signature.free_sizes() for name in names]
         self.leaves = True  # whether what needs a gradient may be a leaf: none is changed in place
@@ -130,7 +134,7 @@ class _Search:
         try:
             for parameter in self.frozen:
                 parameter._stop = not self.leaves
-            found = trace_alone(self.function, self.signature.filled(values), {})
+            found = trace_alone(self.function, self.signature.filled(values), {}, self.counts)
         finally:
             for parameter in self.frozen:
                 parameter._stop = True
@@ -140,9 +144,9 @@ class _Search:
         fault = found.error or found.problem
         if found.plan is not None:
             # In a tensor branch, an op that refuses its operands has become a check that fails.
-            fault = next(
-                (x for x in found.trace.graph.errors if is_about_sizes(x, self.names)), None
-            )
+            graph = found.trace.graph
+            names = [*self.names, *graph.counts.tensors]
+            fault = next((x for x in graph.errors if is_about_sizes(x, names)), None)
         return _Attempt(assumptions, inputs, found, fault)
 
     def example(self, type: TensorType, stop_gradient: bool) -> Tensor:

@@ -52,15 +52,15 @@ class Target:
             )
         return []
 
-    def trace(self, training: bool) -> Traced:
+    def trace(self, training: bool, counts: bool = True) -> Traced:
         """Trace in one mode. For training, sublayers that the user has put in eval mode stay so."""
         layer = self.layer
         if layer is None:
-            return trace_for(self.name, self.function, self.signature, ())
+            return trace_for(self.name, self.function, self.signature, (), counts)
         layers = [] if training and layer.training else layer.sublayers(include_self=True)
         frozen = [p for p in layer.parameters() if is_frozen(p) and p._type.inexact]
         with in_modes(dict.fromkeys(layers, training)):
-            return trace_for(self.name, self.function, self.signature, frozen)
+            return trace_for(self.name, self.function, self.signature, frozen, counts)
 
 
 def is_frozen(tensor: object) -> bool:

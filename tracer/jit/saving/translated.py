@@ -94,7 +94,7 @@ class Variant:
                     (name,) = names_in(text)
                     start, stop = (evaluate_size(text, {name: n}) for n in (0, 1))
                     count, rest = divmod(size - start, stop - start)
-                    if rest != 0:
+                    if int(rest):  # a free size raises, with the remainder that has to be 0
                         rule = f"the model needs a multiple of {stop - start}"
                         raise ValueError(located(f"Input {what}, but {rule}."))
                     if sizes.setdefault(name, count) != count:

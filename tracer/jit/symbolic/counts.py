@@ -36,7 +36,7 @@ class Counts:
         number = self._number(count._data.value)
         if number not in self._dims:
             name = f"count{len(self.tensors)}"
-            dim = self._dims[number] = self._assumed(name)
+            dim = self._dims[number] = self._assumed(name, most)
             if str(dim) == name:
                 self.tensors[name] = free_size(count, dim=dim, capacity=most)
             else:
@@ -44,7 +44,9 @@ class Counts:
                 check(in_range(count, dim, dim + 1, None), ValueError(other))
         return self._dims[number]
 
-    def _assumed(self, name: str) -> Dim:
+    def _assumed(self, name: str, most: Dim) -> Dim:
+        if is_free_size(most):  # in `jit.save`, the inputs' sizes have a scope of their own
+            self._sizes.scope = most.scope
         for kind, subject, other in self._sizes.profile.assumptions:
             if kind == "equal" and subject == name:
                 return self._sizes.symbol(other)

@@ -48,11 +48,11 @@ class FreeSizes:
         self.looseness = 0  # how many of the inputs' sizes may differ between calls
         self._dims: dict[str, Dim] = {}  # by the name of a group of places
         self._limits = [(a, b) for kind, a, b in profile.assumptions if kind == "at least"]
-        self._scope = _scope(tuple([f"{high} >= {low}" for high, low in self._limits]))
+        self.scope = _scope(tuple([f"{high} >= {low}" for high, low in self._limits]))
         profile.groups = {}
 
     def symbol(self, name: str) -> Dim:
-        return jax.export.symbolic_shape(name, scope=self._scope)[0]
+        return jax.export.symbolic_shape(name, scope=self.scope)[0]
 
     def group_of(self, place: Place, size: int, varies: bool = False) -> str | None:
         """The name of the variable for a size of an input, or None if it is fixed."""

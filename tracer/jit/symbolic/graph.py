@@ -75,6 +75,7 @@ class GraphBuilder(Recorder):
         self.rows: dict[
             Value, tuple[Tensor, int]
         ] = {}  # a scan's list items, as rows of its output
+        self.has_stacks = False  # whether some list holds a `loops.Stack`
         self._profile, self.has_guards = profile, guarded
         self.widens = guarded and not profile.narrow_integers
 

@@ -12,7 +12,7 @@ Limits: templates must stop widening within MAX_PASSES, so a tensor cannot chang
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 from tracer.core.modes import ModeScope
@@ -20,6 +20,7 @@ from tracer.core.tensor import Tensor, wrap
 from tracer.ir.block import Value
 from tracer.ir.types import TensorType
 from tracer.jit.errors import SideExit, Unsupported
+from tracer.jit.kinds import TraceOnly
 from tracer.jit.symbolic.blocks import close, emit, export
 from tracer.jit.symbolic.branches import pack
 from tracer.jit.symbolic.graph import GraphBuilder
@@ -257,11 +258,39 @@ def scan(
         raise Unsupported("a loop that computes no tensor is better left to Python")
     if type(length) is int and any(x.is_number and x.type.dtype == "float32" for x in leaves):
         raise Unsupported("a loop would keep a Python float in 32 bits")
-    if loop.appended and type(length) is not int:
-        raise Unsupported("a list grows with a size that is not fixed", "Write into a tensor.")
     stacked = loop.emit("scan", scanned=len(scanned), length=length)
-    for position in range(length if loop.appended else 0):
+    if type(length) is not int:
+        _append_stacks(graph, loop, stacked)
+    for position in range(length if loop.appended and type(length) is int else 0):
         _append_rows(graph, loop, stacked, position, length)
+
+
+class Stack(TraceOnly):
+    """In a list, all the tensors that a loop of a free length appended. It can only be joined."""
+
+    def __init__(self, rows: Tensor, shared: Iterable[object]) -> None:
+        self._rows = rows
+        self._shared = [(x, x._data) for x in shared if isinstance(x, Tensor)]
+
+    @property
+    def rows(self) -> Tensor:
+        if any(tensor._data is not data for tensor, data in self._shared):
+            raise Unsupported("a tensor is changed in place after a long loop appended it")
+        return self._rows
+
+
+def _append_stacks(graph: GraphBuilder, loop: _Loop, stacked: list[Tensor]) -> None:
+    columns = [column for column, leaf in zip(stacked, loop.stacked) if not leaf.is_tag]
+    are_tensors = all(isinstance(item, Tensor) for _, item, _ in loop.appended)
+    if not are_tensors or len(loop.appended) != len(loop.grown):
+        raise Unsupported(
+            "a list grows with a size that is not fixed",
+            "Append one tensor to it in each iteration, and stack or concat it afterwards.",
+        )
+    for (items, item, _), column in zip(loop.appended, columns, strict=True):
+        graph.speculation.will_mutate(items)
+        items.append(Stack(column, [loop.first.get(id(item)), loop.final.get(id(item))]))
+        graph.has_stacks = True
 
 
 def _append_rows(

@@ -1,0 +1,95 @@
+"""A saved Program may have sizes that values decide, and shares compiles between sizes."""
+
+import counting
+import numpy as np
+import pytest
+
+import tracer
+import tracer.nn.functional as F
+from tracer.jit import CaptureError
+from tracer.static import InputSpec
+
+SPEC = [InputSpec([None, 3])]
+
+
+def rows(count):
+    return np.random.default_rng(count).normal(size=(count, 3)).astype("float32")
+
+
+def filtered(x):
+    kept = x[x[:, 0] > 0.5]
+    return kept * 2 + len(kept)
+
+
+def running(x):
+    total, found = x[0] * 0, [x[0]]
+    for row in x:
+        total = total + row
+        found.append(total)
+    return tracer.stack(found, axis=1)
+
+
+def padded(x):
+    return F.pad(x, [0, -x.shape[0] % 4, 0, 0]).reshape([-1, 4, 3])
+
+
+CASES = {
+    "filter": (filtered, filtered),
+    "padding": (padded, lambda x: np.pad(x, [(0, -len(x) % 4), (0, 0)]).reshape(-1, 4, 3)),
+    "loop": (running, lambda x: np.vstack([x[0], x.cumsum(0)]).T),
+    "comprehension": (
+        lambda x: tracer.concat([x[i] * i for i in range(x.shape[0])]),
+        lambda x: (x * np.arange(len(x))[:, None]).ravel(),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_loaded_program_gives_what_numpy_gives_and_shares_its_compiles(name, tmp_path):
+    function, oracle = CASES[name]
+    tracer.jit.save(function, tmp_path / "model", SPEC)
+    loaded = tracer.jit.load(tmp_path / "model")
+    with counting.compiles() as seen:
+        for count in (5, 6, 9, 14, 7, 11):
+            x = rows(count)
+            np.testing.assert_allclose(loaded(x).numpy(), oracle(x), atol=1e-5)
+    assert seen.count("jit(program)") == 2
+    assert "defer" not in loaded.explain()
+
+
+def test_a_filter_may_keep_nothing_and_runs_eagerly_and_twice_in_one_trace(tmp_path):
+    tracer.jit.save(filtered, tmp_path / "model", SPEC)
+    loaded, x = tracer.jit.load(tmp_path / "model"), rows(9)
+    assert loaded(-abs(x)).shape == [0, 3]
+    twice = tracer.to_static(lambda x: loaded(loaded(x) - 5), full_graph=True)
+    expected = filtered(filtered(x) - 5)
+    np.testing.assert_allclose(twice(tracer.to_tensor(x)).numpy(), expected, atol=1e-5)
+    tracer.jit.enable_to_static(False)
+    try:
+        np.testing.assert_allclose(loaded(x).numpy(), filtered(x), atol=1e-5)
+    finally:
+        tracer.jit.enable_to_static(True)
+
+
+def test_a_list_of_a_free_length_can_only_be_joined(tmp_path):
+    def last(x):
+        return [row * 2 for row in x][-1]
+
+    def overwritten(x):
+        found = []
+        for row in x:
+            item = row * 2
+            found.append(item)
+        item.zero_()
+        return tracer.stack(found)
+
+    with pytest.raises(CaptureError, match="Only stack or concat it"):
+        tracer.jit.save(last, tmp_path / "model", SPEC)
+    expected = np.vstack([rows(4)[:-1] * 2, np.zeros(3)])
+    found = tracer.to_static(overwritten, dynamic=True)(tracer.to_tensor(rows(4)))
+    np.testing.assert_allclose(found.numpy(), expected)
+
+
+def test_an_export_refuses_a_size_that_depends_on_values(tmp_path):
+    with pytest.raises(CaptureError, match="needs the value of a tensor"):
+        tracer.jit.export(filtered, tmp_path / "model", SPEC)
