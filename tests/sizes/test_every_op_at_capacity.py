@@ -4,7 +4,7 @@ The calls are those that the tables in tests/peers make, so an op that has a row
 Each size that a call can be traced without is set free. The op then runs at random sizes, at the
 capacity and just under it, and at 1 and 0, with NaN or a huge integer in every spare entry.
 
-`make test` runs a sample. `python tests/sizes/test_every_op_at_capacity.py [PART PARTS]` runs all,
+`make test` runs a sample. `python tests/sizes/test_every_op_at_capacity.py [FIRST LAST]` runs all,
 and lists the sizes that have no rule.
 """
 
@@ -219,15 +219,15 @@ def test_an_op_at_a_capacity_gives_the_values_and_gradients_of_the_exact_shape(p
         assert compared or refused or max(call.split()[1], default=0) < 2
 
 
-def check_all(part=0, parts=1):
-    """Each family of calls once. The ops are dealt out among the parts."""
+def check_all(first=0, last=None):
+    """Each family of calls once."""
     jax.config.update("jax_disable_most_optimizations", True)
-    mine, seen, failures = set(sorted(OPS)[part::parts]), set(), 0
+    seen, failures = set(), 0
     compared = collections.Counter()
-    for position, case in enumerate(CASES):
+    for position, case in enumerate(CASES[first:last], first):
         for call, data in calls_of(case):
             family, name = call.split()[0], call.op.name
-            if name not in mine or family in seen:
+            if family in seen:
                 continue
             seen.add(family)
             try:
@@ -238,10 +238,10 @@ def check_all(part=0, parts=1):
                 continue
             compared[name] += count
             for size, reason in refused.items():
-                print(f"fixed: {size} in {name}{call.signature}: {reason}", flush=True)
+                print(f"case {position}: {size} is fixed in {name}{call.signature}: {reason}", flush=True)
     print(f"{compared.total()} comparisons of {len(+compared)} ops; {failures} failed.")
     print("With no free size:", *sorted(set(compared) - set(+compared)))
-    print("Not called:", *sorted(mine - set(compared)))
+    print("Not called:", *sorted(set(OPS) - set(compared)))
     return failures
 
 
