@@ -17,7 +17,7 @@ from tracer.core.measures import lies_within
 from tracer.core.modes import Amp, modes, settings
 from tracer.core.node import Cotangent, Node, Parent
 from tracer.core.numerics import check_results
-from tracer.core.padded import Padded, exact, keep_on_host
+from tracer.core.padded import Padded, exact
 from tracer.core.ranges import INT32
 from tracer.core.reach import reach_from
 from tracer.core.registry import Kernel, OpDef, is_wide, register, x64
@@ -102,7 +102,7 @@ def dispatcher(definition: OpDef) -> Callable[..., Any]:
         if kernel is None:
             kernel = kernel_for(definition, signature, attrs, operands)
         if kernel.at_capacity is not None:
-            keep_on_host(operands)
+            kernel.keep_on_host(operands)
         elif padded:
             data = exact(data)
         parents = None

@@ -14,7 +14,7 @@ from tracer.core.kernel_cache import KERNELS
 from tracer.core.padded import Padded, exact, resized, stored_array, trimmed
 from tracer.core.registry import Kernel
 from tracer.core.size_patterns import LEAST, Call, Pattern, Shapes, executable
-from tracer.core.storage import INDIRECT
+from tracer.core.storage import INDIRECT, Host
 from tracer.ir.types import TensorType
 from tracer.padding import is_free
 from tracer.padding.capacities import EXACT_SHARE, Sizes
@@ -127,6 +127,12 @@ class FreeKernel(Kernel):
             return op.kernel(signature, attrs)
         call = Call(op, tuple(signature), attrs)
         return KERNELS.get(op, call.key, lambda: sharing.kernel(call, self._values))
+
+    def keep_on_host(self, operands: Sequence[Any]) -> None:
+        """Padding a batch does not count as a use of it, since NumPy pads with no compile."""
+        for position in self._sharing.pattern.free_operands:
+            if type(data := operands[position]._data) is Host:
+                data.used = data.device is not None
 
     def at_capacity(self, data: Sequence[Any]) -> Sequence[Any]:
         """The data of the results. That of the operands may be Padded too."""

@@ -64,13 +64,6 @@ def exact(data: Sequence[Any]) -> list[Any]:
     return [x.fetch() if type(x) in INDIRECT else x for x in data]
 
 
-def keep_on_host(operands: Sequence[object]) -> None:
-    """A use at a capacity does not count towards moving a batch to the device; see `Host`."""
-    for x in operands:
-        if isinstance(x, Tensor) and type(data := x._data) is Host and not x.persistable:
-            data.used = data.device is not None
-
-
 def resized(array: Any, shape: tuple[int, ...]) -> Any:
     """`array` cut, or extended with zeros. NumPy does it where it can, which compiles nothing."""
     if array.shape == shape:

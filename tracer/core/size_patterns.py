@@ -178,6 +178,7 @@ class Pattern:
         with x64(x64.value or kernel.wide):
             jaxpr = jax.make_jaxpr(kernel.call)(*[x and x.abstract() for x in types])
         require_rules(jaxpr)
+        self.free_operands = [i for i, x in enumerate(types) if x and any(map(is_free, x.shape))]
         self._operands = [x.shape for x in types if x is not None]
         self._computed = collections.Counter(_computed_in(jaxpr.jaxpr))
         shapes: list[Shape] = [*self._operands, *[x.shape for x in kernel.outputs]]

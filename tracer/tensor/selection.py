@@ -215,7 +215,7 @@ def index_add(
 @op("scatter", bounds=range_rules.scatter)
 def _scatter(x: jax.Array, index: jax.Array, updates: jax.Array, *, overwrite: bool) -> jax.Array:
     index = _vector(index)
-    updates = updates[: len(index)] if index.ndim else updates
+    updates = updates[: index.shape[0]] if index.ndim else updates
     if updates.shape != index.shape + x.shape[1:]:
         raise ValueError(f"updates must have shape {list(index.shape + x.shape[1:])}")
     updates = updates.astype(x.dtype)
@@ -308,7 +308,7 @@ def _put_along_axis(
     is_one_value = values.size == 1
     values = values if broadcast or is_one_value else _corner(values, index)
     values = jnp.broadcast_to(values, index.shape).astype(x.dtype)
-    grid = tuple(jnp.indices(index.shape))
+    grid = tuple(jax.lax.broadcasted_iota(int, index.shape, i) for i in range(index.ndim))
     places = (*grid[:axis], index.astype(int), *grid[axis + 1 :])
     if reduce == "assign":
         return x.at[places if is_one_value else last_of_each(places, x.shape)].set(values)
