@@ -219,6 +219,14 @@ def test_an_op_at_a_capacity_gives_the_values_and_gradients_of_the_exact_shape(p
         assert compared or refused or max(call.split()[1], default=0) < 2
 
 
+@pytest.mark.parametrize(
+    "case", ["P.topk(x, 1)", "P.scatter(x, ids, y)", "P.put_along_axis(x, picks, 1.0, 1)"]
+)
+def test_an_op_that_gives_or_takes_positions_has_a_free_batch(case):
+    compared, refused = check(*calls_of(case)[-1], np.random.default_rng(0))
+    assert compared and 3 not in refused
+
+
 def check_all(first=0, last=None):
     """Each family of calls once."""
     jax.config.update("jax_disable_most_optimizations", True)

@@ -316,4 +316,7 @@ def pull(
 def _zero(like: Any) -> Any:
     if jnp.issubdtype(like.dtype, jnp.inexact):
         return jnp.zeros(like.shape, like.dtype)
-    return np.broadcast_to(np.zeros((), jax.dtypes.float0), like.shape)
+    nothing = np.zeros((), jax.dtypes.float0)
+    if any(map(jax.export.is_symbolic_dim, like.shape)):
+        return jax.lax.broadcast(nothing, like.shape)
+    return np.broadcast_to(nothing, like.shape)
