@@ -131,6 +131,7 @@ INTEGER_CASES = {
         lambda x, y: F.sequence_concat([rows(x), rows(y)])._rows,
         lambda x, y: np.stack([padded(x, 0), padded(y, 0)]),
     ),
+    "tensordot": (lambda x, y: x.tensordot(y), np.tensordot),
     "outer": (tracer.outer, np.outer),
     "arange": (lambda x, y: tracer.arange(7, -9, -3), lambda x, y: np.arange(7, -9, -3)),
     "index_add": (
@@ -166,6 +167,17 @@ COPYING_CASES = {
     "tril": (lambda x, y: x.tril(), lambda x, y: np.tril(x)),
     "triu": (lambda x, y: x.triu(), lambda x, y: np.triu(x)),
     "diag": (lambda x, y: x[0].diag(padding_value=9), lambda x, y: np.append(x[0], 9)),
+    "kthvalue": (lambda x, y: x.kthvalue(2)[0], lambda x, y: np.sort(x)[:, 1]),
+    "cummax": (lambda x, y: x.cummax(0)[0], lambda x, y: np.maximum.accumulate(x)),
+    "fill_diagonal": (
+        lambda x, y: x.clone().fill_diagonal_(60),
+        lambda x, y: written(x, np.eye(3, 4) > 0, 60),
+    ),
+    "masked_scatter": (
+        lambda x, y: x.masked_scatter(T(MASK), y),
+        lambda x, y: written(x, MASK, y[0]),
+    ),
+    "unfold": (lambda x, y: F.unfold(x[None, None], 1, 1, 1), lambda x, y: np.pad(x, 1)),
     "topk": (lambda x, y: x.topk(2).values, lambda x, y: np.sort(x)[:, -2:]),
     "pad": (
         lambda x, y: F.pad(x, [0, 0, 1, 0], value=50),
