@@ -9,7 +9,7 @@ from tracer.compat.unsupported import refusal
 from tracer.core.dtypes import DTypeLike, get_default_dtype
 from tracer.core.modes import native
 from tracer.core.tensor import Tensor
-from tracer.nn.spectral import power_iteration, spectrally_normed
+from tracer.nn.spectral import power_iteration, spectrally_normed_by_element
 from tracer.tensor.creation import zeros
 
 
@@ -40,4 +40,4 @@ def _spectral_norm(
     out: Tensor, weight: Tensor, u: Tensor, v: Tensor, dim: int, power_iters: int, eps: float
 ) -> None:
     vectors = power_iteration(weight, u, v, dim=dim, steps=power_iters, eps=eps)
-    out._become(spectrally_normed(weight, *vectors, dim=dim))
+    out._become(spectrally_normed_by_element(weight, *vectors, dim=dim))

@@ -43,6 +43,17 @@ def spectrally_normed(weight: Array, u: Array, v: Array, *, dim: int) -> Array:
     return (weight / (u @ _matrix(weight, dim) @ v)).astype(weight.dtype)
 
 
+@op("spectral_norm_by_element")
+def spectrally_normed_by_element(weight: Array, u: Array, v: Array, *, dim: int) -> Array:
+    """The same value, with the gradient of Paddle's named op, which GAN recipes were tuned on.
+
+    That gradient lets each element of the weight change only its own copy of the singular value.
+    """
+    fixed = lax.stop_gradient(weight)
+    slopes = jnp.moveaxis(jnp.outer(u, v).reshape(jnp.moveaxis(weight, dim, 0).shape), 0, dim)
+    return (weight / (jnp.sum(slopes * fixed) + slopes * (weight - fixed))).astype(weight.dtype)
+
+
 class SpectralNorm(Layer):
     """Divides the weight that it is given by its largest singular value, with `dim` as the rows.
 
