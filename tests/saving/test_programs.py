@@ -224,8 +224,8 @@ def fetched(x):
     return x.numpy().sum()
 
 
-def selected(x):
-    return x[x > 0]
+def distinct(x):
+    return tracer.unique(x)
 
 
 SEEN = [0]
@@ -260,7 +260,7 @@ def searched(x):
     [
         (sampled, "random"),
         (fetched, "numpy"),
-        (selected, "shape|value"),
+        (distinct, "shape|value"),
         (counted, "SEEN.*Python state"),
         (foreign, "JAX function.*jit.export"),
         (looked_up, "looked up"),

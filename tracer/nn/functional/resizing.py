@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +12,7 @@ from jax import Array, lax
 
 from tracer.core import range_rules
 from tracer.core.errors import located
+from tracer.core.storage import as_size
 from tracer.core.tensor import Tensor
 from tracer.nn.functional.arguments import (
     Pairs,
@@ -75,7 +75,7 @@ def pad(
     from the last axis back; a pair for every axis starts at the first, if `pad_from_left_axis`.
     """
     one_of(mode, ("constant", *_BORDERS), "pad: mode")
-    flat = list(map(operator.index, pad.tolist() if isinstance(pad, Tensor) else pad))
+    flat = list(map(as_size, pad.tolist() if isinstance(pad, Tensor) else pad))
     pairs = list(zip(flat[::2], flat[1::2]))[::-1]
     spatial = len(pairs) == x.ndim - 2 and x.ndim <= 5
     if len(flat) % 2 or len(pairs) > x.ndim or not (spatial or mode == "constant"):
