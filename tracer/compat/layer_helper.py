@@ -1,4 +1,4 @@
-"""`Layer._helper`, through which older Paddle layers ask for a dtype or run an op by its name."""
+"""Ops that older Paddle layers run by name, through `Layer._helper` or `_legacy_C_ops`."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from tracer.core.modes import native
 from tracer.core.tensor import Tensor
 from tracer.nn.spectral import power_iteration, spectrally_normed_by_element
 from tracer.tensor.creation import zeros
+from tracer.tensor.sorting import argsort, sort
 
 
 class LayerHelper:
@@ -41,3 +42,10 @@ def _spectral_norm(
 ) -> None:
     vectors = power_iteration(weight, u, v, dim=dim, steps=power_iters, eps=eps)
     out._become(spectrally_normed_by_element(weight, *vectors, dim=dim))
+
+
+@native
+def legacy_argsort(x: Tensor, *attrs: Any) -> tuple[Tensor, Tensor]:
+    """The sorted values and their positions. In `attrs`, each name is followed by its value."""
+    options = dict(zip(attrs[::2], attrs[1::2], strict=True))
+    return sort(x, **options), argsort(x, **options)

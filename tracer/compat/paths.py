@@ -11,7 +11,7 @@ from types import ModuleType
 
 from tracer import nn
 from tracer.compat import probes, unique_name, utilities, version
-from tracer.compat.layer_helper import LayerHelper
+from tracer.compat.layer_helper import LayerHelper, legacy_argsort
 from tracer.compat.unsupported import FINDER, MissingMethod, Unsupported, missing_name_hook
 from tracer.core.modes import no_grad
 from tracer.core.tensor import Parameter, Tensor
@@ -84,6 +84,7 @@ _DEVICES = {name: getattr(device, name) for name in device.__all__}
 # Names that Paddle has only at these paths.
 _EXTRAS: dict[str, dict[str, object]] = {
     "": {name: getattr(Tensor, name) for name in _IN_PLACE},
+    "_legacy_C_ops": {"argsort": legacy_argsort},
     "amp.auto_cast": {"amp_state": probes.amp_state},
     "base": {**_DEVICES, "ParamAttr": nn.parameter.ParamAttr, "unique_name": unique_name},
     "base.core": {

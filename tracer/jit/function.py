@@ -298,7 +298,10 @@ def to_static(
 
 
 def not_to_static(func: Any = None) -> Any:
-    """Make a function run eagerly, op by op, even when a `to_static` function calls it."""
+    """Make a function run eagerly, op by op, even when a `to_static` function calls it.
+
+    `jit.save` and `jit.export` record its ops like any others.
+    """
     if func is None:
         return not_to_static
 
@@ -311,6 +314,7 @@ def not_to_static(func: Any = None) -> Any:
         finally:
             modes.recorder = recorder
 
+    vars(eager)["_tracer_eager"] = func
     return eager
 
 

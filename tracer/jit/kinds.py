@@ -95,6 +95,8 @@ def is_disguised(cls: type) -> bool:
     """Whether `isinstance` may take an instance for one of another class, as it does a proxy."""
     if is_builtin_class(cls):
         return cls in weakref.ProxyTypes
+    if issubclass(cls, WideDType):  # an atom, so the interpreter can ask it for its `__class__`
+        return False
     return any("__class__" in vars(base) for base in cls.__mro__[:-1])
 
 
@@ -137,6 +139,12 @@ def stand_in_for(function: FunctionType) -> FunctionType | None:
         function
     )
     return vars(function).get("_tracer_interpreted_as") if is_marked else None
+
+
+def kept_eager(function: FunctionType) -> Any:
+    """What `not_to_static` made `function` from, or None."""
+    marked = vars(function).get("_tracer_eager")  # `functools.wraps` copies it to outer wrappers
+    return marked if marked is vars(function).get("__wrapped__") else None
 
 
 def _is_marked_native(module: dict[str, Any]) -> bool:

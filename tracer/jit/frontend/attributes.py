@@ -10,6 +10,7 @@ from typing import Any, cast
 import numpy as np
 
 from tracer.core.dispatch import Composite
+from tracer.core.dtypes import WideDType
 from tracer.core.tensor import Tensor
 from tracer.jit.errors import Unsupported
 from tracer.jit.frontend import calls, containers, iterators
@@ -217,7 +218,7 @@ def get_attribute(trace: Trace, item: Any, name: str) -> Any:
         return distribute(trace.graph, item, lambda option: get_attribute(trace, option, name))
     if name == "__class__":
         require_own_class(trace, item)
-        return class_of(trace, item)
+        return item.__class__ if issubclass(kind, WideDType) else class_of(trace, item)
     if isinstance(item, Number):
         item, kind = item.pin(), item.__class__
     if kind is np.ndarray and name in ("shape", "dtype", "ndim", "size"):

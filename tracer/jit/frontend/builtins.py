@@ -16,6 +16,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from tracer.core.dtypes import WideDType
 from tracer.core.tensor import Tensor
 from tracer.jit.errors import Unsupported
 from tracer.jit.frontend import attributes, calls, containers, folds, iterators, operators, text
@@ -154,6 +155,8 @@ def _is_subclass(trace: Trace, cls: type, spec: Any) -> bool:
 def is_instance(trace: Trace, item: object, spec: object) -> bool:
     if type(item) is iterators.Cursor or type(item) is iterators.DynamicRange:
         raise Unsupported("the class of an iterator is tested")
+    if isinstance(item, WideDType):  # `int32` also passes for one of NumPy's dtypes
+        return any(_is_subclass(trace, cls, spec) for cls in (type(item), item.__class__))
     answers = {_is_subclass(trace, cls, spec) for cls in attributes.classes_of(trace, item)}
     if len(answers) > 1:
         raise Unsupported("a tensor branch decides the class of a tensor")

@@ -24,7 +24,7 @@ from tracer.jit.frontend import (
     text,
 )
 from tracer.jit.frontend.state import Args, Closure, Kwargs, Trace
-from tracer.jit.kinds import UNBOUND, is_atom, is_builtin_class, is_native, stand_in_for
+from tracer.jit.kinds import UNBOUND, is_atom, is_builtin_class, is_native, kept_eager, stand_in_for
 from tracer.jit.symbolic.branches import distribute, resolved
 from tracer.jit.symbolic.free_sizes import dim_of, with_sizes
 from tracer.jit.symbolic.numbers import Number
@@ -43,6 +43,9 @@ def call(trace: Trace, function: Any, args: Args, kwargs: Kwargs) -> Any:
         return distribute(trace.graph, function, lambda option: call(trace, option, args, kwargs))
     if kind is Closure:
         return functions.run(trace, function, args, kwargs)
+    if kind is FunctionType and not trace.guarded and (inner := kept_eager(function)) is not None:
+        # A saved Program has no Python to run, so it holds the function's ops, as Paddle's does.
+        return call(trace, trace.tracker.track_constant(inner, function.__name__), args, kwargs)
     handler = builtins.HANDLERS.get(id(function)) or library.HANDLERS.get(id(function))
     if handler is not None and kind is FunctionType and trace.tracker.tracks(function):
         functions.guard_code(trace, function)
