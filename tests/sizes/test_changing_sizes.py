@@ -84,6 +84,27 @@ PROGRAMS = {
         1,
     ),
     "one_row_of_a_mask": (lambda x: x[x[:, 0] > 0.5].squeeze(), None, 1),
+    "one_row_after_a_mask": (lambda x: x[x[:, 0] < np.inf][3:].squeeze(), None, 1),
+    "to_a_multiple": (
+        lambda x: F.pad(x, [0, (2 - len(x) % 2) % 2, 0, 0]).reshape([-1, 2, x.shape[1]]),
+        lambda x: np.pad(x, [(0, len(x) % 2), (0, 0)]).reshape(-1, 2, 3),
+        1,
+    ),
+    "whole_window": (
+        lambda x: (F.max_pool1d(x.T[None], len(x)), F.avg_pool2d(x[None, None], x.shape)),
+        lambda x: (x.max(0)[None, :, None], x.mean().reshape(1, 1, 1, 1)),
+        1,
+    ),
+    "square": (
+        lambda x: F.one_hot(tracer.arange(len(x)), len(x)) + tracer.diag(x[:, 0]),
+        lambda x: np.diag(x[:, 0] + 1),
+        1,
+    ),
+    "top_half": (
+        lambda x: x.topk(len(x) // 2, 0)[0],
+        lambda x: -np.sort(-x, 0)[: len(x) // 2],
+        1,
+    ),
     "python_list": (lambda x: [row.sum() for row in x][-2], None, 4),
     "dict_key": (lambda x: x * {7: 2.0}.get(len(x), 1.0), None, 4),
     "caught": (catching, None, 4),
@@ -101,6 +122,45 @@ def test_a_function_of_a_free_size_gives_what_numpy_gives(name):
             assert_same(plain(static(tracer.to_tensor(x))), (oracle or function)(x))
     assert static._cache.traces <= most
     assert name == "caught" or "defer" not in kinds(static)
+
+
+def test_cross_takes_a_free_axis_on_the_calls_where_it_is_the_first_of_size_three():
+    static = tracer.to_static(lambda x: tracer.cross(x, x * x), dynamic=True)
+    for count, axis in [(4, 1), (3, 0)]:
+        x = rows(count)
+        assert_same(static(tracer.to_tensor(x)).numpy(), np.cross(x, x * x, axis=axis))
+
+
+def test_equal_all_compares_the_true_sizes():
+    static = tracer.to_static(lambda x, y: tracer.equal_all(x, y), dynamic=True)
+    for sizes in [(3, 4), (5, 2), (6, 6)]:
+        x, y = (tracer.to_tensor(np.ones(size)) for size in sizes)
+        assert static(x, y).item() == (sizes[0] == sizes[1])
+
+
+def test_a_jax_function_that_compares_a_size_gets_the_true_answer():
+    scaled = tracer.from_jax(lambda x: x * 2 if x.shape == (7, 3) else x)
+    static = tracer.to_static(lambda x: scaled(x), dynamic=True)
+    for count in (4, 5, 7):
+        assert_same(static(tracer.to_tensor(rows(count))).numpy(), rows(count) * (1 + (count == 7)))
+    assert static._cache.traces == 2
+
+
+def test_randperm_of_a_free_size_draws_what_it_does_eagerly():
+    static = tracer.to_static(lambda x: tracer.randperm(len(x)), dynamic=True)
+    for count in (1625, 1626):  # one more round of sorting
+        tracer.seed(0)
+        found = static(tracer.to_tensor(rows(count))).tolist()
+        tracer.seed(0)
+        assert found == tracer.randperm(count).tolist()
+    assert static._cache.traces == 1
+
+
+def test_one_small_call_does_not_fix_a_size_for_good():
+    static = tracer.to_static(lambda x: x[: len(x) - 5], dynamic=True)
+    for count in (9, 3, 12):
+        assert_same(static(tracer.to_tensor(rows(count))).numpy(), rows(count)[: count - 5])
+    assert "fixed" not in kinds(static)
 
 
 def test_sizes_of_zero_and_one_get_their_own_traces():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable
 from types import FunctionType, MethodType
@@ -17,10 +18,12 @@ from tracer.core.modes import ModeScope, native
 from tracer.core.recorder import Recorder
 from tracer.core.storage import Opaque, Symbolic, pinned
 from tracer.core.tensor import Tensor, from_host
+from tracer.interop.size_tests import decided_equality
 from tracer.jit.errors import Unsupported
 from tracer.jit.frontend import library
 from tracer.jit.frontend.state import Trace
 from tracer.jit.guards.sources import Constant
+from tracer.padding import is_free
 from tracer.ragged import Ragged
 from tracer.runtime.cache import BoundedCache
 
@@ -90,7 +93,9 @@ class _Call:
             for kind, detail, _ in self.layout
         ]
         args, kwargs = jax.tree.unflatten(self.tree, leaves)
-        with ModeScope("recorder", _NoTensors()):
+        is_symbolic = any(is_free(dim) for x in jax.tree.leaves(operands) for dim in jnp.shape(x))
+        watching = decided_equality() if is_symbolic else contextlib.nullcontext()
+        with ModeScope("recorder", _NoTensors()), watching:
             outputs, self.result = jax.tree.flatten(self.function(*args, **kwargs))
         arrays = list(map(jnp.asarray, outputs))
         for array in arrays:

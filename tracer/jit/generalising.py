@@ -56,6 +56,7 @@ class _Search:
     def __init__(self, capture: Callable[[], Capture], profile: SizeProfile) -> None:
         self._capture, self._profile = capture, profile
         self._attempts = 0
+        self._is_too_small = False  # an assumption would do, but a size is 0 or 1 on this call
 
     def run(self) -> Capture:
         profile, attempt, exact = self._profile, self._attempt(), None
@@ -69,7 +70,7 @@ class _Search:
                 is_alike = attempt.found.problem and str(attempt.fault) == str(exact.fault)
                 return attempt.found if is_alike else exact.found
             attempt = self._with_fewer(attempt) or exact
-        if attempt.fault is None:
+        if attempt.fault is None and not self._is_too_small:
             profile.remember_obstacles()
         return attempt.found
 
@@ -121,6 +122,8 @@ class _Search:
             if is_whole and after.progress >= attempt.progress:
                 if is_bound or after.progress > attempt.progress:
                     return after
+            if not is_whole and guess[0] == "at least" and after.fault is None:
+                self._is_too_small |= not any(profile.fixed_now.values())
             profile.assumptions, profile.groups, profile.fixed_now = *before[:2], dict(before[2])
         return None
 

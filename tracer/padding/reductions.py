@@ -49,10 +49,11 @@ def _sort(step: Step) -> Any:
     return step.bind(~live, *step.operands, num_keys=step["num_keys"] + 1)[1:]
 
 
-@rule("top_k", covers=lambda eqn: not is_free(eqn.params["k"]))
+@rule("top_k")
 def _top_k(step: Step) -> Any:
     x, axis = step.operands[0], step["axis"]
-    values, places = step.bind(step.masked(0, [axis], identity("max", x.dtype)))
+    k = min(step.extents.capacity(step["k"]), x.shape[axis])
+    values, places = step.bind(step.masked(0, [axis], identity("max", x.dtype)), k=k)
     if not is_free(step.shapes[0][axis]) or not jnp.issubdtype(x.dtype, jnp.floating):
         return values, places
     # A NaN whose sign is set ranks below the spare entries, which must not take its place.

@@ -344,7 +344,8 @@ def _diag(x: jax.Array, padding: jax.Array, *, offset: int) -> jax.Array:
     result = jnp.diag(x, offset)
     if x.ndim == 2:
         return result
-    return jnp.where(jnp.eye(len(result), k=offset, dtype=bool), result, padding.astype(x.dtype))
+    is_diagonal = jnp.eye(result.shape[0], k=offset, dtype=bool)
+    return jnp.where(is_diagonal, result, padding.astype(x.dtype))
 
 
 @public(Tensor)

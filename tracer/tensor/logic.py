@@ -94,7 +94,12 @@ def bitwise_not(x: Tensor, out: Tensor | None = None, name: str | None = None) -
 
 @op("equal_all")
 def _equal_all(x: jax.Array, y: jax.Array) -> jax.Array:
-    return jnp.array_equal(x, y)
+    if x.ndim != y.ndim or x.shape == y.shape:
+        return jnp.array_equal(x, y)
+    # Free sizes that are not known to be equal may still be so on a call.
+    shared = list(map(jax.core.min_dim, x.shape, y.shape))
+    x_part, y_part = (jax.lax.slice(each, [0] * x.ndim, shared) for each in (x, y))
+    return jnp.array_equal(x_part, y_part) & jnp.array_equal(jnp.array(x.shape), jnp.array(y.shape))
 
 
 @public(Tensor)

@@ -13,12 +13,15 @@ from tracer.core import range_rules
 from tracer.core.errors import located
 from tracer.core.registry import OpDef
 from tracer.core.tensor import Tensor
+from tracer.padding import is_free
 from tracer.ragged import Ragged
 from tracer.ragged.rowwise import on_rows, refusal, rows_like
 from tracer.tensor.arguments import axis_in, integer, integers, keywords, op, values_of
 from tracer.tensor.arithmetic import minus, times
+from tracer.tensor.creation import to_tensor
 from tracer.tensor.declarations import public
 from tracer.tensor.manipulation import roll
+from tracer.tensor.selection import where
 from tracer_ops.matrix import multiply
 
 
@@ -74,11 +77,20 @@ def mv(x: Tensor, vec: Tensor, name: str | None = None) -> Tensor:
 def cross(x: Tensor, y: Tensor, axis: int | None = 9, name: str | None = None) -> Tensor:
     """The cross product along `axis`. The default, 9, means the first axis of size 3."""
     threes = [i for i, size in enumerate(x.shape) if size == 3 and (i or isinstance(x, Tensor))]
-    if axis in (9, None):
+    is_default = axis in (9, None)
+    if is_default:
         axis = threes[0] if threes else 0
     axis = axis_in(axis or 0, x.ndim, "cross")
     if axis not in threes or y.ndim != x.ndim or y.shape[axis] != 3:
         raise ValueError(located(f"cross needs a common axis of size 3: {x.shape}, {y.shape}."))
+    result = _cross(x, y, axis)
+    for earlier in reversed(range(axis if is_default and isinstance(x, Tensor) else 0)):
+        if is_free(size := x.shape[earlier]):  # it is the first 3 on some calls
+            result = where(to_tensor(size) == 3, _cross(x, y, earlier), result)
+    return result
+
+
+def _cross(x: Tensor, y: Tensor, axis: int) -> Tensor:
     return roll(minus(times(x, roll(y, -1, axis)), times(roll(x, -1, axis), y)), -1, axis)
 
 

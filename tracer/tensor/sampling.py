@@ -17,6 +17,7 @@ from tracer.core.random import as_key, next_seed
 from tracer.core.registry import OpDef
 from tracer.core.tensor import Tensor, adopt_host, too_wide
 from tracer.core.wide import checked_narrow
+from tracer.padding import is_free
 from tracer.ragged import Ragged, layout
 from tracer.ragged.rowwise import dispatcher_of
 from tracer.tensor.arguments import Ints, Operand, dtype_name, integer, integers, keywords, op
@@ -177,9 +178,21 @@ def randint_like(
     return cast(drawn, x.dtype if dtype is None else dtype)
 
 
+_ROUNDS_FROM = (2, 1626, 2642246)  # the sizes whose cubes pass 1, 2**32 and 2**64
+
+
 @op("randperm", bounds=range_rules.permutation)
 def _randperm(seed: jax.Array, *, n: int, dtype: str) -> jax.Array:
-    return jax.random.permutation(as_key(seed), n).astype(as_dtype(dtype))
+    key = as_key(seed)
+    if not is_free(n):
+        return jax.random.permutation(key, n).astype(as_dtype(dtype))
+    # JAX refuses a free size. These are its draws: it sorts by random bits until ties are rare.
+    order = jnp.arange(n)
+    for least in _ROUNDS_FROM:
+        key, part = jax.random.split(key)
+        shuffled = jax.lax.sort_key_val(jax.random.bits(part, (n,), np.uint32), order)[1]
+        order = jnp.where(jnp.asarray(n) >= least, shuffled, order)
+    return order.astype(as_dtype(dtype))
 
 
 @public()

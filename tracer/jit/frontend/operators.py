@@ -28,6 +28,7 @@ from tracer.jit.symbolic.numbers import (
     truth_of,
 )
 from tracer.jit.symbolic.readback import Late, LateText
+from tracer.jit.symbolic.sizes import remainder
 from tracer.jit.symbolic.templates import Choice
 
 Operator = Callable[[Any, Any], object]
@@ -191,6 +192,8 @@ def _numeric(trace: Trace, name: str, function: Operator, left: object, right: o
             return name == "eq"
         if not whole or name not in ("add", "sub", "mul", "floordiv", "mod"):
             return arithmetic(name, left, right)
+        if name == "mod":
+            return remainder(left, right)
     return function(left, right)
 
 

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Sequence
+import functools
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+
+import numpy as np
 
 from tracer.core.checks import check
 from tracer.core.errors import located
 from tracer.core.tensor import Tensor
 from tracer.ir.block import Op, Operand, Value
-from tracer.ir.sizes import names_in
+from tracer.ir.sizes import evaluate_size, names_in
 from tracer.ir.substitution import Substitution
 from tracer.jit.kinds import is_free_size
 from tracer.jit.symbolic.free_sizes import FreeSizes
@@ -18,6 +21,8 @@ from tracer.runtime.ops import free_size, in_range
 
 _KEEPS_COUNT = ("reshape", "flatten", "squeeze", "unsqueeze")
 _INT32_MAX = 2**31 - 1
+_MOST_TRIED = 1 << 16  # of a count
+_ON_ARRAYS = {"max": np.maximum, "min": np.minimum}
 
 
 class Counts:
@@ -74,24 +79,52 @@ class Counts:
         return value in self._makers and self._makers[value].type in _KEEPS_COUNT
 
     def finish(self, ops: Iterable[Op]) -> None:
-        """Check a count against 0 or 1 only if some op has another type or an error there."""
-        ops = list(ops)
+        """Check a size against 0 or 1 only if some op has another type or an error there.
+
+        That goes for each count, and for sizes that follow from one, as that of `x[mask][1:]` does.
+        """
+        uses = [(op, dims) for op in ops if (dims := _dims_of(op))]
+        known = {name: number.value for name, number in self._sizes.variables.items()}
         for name, count in self.tensors.items():
-            users = [op for op in ops if name in _variables_of(op)]
-            failing = [size for size in (0, 1) if not _hold_at(users, name, size)]
-            if failing:
-                least = max(failing) + 1
-                message = f"A size that values decide is below {least}, which an op here needs."
-                check(in_range(count, least, _INT32_MAX, None), ValueError(located(message)))
+            users = [(op, dims) for op, dims in uses if name in names_in(str(dims))]
+            hold_at = functools.partial(_hold_at, [op for op, _ in users])
+            _require_above(count, [size for size in (0, 1) if not hold_at({name: size})])
+            for dim in dict.fromkeys([dim for _, dims in users for dim in dims]):
+                edges = _edges(str(dim), name, known)
+                _require_above(dim, [size for size, values in edges if not hold_at(values)])
 
 
-def _variables_of(op: Op) -> list[str]:
+def _require_above(size: Tensor | Dim, failing: list[int]) -> None:
+    if failing:
+        least = max(failing) + 1
+        message = f"A size that values decide is below {least}, which an op here needs."
+        check(in_range(size, least, _INT32_MAX, None), ValueError(located(message)))
+
+
+def _dims_of(op: Op) -> list[Dim]:
     shapes = [x.shape for x in (*op.inputs, *op.outputs) if type(x) is Value]
-    return names_in(" ".join(str(dim) for shape in shapes for dim in shape if is_free_size(dim)))
+    return [dim for shape in shapes for dim in shape if is_free_size(dim)]
 
 
-def _hold_at(ops: Iterable[Op], name: str, size: int) -> bool:
-    substitution = Substitution({name: size})
+def _edges(text: str, name: str, known: Mapping[str, int]) -> Iterator[tuple[int, dict[str, int]]]:
+    """0 and 1, each with values of the variables for which the size `text` has just come to that.
+
+    Only those in which the count `name` is at least 2.
+    """
+    values = {other: known.get(other, 2) for other in names_in(text)}
+    if name not in values:
+        return
+    counts = np.arange(1, _MOST_TRIED)
+    with np.errstate(divide="ignore"):
+        sizes = evaluate_size(text, {**values, name: counts}, _ON_ARRAYS)
+    is_edge = sizes[1:-1] < np.maximum(sizes[:-2], sizes[2:])
+    for size in (0, 1):
+        for count in counts[1:-1][is_edge & (sizes[1:-1] == size)][:1].tolist():
+            yield size, {**values, name: count}
+
+
+def _hold_at(ops: Iterable[Op], values: Mapping[str, int]) -> bool:
+    substitution = Substitution(values)
     try:
         return all(
             kernel_of(op).outputs == tuple([value.type for value in op.outputs])

@@ -35,6 +35,7 @@ from tracer.jit.kinds import TraceOnly, is_atom, is_free_size
 from tracer.jit.symbolic.profile import Profile
 from tracer.jit.symbolic.range_guards import InputRange
 from tracer.jit.symbolic.size_profile import Obstacle
+from tracer.jit.symbolic.sizes import remainder
 from tracer.jit.symbolic.speculation import Region
 from tracer.runtime import floats, ops
 
@@ -249,6 +250,8 @@ def _sized(result: Number, function: object, args: Sequence[Any]) -> object:
     """`result`, which is a free size too if `function` keeps sizes and ints whole."""
     dims = [x.size if issubclass(type(x), Number) else x for x in args]
     on_sizes = _ON_SIZES.get(function)
+    if function is operator.mod and type(result) is HostNumber:
+        on_sizes = remainder
     if on_sizes and any(map(is_free_size, dims)):
         if all(type(dim) is int or is_free_size(dim) for dim in dims):
             dim = on_sizes(*dims)

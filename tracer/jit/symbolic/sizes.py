@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from tracer.ir.block import Op, Value
+from tracer.ir.sizes import evaluate_size, names_in
 from tracer.jit.errors import Unsupported
 from tracer.jit.kinds import is_free_size
 
@@ -69,6 +70,18 @@ def extreme_size(largest: bool, items: Sequence[object]) -> object:
     size = (jax.core.max_dim if largest else jax.core.min_dim)(*items)
     # JAX takes every size to be at least 1, so what it simplifies would be wrong for an empty axis.
     return None if any(size == item for item in items) else size
+
+
+def remainder(size: Any, divisor: Any) -> Any:
+    """`size % divisor`, written so that JAX sees a multiple of 4 in `n + -n % 4`."""
+    if is_free_size(divisor) or not is_free_size(size % divisor):
+        return size % divisor
+    names = names_in(str(size))
+    variables = jax.export.symbolic_shape(", ".join(names), scope=size.scope)
+    plain = evaluate_size(str(size), dict(zip(names, variables)), {"floordiv": lambda a, b: 0})
+    if (size - plain) % divisor == 0:  # as in `(4 - n % 4) % 4`, whose capacity would double
+        size = plain
+    return size - divisor * (size // divisor)
 
 
 def require_fixed(item: Any) -> None:

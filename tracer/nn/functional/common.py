@@ -32,7 +32,7 @@ from tracer.nn.functional.arguments import (
 from tracer.ragged import Ragged
 from tracer.ragged.rowwise import on_rows, refusal
 from tracer.runtime.in_place import borrowing, can_borrow
-from tracer.tensor.arguments import deliver, keywords
+from tracer.tensor.arguments import deliver, integer, keywords
 from tracer_ops.dropout import Dropout
 from tracer_ops.matrix import live_linear, multiply
 
@@ -197,7 +197,7 @@ def _one_hot(x: Array, *, classes: int, dtype: str) -> Array:
 @keywords
 def one_hot(x: Rows, num_classes: int = -1, name: str | None = None) -> Rows:
     """A new last axis of `num_classes` floats, 1 at each id. -1 takes the largest id plus one."""
-    classes = operator.index(num_classes)
+    classes = integer(num_classes)
     if classes == -1:
         ids: Any = x
         classes = int((ids.values if isinstance(x, Ragged) else ids).numpy().max()) + 1

@@ -28,6 +28,7 @@ from tracer.nn.functional.arguments import (
     require_rank,
     widened,
 )
+from tracer.padding import is_free
 from tracer.tensor.arguments import keywords, last_of_each
 from tracer.tensor.manipulation import squeeze, unsqueeze
 from tracer_ops.image import Steps, lowest, max_pool
@@ -73,6 +74,12 @@ def _windows(window: _Ints, stride: _Ints, margins: Pairs) -> tuple[Any, ...]:
     return (1, *window, 1), (1, *stride, 1), ((0, 0), *margins, (0, 0))
 
 
+def _spans_free_size(sizes: Sequence[int], window: _Ints, margins: Pairs) -> bool:
+    """As in `max_pool1d(x, x.shape[2])`. A window cannot have a free size, but a reduction can."""
+    is_unpadded = all(pair == (0, 0) for pair in margins)
+    return any(map(is_free, window)) and window == tuple(sizes) and is_unpadded
+
+
 def _first_largest(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Array]:
     """Of two (value, position) pairs, the one that max pooling picks. NaN beats all."""
     tie = (a[0] == b[0]) | (jnp.isnan(a[0]) & jnp.isnan(b[0]))
@@ -93,6 +100,12 @@ def _max_pool(
     x = x if channel_last else jnp.moveaxis(x, 1, -1)
     sizes = x.shape[1:-1]
     margins = _margins(sizes, window, stride, padding, ceil_mode)[1]
+    if _spans_free_size(sizes, window, margins):
+        cells = x.reshape(x.shape[0], *[1] * (len(sizes) - 1), math.prod(sizes), x.shape[-1])
+        first = jnp.argmax(cells, -2, keepdims=True).astype(np.int32)
+        results = [jnp.take_along_axis(cells, first, -2), first]
+        results = [y if channel_last else jnp.moveaxis(y, -1, 1) for y in results]
+        return tuple(results) if return_mask else results[0]
     if len(sizes) == 2:
         results = [max_pool(x, window, Steps(stride, margins))]
     elif len(sizes) == 3:
@@ -133,7 +146,10 @@ def _avg_pool(
     x = x if channel_last else jnp.moveaxis(x, 1, -1)
     sizes = x.shape[1:-1]
     asked, margins = _margins(sizes, window, stride, padding, ceil_mode)
-    y = lax.reduce_window(widened(x), 0.0, lax.add, *_windows(window, stride, margins))
+    if _spans_free_size(sizes, window, margins):
+        y = widened(x).sum(range(1, x.ndim - 1), keepdims=True)
+    else:
+        y = lax.reduce_window(widened(x), 0.0, lax.add, *_windows(window, stride, margins))
     counts = jnp.ones((), y.dtype)
     for n, outputs, k, s, (before, after) in zip(sizes, y.shape[1:], window, stride, asked):
         starts = jnp.arange(outputs) * s - before
