@@ -105,6 +105,21 @@ PROGRAMS = {
         lambda x: -np.sort(-x, 0)[: len(x) // 2],
         1,
     ),
+    "equal_to_a_tensor": (
+        lambda x: ((x[:, 0] < 9).sum() == len(x), len(x[x > 0]) != (x > 0).sum()),
+        lambda x: (np.True_, np.False_),
+        1,
+    ),
+    "mask_in_a_branch": (
+        lambda x: x[x > 1.3].mean() if (x > 1.3).any() else x[x < 0].sum(),
+        None,
+        1,
+    ),
+    "sizes_one_by_one": (
+        lambda x: x.view(len(x), -1) + tracer.ones(1, len(x), 1),
+        lambda x: x[None] + 1,
+        1,
+    ),
     "python_list": (lambda x: [row.sum() for row in x][-2], None, 4),
     "dict_key": (lambda x: x * {7: 2.0}.get(len(x), 1.0), None, 4),
     "caught": (catching, None, 4),

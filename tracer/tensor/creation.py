@@ -160,7 +160,7 @@ def full(
 
 def shape_and_dtype(shape: Ints, dtype: Any, name: Any, more: Any) -> tuple[tuple[int, ...], str]:
     """The attributes of `f([2, 3], dtype)` or of `f(2, 3)`."""
-    if isinstance(dtype, int):
+    if isinstance(dtype, int) or jax.export.is_symbolic_dim(dtype):
         return integers([n for n in (shape, dtype, name, *more) if n is not None]), dtype_name(None)
     return integers(shape), dtype_name(dtype)
 

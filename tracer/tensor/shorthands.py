@@ -8,6 +8,7 @@ from tracer.core.dtypes import DTypeLike
 from tracer.core.errors import located
 from tracer.core.tensor import Tensor
 from tracer.core.views import rearranging
+from tracer.padding import is_free
 from tracer.ragged import Ragged
 from tracer.tensor import creation, logic, manipulation
 from tracer.tensor.arguments import Ints, Operand, keywords, spread
@@ -40,7 +41,7 @@ def permute(x: Tensor, dims: Ints, second: int | None = None, *rest: int) -> Ten
 @rearranging
 def view(x: Tensor, shape: Ints, second: int | None = None, *rest: int) -> Tensor:
     """Like `reshape`: a write to the result does not reach `x`."""
-    if not isinstance(shape, int | list | tuple | Tensor):
+    if not isinstance(shape, int | list | tuple | Tensor) and not is_free(shape):
         raise TypeError(located(f"view takes a shape, not {shape!r}. Use astype for a dtype."))
     return manipulation.reshape(x, spread(shape, second, rest))
 

@@ -45,6 +45,7 @@ class _Side:
     def __init__(self, graph: GraphBuilder, run: Thunk) -> None:
         self.graph = graph
         self.region = graph.speculation.new_region()
+        self.region.is_branch = True
         self.value: Any = None
         self.error: BaseException | None = None
         with graph.speculation.inside(self.region):

@@ -31,23 +31,28 @@ class Counts:
     def __init__(self, sizes: FreeSizes, ops: Sequence[Op]) -> None:
         self._sizes, self._ops = sizes, ops
         self.tensors: dict[str, Tensor] = {}
-        self._dims: dict[int, Dim] = {}  # by the number of the count
+        self._dims: dict[int, tuple[Dim, bool]] = {}  # by the number of the count
         self._numbers: dict[Hashable, int] = {}
         self._makers: dict[Operand, Op] = {}
         self._numbered = 0  # ops
 
-    def declare(self, count: Tensor, most: Dim) -> Dim:
-        """A dimension for `count`. `x[mask]` and `y[mask]` get the same one."""
+    def declare(self, count: Tensor, most: Dim) -> tuple[Dim, bool]:
+        """A dimension for `count`, and whether it is its own rather than one to `require`.
+
+        `x[mask]` and `y[mask]` get the same one.
+        """
         number = self._number(count._data.value)
         if number not in self._dims:
             name = f"count{len(self.tensors)}"
-            dim = self._dims[number] = self._assumed(name, most)
+            dim = self._assumed(name, most)
+            self._dims[number] = dim, str(dim) == name
             if str(dim) == name:
                 self.tensors[name] = free_size(count, dim=dim, capacity=most)
-            else:
-                other = located(f"This size depends on values, and has to be {dim} here.")
-                check(in_range(count, dim, dim + 1, None), ValueError(other))
         return self._dims[number]
+
+    def require(self, count: Tensor, dim: Dim) -> None:
+        other = located(f"This size depends on values, and has to be {dim} here.")
+        check(in_range(count, dim, dim + 1, None), ValueError(other))
 
     def _assumed(self, name: str, most: Dim) -> Dim:
         if is_free_size(most):  # in `jit.save`, the inputs' sizes have a scope of their own

@@ -23,7 +23,7 @@ from tracer.core.ranges import Range, Varying
 from tracer.core.recorder import Lazy, Recorder
 from tracer.core.registry import Kernel, is_wide, lookup
 from tracer.core.storage import as_size
-from tracer.core.tensor import Tensor
+from tracer.core.tensor import Tensor, wrap
 from tracer.ir.block import Block, Op, Value
 from tracer.ir.block import Constant as ArrayConstant
 from tracer.ir.passes import live_ops
@@ -43,11 +43,11 @@ from tracer.jit.symbolic.profile import Profile
 from tracer.jit.symbolic.range_guards import InputRange, RangeGuards
 from tracer.jit.symbolic.size_profile import Place
 from tracer.jit.symbolic.sizes import sizes_from, unknown_size
-from tracer.jit.symbolic.speculation import Speculation, Variable
+from tracer.jit.symbolic.speculation import Region, Speculation, Variable
 from tracer.jit.symbolic.tracker import UNREAD_GRADIENT, Tracker
 from tracer.padding.extents import Dim
 from tracer.runtime.free import has_free_shape
-from tracer.runtime.lowering import evaluate
+from tracer.runtime.lowering import evaluate, kernel_of
 from tracer.runtime.ops import constant, first_failure, in_range, where
 
 
@@ -228,13 +228,43 @@ class GraphBuilder(Recorder):
         return self._profile.sizes.dynamic is True or self._profile.sizes.has_changed(Place(path))
 
     def can_count(self, tensor: Tensor) -> bool:
-        if not self._profile.sizes.counts or len(self.speculation.regions) > 1:
+        if not self._profile.sizes.counts:
             return False
         ops, varies = self._history([self.snapshot(tensor).value])
+        if self.speculation.active and not (self.has_guards and self._can_hoist(ops)):
+            return False
         return varies or any(has_free_shape(x.type) for item in ops for x in item.outputs)
 
     def counted(self, count: Tensor, most: Dim) -> Dim:
-        return self.counts.declare(count, most)
+        """In a tensor branch, as after `if mask.any():`, the count is computed before it."""
+        with self.speculation.at_root() as branches:
+            count = self._hoisted(count, branches)
+            dim, is_own = self.counts.declare(count, most)
+        if not is_own:
+            self.counts.require(count, dim)
+        return dim
+
+    def _can_hoist(self, ops: Sequence[Op]) -> bool:
+        """Whether the open regions are all branches, in which `ops` have no control flow."""
+        inner = self.speculation.regions[1:]
+        before = {value for item in self.speculation.root.ops for value in item.outputs}
+        copied = [item for item in ops if before.isdisjoint(item.outputs)]
+        has_blocks = any(isinstance(x, Block) for item in copied for x in item.attrs.values())
+        return all(region.is_branch for region in inner) and not has_blocks
+
+    def _hoisted(self, tensor: Tensor, branches: Sequence[Region]) -> Tensor:
+        """`tensor`, with those of its ops that are in `branches` recorded again."""
+        inner = [item for region in branches for item in region.ops]
+        copies: dict[Value, Lazy] = {}
+
+        def copy_of(value: Value) -> Lazy:
+            return copies.get(value) or self.speculation.root.define(value)
+
+        for item in live_ops(inner, [tensor._data.value])[0]:
+            operands = [copy_of(x) if type(x) is Value else x for x in item.inputs]
+            copies.update(zip(item.outputs, self._append(kernel_of(item), operands, ())))
+        result: Tensor = wrap(copy_of(tensor._data.value), tensor._type)
+        return result if copies else tensor
 
     def finish(self) -> None:
         """Guard or check what the trace took for granted of its free sizes."""

@@ -125,6 +125,7 @@ class Region:
     def __init__(self, started: int, compute: Callable[[Lazy], object]) -> None:
         self.started = started
         self.compute = compute
+        self.is_branch = False  # whether it is one side of a tensor condition
         self.repeats = False  # whether it is the body of a loop
         self.consumer: object = None  # an iterator from before it that it may advance
         self.ops: list[Op] = []
@@ -179,6 +180,16 @@ class Speculation:
         finally:
             self.regions.pop()
             modes.grad, modes.amp = outer
+
+    @contextlib.contextmanager
+    def at_root(self) -> Iterator[list[Region]]:
+        """Record ops before the regions that are open, and give those."""
+        inner = self.regions[1:]
+        del self.regions[1:]
+        try:
+            yield inner
+        finally:
+            self.regions += inner
 
     def fresh(self, item: T) -> T:
         """Note a mutable object as new, so that the current region need not undo writes to it."""
