@@ -146,6 +146,11 @@ def test_cross_takes_a_free_axis_on_the_calls_where_it_is_the_first_of_size_thre
         assert_same(static(tracer.to_tensor(x)).numpy(), np.cross(x, x * x, axis=axis))
 
 
+def test_the_smallest_of_a_free_size_end_with_its_nans():
+    static = tracer.to_static(lambda x: x.topk(4, largest=False)[1], dynamic=True)
+    assert static(tracer.to_tensor([np.nan, 2, np.nan, np.nan, 1])).tolist() == [4, 1, 0, 2]
+
+
 def test_equal_all_compares_the_true_sizes():
     static = tracer.to_static(lambda x, y: tracer.equal_all(x, y), dynamic=True)
     for sizes in [(3, 4), (5, 2), (6, 6)]:

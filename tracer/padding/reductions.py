@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from tracer.padding.extents import is_free
@@ -57,5 +58,9 @@ def _top_k(step: Step) -> Any:
     if not is_free(step.shapes[0][axis]) or not jnp.issubdtype(x.dtype, jnp.floating):
         return values, places
     # A NaN whose sign is set ranks below the spare entries, which must not take its place.
-    last = step.extents.size(step.shapes[0][axis]) - 1
-    return jnp.where(places > last, jnp.nan, values), lax.min(places, last.astype(places.dtype))
+    is_low = step.extents.masked(jnp.isnan(x) & jnp.signbit(x), step.shapes[0], [axis], False)
+    others = step.extents.size(step.shapes[0][axis]) - is_low.sum(axis, np.int32, keepdims=True)
+    ranks = lax.broadcasted_iota(np.int32, places.shape, axis) - others
+    lows = step.bind(is_low.astype(np.float32), k=k)[1]
+    places = jnp.where(ranks < 0, places, jnp.take_along_axis(lows, ranks, axis, mode="clip"))
+    return jnp.take_along_axis(x, places, axis, mode="clip"), places
