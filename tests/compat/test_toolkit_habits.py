@@ -1,5 +1,8 @@
 """What the toolkits' models do that most other code does not."""
 
+import types
+from collections.abc import Mapping
+
 import numpy as np
 
 import tracer
@@ -16,6 +19,21 @@ def test_naming_int32_leaves_a_function_whole():
     x = tracer.to_tensor([2.0**30, 1.5])
     result, facts = tracer.to_static(f, full_graph=True)(x)
     assert result.tolist() == [0, 4] and result.dtype == tracer.int32 and facts == f(x)[1]
+
+
+def test_a_union_of_classes_leaves_a_function_whole_and_follows_its_parts():
+    box = types.SimpleNamespace(kind=tuple)
+
+    def f(x, item):
+        return x + isinstance(item, Mapping | box.kind | None)
+
+    whole, x = tracer.to_static(f, full_graph=True), tracer.zeros([])
+    for box.kind in (tuple, list):
+        for item in ({}, (), [], None, "a"):
+            assert whole(x, item).item() == f(x, item).item()
+    union = tracer.to_static(lambda: box.kind | None)
+    for box.kind in (tuple, list):
+        assert union() == box.kind | None
 
 
 def test_a_saved_program_holds_the_ops_of_a_not_to_static_function(tmp_path):

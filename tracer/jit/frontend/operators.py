@@ -6,7 +6,7 @@ import ast
 import operator
 from collections import deque
 from collections.abc import Callable
-from types import MethodType
+from types import MethodType, UnionType
 from typing import Any
 
 import numpy as np
@@ -145,6 +145,8 @@ def binary(trace: Trace, op: ast.AST, left: object, right: object) -> Any:
         return text.made_by(trace, operator.mod, [left, right], {})
     if name == "add" and LateText in (type(left), type(right)):
         return text.joined(trace, [left, right])
+    if name == "or" and all(_joins_a_union(trace, x) for x in (left, right)):
+        return function(left, right)
     native = [_is_value(trace, x, name) or _is_container(trace, x, name) for x in (left, right)]
     if all(native):
         return _built_in(trace, name, function, left, right)
@@ -172,6 +174,18 @@ def binary(trace: Trace, op: ast.AST, left: object, right: object) -> Any:
     if name in ("eq", "ne"):
         return same(trace, left, right) ^ (name == "ne")
     raise TypeError(f"unsupported operands for {name}: {type(left)} and {type(right)}")
+
+
+def _joins_a_union(trace: Trace, item: object) -> bool:
+    """Whether `|` only makes a union of `item`, as in `isinstance(x, list | tuple)`."""
+    if type(item) is UnionType:
+        return not trace.tracker.tracks(item)
+    if not issubclass(type(item), type):
+        return item is None
+    return all(
+        attributes.class_attribute(trace, type(item), name) is vars(type)[name]
+        for name in ("__or__", "__ror__")
+    )
 
 
 def _as_operand(trace: Trace, item: Any) -> object:
