@@ -104,10 +104,12 @@ def run():
             "Paddle to_static": forward(paddle_static, theirs, mode=paddle.no_grad),
             "torch.compile": forward(torch.compile(InTorch()), in_torch, mode=torch.no_grad),
             "equinox.filter_jit": forward(equinox.filter_jit(InEquinox(w1, w2)), x),
+            "Equinox, jax.jit": forward(jax.jit(lambda model, x: model(x)), InEquinox(w1, w2), x),
             "nnx.jit": forward(nnx.jit(lambda model, x: model(x)), InFlax(), x),
+            "Flax NNX, jax.jit": forward(jax.jit(lambda model, x: model(x)), InFlax(), x),
         },
         "jax.jit",
-        {"tracer to_static": 1.3},
+        {"tracer to_static": 1.1},
     )
     rows += costs(
         "Matmulx2, eager forward",
@@ -117,7 +119,7 @@ def run():
             "torch": forward(InTorch(), in_torch),
         },
         "Paddle",
-        {"tracer": 1.5},
+        {"tracer": 1.2},
     )
     return rows + costs(
         "Matmulx2, then .sum().backward()",
@@ -129,7 +131,7 @@ def run():
             "Paddle": with_backward(paddle_style(paddle), theirs),
         },
         "torch",
-        {"tracer to_static": 1.0, "tracer": 1.5},
+        {"tracer to_static": 1.0, "tracer": 1.3},
     )
 
 

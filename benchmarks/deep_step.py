@@ -15,13 +15,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jax.flatten_util import ravel_pytree
 
 import tracer
 from benchmarks.harness import Row, measure, report
 from tracer import nn
 
 LAYERS, WIDTH, REPEATS, FRESH_RUNS = 50, 16, 10, 3
-BASELINE = "jax.jit, optax, donation"
+BASELINE, PACKED = "JAX on a pytree", "JAX packed with ravel_pytree"
 GENERATOR = np.random.default_rng(0)
 WEIGHTS = [
     (GENERATOR.normal(0, 0.25, (WIDTH, WIDTH)).astype("float32"), np.zeros(WIDTH, "float32"))
@@ -30,11 +31,13 @@ WEIGHTS = [
 X, Y = GENERATOR.normal(size=(2, 8, WIDTH)).astype("float32")
 
 
-def by_hand():
+def by_hand(packed=False):
+    """`jax.jit` with optax and donated state."""
     adam = optax.adam(1e-3)
+    start, unpack = ravel_pytree(WEIGHTS) if packed else (WEIGHTS, lambda weights: weights)
 
     def loss_of(weights, x, y):
-        for w, b in weights:
+        for w, b in unpack(weights):
             x = jnp.tanh(x @ w + b)
         return ((x - y) ** 2).mean()
 
@@ -44,8 +47,8 @@ def by_hand():
         return optax.apply_updates(weights, changes), moments, loss
 
     compiled = jax.jit(update, donate_argnums=(0, 1))
-    zeros = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), jax.eval_shape(adam.init, WEIGHTS))
-    state, batch = list(jax.device_put((WEIGHTS, zeros), may_alias=False)), jax.device_put((X, Y))
+    zeros = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), jax.eval_shape(adam.init, start))
+    state, batch = list(jax.device_put((start, zeros), may_alias=False)), jax.device_put((X, Y))
 
     def step():
         *state[:], loss = compiled(*state, *batch)
@@ -147,6 +150,7 @@ def paid_once(workload, time_of, contenders, target, runs=FRESH_RUNS):
 def run():
     steps = {
         BASELINE: by_hand(),
+        PACKED: by_hand(packed=True),
         **{f"tracer {m}": with_tracer(m) for m in ("whole", "deferred", "eager")},
     }
     losses = [[float(step()) for _ in range(3)] for step in steps.values()]
@@ -158,6 +162,8 @@ def run():
         baseline, target = against.get(name, (BASELINE, None))
         ratio = taken / seconds[baseline]
         rows.append(Row("deep step", name, taken / REPEATS, ratio, target, baseline, True))
+    ratio = seconds["tracer whole"] / seconds[PACKED]
+    rows.append(Row("deep step", "tracer whole", None, ratio, 1.0, PACKED, True))
     makers = {BASELINE: by_hand, "tracer whole": with_tracer}
     rows += paid_once("deep step, first call", lambda make: fresh(first_call, make), makers, 1.3)
     rows += paid_once("import", import_time, {"jax": "jax", "tracer": "tracer"}, 1.3, runs=7)

@@ -61,13 +61,7 @@ def interleave(
 def measure(contenders: Mapping[str, Callable[[], object]], **turn_taking) -> dict[str, float]:
     """The median seconds a call of each contender takes, over the turns of `interleave`."""
     turns = interleave(contenders, **turn_taking)
-    # A shared machine changes pace between rounds, so each is scaled to the usual pace first.
-    paces = [statistics.geometric_mean(round) for round in zip(*turns.values())]
-    usual = statistics.median(paces)
-    return {
-        name: usual * statistics.median(taken / pace for taken, pace in zip(seconds, paces))
-        for name, seconds in turns.items()
-    }
+    return {name: statistics.median(seconds) for name, seconds in turns.items()}
 
 
 def compare(

@@ -1,8 +1,8 @@
-"""Intent: the demo's text classifier, against the same model written by hand in JAX.
+"""Intent: the demo's text classifier, against the same model by hand in JAX and in torch.
 
-Embedding 64, mean and max pooling, one linear layer, Adam, shuffled batches of 64, 5 epochs. Both
+Embedding 64, mean and max pooling, one linear layer, Adam, shuffled batches of 64, 5 epochs. All
 start from the same weights and see the same batches, and making the batches is timed too. The
-data is Banking77. Without it the demo's docstrings stand in, and accuracy has no target.
+data is Banking77 and CLINC150. Without them the demo's docstrings stand in, with no targets.
 """
 
 import argparse
@@ -17,6 +17,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+import torch
 
 import tracer
 from benchmarks.harness import Row, measure, report, rows_against
@@ -27,9 +28,8 @@ from tracer.demo.corpus import encode, hold_out, stdlib_docstrings
 BANKING77 = Path(__file__).resolve().parents[2] / "shared" / "data" / "banking77"
 EPOCHS = 5
 FRESH_RUNS = 3
-SPEED_TARGET = 1.2
-ACCURACY_TARGET = 89.5  # 90% to the nearest point: the seed alone moves it by tenths
-OURS, BASELINE = "tracer", "hand-written JAX"
+SPEED_TARGETS, ACCURACY_TARGETS = {"banking77": 1.6, "clinc150": 1.4}, {"banking77": 90}
+OURS, BASELINE, TORCH = "tracer", "hand-written JAX", "torch eager"
 
 
 def load(folder):
@@ -118,12 +118,45 @@ class ByHand:
         return float(np.mean(np.asarray(found) == self.corpus.test.labels))
 
 
-CONTENDERS = {BASELINE: ByHand, OURS: WithTracer}
+class WithTorch:
+    """`embedding_bag` and the fused Adam."""
+
+    def __init__(self, corpus):
+        self.corpus = corpus
+        self.texts = [np.array(text, np.int64) for text in corpus.train.tokens]
+        self.labels = torch.tensor(corpus.train.labels).long()
+        self.weights = [torch.tensor(x, requires_grad=True) for x in initial_weights(corpus).values()]
+        self.adam = torch.optim.Adam(self.weights, classifier.LEARNING_RATE, fused=True)
+
+    def logits(self, texts):
+        table, weight, bias = self.weights
+        ids = torch.from_numpy(np.concatenate(texts))
+        starts = torch.from_numpy(np.cumsum([0, *map(len, texts[:-1])]))
+        bag = torch.nn.functional.embedding_bag
+        pooled = [bag(ids, table, starts, mode=mode) for mode in ("mean", "max")]
+        return torch.addmm(bias, torch.cat(pooled, 1), weight)
+
+    def step(self, chosen):
+        logits = self.logits([self.texts[i] for i in chosen.tolist()])
+        loss = torch.nn.functional.cross_entropy(logits, self.labels[chosen])
+        loss.backward()
+        self.adam.step()
+        self.adam.zero_grad()
+        return loss.detach()
+
+    @torch.no_grad()
+    def accuracy(self):
+        logits = self.logits([np.array(text, np.int64) for text in self.corpus.test.tokens])
+        return float(np.mean(logits.argmax(1).numpy() == self.corpus.test.labels))
+
+
+CONTENDERS = {BASELINE: ByHand, OURS: WithTracer, TORCH: WithTorch}
 
 
 def whole_run(name, corpus):
     """Build, train and test, in a process that has compiled nothing."""
     jax.devices()
+    torch.optim.Adam([torch.zeros(1)])  # the first one imports much of torch, and no import is timed
     with CompileCounter() as compiles:
         start = time.perf_counter()
         contender = CONTENDERS[name](corpus)
@@ -146,16 +179,21 @@ def warm_step_seconds(corpus):
     def one_epoch(contender):
         return lambda: float([contender.step(chosen) for chosen in epoch][-1])
 
-    seconds = measure({name: one_epoch(make(corpus)) for name, make in CONTENDERS.items()})
+    epochs = {name: one_epoch(make(corpus)) for name, make in CONTENDERS.items()}
+    seconds = measure(epochs, rounds=15, pause_seconds=0.05)
     return {name: taken / len(epoch) for name, taken in seconds.items()}
 
 
-def run(folder: Path | None = BANKING77) -> list[Row]:
-    if folder is not None and not folder.is_dir():
-        print(f"There is no {folder}, so Intent runs on the demo's docstrings.", file=sys.stderr)
-        folder = None
-    corpus = load(folder)
-    title = f"Intent ({'docstrings' if folder is None else folder.name})"
+def run() -> list[Row]:
+    folders = [folder for name in SPEED_TARGETS if (folder := BANKING77.with_name(name)).is_dir()]
+    if not folders:
+        print(f"There is no {BANKING77}, so Intent runs on the demo's docstrings.", file=sys.stderr)
+    return [row for folder in folders or [None] for row in run_on(folder)]
+
+
+def run_on(folder: Path | None) -> list[Row]:
+    corpus, data = load(folder), "docstrings" if folder is None else folder.name
+    title = f"Intent ({data})"
     runs = [
         {name: in_fresh_process(name, corpus) for name in CONTENDERS} for _ in range(FRESH_RUNS)
     ]
@@ -164,11 +202,12 @@ def run(folder: Path | None = BANKING77) -> list[Row]:
     # Rounding grows with the steps, since it can change which row wins a maximum.
     gaps = 1e3 * np.abs(ours["losses"] - theirs["losses"])
     early, late = float(gaps[:100].max()), float(gaps.max())
-    least = ACCURACY_TARGET if folder is not None and folder.name == BANKING77.name else None
-    targets = {OURS: SPEED_TARGET}
+    least, targets = ACCURACY_TARGETS.get(data), {OURS: SPEED_TARGETS.get(data)}
+    cost = whole[OURS] / whole[TORCH]
     return [
         *rows_against(f"{title}, a step", warm_step_seconds(corpus), BASELINE, targets),
-        *rows_against(f"{title}, with compilation", whole, BASELINE, targets),
+        *rows_against(f"{title}, with compilation", whole, BASELINE, {OURS: 1.2}),
+        Row(f"{title}, with compilation", OURS, None, cost, 0.9, f"time of {TORCH}", True),
         Row(f"{title}, compiles", BASELINE, ratio=theirs["compiles"]),
         Row(f"{title}, compiles", OURS, ratio=ours["compiles"], target=4, at_most=True),
         Row(f"{title}, accuracy in %", BASELINE, ratio=100 * theirs["accuracy"]),
@@ -184,4 +223,4 @@ if __name__ == "__main__":
     chosen = parser.parse_args().data
     if chosen is not None and not chosen.is_dir():
         parser.error(f"there is no folder {chosen}")
-    report(run(chosen or BANKING77))
+    report(run_on(chosen) if chosen else run())

@@ -186,7 +186,16 @@ def target_rows(pooling: Timings, lookup: Timings) -> Iterator[Row]:
     for mode, floor in itertools.product(SEGMENT_OPS, (FLOOR, FLOOR_IN_PLACE)):
         cost = 1 / mean_speedup(pooling, mode, True, OURS, (floor,), ("long", "skewed"))
         name = f"pool {describe(mode, True)}, long and skewed"
-        yield Row(name, OURS, None, cost, 1.5, f"time of the {floor}", at_most=True)
+        target = 1.3 if floor == FLOOR_IN_PLACE else 1.5
+        yield Row(name, OURS, None, cost, target, f"time of the {floor}", at_most=True)
+
+
+def max_against_sum() -> Iterator[Row]:
+    for workload in WORKLOADS:
+        batch = make_batch(*draw_lengths(workload))
+        seconds = measure({mode: our_call(batch, mode, False) for mode in SEGMENT_OPS}, rounds=21)
+        name, cost = f"pool {workload}, {describe('max', False)}", seconds["max"] / seconds["sum"]
+        yield Row(name, OURS, seconds["max"], cost, 1.15, "time of sum", at_most=True)
 
 
 def memory_needed(batch: Batch) -> int:
@@ -262,7 +271,8 @@ def run() -> list[Row]:
     for name, timings in [("pool", pooling), ("lookup", lookup)]:
         for (workload, mode, backward), seconds in timings.items():
             rows += rows_against(f"{name} {workload}, {describe(mode, backward)}", seconds, JAX_OPS)
-    return [*rows, *scaling_rows(), count_compiles(), *target_rows(pooling, lookup)]
+    rows += [*scaling_rows(), count_compiles(), *max_against_sum()]
+    return [*rows, *target_rows(pooling, lookup)]
 
 
 if __name__ == "__main__":

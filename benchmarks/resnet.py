@@ -97,15 +97,17 @@ def torch_resnet(depths: tuple[int, ...]):
     return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(2048, 1000))
 
 
-def torch_step(depth: int) -> tuple[Step, None]:
+def torch_step(depth: int, channels_last: bool = False) -> tuple[Step, None]:
     import torch
     from torch import nn
 
-    model = torch_resnet(DEPTHS[depth])
-    optimizer = torch.optim.SGD(model.parameters(), RATE, MOMENTUM)
+    layout = torch.channels_last if channels_last else torch.contiguous_format
+    model = torch_resnet(DEPTHS[depth]).to(memory_format=layout)
+    optimizer = torch.optim.SGD(model.parameters(), RATE, MOMENTUM, fused=True)
 
     def step() -> float:
-        loss = nn.functional.cross_entropy(model(torch.tensor(IMAGES)), torch.tensor(LABELS))
+        images = torch.from_numpy(IMAGES).contiguous(memory_format=layout)
+        loss = nn.functional.cross_entropy(model(images), torch.tensor(LABELS))
         loss.backward()
         optimizer.step()
         optimizer.zero_grad()
@@ -118,6 +120,7 @@ CONTENDERS = {
     "tracer static": partial(tracer_step, static=True),
     "tracer eager": partial(tracer_step, static=False),
     "torch eager": torch_step,
+    "torch eager, channels last": partial(torch_step, channels_last=True),
     "Paddle eager": partial(paddle_step, static=False),
     "Paddle static": partial(paddle_step, static=True),
 }
@@ -156,7 +159,7 @@ def race(depth: int, names: list[str], rounds: int) -> list[Row]:
         memory = {name: inside(name, peak_memory) for name in names}
 
     workload, ours = f"ResNet-{depth} step", "tracer static"
-    targets = {"torch eager": 0.8, "Paddle eager": 2.5, "Paddle static": 2.5} if depth == 50 else {}
+    targets = {name: 1.25 if "torch" in name else 2.5 for name in names[2:] if depth == 50}
     rows = [Row(workload, name, seconds[name]) for name in names[1:]]
     rows += [
         Row(workload, ours, seconds[ours], seconds[name] / seconds[ours], targets.get(name), name)
@@ -173,7 +176,7 @@ def race(depth: int, names: list[str], rounds: int) -> list[Row]:
 
 
 def run(depths: tuple[int, ...] = (50, 152)) -> list[Row]:
-    names = {50: list(CONTENDERS), 152: list(CONTENDERS)[:3]}
+    names = {50: list(CONTENDERS), 152: list(CONTENDERS)[:4]}
     return [row for depth in depths for row in race(depth, names[depth], 5 if depth == 50 else 3)]
 
 
