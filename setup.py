@@ -22,6 +22,7 @@ class BuildLibrary(build_ext):
         return os.path.join(*fullname.split(".")) + ".so"
 
     def run(self) -> None:
+        self.parallel = True
         # Several environments can share one checkout, and with it the libraries built in place.
         if not (self.editable_mode and all(map(is_built_in_place, self.extensions))):
             super().run()

@@ -14,13 +14,14 @@ namespace ffi = xla::ffi;
 constexpr int64_t kWorkPerPart = 1 << 21;
 
 #if defined(__x86_64__) && !defined(TRACER_BASELINE_ONLY)
+// The kernel is a copy, so that the compiler knows that no store changes its fields.
 template <class Kernel>
-__attribute__((target("avx512f,fma"))) void RunWithAvx512(const Kernel& kernel, Range range) {
+__attribute__((target("avx512f,fma"))) void RunWithAvx512(Kernel kernel, Range range) {
   kernel.template Run<16>(range);
 }
 
 template <class Kernel>
-__attribute__((target("avx2,fma"))) void RunWithFma(const Kernel& kernel, Range range) {
+__attribute__((target("avx2,fma"))) void RunWithFma(Kernel kernel, Range range) {
   kernel.template Run<8>(range);
 }
 

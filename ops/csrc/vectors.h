@@ -69,7 +69,7 @@ TRACER_INLINE void ForEachTile(int64_t width, const Visit& visit, int64_t column
   if constexpr (kCount > 1) {
     ForEachTile<kLanes, kCount / 2>(width, visit, column);
   } else if constexpr (kLanes > 1) {
-    ForEachTile<(kLanes > 4 ? 4 : 1), 1>(width, visit, column);
+    ForEachTile<(kLanes > 4 ? kLanes / 2 : 1), 1>(width, visit, column);
   }
 }
 

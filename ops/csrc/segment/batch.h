@@ -107,21 +107,4 @@ TRACER_INLINE void ForEachBlock(const int32_t* offsets, Range sequences, Range s
   }
 }
 
-// Runs a kernel with the widest vectors of the CPU at hand, so that one build serves every CPU.
-// Unlike target_clones this lets the vector type follow the target, and needs no ifunc support.
-#if defined(__x86_64__) && !defined(TRACER_BASELINE_ONLY)
-template <class Kernel>
-__attribute__((target("avx2"))) void RunWithAvx2(Kernel kernel, Range range) {
-  kernel.template Run<8>(range);
-}
-#endif
-
-template <class Kernel>
-void RunVectorised(Kernel kernel, Range range) {
-#if defined(__x86_64__) && !defined(TRACER_BASELINE_ONLY)
-  if (__builtin_cpu_supports("avx2")) return RunWithAvx2(kernel, range);
-#endif
-  kernel.template Run<4>(range);
-}
-
 }  // namespace tracer

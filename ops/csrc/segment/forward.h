@@ -24,11 +24,11 @@ struct Forward {
   template <int kLanes, bool kLookup>
   TRACER_INLINE void ChooseReduction(Range sequences) const {
     if (TakesEdge(mode)) return CopyEdges<kLookup>(sequences);
-    if (!HasWinners(mode)) return Reduce<kLanes, kLookup, Mode::kSum, false>(sequences);
-    if (mode == Mode::kMax && winners) return Reduce<kLanes, kLookup, Mode::kMax, true>(sequences);
-    if (mode == Mode::kMax) return Reduce<kLanes, kLookup, Mode::kMax, false>(sequences);
-    if (winners) return Reduce<kLanes, kLookup, Mode::kMin, true>(sequences);
-    Reduce<kLanes, kLookup, Mode::kMin, false>(sequences);
+    if (!HasWinners(mode)) return Sum<kLanes, kLookup>(sequences);
+    if (mode == Mode::kMax && winners) return Select<kLanes, kLookup, true, true>(sequences);
+    if (mode == Mode::kMax) return Select<kLanes, kLookup, true, false>(sequences);
+    if (winners) return Select<kLanes, kLookup, false, true>(sequences);
+    Select<kLanes, kLookup, false, false>(sequences);
   }
 
   template <bool kLookup>
@@ -41,19 +41,18 @@ struct Forward {
     }
   }
 
-  template <int kLanes, bool kLookup, Mode kMode, bool kTrack>
-  TRACER_INLINE void Reduce(Range sequences) const {
-    const int64_t rows_ahead = std::max<int64_t>(1024 / width, 8);
+  template <int kLanes, bool kLookup>
+  TRACER_INLINE void Sum(Range sequences) const {
+    const int64_t rows_ahead = RowsAhead();
     std::vector<double> totals;
     const auto visit = [&](auto tile, Block block) TRACER_INLINE_LAMBDA {
       using T = decltype(tile);
-      if (kMode == Mode::kSum && __builtin_expect(block.rows.end - block.rows.begin > kRun, 0)) {
+      if (__builtin_expect(block.rows.end - block.rows.begin > kRun, 0)) {
         return SumLongBlock<T, kLookup>(block, rows_ahead, totals);
       }
-      ReduceBlock<T, kLookup, kMode, kTrack>(block, rows_ahead);
+      SumBlock<T, kLookup>(block, rows_ahead);
     };
-    const Range span{offsets[sequences.begin], INT64_MAX};
-    ForEachBlock<kLanes, kTrack ? 4 : 8>(offsets, sequences, span, width, visit);
+    ForEachBlock<kLanes, 8>(offsets, sequences, {offsets[sequences.begin], INT64_MAX}, width, visit);
   }
 
   // A running float32 sum of a million rows drifts by 1%. So a long sequence is added up `kRun`
@@ -92,38 +91,26 @@ struct Forward {
     for (int i = 0; i < T::kColumns; ++i) target[i] = totals[column + i] / divisor;
   }
 
-  // Folds a block into its sequence's result.
-  template <class T, bool kLookup, Mode kMode, bool kTrack>
-  TRACER_INLINE void ReduceBlock(Block block, int64_t rows_ahead) const {
+  template <class T, bool kLookup>
+  TRACER_INLINE void SumBlock(Block block, int64_t rows_ahead) const {
     using Floats = typename T::Floats;
     using Ints = typename T::Ints;
     const auto [sequence, column, rows, stretch] = block;
-    const int64_t at = sequence * width + column;
-    if (rows.begin == rows.end) {
-      std::fill_n(pooled + at, T::kColumns, pad);
-      if (kTrack) std::fill_n(winners + at, T::kColumns, kNoWinner);
-      return;
-    }
+    float* const target = pooled + sequence * width + column;
+    if (rows.begin == rows.end) return void(std::fill_n(target, T::kColumns, pad));
     const bool is_first = stretch.begin == rows.begin;
-    const float* start = is_first ? Row<kLookup>(rows.begin) + column : pooled + at;
-    Floats result[T::kCount];
-    Ints winner[T::kCount] = {};
-    TRACER_UNROLL for (int i = 0; i < T::kCount; ++i) {
-      result[i] = Load<Floats>(start + i * T::kLanes);
-      if constexpr (kTrack) {
-        winner[i] = is_first ? Ints{} + static_cast<int32_t>(rows.begin)
-                             : Load<Ints>(winners + at + i * T::kLanes);
-      }
-    }
+    const float* start = is_first ? Row<kLookup>(rows.begin) + column : target;
+    Floats sum[T::kCount];
+    TRACER_UNROLL for (int i = 0; i < T::kCount; ++i) sum[i] = Load<Floats>(start + i * T::kLanes);
     if (is_first) Prefetch<T, kLookup>(rows.begin + rows_ahead, column);
     int64_t row = stretch.begin + is_first;
-    if (kMode == Mode::kSum && !kLookup && IsNarrow<T>(width) && row + kShortRows <= live_rows) {
-      const Ints rows_left = Ints{} + static_cast<int32_t>(stretch.end - row);
+    if (!kLookup && IsNarrow<T>(width) && row + kShortRows <= live_rows) {
       const float* source = values + row * T::kColumns;
       TRACER_UNROLL for (int ahead = 0; ahead < kShortRows - 1; ++ahead, ++row) {
+        const int32_t is_inside = static_cast<int32_t>(row - stretch.end) >> 31;
         TRACER_UNROLL for (int i = 0; i < T::kCount; ++i, source += T::kLanes) {
-          const Ints value = Load<Ints>(source) & (rows_left > ahead);
-          result[i] += Load<Floats>(&value);
+          const Ints value = Load<Ints>(source) & is_inside;
+          sum[i] += Load<Floats>(&value);
         }
       }
     }
@@ -131,27 +118,107 @@ struct Forward {
       Prefetch<T, kLookup>(row + rows_ahead, column);
       const float* source = Row<kLookup>(row) + column;
       TRACER_UNROLL for (int i = 0; i < T::kCount; ++i) {
+        sum[i] += Load<Floats>(source + i * T::kLanes);
+      }
+    }
+    if (mode != Mode::kSum && stretch.end == rows.end) {
+      const float divisor = Divisor(mode, rows.end - rows.begin);
+      TRACER_UNROLL for (int i = 0; i < T::kCount; ++i) sum[i] /= divisor;
+    }
+    TRACER_UNROLL for (int i = 0; i < T::kCount; ++i) Store(target + i * T::kLanes, sum[i]);
+  }
+
+  // The CPU's own maximum skips a NaN, and testing each value for one triples the work. So the
+  // values are also added into `probe`, and only if that is NaN does a second pass look for them.
+  template <int kLanes, bool kLookup, bool kMax, bool kTrack>
+  TRACER_INLINE void Select(Range sequences) const {
+    const int64_t rows_ahead = RowsAhead();
+    float probe[kLanes] = {};
+    const auto visit = [&](auto tile, Block block) TRACER_INLINE_LAMBDA {
+      using Floats = typename decltype(tile)::Floats;
+      Floats total = Load<Floats>(probe);
+      SelectInBlock<decltype(tile), kLookup, kMax, kTrack>(block, rows_ahead, total);
+      Store(probe, total);
+    };
+    const Range span{offsets[sequences.begin], INT64_MAX};
+    ForEachBlock<kLanes, kTrack && kLanes < 16 ? 4 : 8>(offsets, sequences, span, width, visit);
+    if (std::any_of(probe, probe + kLanes, [](float x) { return x != x; })) {
+      SelectNaNs<kLookup>(sequences);
+    }
+  }
+
+  template <class T, bool kLookup, bool kMax, bool kTrack>
+  TRACER_INLINE void SelectInBlock(Block block, int64_t rows_ahead,
+                                   typename T::Floats& total) const {
+    using Floats = typename T::Floats;
+    using Ints = typename T::Ints;
+    const auto [sequence, column, rows, stretch] = block;
+    const int64_t at = sequence * width + column, last = stretch.end - 1;
+    if (rows.begin == rows.end) {
+      std::fill_n(pooled + at, T::kColumns, pad);
+      if (kTrack) std::fill_n(winners + at, T::kColumns, kNoWinner);
+      return;
+    }
+    const bool is_first = stretch.begin == rows.begin;
+    const float* start = is_first ? Row<kLookup>(rows.begin) + column : pooled + at;
+    Floats best[T::kCount];
+    Ints winner[T::kCount] = {};
+    TRACER_UNROLL for (int i = 0; i < T::kCount; ++i) {
+      best[i] = Load<Floats>(start + i * T::kLanes);
+      if constexpr (kTrack) {
+        winner[i] = is_first ? Ints{} + static_cast<int32_t>(rows.begin)
+                             : Load<Ints>(winners + at + i * T::kLanes);
+      }
+    }
+    const int64_t first_column = column;  // a lambda cannot capture a structured binding
+    Floats seen{};
+    const auto offer = [&](int64_t row) TRACER_INLINE_LAMBDA {
+      const float* source = Row<kLookup>(row) + first_column;
+      Floats sum;
+      TRACER_UNROLL for (int i = 0; i < T::kCount; ++i) {
         const Floats value = Load<Floats>(source + i * T::kLanes);
-        if constexpr (kMode == Mode::kSum) {
-          result[i] += value;
-        } else {
-          // A tie keeps the earlier row. A NaN beats any number, and then nothing beats it.
-          const Ints loses = kMode == Mode::kMax ? value <= result[i] : value >= result[i];
-          const Ints keep = loses | (result[i] != result[i]);
-          result[i] = keep ? result[i] : value;
-          if constexpr (kTrack) winner[i] = keep ? winner[i] : Ints{} + static_cast<int32_t>(row);
+        // A tie keeps the earlier row.
+        if constexpr (kTrack) {
+          const Ints here = Ints{} + static_cast<int32_t>(row);
+          winner[i] = (kMax ? value > best[i] : value < best[i]) ? here : winner[i];
+        }
+        best[i] = (kMax ? value > best[i] : value < best[i]) ? value : best[i];
+        sum = i ? sum + value : value;
+      }
+      seen += sum;
+    };
+    if (is_first) Prefetch<T, kLookup>(rows.begin + rows_ahead, column);
+    int64_t row = stretch.begin + is_first;
+    if (!kLookup && IsNarrow<T>(width)) {
+      TRACER_UNROLL for (int i = 0; i < kShortRows - 1; ++i) offer(std::min(row++, last));
+    }
+    for (; row <= last; ++row) {
+      Prefetch<T, kLookup>(row + rows_ahead, column);
+      offer(row);
+    }
+    TRACER_UNROLL for (int i = 0; i < T::kCount; ++i) {
+      Store(pooled + at + i * T::kLanes, best[i]);
+      if constexpr (kTrack) Store(winners + at + i * T::kLanes, winner[i]);
+    }
+    total += seen;
+  }
+
+  // The first NaN of a column wins.
+  template <bool kLookup>
+  void SelectNaNs(Range sequences) const {
+    for (int64_t sequence = sequences.begin; sequence < sequences.end; ++sequence) {
+      for (int64_t row = offsets[sequence + 1] - 1; row >= offsets[sequence]; --row) {
+        const float* const source = Row<kLookup>(row);
+        for (int64_t column = 0; column < width; ++column) {
+          if (source[column] == source[column]) continue;
+          pooled[sequence * width + column] = source[column];
+          if (winners) winners[sequence * width + column] = static_cast<int32_t>(row);
         }
       }
     }
-    if (kMode == Mode::kSum && mode != Mode::kSum && stretch.end == rows.end) {
-      const float divisor = Divisor(mode, rows.end - rows.begin);
-      TRACER_UNROLL for (int i = 0; i < T::kCount; ++i) result[i] /= divisor;
-    }
-    TRACER_UNROLL for (int i = 0; i < T::kCount; ++i) {
-      Store(pooled + at + i * T::kLanes, result[i]);
-      if constexpr (kTrack) Store(winners + at + i * T::kLanes, winner[i]);
-    }
   }
+
+  int64_t RowsAhead() const { return std::max<int64_t>(1024 / width, 8); }
 
   template <bool kLookup>
   TRACER_INLINE const float* Row(int64_t row) const {

@@ -5,13 +5,11 @@
 
 #include "backward.h"
 #include "forward.h"
-#include "parallel.h"
-#include "xla/ffi/api/ffi.h"
+#include "launch.h"
 
 namespace tracer {
 namespace {
 
-namespace ffi = xla::ffi;
 using Matrix = ffi::BufferR2<ffi::F32>;
 using Winners = ffi::BufferR2<ffi::S32>;
 using Indices = ffi::BufferR1<ffi::S32>;
@@ -41,11 +39,6 @@ bool HasRowPerSequence(const Buffer& buffer, const Indices& offsets, int64_t wid
 
 bool IsMode(int32_t mode) { return mode >= 0 && mode <= static_cast<int32_t>(Mode::kLast); }
 
-ffi::Error Mismatch() {
-  return ffi::Error::InvalidArgument(
-      "tracer_ops: a native kernel got operands that do not fit together. Reinstall jax-tracer.");
-}
-
 // Takes a cotangent, and its winners if the mode has any, from `operands` at `next`.
 std::optional<Cotangent> TakeCotangent(ffi::RemainingArgs operands, size_t& next, int32_t mode,
                                        const Indices& offsets, int64_t width) {
@@ -62,7 +55,7 @@ std::optional<Cotangent> TakeCotangent(ffi::RemainingArgs operands, size_t& next
 void PoolWhole(ffi::ThreadPool& pool, const Forward& kernel, const Offsets& offsets) {
   const int64_t floats = (offsets.live_rows() + offsets.sequences()) * kernel.width;
   InParallel(pool, floats, kPartsPerThread, [&](int64_t part, int64_t parts) {
-    RunVectorised(kernel, offsets.Part(part, parts));
+    RunWidest(kernel, offsets.Part(part, parts));
   });
 }
 
@@ -145,7 +138,7 @@ ffi::Error Unpool(ffi::ThreadPool pool, int32_t mode, Indices raw_offsets,
                            gradient->typed_data()};
   PreferHugePages(gradient->untyped_data(), gradient->size_bytes());
   InParallel(pool, rows * width, kPartsPerThread, [&](int64_t part, int64_t parts) {
-    RunVectorised(kernel, {rows * part / parts, rows * (part + 1) / parts});
+    RunWidest(kernel, {rows * part / parts, rows * (part + 1) / parts});
   });
   return ffi::Error::Success();
 }
@@ -169,7 +162,7 @@ ffi::Error LookupGrad(ffi::ThreadPool pool, ffi::Span<const int32_t> modes, Indi
   PreferHugePages(gradient->untyped_data(), gradient->size_bytes());
   // Every part reads all the ids, so there is only one for each thread. Zeroing a row is cheap.
   InParallel(pool, (words / 4 + offsets.live_rows()) * width, 1, [&](int64_t part, int64_t parts) {
-    RunVectorised(kernel, {words * part / parts, words * (part + 1) / parts});
+    RunWidest(kernel, {words * part / parts, words * (part + 1) / parts});
   });
   return ffi::Error::Success();
 }
