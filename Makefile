@@ -31,7 +31,7 @@ OFFLINE = unshare $(if $(filter 0,$(shell id -u)),-n,-rn) env JAX_PLATFORMS=cpu 
 	TPU_SKIP_MDS_QUERY=1 TPU_ACCELERATOR_TYPE=v5litepod-4 TPU_WORKER_HOSTNAMES=localhost
 
 .PHONY: help demo test test-peers test-toolkits test-notebooks test-packaging accelerators \
-	sanitize lint bench device notebook api environments clean
+	compile-gpu compile-tpu sanitize lint bench device notebook api environments clean
 
 help: ## list these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-15s %s\n", $$1, $$2}' Makefile
@@ -54,9 +54,10 @@ test-notebooks: $(NOTEBOOK)/ready ## run the notebooks, the manual's examples an
 test-packaging: $(MAIN)/ready ## install from a wheel and from git, with and without a compiler
 	$(MAIN)/bin/python -m pytest tests/packaging $(ARGS)
 
-accelerators: $(GPU)/ready $(TPU)/ready ## compile for an H100 and a TPU v5e, with neither (Linux)
-	$(OFFLINE) $(GPU)/bin/python -m pytest tests/accelerators $(ARGS)
-	$(OFFLINE) $(TPU)/bin/python -m pytest tests/accelerators $(ARGS)
+accelerators: compile-gpu compile-tpu ## compile for an H100 and a TPU v5e, with neither (Linux)
+
+compile-gpu compile-tpu: compile-%: .venv-%/ready
+	$(OFFLINE) $(<D)/bin/python -m pytest tests/accelerators $(ARGS)
 
 sanitize: $(MAIN)/ready ## run the native kernels under AddressSanitizer (Linux, g++)
 	PYTHONPATH=tests $(MAIN)/bin/python tests/kernels/sanitized_pooling.py
@@ -83,7 +84,7 @@ api: $(MAIN)/ready ## rewrite docs/api.md, the stubs, and the snapshot of public
 	$(MAIN)/bin/python docs/generate_api.py
 	$(MAIN)/bin/python docs/generate_stubs.py
 
-environments: $(addsuffix /ready,$(MAIN) $(PEERS) $(NOTEBOOK) $(LINT) $(GPU) $(TPU))
+environments: $(addsuffix /ready,$(MAIN) $(PEERS) $(NOTEBOOK) $(LINT) $(GPU))
 
 clean: ## remove the environments and what was built
 	rm -rf .venv-* build dist *.egg-info ops/tracer_ops/*.so

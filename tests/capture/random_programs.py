@@ -325,7 +325,7 @@ def op_by_op():
             state = body(state)
         return jax.tree.map(jax.numpy.asarray, state)
 
-    def scan(step, state, xs, length, reverse=False):
+    def scan(length, step, state, xs, reverse=False):
         rows = {}
         for i in range(length)[:: -1 if reverse else 1]:
             state, rows[i] = step(state, jax.tree.map(lambda x: np.asarray(x)[i], xs))
@@ -335,9 +335,9 @@ def op_by_op():
         cond=lambda test, then, otherwise: then() if test else otherwise(),
         while_loop=while_loop,
         fori_loop=lambda a, b, step, x: functools.reduce(lambda x, i: step(i, x), range(a, b), x),
-        scan=scan,
     )
-    with mock.patch("jax.jit", only_ops), mock.patch("tracer.runtime.control.lax", lax):
+    in_python = mock.patch.multiple("tracer.runtime.control", lax=lax, scan_for=scan)
+    with mock.patch("jax.jit", only_ops), in_python:
         yield
 
 

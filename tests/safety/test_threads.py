@@ -67,7 +67,7 @@ def test_threads_share_one_static_model_from_its_first_call(defer):
     finally:
         sys.setswitchinterval(interval)
     traces = [e.count for e in model.explain().events if e.kind in ("trace", "recompile")]
-    assert sum(traces) <= 6  # three shapes, two modes
+    assert sum(traces) <= 8  # in two modes: a first size, 1, the free size, and its exact code
 
 
 @pytest.mark.parametrize("tier", ["eager", "whole", "deferred"])

@@ -33,7 +33,14 @@ def padded(x):
     return F.pad(x, [0, -x.shape[0] % 4, 0, 0]).reshape([-1, 4, 3])
 
 
+def windows(x):
+    extra = (4 - x.shape[0] % 4) % 4
+    y = F.pad(x, [0, extra, 0, 0])
+    return y.reshape([y.shape[0] // 4, 4, 3]).cumsum(1).reshape([-1, 3])[: x.shape[0]]
+
+
 CASES = {
+    "windows": (windows, lambda x: np.vstack([x[i : i + 4].cumsum(0) for i in range(0, len(x), 4)])),
     "filter": (filtered, filtered),
     "padding": (padded, lambda x: np.pad(x, [(0, -len(x) % 4), (0, 0)]).reshape(-1, 4, 3)),
     "loop": (running, lambda x: np.vstack([x[0], x.cumsum(0)]).T),

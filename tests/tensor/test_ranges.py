@@ -225,6 +225,7 @@ def test_a_range_covers_numpys_result(name, floats):
 
 
 RAGGED = Ragged.from_list([[5, 7], [], [6]])
+EDGES = T([0, 1, 1]), T([1, 0, 1])
 # What these give is drawn, or is no function of two arrays.
 RUN_CASES = {
     "sigmoid": lambda: F.sigmoid(T([-1e9, 0.0, 1e9])),
@@ -243,6 +244,10 @@ RUN_CASES = {
     "ragged_resize": lambda: layout.resize(T([3, 4]), capacity=3),
     "ragged_gather": lambda: layout._gather(T([3, 4]), T([1, 2]), axes=1),
     "ragged_join": lambda: layout.join(T([3, 4]), T([-1])),
+    "sequence_cumsum": lambda: F.sequence_cumsum(RAGGED)._rows,
+    "sequence_slice": lambda: F.sequence_slice(RAGGED, 1)._rows,
+    "graph_messages": lambda: geometric.send_uv(T([[3], [-4]]), T([[5], [2]]), *EDGES, "mul"),
+    "graph_edge_numbers": lambda: geometric._numbers(T([9, 9, 9]), axis=0),
 }
 
 

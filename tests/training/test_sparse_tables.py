@@ -179,6 +179,7 @@ def test_a_step_skips_a_table_that_was_not_looked_up(lazy):
     assert_table(table, expected(everywhere=not lazy))
 
 
+@pytest.mark.filterwarnings("error")
 def test_accumulating_takes_few_compiles_and_never_outgrows_the_table():
     table, rng = make_table(), np.random.default_rng(1)
     optimizer = lazy_adam(table)

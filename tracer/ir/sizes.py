@@ -47,6 +47,21 @@ def evaluate_size(
         raise ValueError(f"the size {text[:60]!r} cannot be worked out") from None
 
 
+def padded_size(size: Any, amount: Any) -> Any:
+    """`size + amount`. Where that rounds `size` up to a multiple of k, it is written `k * (...)`.
+
+    JAX cannot see that `n + -n % 4` divides by 4, so a reshape into windows would be refused.
+    """
+    total = size + amount
+    factor = re.fullmatch(r"mod\(.*, (\d+)\)", str(amount))
+    if factor is None:
+        return total
+    names, k = names_in(str(total)), int(factor[1])
+    sizes = dict(zip(names, jax.export.symbolic_shape(", ".join(names), scope=amount.scope)))
+    expanded = evaluate_size(str(total), sizes, {"mod": lambda a, b: a - a // b * b})
+    return (size + k - 1) // k * k if expanded % k == 0 else total
+
+
 @functools.lru_cache(maxsize=4096)
 def _parsed(text: str) -> ast.expr:
     if len(text) > MAX_TEXT or not re.fullmatch(r"[\w (),*^+-]+", text, re.ASCII):

@@ -400,6 +400,8 @@ class Tracker:
         if state is not None and state.value is not None:
             if tracked.gradient is UNREAD_GRADIENT:
                 guards.require(Is(source, NONE, expected=False))
+                # A sparse gradient's rows have a capacity of their own, as a Ragged's do.
+                self._ragged_parts |= {f"{path}.ids": 0, f"{path}.values": 0}
                 tracked.gradient = Gradient(self.track(state.value, Field(source, "value"), path))
         elif exact:
             guards.require(Is(source, Constant(state)))

@@ -14,6 +14,7 @@ from tracer.core import range_rules
 from tracer.core.errors import located
 from tracer.core.storage import as_size
 from tracer.core.tensor import Tensor
+from tracer.ir.sizes import padded_size
 from tracer.nn.functional.arguments import (
     Pairs,
     Sizes,
@@ -48,7 +49,8 @@ def _pad(x: Array, value: Array, *, widths: Pairs, mode: str) -> Array:
             raise ValueError("reflect padding must be smaller than the axis that it pads.")
         x = jnp.pad(x, [(max(a, 0), max(b, 0)) for a, b in widths], _BORDERS[mode])
         widths = tuple((min(a, 0), min(b, 0)) for a, b in widths)
-    return lax.pad(x, value.reshape(()).astype(x.dtype), [(a, b, 0) for a, b in widths])
+    config = [(a, padded_size(n, a + b) - n - a, 0) for n, (a, b) in zip(x.shape, widths)]
+    return lax.pad(x, value.reshape(()).astype(x.dtype), config)
 
 
 def _is_channel_last(data_format: str | None, ndim: int) -> bool:
