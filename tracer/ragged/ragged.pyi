@@ -6,7 +6,6 @@
 from __future__ import annotations
 import itertools
 import math
-import operator
 import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -17,7 +16,9 @@ from tracer.core.dispatch import copy_of, filled
 from tracer.core.dtypes import DTypeLike
 from tracer.core.errors import located
 from tracer.core.measures import lies_within
+from tracer.core.modes import modes
 from tracer.core.registry import OpDef
+from tracer.core.storage import as_size
 from tracer.core.tensor import Tensor, from_host
 from tracer.ragged import build, layout, rowwise
 from tracer.ragged.base import RaggedBase
