@@ -125,7 +125,9 @@ class WithTorch:
         self.corpus = corpus
         self.texts = [np.array(text, np.int64) for text in corpus.train.tokens]
         self.labels = torch.tensor(corpus.train.labels).long()
-        self.weights = [torch.tensor(x, requires_grad=True) for x in initial_weights(corpus).values()]
+        self.weights = [
+            torch.tensor(x, requires_grad=True) for x in initial_weights(corpus).values()
+        ]
         self.adam = torch.optim.Adam(self.weights, classifier.LEARNING_RATE, fused=True)
 
     def logits(self, texts):
@@ -156,7 +158,9 @@ CONTENDERS = {BASELINE: ByHand, OURS: WithTracer, TORCH: WithTorch}
 def whole_run(name, corpus):
     """Build, train and test, in a process that has compiled nothing."""
     jax.devices()
-    torch.optim.Adam([torch.zeros(1)])  # the first one imports much of torch, and no import is timed
+    torch.optim.Adam(
+        [torch.zeros(1)]
+    )  # the first one imports much of torch, and no import is timed
     with CompileCounter() as compiles:
         start = time.perf_counter()
         contender = CONTENDERS[name](corpus)

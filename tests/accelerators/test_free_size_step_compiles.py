@@ -25,10 +25,14 @@ def test_a_step_with_free_sizes_stays_on_the_device(monkeypatch):
         return loss
 
     variants, make = [], FreeBlock._variant
-    monkeypatch.setattr(FreeBlock, "_variant", lambda *xs: variants.append(make(*xs)) or variants[-1])
+    monkeypatch.setattr(
+        FreeBlock, "_variant", lambda *xs: variants.append(make(*xs)) or variants[-1]
+    )
     step(tracer.randint(0, 500, [12, 21]))
     block, padded = variants[0].block, dict(variants[0].padded)
-    inputs = [jax.ShapeDtypeStruct(padded.get(i, x.shape), x.dtype) for i, x in enumerate(block.inputs)]
+    inputs = [
+        jax.ShapeDtypeStruct(padded.get(i, x.shape), x.dtype) for i, x in enumerate(block.inputs)
+    ]
 
     compile_for_target(lambda *arrays: run(block, arrays), *inputs).assert_stays_on_device()
 

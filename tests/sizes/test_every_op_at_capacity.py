@@ -246,7 +246,10 @@ def check_all(first=0, last=None):
                 continue
             compared[name] += count
             for size, reason in refused.items():
-                print(f"case {position}: {size} is fixed in {name}{call.signature}: {reason}", flush=True)
+                print(
+                    f"case {position}: {size} is fixed in {name}{call.signature}: {reason}",
+                    flush=True,
+                )
     print(f"{compared.total()} comparisons of {len(+compared)} ops; {failures} failed.")
     print("With no free size:", *sorted(set(compared) - set(+compared)))
     print("Not called:", *sorted(set(OPS) - set(compared)))

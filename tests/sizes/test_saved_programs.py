@@ -40,7 +40,10 @@ def windows(x):
 
 
 CASES = {
-    "windows": (windows, lambda x: np.vstack([x[i : i + 4].cumsum(0) for i in range(0, len(x), 4)])),
+    "windows": (
+        windows,
+        lambda x: np.vstack([x[i : i + 4].cumsum(0) for i in range(0, len(x), 4)]),
+    ),
     "filter": (filtered, filtered),
     "padding": (padded, lambda x: np.pad(x, [(0, -len(x) % 4), (0, 0)]).reshape(-1, 4, 3)),
     "loop": (running, lambda x: np.vstack([x[0], x.cumsum(0)]).T),

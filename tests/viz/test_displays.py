@@ -72,7 +72,9 @@ def test_explain_is_a_table_with_the_users_line():
     f(tracer.zeros([2]))
     f(tracer.zeros([3]))
     assert "<table" in f.explain()._repr_html_()
-    assert re.search(r"2 recompile 1 x changed .*\[any\].* test_displays.py:\d+", words(f.explain()))
+    assert re.search(
+        r"2 recompile 1 x changed .*\[any\].* test_displays.py:\d+", words(f.explain())
+    )
 
 
 def test_a_number_that_is_already_an_input_is_not_blamed_for_a_recompile():

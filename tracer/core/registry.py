@@ -127,7 +127,9 @@ def forward_name(name: str) -> str:
 class Kernel:
     """An op with its attributes and operand types fixed. `call` returns a tuple of arrays."""
 
-    at_capacity: Any = None  # a method that eager mode calls instead; see `free_kernels`
+    # Methods of a Kernel of free sizes, which eager mode calls instead; see `free_kernels`.
+    at_capacity: Any = None
+    keep_on_host: Any = None
 
     def __init__(self, op: OpDef, signature: Signature, attrs: dict[str, Any]) -> None:
         self.op = op

@@ -279,7 +279,7 @@ def as_ragged(caller: str, x: build.Rows | Ragged, lengths: build.Sizes | None) 
     if lengths is not None:
         given, own = build.as_tensor(lengths), x.lengths
         wrong = f"{caller}: the lengths differ from the Ragged's own. Leave them out."
-        check(given.shape == own.shape and (given == own).all(), ValueError(located(wrong)))
+        check(given.shape == own.shape and given.equal(own).all(), ValueError(located(wrong)))
     return x
 
 

@@ -111,7 +111,7 @@ def _mark(
     if name == "while":
         return lax.while_loop(lambda loop: loop[0][0], step, start)[1]
     (_, seen), _ = scan_for(attrs["length"], lambda *a: (step(*a), None), start, xs[carried:end])
-    return seen
+    return jnp.asarray(seen)
 
 
 def _run(

@@ -23,7 +23,7 @@ def replay(block: Block, inputs: Sequence[Tensor], unroll: bool = False) -> list
     sizes: dict[str, Any] = {}  # that values have decided
     substitution = Substitution(sizes)
     for original in block.ops:
-        operands = [known[x] if type(x) is Value else x for x in original.inputs]
+        operands: list[Any] = [known[x] if type(x) is Value else x for x in original.inputs]
         item = substitution.op(original) if sizes and original.type != "free_size" else original
         if item.type == "free_size" and is_free(item.attrs["dim"]):
             most = substitution.size(item.attrs["capacity"])
