@@ -70,7 +70,7 @@ def test_a_loaded_program_gives_what_numpy_gives_and_shares_its_compiles(name, t
 def test_a_filter_may_keep_nothing_and_runs_eagerly_and_twice_in_one_trace(tmp_path):
     tracer.jit.save(filtered, tmp_path / "model", SPEC)
     loaded, x = tracer.jit.load(tmp_path / "model"), rows(9)
-    assert loaded(-abs(x)).shape == [0, 3]
+    assert loaded(-abs(x)).shape == loaded(x[:0]).shape == [0, 3]
     twice = tracer.to_static(lambda x: loaded(loaded(x) - 5), full_graph=True)
     expected = filtered(filtered(x) - 5)
     np.testing.assert_allclose(twice(tracer.to_tensor(x)).numpy(), expected, atol=1e-5)
