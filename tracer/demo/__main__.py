@@ -120,7 +120,7 @@ def run(options: argparse.Namespace) -> None:
     tracer.seed(options.seed)
     make_model = MODELS[options.model]
     model = make_model(corpus.words, len(corpus.classes))
-    step = tracer.to_static(make_step(model))
+    step = tracer.to_static(make_step(model, model.learning_rate))
     with CompileCounter() as compiles:
         first = next(shuffled_batches(len(corpus.train.tokens), 1, options.seed))
         print("\nThe Program of one train step:")
@@ -132,7 +132,7 @@ def run(options: argparse.Namespace) -> None:
     print(f"Compiles: {compiles.count}, for training and evaluation together", flush=True)
 
     fast = steps_per_second(step, corpus.train, options.seed)
-    eager_step = make_step(make_model(corpus.words, len(corpus.classes)))
+    eager_step = make_step(make_model(corpus.words, len(corpus.classes)), model.learning_rate)
     slow = steps_per_second(eager_step, corpus.train, options.seed)
     print(f"Steps a second: {fast:,.0f} with to_static, {slow:,.0f} without ({fast / slow:.1f}x)")
 

@@ -61,9 +61,9 @@ class Transformer(nn.Layer):
 MODELS: dict[str, type[Intent | Transformer]] = {"pooling": Intent, "transformer": Transformer}
 
 
-def make_step(model: Intent | Transformer) -> Step:
+def make_step(model: nn.Layer, learning_rate: float = LEARNING_RATE) -> Step:
     """One step of Adam on `model`. It works the same with and without `to_static`."""
-    opt = tracer.optimizer.Adam(model.learning_rate, parameters=model.parameters())
+    opt = tracer.optimizer.Adam(learning_rate, parameters=model.parameters())
 
     def step(tokens: Ragged, labels: Tensor) -> Tensor:
         loss = F.cross_entropy(model(tokens), labels)

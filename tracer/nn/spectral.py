@@ -47,11 +47,13 @@ def spectrally_normed(weight: Array, u: Array, v: Array, *, dim: int) -> Array:
 def spectrally_normed_by_element(weight: Array, u: Array, v: Array, *, dim: int) -> Array:
     """The same value, with the gradient of Paddle's named op, which GAN recipes were tuned on.
 
-    That gradient lets each element of the weight change only its own copy of the singular value.
+    That is not the derivative: it scales each element's cotangent, and mixes none of them.
     """
     fixed = lax.stop_gradient(weight)
     slopes = jnp.moveaxis(jnp.outer(u, v).reshape(jnp.moveaxis(weight, dim, 0).shape), 0, dim)
-    return (weight / (jnp.sum(slopes * fixed) + slopes * (weight - fixed))).astype(weight.dtype)
+    sigma = jnp.sum(slopes * fixed)
+    scale = 1 - slopes * jnp.sum(fixed) / sigma
+    return ((fixed + scale * (weight - fixed)) / sigma).astype(weight.dtype)
 
 
 class SpectralNorm(Layer):

@@ -277,7 +277,8 @@ def as_ragged(caller: str, x: build.Rows | Ragged, lengths: build.Sizes | None) 
     if x.lod_level != 1:
         raise ValueError(located(f"{caller} takes a Ragged of one level, not two."))
     if lengths is not None:
-        given, own = build.as_tensor(lengths), x.lengths
+        given: Any = build.as_tensor(lengths)  # only the stub lists a Tensor's operators
+        own = x.lengths
         wrong = f"{caller}: the lengths differ from the Ragged's own. Leave them out."
         check(given.shape == own.shape and given.equal(own).all(), ValueError(located(wrong)))
     return x
