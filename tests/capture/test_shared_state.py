@@ -143,7 +143,8 @@ def test_a_step_that_raises_half_way_keeps_what_it_had_done(static):
         if k == 2:
             raise KeyError(k)
         opt.step()
-        assert loss < 0.9 * k + 0.01, "big"
+        is_small = loss < 0.9 * k + 0.01  # apart, or pytest puts its last digit in the message
+        assert is_small, "big"
         opt.clear_grad()
         return loss
 

@@ -97,12 +97,13 @@ def settle_statistics(model, images):
 @pytest.mark.parametrize(("family", "maker", "size"), MODELS)
 def test_outputs_are_paddles(family, maker, size):
     paddle.seed(0)
-    shape = (2, 1 if family == "lenet" else 3, size, size)
+    shape = (6, 1 if family == "lenet" else 3, size, size)
     images = np.random.default_rng(0).normal(size=shape).astype("float32")
     theirs, ours = getattr(paddle.vision.models, maker)(), getattr(load(family), maker)()
     with paddle.no_grad():
         settle_statistics(theirs, paddle.to_tensor(images))
         theirs.eval()
+        images = images[:2]  # statistics of so few would magnify rounding in the last layers
         expected = theirs(paddle.to_tensor(images))
     state = {name: tensor.numpy() for name, tensor in theirs.state_dict().items()}
     assert list(ours.state_dict()) == list(state)
