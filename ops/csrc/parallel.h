@@ -31,13 +31,13 @@ void ForEachPart(xla::ffi::ThreadPool& pool, int64_t parts, const Work& work) {
 }
 
 // A large buffer is freshly mapped, and faulting it in by small pages takes most of the time.
+// The hint reaches past the buffer, since XLA's temporaries lie side by side in one mapping.
 inline void PreferHugePages([[maybe_unused]] const void* data, [[maybe_unused]] size_t bytes) {
 #ifdef MADV_HUGEPAGE
-  constexpr uintptr_t kPage = 4 << 10, kLarge = 3 << 20;
-  if (bytes < kLarge) return;
-  const auto begin = reinterpret_cast<uintptr_t>(data);
-  const uintptr_t first = begin / kPage * kPage, last = (begin + bytes + kPage - 1) / kPage * kPage;
-  madvise(reinterpret_cast<void*>(first), last - first, MADV_HUGEPAGE);
+  constexpr uintptr_t kPage = 2 << 20, kReach = 8 * kPage;
+  if (bytes < kPage / 2) return;
+  const uintptr_t first = reinterpret_cast<uintptr_t>(data) / kPage * kPage - kReach;
+  madvise(reinterpret_cast<void*>(first), bytes / kPage * kPage + 2 * kReach, MADV_HUGEPAGE);
 #endif
 }
 

@@ -1,5 +1,5 @@
-// The XLA entry points of attention, linear layers and layer norm on packed rows. Shapes and
-// offsets are checked here, so no operand makes a kernel leave its buffers.
+// The XLA entry points of attention, linear layers and layer norm on the live rows of an array.
+// Shapes, sizes and offsets are checked here, so no operand makes a kernel leave its buffers.
 
 #include "attention/packed.h"
 #include "matrix/layer_norm.h"
@@ -8,160 +8,216 @@
 namespace tracer {
 namespace {
 
-using Heads = ffi::BufferR3<ffi::F32>;
+using Heads = ffi::Buffer<ffi::F32>;  // [rows, heads, size], or [sequences, steps, heads, size]
+using Scores = ffi::BufferR4<ffi::F32>;
+using Groups = ffi::BufferR3<ffi::F32>;  // [groups, rows, width]
 using Matrix = ffi::BufferR2<ffi::F32>;
 using Vector = ffi::BufferR1<ffi::F32>;
-using Offsets = ffi::BufferR1<ffi::S32>;
-using Count = ffi::BufferR0<ffi::S32>;
+using Integers = ffi::BufferR1<ffi::S32>;
 using Probability = ffi::BufferR0<ffi::F32>;
 using Seed = ffi::BufferR1<ffi::U32>;
 
-// The result's memory, with zeros in its rows from `live` on.
+// `sizes` are the true sizes of the first two axes of `x`.
 template <class Buffer>
-float* WithSpareRowsCleared(ffi::Result<Buffer>& result, int64_t live) {
+Live LiveRows(const Integers& sizes, const Buffer& x) {
+  const auto size = [&](size_t axis) -> int64_t {
+    if (axis >= sizes.element_count()) return 0;
+    return std::clamp<int64_t>(sizes.typed_data()[axis], 0, x.dimensions()[axis]);
+  };
+  return {size(0), size(1), x.dimensions()[1]};
+}
+
+// The result's memory, with zeros in its spare rows.
+template <class Buffer>
+float* WithSpareRowsCleared(ffi::Result<Buffer>& result, Live live, int64_t width) {
   PreferHugePages(result->untyped_data(), result->size_bytes());
-  float* const data = result->typed_data();
-  const int64_t size = result->element_count();
-  const int64_t rows = std::max<int64_t>(result->dimensions()[0], 1);
-  std::fill(data + live * (size / rows), data + size, 0.0f);
-  return data;
+  if (width) live.ClearSpare(result->typed_data(), result->element_count() / width, width);
+  return result->typed_data();
 }
 
-bool Has(const Heads& x, int64_t rows, int64_t heads, int64_t size) {
-  const auto shape = x.dimensions();
-  return shape[0] == rows && shape[1] == heads && shape[2] == size;
-}
-
-// Offsets that a failed check let through may be anything. The call's results are then discarded.
-std::vector<int32_t> Ordered(const Offsets& offsets, int64_t rows) {
-  std::vector<int32_t> ordered(offsets.element_count());
-  for (size_t i = 1; i < ordered.size(); ++i) {
-    ordered[i] = std::clamp<int64_t>(offsets.typed_data()[i], ordered[i - 1], rows);
+// The queries or the keys. `layout` has the offsets of packed rows, or a padded batch's true sizes.
+struct Side {
+  Side(const Heads& x, const Integers& layout)
+      : shape(x.dimensions().begin(), x.dimensions().end()) {
+    if (shape.size() == 4) {
+      live = LiveRows(layout, x);
+      spare = live.stride - live.rows;
+      for (int64_t i = 1; i <= live.groups; ++i) offsets.push_back(i * live.rows);
+      return;
+    }
+    // Offsets that a failed check let through may be anything. The results are then discarded.
+    for (size_t i = 1; i < layout.element_count(); ++i) {
+      offsets.push_back(std::clamp<int64_t>(layout.typed_data()[i], offsets.back(), shape[0]));
+    }
+    live = {1, offsets.back(), shape[0]};
   }
-  return ordered;
+
+  int64_t heads() const { return shape[shape.size() - 2]; }
+
+  bool Has(const Heads& x, int64_t size) const {
+    const auto other = x.dimensions();
+    return other.size() == shape.size() && other.back() == size &&
+           std::equal(shape.begin(), shape.end() - 1, other.begin());
+  }
+
+  float* Prepare(ffi::Result<Heads>& result) const {
+    return WithSpareRowsCleared(result, live, heads() * result->dimensions().back());
+  }
+
+  std::vector<int64_t> shape;
+  std::vector<int32_t> offsets{0};
+  Live live;
+  int64_t spare = 0;
+};
+
+// An axis of one entry broadcasts, and an empty array stands for no bias.
+Bias Broadcast(const Scores& x) {
+  Bias bias{x.element_count() ? x.typed_data() : nullptr, {}};
+  for (int64_t axis = 3, step = 1; axis >= 0; step *= x.dimensions()[axis--]) {
+    bias.steps[axis] = x.dimensions()[axis] == 1 ? 0 : step;
+  }
+  return bias;
+}
+
+bool AreHeads(const Heads& q, const Heads& k, const Heads& v) {
+  const size_t rank = q.dimensions().size();
+  return (rank == 3 || rank == 4) && k.dimensions().size() == rank && v.dimensions().size() == rank;
 }
 
 struct Operands {
   Operands(float scale, bool causal, const Heads& q, const Heads& k, const Heads& v,
-           const Offsets& queries, const Offsets& keys, const Probability& p, const Seed& seed)
-      : q_rows(q.dimensions()[0]),
-        k_rows(k.dimensions()[0]),
-        q_offsets(Ordered(queries, q_rows)),
-        k_offsets(Ordered(keys, k_rows)),
-        all{int64_t(q_offsets.size()) - 1, q.dimensions()[1], q.dimensions()[2], v.dimensions()[2],
-            q.typed_data(), k.typed_data(), v.typed_data(), q_offsets.data(), k_offsets.data(),
-            scale, causal, *p.typed_data(), seed.typed_data()},
-        fit(all.sequences > 0 && k_offsets.size() == q_offsets.size() &&
-            seed.element_count() == 2 && OfKeys(k, all.size) && OfKeys(v, all.value_size)) {}
+           const Integers& q_layout, const Integers& k_layout, const Scores& bias,
+           const Probability& p, const Seed& seed)
+      : queries(q, q_layout),
+        keys(k, k_layout),
+        all{int64_t(queries.offsets.size()) - 1, queries.heads(), q.dimensions().back(),
+            v.dimensions().back(), q.typed_data(), k.typed_data(), v.typed_data(),
+            queries.offsets.data(), keys.offsets.data(), queries.spare, keys.spare,
+            Broadcast(bias), scale, causal, *p.typed_data(), seed.typed_data()},
+        fit(keys.offsets.size() == queries.offsets.size() && seed.element_count() == 2 &&
+            keys.heads() == all.heads && keys.Has(k, all.size) && keys.Has(v, all.value_size)) {
+    const int64_t needed[] = {all.sequences, all.heads, queries.live.rows, keys.live.rows};
+    for (int axis = 0; all.bias.data && axis < 4; ++axis) {
+      fit &= bias.dimensions()[axis] == 1 || bias.dimensions()[axis] >= needed[axis];
+    }
+  }
 
-  bool OfQueries(const Heads& x, int64_t size) const { return Has(x, q_rows, all.heads, size); }
-  bool OfKeys(const Heads& x, int64_t size) const { return Has(x, k_rows, all.heads, size); }
-
-  int64_t q_rows, k_rows;
-  std::vector<int32_t> q_offsets, k_offsets;
+  Side queries, keys;
   Attention all;
   bool fit;
 };
 
 ffi::Error Forward(ffi::ThreadPool pool, float scale, int32_t causal, Heads q, Heads k, Heads v,
-                   Offsets queries, Offsets keys, Probability p, Seed seed, ffi::Result<Heads> y,
-                   ffi::Result<Heads> log_total) {
-  const Operands x(scale, causal, q, k, v, queries, keys, p, seed);
-  if (!x.fit || !x.OfQueries(*y, x.all.value_size) || !x.OfQueries(*log_total, 1)) {
+                   Integers queries, Integers keys, Scores bias, Probability p, Seed seed,
+                   ffi::Result<Heads> y, ffi::Result<Heads> statistics) {
+  if (!AreHeads(q, k, v)) return Mismatch();
+  const Operands x(scale, causal, q, k, v, queries, keys, bias, p, seed);
+  if (!x.fit || !x.queries.Has(*y, x.all.value_size) || !x.queries.Has(*statistics, 2)) {
     return Mismatch();
   }
-  float* const result = WithSpareRowsCleared(y, x.q_offsets.back());
-  float* const totals = WithSpareRowsCleared(log_total, x.q_offsets.back());
+  float *const result = x.queries.Prepare(y), *const kept = x.queries.Prepare(statistics);
   ForEachHead(pool, x.all, [&](const Block& sequence, const Workspace& work) {
-    Attend(sequence, work, result, totals);
+    Attend(sequence, work, result, kept);
   });
   return ffi::Error::Success();
 }
 
 ffi::Error Backward(ffi::ThreadPool pool, float scale, int32_t causal, Heads q, Heads k, Heads v,
-                    Offsets queries, Offsets keys, Probability p, Seed seed, Heads y,
-                    Heads log_total, Heads dy, ffi::Result<Heads> dq, ffi::Result<Heads> dk,
+                    Integers queries, Integers keys, Scores bias, Probability p, Seed seed, Heads y,
+                    Heads statistics, Heads dy, ffi::Result<Heads> dq, ffi::Result<Heads> dk,
                     ffi::Result<Heads> dv) {
-  const Operands x(scale, causal, q, k, v, queries, keys, p, seed);
+  if (!AreHeads(q, k, v)) return Mismatch();
+  const Operands x(scale, causal, q, k, v, queries, keys, bias, p, seed);
   const int64_t size = x.all.size, width = x.all.value_size;
-  if (!x.fit || !x.OfQueries(y, width) || !x.OfQueries(log_total, 1) || !x.OfQueries(dy, width) ||
-      !x.OfQueries(*dq, size) || !x.OfKeys(*dk, size) || !x.OfKeys(*dv, width)) {
+  if (!x.fit || !x.queries.Has(y, width) || !x.queries.Has(statistics, 2) ||
+      !x.queries.Has(dy, width) || !x.queries.Has(*dq, size) || !x.keys.Has(*dk, size) ||
+      !x.keys.Has(*dv, width)) {
     return Mismatch();
   }
-  const Gradients gradients{y.typed_data(),
-                            log_total.typed_data(),
-                            dy.typed_data(),
-                            WithSpareRowsCleared(dq, x.q_offsets.back()),
-                            WithSpareRowsCleared(dk, x.k_offsets.back()),
-                            WithSpareRowsCleared(dv, x.k_offsets.back())};
+  const Gradients gradients{y.typed_data(),        statistics.typed_data(), dy.typed_data(),
+                            x.queries.Prepare(dq), x.keys.Prepare(dk),      x.keys.Prepare(dv)};
   ForEachHead(pool, x.all, [&](const Block& sequence, const Workspace& work) {
     AttendBackward(sequence, work, gradients);
   });
   return ffi::Error::Success();
 }
 
-int64_t Live(const Count& count, const Matrix& x) {
-  return std::clamp<int64_t>(*count.typed_data(), 0, x.dimensions()[0]);
+template <class Buffer>
+Strided View(const Buffer& x) {
+  return {x.typed_data(), x.dimensions().back()};
 }
 
-Strided View(const Matrix& x) { return {x.typed_data(), x.dimensions()[1]}; }
+bool HaveSameRows(const Groups& x, const Groups& y) {
+  return x.dimensions()[0] == y.dimensions()[0] && x.dimensions()[1] == y.dimensions()[1];
+}
 
-ffi::Error LiveProduct(ffi::ThreadPool pool, int32_t transposed, Matrix x, Count count,
-                       Matrix matrix, Vector bias, ffi::Result<Matrix> y) {
-  const int64_t rows = Live(count, x), depth = x.dimensions()[1], columns = y->dimensions()[1];
+ffi::Error LiveProduct(ffi::ThreadPool pool, int32_t transposed, Groups x, Integers sizes,
+                       Matrix matrix, Vector bias, ffi::Result<Groups> y) {
+  const int64_t depth = x.dimensions()[2], columns = y->dimensions()[2];
   const auto w = matrix.dimensions();
-  if (y->dimensions()[0] != x.dimensions()[0] || w[transposed ? 1 : 0] != depth ||
-      w[transposed ? 0 : 1] != columns || bias.dimensions()[0] != columns) {
+  if (!HaveSameRows(x, *y) || w[transposed ? 1 : 0] != depth || w[transposed ? 0 : 1] != columns ||
+      bias.dimensions()[0] != columns) {
     return Mismatch();
   }
+  const Live live = LiveRows(sizes, x);
   const Strided right = transposed ? View(matrix).Transposed() : View(matrix);
-  const Rows result{WithSpareRowsCleared(y, rows), columns};
-  MultiplyByPanels(pool, rows, columns, depth, View(x), right, bias.typed_data(), result, nullptr);
+  MultiplyByPanels(pool, live, columns, Live::All(depth), View(x), right, bias.typed_data(),
+                   {WithSpareRowsCleared(y, live, columns), columns}, nullptr);
   return ffi::Error::Success();
 }
 
-ffi::Error LiveOuter(ffi::ThreadPool pool, Matrix x, Count count, Matrix y,
+ffi::Error LiveOuter(ffi::ThreadPool pool, Groups x, Integers sizes, Groups y,
                      ffi::Result<Matrix> product, ffi::Result<Vector> sums) {
-  const int64_t rows = x.dimensions()[1], columns = y.dimensions()[1];
-  if (y.dimensions()[0] != x.dimensions()[0] || product->dimensions()[0] != rows ||
+  const int64_t rows = x.dimensions()[2], columns = y.dimensions()[2];
+  if (!HaveSameRows(x, y) || product->dimensions()[0] != rows ||
       product->dimensions()[1] != columns || sums->dimensions()[0] != columns) {
     return Mismatch();
   }
-  MultiplyByPanels(pool, rows, columns, Live(count, x), View(x).Transposed(), View(y), nullptr,
-                   {product->typed_data(), columns}, sums->typed_data());
+  MultiplyByPanels(pool, Live::All(rows), columns, LiveRows(sizes, x), View(x).Transposed(),
+                   View(y), nullptr, {product->typed_data(), columns}, sums->typed_data());
   return ffi::Error::Success();
 }
 
-bool AreAlike(const Matrix& x, const Matrix& y, const Vector& weight, const Vector& bias) {
-  const int64_t width = x.dimensions()[1];
-  return y.dimensions()[0] == x.dimensions()[0] && y.dimensions()[1] == width &&
-         weight.dimensions()[0] == width && bias.dimensions()[0] == width;
+bool AreAlike(const Groups& x, const Groups& y, const Vector& weight, const Vector& bias) {
+  const int64_t width = x.dimensions()[2];
+  return HaveSameRows(x, y) && y.dimensions()[2] == width && weight.dimensions()[0] == width &&
+         bias.dimensions()[0] == width;
 }
 
-ffi::Error LiveLayerNorm(ffi::ThreadPool pool, float epsilon, Matrix x, Count count, Vector weight,
-                         Vector bias, ffi::Result<Matrix> y) {
+template <class Kernel>
+void RunOnShare(const Kernel& kernel, Live live, int64_t part, int64_t parts) {
+  live.ForEachRun(Share(live.count(), part, parts), [&](int64_t first, int64_t rows, int64_t) {
+    RunWidest(kernel, {first, first + rows});
+  });
+}
+
+ffi::Error LiveLayerNorm(ffi::ThreadPool pool, float epsilon, Groups x, Integers sizes,
+                         Vector weight, Vector bias, ffi::Result<Groups> y) {
   if (!AreAlike(x, *y, weight, bias)) return Mismatch();
-  const int64_t rows = Live(count, x), width = x.dimensions()[1];
+  const Live live = LiveRows(sizes, x);
+  const int64_t width = x.dimensions()[2];
   const LayerNorm kernel{width, epsilon, x.typed_data(), weight.typed_data(), bias.typed_data(),
-                         WithSpareRowsCleared(y, rows)};
-  Spread(pool, kernel, rows, 16 * rows * width);
+                         WithSpareRowsCleared(y, live, width)};
+  const int64_t parts = PartsFor(pool, 16 * live.count() * width, live.count());
+  ForEachPart(pool, parts, [&](int64_t part) { RunOnShare(kernel, live, part, parts); });
   return ffi::Error::Success();
 }
 
 // Each thread adds up the parameters' gradients for its own rows.
-ffi::Error LiveLayerNormGrad(ffi::ThreadPool pool, float epsilon, Matrix x, Count count,
-                             Vector weight, Matrix dy, ffi::Result<Matrix> dx,
+ffi::Error LiveLayerNormGrad(ffi::ThreadPool pool, float epsilon, Groups x, Integers sizes,
+                             Vector weight, Groups dy, ffi::Result<Groups> dx,
                              ffi::Result<Vector> d_weight, ffi::Result<Vector> d_bias) {
   if (!AreAlike(x, dy, weight, weight) || !AreAlike(x, *dx, *d_weight, *d_bias)) return Mismatch();
-  const int64_t rows = Live(count, x), width = x.dimensions()[1];
-  const int64_t parts = PartsFor(pool, 32 * rows * width, rows), size = 2 * width + 16;
-  float* const d_rows = WithSpareRowsCleared(dx, rows);
+  const Live live = LiveRows(sizes, x);
+  const int64_t width = x.dimensions()[2], size = 2 * width + 16;
+  const int64_t parts = PartsFor(pool, 32 * live.count() * width, live.count());
+  float* const d_rows = WithSpareRowsCleared(dx, live, width);
   std::vector<float> sums(parts * size);
   ForEachPart(pool, parts, [&](int64_t part) {
     float* const own = sums.data() + part * size;
     const LayerNormGradient kernel{width, epsilon, x.typed_data(), weight.typed_data(),
                                    dy.typed_data(), d_rows, own, own + width};
-    RunWidest(kernel, Share(rows, part, parts));
+    RunOnShare(kernel, live, part, parts);
   });
   for (int64_t i = size; i < parts * size; ++i) sums[i % size] += sums[i];
   std::copy_n(sums.data(), width, d_weight->typed_data());
@@ -172,7 +228,7 @@ ffi::Error LiveLayerNormGrad(ffi::ThreadPool pool, float epsilon, Matrix x, Coun
 auto Bind() { return ffi::Ffi::Bind().Ctx<ffi::ThreadPool>(); }
 
 auto BindLayerNorm() {
-  return Bind().Attr<float>("epsilon").Arg<Matrix>().Arg<Count>().Arg<Vector>();
+  return Bind().Attr<float>("epsilon").Arg<Groups>().Arg<Integers>().Arg<Vector>();
 }
 
 auto BindAttention() {
@@ -182,8 +238,9 @@ auto BindAttention() {
       .Arg<Heads>()
       .Arg<Heads>()
       .Arg<Heads>()
-      .Arg<Offsets>()
-      .Arg<Offsets>()
+      .Arg<Integers>()
+      .Arg<Integers>()
+      .Arg<Scores>()
       .Arg<Probability>()
       .Arg<Seed>();
 }
@@ -199,19 +256,19 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(
 XLA_FFI_DEFINE_HANDLER_SYMBOL(tracer_live_product, LiveProduct,
                               Bind()
                                   .Attr<int32_t>("transposed")
-                                  .Arg<Matrix>()
-                                  .Arg<Count>()
+                                  .Arg<Groups>()
+                                  .Arg<Integers>()
                                   .Arg<Matrix>()
                                   .Arg<Vector>()
-                                  .Ret<Matrix>());
+                                  .Ret<Groups>());
 XLA_FFI_DEFINE_HANDLER_SYMBOL(
     tracer_live_outer, LiveOuter,
-    Bind().Arg<Matrix>().Arg<Count>().Arg<Matrix>().Ret<Matrix>().Ret<Vector>());
+    Bind().Arg<Groups>().Arg<Integers>().Arg<Groups>().Ret<Matrix>().Ret<Vector>());
 XLA_FFI_DEFINE_HANDLER_SYMBOL(tracer_live_layer_norm, LiveLayerNorm,
-                              BindLayerNorm().Arg<Vector>().Ret<Matrix>());
+                              BindLayerNorm().Arg<Vector>().Ret<Groups>());
 XLA_FFI_DEFINE_HANDLER_SYMBOL(
     tracer_live_layer_norm_grad, LiveLayerNormGrad,
-    BindLayerNorm().Arg<Matrix>().Ret<Matrix>().Ret<Vector>().Ret<Vector>());
+    BindLayerNorm().Arg<Groups>().Ret<Groups>().Ret<Vector>().Ret<Vector>());
 
 #pragma GCC visibility pop
 

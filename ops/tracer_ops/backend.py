@@ -113,12 +113,17 @@ class Library:
     kernels: tuple[str, ...]
     users: str  # what is slower without it
 
+    @property
+    def targets(self) -> list[str]:
+        """The kernels' names in the library and in XLA."""
+        return [f"tracer_{kernel}" for kernel in self.kernels]
+
     @functools.cached_property
     def is_loaded(self) -> bool:
         """Whether the library was built and can be loaded. Warns, once, if not."""
         try:
             library = ctypes.CDLL(str(self.path))
-            for target in (f"tracer_{kernel}" for kernel in self.kernels):
+            for target in self.targets:
                 jax.ffi.register_ffi_target(target, jax.ffi.pycapsule(getattr(library, target)))
         except (OSError, AttributeError, RuntimeError) as error:
             cause = f"could not be loaded ({error})" if self.path.exists() else "were not built"
@@ -131,9 +136,14 @@ class Library:
             return False
         return True
 
-    def suits(self, *arrays: jax.Array) -> bool:
-        """Whether a kernel that has no other fast lowering should run here on these arrays."""
+    def suits(self, *arrays: jax.Array, at_capacity: bool = False) -> bool:
+        """Whether a kernel that has no other fast lowering should run here on these arrays.
+
+        With `at_capacity`, a symbolic size does not mean an export.
+        """
         are_float32 = all(array.dtype == np.float32 for array in arrays)
+        if at_capacity:
+            arrays = tuple(x for x in arrays if type(x.size) is int)
         is_chosen = are_float32 and choose([Lowering.NATIVE], *arrays) is Lowering.NATIVE
         return is_chosen and self.is_loaded
 

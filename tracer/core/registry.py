@@ -49,6 +49,7 @@ class OpDef:
     keeps_bounds: every element of the result is an element of the first operand.
     bounds: otherwise, how the range of the result follows from the operands'; see `range_rules`.
     wide: it computes in 64 bits whatever its operands are; see `core.wide`.
+    native: a compiled Program gives it `native=True`; see `runtime.passes.native`.
     weak: the result is a Python number's stand-in and keeps its weak type.
     infer: gives the output types from (signature, attrs), for an op that is dear to trace.
     reverse: for control flow, whose gradients may or may not exist; see `runtime.control`.
@@ -64,6 +65,7 @@ class OpDef:
     keeps_bounds: bool = False
     bounds: RangeRule | None = None
     wide: bool = False
+    native: bool = False
     weak: bool = False
     infer: Callable[[Any, Mapping[str, Any]], Sequence[TensorType]] | None = None
     reverse: Any = None

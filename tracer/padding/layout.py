@@ -17,6 +17,7 @@ from jax.extend.core import JaxprEqn
 
 from tracer.padding.extents import Dim, Extents, Shape, fit, is_free, positions, take
 from tracer.padding.step import Step, rule, shapes_of
+from tracer_ops.backend import SEQUENCES
 
 # Each entry of the result comes from one entry of each operand, wherever the sizes end.
 _ENTRYWISE = """abs acos acosh add add_any and asin asinh atan atan2 atanh bessel_i0e bessel_i1e
@@ -37,6 +38,13 @@ def _entrywise(step: Step) -> Any:
 @rule("broadcast_in_dim", "iota", "empty")
 def _create(step: Step) -> Any:
     return step.bind(shape=step.extents.capacities(step["shape"]))
+
+
+@rule("ffi_call", covers=lambda eqn: eqn.params["target_name"] in SEQUENCES.targets)
+def _native(step: Step) -> Any:
+    """These kernels are given the true sizes as operands."""
+    types = [x.update(shape=step.extents.capacities(x.shape)) for x in step["result_avals"]]
+    return step.bind(result_avals=tuple(types))
 
 
 @rule("dim_as_value")

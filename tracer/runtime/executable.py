@@ -16,6 +16,7 @@ from tracer.runtime.cache import BoundedCache
 from tracer.runtime.differentiation import both_passes, padded_passes
 from tracer.runtime.lowering import declarations, run
 from tracer.runtime.passes.fusion import fuse_lookups
+from tracer.runtime.passes.native import use_native_layers
 from tracer.runtime.passes.ordering import order_lookups
 from tracer.runtime.passes.shortcuts import keep_shortcuts
 
@@ -46,7 +47,7 @@ class Executables:
 
     @cached_property
     def lowered(self) -> Block:
-        return optimised(self.block)
+        return use_native_layers(optimised(self.block))
 
     @cached_property
     def plain(self) -> Any:

@@ -28,7 +28,7 @@ from tracer.padding.capacities import Capacities, Choice, Sizes
 from tracer.padding.extents import Dim, Shape
 from tracer.runtime.cache import BoundedCache
 from tracer.runtime.differentiation import both_passes
-from tracer.runtime.executable import optimised
+from tracer.runtime.executable import Executables
 from tracer.runtime.lowering import evaluate, kernel_of
 from tracer.runtime.numbers import pack_numbers, with_number_input
 from tracer.runtime.partial import PartialProgram, ProgramNode
@@ -192,7 +192,7 @@ def require_rules_for(block: Block, live: Sequence[int]) -> None:
 
     The error's `op` is the op to blame, if one is.
     """
-    lowered = optimised(block)
+    lowered = Executables(block).lowered
     forward, backward = both_passes(outline_segments(lowered))
 
     def both(*inputs: jax.Array) -> object:

@@ -1,4 +1,4 @@
-// Attention within each sequence of packed rows: FlashAttention (Dao et al., 2022), one head of one
+// Attention within each sequence of a batch: FlashAttention (Dao et al., 2022), one head of one
 // sequence at a time, so that threads never write to the same place.
 //
 // Scores are held as [keys, queries]. A vector then spans queries, and the softmax over the keys
@@ -36,11 +36,20 @@ TRACER_INLINE Words Mix(Words x) {
   return x ^ (x >> 16);
 }
 
-// What all heads of all sequences share. Arrays are [rows, heads, size].
+// What is added to the scores, and the steps between its sequences, heads, queries and keys.
+struct Bias {
+  const float* data;  // or null
+  int64_t steps[4];
+};
+
+// What all heads of all sequences share. Arrays are [rows, heads, size]. Offsets count live rows,
+// and in a padded batch each sequence is stored with spare rows after it.
 struct Attention {
   int64_t sequences, heads, size, value_size;
   const float *q, *k, *v;
   const int32_t *q_offsets, *k_offsets;
+  int64_t q_spare, k_spare;
+  Bias bias;
   float scale;
   bool causal;
   float dropout;
@@ -50,7 +59,7 @@ struct Attention {
 // Some queries and some keys of one head of one sequence.
 struct Block {
   const Attention& all;
-  int64_t head;
+  int64_t sequence, head;
   Range queries, keys;  // rows of the batch
   int64_t diagonal;     // a causal query sees the keys up to its own row plus this
 
@@ -61,8 +70,19 @@ struct Block {
   Rows At(const float* array, int64_t row, int64_t size) const {
     return {const_cast<float*>(array) + (row * all.heads + head) * size, all.heads * size};
   }
-  Rows OfQueries(const float* array, int64_t size) const { return At(array, queries.begin, size); }
-  Rows OfKeys(const float* array, int64_t size) const { return At(array, keys.begin, size); }
+  Rows OfQueries(const float* array, int64_t size) const {
+    return At(array, queries.begin + sequence * all.q_spare, size);
+  }
+  Rows OfKeys(const float* array, int64_t size) const {
+    return At(array, keys.begin + sequence * all.k_spare, size);
+  }
+
+  // As [keys, queries].
+  Strided BiasOfScores() const {
+    const int64_t* const steps = all.bias.steps;
+    const Strided own{all.bias.data + sequence * steps[0] + head * steps[1], steps[3], steps[2]};
+    return own.From(keys.begin - all.k_offsets[sequence], queries.begin - all.q_offsets[sequence]);
+  }
 
   // Calls `visit` on each block of up to kQueries queries, with the keys that they see.
   template <class Visit>
@@ -70,14 +90,14 @@ struct Block {
     for (int64_t i = queries.begin; i < queries.end; i += kQueries) {
       const int64_t end = std::min(i + kQueries, queries.end);
       const Range seen{keys.begin, all.causal ? std::min(keys.end, end + diagonal) : keys.end};
-      visit(Block{all, head, {i, end}, seen, diagonal});
+      visit(Block{all, sequence, head, {i, end}, seen, diagonal});
     }
   }
 
   template <class Visit>
   void ForEachTileOfKeys(const Visit& visit) const {
     for (int64_t j = keys.begin; j < keys.end; j += kKeys) {
-      visit(Block{all, head, queries, {j, std::min(j + kKeys, keys.end)}, diagonal});
+      visit(Block{all, sequence, head, queries, {j, std::min(j + kKeys, keys.end)}, diagonal});
     }
   }
 
@@ -159,7 +179,7 @@ struct Softmax {
 struct SoftmaxGradient {
   const Block& block;
   Rows scores, gradients;
-  const float *log_total, *mean;
+  const float *top, *log_total, *mean;
 
   template <int kLanes>
   TRACER_INLINE void Run(Range range) const {
@@ -168,8 +188,8 @@ struct SoftmaxGradient {
     for (int64_t i = range.begin; i < range.end; i += kLanes) {
       const Queries<Vector> queries(block, i);
       for (int32_t j = 0; j < block.key_count(); ++j) {
-        const Floats weight =
-            Exp<Vector>(Load<Floats>(scores[j] + i) - Load<Floats>(log_total + i));
+        const Floats score = Load<Floats>(scores[j] + i) - Load<Floats>(top + i);
+        const Floats weight = Exp<Vector>(score - Load<Floats>(log_total + i));
         const Floats change =
             queries.Dropped(j, Load<Floats>(gradients[j] + i)) - Load<Floats>(mean + i);
         Store(gradients[j] + i, queries.IfVisible(j, weight * change * block.all.scale, 0));
@@ -196,19 +216,41 @@ void Clear(Rows rows, int64_t count, int64_t size) {
   for (int64_t i = 0; i < count; ++i) std::fill_n(rows[i], size, 0.0f);
 }
 
+struct AddBias {
+  int64_t queries;
+  Strided bias;
+  Rows scores;
+
+  template <int kLanes>
+  TRACER_INLINE void Run(Range keys) const {
+    for (int64_t j = keys.begin; j < keys.end; ++j) {
+      float* const row = scores[j];
+      if (bias.column) {
+        for (int64_t i = 0; i < queries; ++i) row[i] += *bias.From(j, i).data;
+      } else if (const float shared = *bias.From(j, 0).data; shared != 0) {
+        for (int64_t i = 0; i < queries; ++i) row[i] += shared;
+      }
+    }
+  }
+};
+
 void Score(const Block& tile, const Workspace& work) {
   const Attention& all = tile.all;
   Multiply(tile.key_count(), tile.lanes(), all.size, tile.OfKeys(all.k, all.size), work.q, kZeros,
            work.scores);
+  if (!all.bias.data) return;
+  RunWidest(AddBias{tile.query_count(), tile.BiasOfScores(), work.scores}, {0, tile.key_count()});
 }
 
-void Attend(const Block& sequence, const Workspace& work, float* result, float* log_totals) {
+// `statistics` gets each query's highest score and the log of its total. They stay apart, since a
+// bias of -1e9 on every key would swallow the second.
+void Attend(const Block& sequence, const Workspace& work, float* result, float* statistics) {
   const Attention& all = sequence.all;
   const int64_t width = all.value_size;
   sequence.ForEachTileOfQueries([&](const Block& block) {
     const int64_t count = block.query_count();
-    const Rows y = block.OfQueries(result, width), log_total = block.OfQueries(log_totals, 1);
-    if (!block.key_count()) return Clear(y, count, width), Clear(log_total, count, 1);
+    const Rows y = block.OfQueries(result, width), kept = block.OfQueries(statistics, 2);
+    if (!block.key_count()) return Clear(y, count, width), Clear(kept, count, 2);
     float top[kQueries], total[kQueries] = {}, shrink[kQueries];
     std::fill_n(top, kQueries, std::numeric_limits<float>::lowest());
     block.Transpose(all.q, all.size, all.scale, work.q);
@@ -226,14 +268,16 @@ void Attend(const Block& sequence, const Workspace& work, float* result, float* 
                tile.OfKeys(all.v, width), is_first ? kZeros : y, y);
     });
     for (int64_t i = 0; i < count; ++i) {
-      scale_row(i, 1 / total[i]);
-      *log_total[i] = top[i] + std::log(total[i]);
+      const bool is_blind = total[i] == 0;
+      is_blind ? Clear(y.From(i, 0), 1, width) : scale_row(i, 1 / total[i]);
+      kept[i][0] = top[i];
+      kept[i][1] = is_blind ? 0 : std::log(total[i]);
     }
   });
 }
 
 struct Gradients {
-  const float *y, *log_total, *dy;
+  const float *y, *statistics, *dy;
   float *dq, *dk, *dv;
 };
 
@@ -248,9 +292,10 @@ void AttendBackward(const Block& sequence, const Workspace& work, const Gradient
     const Rows y = block.OfQueries(g.y, width), dy = block.OfQueries(g.dy, width);
     const Rows q = block.OfQueries(all.q, size), dq = block.OfQueries(g.dq, size);
     // `mean` is what the softmax's gradient subtracts from each weight's.
-    float log_total[kQueries] = {}, mean[kQueries] = {};
+    float top[kQueries] = {}, log_total[kQueries] = {}, mean[kQueries] = {};
     for (int64_t i = 0; i < count; ++i) {
-      log_total[i] = *block.OfQueries(g.log_total, 1)[i];
+      const float* const kept = block.OfQueries(g.statistics, 2)[i];
+      top[i] = kept[0], log_total[i] = kept[1];
       mean[i] = std::transform_reduce(y[i], y[i] + width, dy[i], 0.0f);
     }
     block.Transpose(all.q, size, all.scale, work.q);
@@ -261,7 +306,8 @@ void AttendBackward(const Block& sequence, const Workspace& work, const Gradient
       Score(tile, work);
       Multiply(keys, tile.lanes(), width, tile.OfKeys(all.v, width), work.dy, kZeros,
                work.gradients);
-      RunWidest(SoftmaxGradient{tile, work.scores, work.gradients, log_total, mean}, {0, count});
+      const SoftmaxGradient softmax{tile, work.scores, work.gradients, top, log_total, mean};
+      RunWidest(softmax, {0, count});
       Multiply(keys, width, count, work.scores, dy, dv, dv);
       Multiply(keys, size, count, work.gradients, q, dk, dk);
       Multiply(count, size, keys, Strided(work.gradients).Transposed(), tile.OfKeys(all.k, size),
@@ -277,7 +323,7 @@ void ForEachHead(ffi::ThreadPool& pool, const Attention& all, const Visit& visit
   const auto block = [&](int64_t i, int64_t head) {
     const Range queries{all.q_offsets[i], all.q_offsets[i + 1]};
     const Range keys{all.k_offsets[i], all.k_offsets[i + 1]};
-    return Block{all, head, queries, keys, keys.begin - queries.begin};
+    return Block{all, i, head, queries, keys, keys.begin - queries.begin};
   };
   int64_t scores = 0, sequences = 0;  // empty ones at the end are left out
   for (int64_t i = 0; i < all.sequences; ++i) {

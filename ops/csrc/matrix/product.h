@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "launch.h"
+#include "matrix/live.h"
 
 namespace tracer {
 namespace {
@@ -111,9 +112,11 @@ struct Copy {
   }
 };
 
-// c = bias + a @ b, where `bias` is one row or null. `sums`, unless null, gets b's column sums.
-void MultiplyByPanels(ffi::ThreadPool& pool, int64_t rows, int64_t columns, int64_t depth,
-                      Strided a, Strided b, const float* bias, Rows c, float* sums) {
+// c = bias + a @ b, over the live rows of `a` and of `b`. `bias` is one row or null. `sums`, unless
+// null, gets b's column sums.
+void MultiplyByPanels(ffi::ThreadPool& pool, Live of_a, int64_t columns, Live of_b, Strided a,
+                      Strided b, const float* bias, Rows c, float* sums) {
+  const int64_t rows = of_a.count(), depth = of_b.count();
   constexpr int64_t kPanel = 64, kDepth = 384, kMostRows = 1536;
   constexpr float kOne = 1;
   const int64_t panels = RoundUp(columns, kPanel) / kPanel;
@@ -125,15 +128,23 @@ void MultiplyByPanels(ffi::ThreadPool& pool, int64_t rows, int64_t columns, int6
     const Range own = Share(rows, part / panels, blocks, 6);
     const int64_t j = part % panels * kPanel, width = std::min(kPanel, columns - j);
     const Scratch scratch(kDepth * kPanel);
-    const Rows panel{scratch, kPanel}, to = c.From(own.begin, j);
+    const Rows panel{scratch, kPanel};
     for (int64_t stretch = 0; stretch < stretches; ++stretch) {
-      const auto [k, end] = Share(depth, stretch, stretches);
-      RunWidest(Copy{width, b.From(k, j), 1, panel}, {0, end - k});
-      const Strided start = stretch ? to : bias ? Strided{bias + j, 0} : kZeros;
-      Multiply(own.end - own.begin, width, end - k, a.From(own.begin, k), panel, start, to);
+      const Range deep = Share(depth, stretch, stretches);
+      of_b.ForEachRun(deep, [&](int64_t k, int64_t count, int64_t done) {
+        RunWidest(Copy{width, b.From(k, j), 1, panel.From(done, 0)}, {0, count});
+      });
+      of_a.ForEachRun(own, [&](int64_t i, int64_t height, int64_t) {
+        const Rows to = c.From(i, j);
+        of_b.ForEachRun(deep, [&](int64_t k, int64_t count, int64_t done) {
+          const Strided start = stretch || done ? to : bias ? Strided{bias + j, 0} : kZeros;
+          Multiply(height, width, count, a.From(i, k), panel.From(done, 0), start, to);
+        });
+      });
       if (sums && part < panels) {
         const Rows total{sums + j, 0};
-        Multiply(1, width, end - k, {&kOne, 0, 0}, panel, stretch ? total : kZeros, total);
+        const Strided start = stretch ? total : kZeros;
+        Multiply(1, width, deep.end - deep.begin, {&kOne, 0, 0}, panel, start, total);
       }
     }
   };

@@ -150,7 +150,7 @@ def _attend(
     weights = weights.astype(v.dtype)
     if dropout is not None:
         heads, rows, keys = (jnp.asarray(n, jnp.uint32) for n in (q.shape[2], queries, k.shape[1]))
-        weights = dropout.apply(weights, ((batch * heads + head) * rows + query) * keys + key)
+        weights = dropout.apply(weights, (batch * rows + query) * heads + head, batch * keys + key)
     # Not an einsum into "bqhd", for which XLA transposes the weights: five times slower on the CPU.
     return (weights @ v.swapaxes(1, 2)).swapaxes(1, 2), weights
 

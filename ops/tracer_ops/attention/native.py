@@ -1,4 +1,8 @@
-"""The native CPU lowering of packed attention, built from `ops/csrc/attention`."""
+"""The native CPU lowering of attention, built from `ops/csrc/attention`.
+
+It takes packed rows with their offsets, or padded batches with the true sizes of their first two
+axes. Either way it spends no time on spare rows.
+"""
 
 from collections.abc import Sequence
 
@@ -24,38 +28,42 @@ def of_fixed_size(queries: Array, keys: Array, rows: int) -> tuple[Array, Array]
 
 
 def _operands(
-    qkv: Sequence[Array], offsets: Sequence[Array], dropout: Dropout | None
+    qkv: Sequence[Array], layouts: Sequence[Array], dropout: Dropout | None, bias: Array | None
 ) -> list[Array]:
     probability, key = dropout or (0.0, np.zeros(2, np.uint32))
-    return [*qkv, *offsets, jnp.asarray(probability, np.float32), jnp.asarray(key)]
+    added = jnp.zeros((0,) * 4, np.float32) if bias is None else bias
+    return [*qkv, *layouts, added, jnp.asarray(probability, np.float32), jnp.asarray(key)]
 
 
 def native_forward(
     scale: float,
     causal: bool,
     qkv: Sequence[Array],
-    offsets: Sequence[Array],
+    layouts: Sequence[Array],
     dropout: Dropout | None,
+    bias: Array | None = None,
 ) -> tuple[Array, Array]:
-    """The result, and each row's log-sum-exp."""
-    types = [jax.ShapeDtypeStruct((*qkv[0].shape[:2], n), np.float32) for n in (qkv[2].shape[2], 1)]
-    operands = _operands(qkv, offsets, dropout)
-    y, log_total = SEQUENCES.call("attention", types, *operands, scale=float(scale), causal=causal)
-    return y, log_total
+    """The result, and each query's highest score and the log of its softmax's total."""
+    q, _, v = qkv
+    types = [jax.ShapeDtypeStruct((*q.shape[:-1], n), np.float32) for n in (v.shape[-1], 2)]
+    operands = _operands(qkv, layouts, dropout, bias)
+    y, statistics = SEQUENCES.call("attention", types, *operands, scale=float(scale), causal=causal)
+    return y, statistics
 
 
 def native_backward(
     scale: float,
     causal: bool,
     qkv: Sequence[Array],
-    offsets: Sequence[Array],
+    layouts: Sequence[Array],
     dropout: Dropout | None,
     results: tuple[Array, Array],
     dy: Array,
+    bias: Array | None = None,
 ) -> tuple[Array, ...]:
     """The gradients of `qkv`, given the `results` of the forward pass."""
     types = [jax.ShapeDtypeStruct(x.shape, np.float32) for x in qkv]
-    operands = *_operands(qkv, offsets, dropout), *results, dy
+    operands = *_operands(qkv, layouts, dropout, bias), *results, dy
     return tuple(
         SEQUENCES.call("attention_grad", types, *operands, scale=float(scale), causal=causal)
     )

@@ -178,7 +178,7 @@ def _not_finite(x: Array, offsets: Array, runs: _Runs) -> Array:
 def _xla_forward(
     scale: float, causal: bool, qkv: _Arrays, offsets: _Pair, dropout: Dropout | None
 ) -> _Pair:
-    """The result, and each row's log-sum-exp."""
+    """The result, and each row's log-sum-exp in two terms, as the native kernel gives it."""
     q, k, v = qkv
     wide = jnp.promote_types(q.dtype, np.float32)
 
@@ -198,7 +198,7 @@ def _xla_forward(
     top, total, y = _sweep(runs, offsets[0].shape[0] - 1, (q,), (k, _finite(v)), initial, step)
     total = jnp.where((runs.start < runs.end)[:, None, None], total, 1)
     y = (y / total + _not_finite(v, offsets[1], runs)).astype(q.dtype)
-    return y, top + jnp.log(total)
+    return y, jnp.concatenate([top, jnp.log(total)], 2)
 
 
 @default_precision()
@@ -211,7 +211,7 @@ def _xla_backward(
     results: _Pair,
     dy: Array,
 ) -> _Arrays:
-    (q, k, v), (y, log_total) = qkv, results
+    (q, k, v), y, log_total = qkv, results[0], results[1].sum(2, keepdims=True)
     wide, sequences = log_total.dtype, offsets[0].shape[0] - 1
     # What the softmax's gradient subtracts from each score's.
     mean = (y.astype(wide) * dy).sum(2, keepdims=True)

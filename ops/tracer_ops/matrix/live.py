@@ -1,91 +1,105 @@
-"""A linear layer on the first `count` rows of an array, a number that only the device knows.
+"""A linear layer on the live rows of an array, whose number only the device may know.
 
-XLA would multiply the spare rows too, and they may be half of all. On the CPU, native kernels stop
-at `count`. Each one's gradient is made of the two, so there are derivatives of any order.
+XLA would multiply the spare rows too, and they may be half of all. On the CPU, native kernels skip
+them. Each one's gradient is made of the two, so there are reverse-mode derivatives of any order.
 """
 
-import math
 from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from tracer_ops.backend import SEQUENCES, Lowering, lower
 from tracer_ops.matrix.precision import default_precision
+from tracer_ops.matrix.product import multiply
+from tracer_ops.matrix.rows import grouped, is_live
 from tracer_ops.sharding import vary_alike
 
 _LEAST_WIDTH = 16  # a narrower matrix cannot fill the kernel's vectors
+# With no spare rows, XLA is as quick for fewer rows or multiplications, or for a larger matrix.
+_LEAST_ROWS, _LEAST_WORK, _MOST_ELEMENTS = 32, 1 << 20, 1 << 20
 
 
-def live_linear(x: Array, count: Array, weight: Array, bias: Array | None) -> Array:
-    """`x[:count] @ weight + bias`, then finite rows. The other rows of `x` may hold anything."""
-    rows = x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
-    count = (count * math.prod(x.shape[1:-1])).astype(np.int32)
-    if all(type(n) is int and n >= _LEAST_WIDTH for n in weight.shape) and SEQUENCES.suits(
-        rows, weight
-    ):
-        y: Array = _product(False, *vary_alike((rows, count, weight, bias)))
+def live_linear(x: Array, count: Array | None, weight: Array, bias: Array | None) -> Array:
+    """`x[:count] @ weight + bias`, then finite rows. The other rows of `x` may hold anything.
+
+    With no `count`, symbolic sizes must be run at a capacity, not exported.
+    """
+    rows, sizes = grouped(x, count)
+    arrays = [rows, weight] if bias is None else [rows, weight, bias]
+    if _repays(rows, count, weight) and SEQUENCES.suits(*arrays, at_capacity=count is None):
+        y: Array = _product(False, *vary_alike((rows, sizes, weight, bias)))
     else:
-        y = _live(rows, count) @ weight
+        y = multiply(x, weight) if count is None else _live(rows, sizes)[0] @ weight
         y = y if bias is None else y + bias
     return y.reshape(*x.shape[:-1], weight.shape[1])
 
 
-def _live(rows: Array, count: Array) -> Array:
-    return jnp.where(lax.broadcasted_iota(np.int32, rows.shape, 0) < count, rows, 0)
+def _repays(rows: Array, count: Array | None, weight: Array) -> bool:
+    if not all(type(n) is int and n >= _LEAST_WIDTH for n in weight.shape):
+        return False
+    if count is not None or type(rows.size) is not int:
+        return True
+    is_large = rows.shape[1] >= _LEAST_ROWS and rows.shape[1] * weight.size >= _LEAST_WORK
+    return is_large and weight.size <= _MOST_ELEMENTS
+
+
+def _live(rows: Array, sizes: Array) -> Array:
+    return jnp.where(is_live(rows, sizes), rows, 0)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0,))
 @default_precision()
-def _product(transposed: bool, x: Array, count: Array, matrix: Array, bias: Array | None) -> Array:
+def _product(transposed: bool, x: Array, sizes: Array, matrix: Array, bias: Array | None) -> Array:
     """`x @ matrix + bias`, or with `matrix.T`, in the live rows, and zeros in the others."""
 
     def native() -> Array:
-        shape = (x.shape[0], matrix.shape[not transposed])
-        start = jnp.zeros(shape[1], x.dtype) if bias is None else bias
-        operands = (x, count, matrix, start)
+        shape = (*x.shape[:2], matrix.shape[not transposed])
+        start = jnp.zeros(shape[2], x.dtype) if bias is None else bias
+        operands = (x, sizes, matrix, start)
         return SEQUENCES.compute("live_product", shape, *operands, transposed=transposed)
 
     def pure() -> Array:
         return _live(
-            x @ (matrix.T if transposed else matrix) + (0 if bias is None else bias), count
+            x @ (matrix.T if transposed else matrix) + (0 if bias is None else bias), sizes
         )
 
     return lower(Lowering.NATIVE, native, pure)
 
 
 def _product_backward(transposed: bool, saved: Any, dy: Array) -> tuple[Array | None, ...]:
-    x, count, matrix, bias = saved
-    d_matrix, d_bias = _outer(x, count, dy)
-    dx = _product(not transposed, dy, count, matrix, None)
+    x, sizes, matrix, bias = saved
+    d_matrix, d_bias = _outer(x, sizes, dy)
+    dx = _product(not transposed, dy, sizes, matrix, None)
     return dx, None, d_matrix.T if transposed else d_matrix, None if bias is None else d_bias
 
 
 @jax.custom_vjp
 @default_precision()
-def _outer(x: Array, count: Array, y: Array) -> tuple[Array, ...]:
+def _outer(x: Array, sizes: Array, y: Array) -> tuple[Array, ...]:
     """`x.T @ y` and `y.sum(0)`, over the live rows."""
 
     def native() -> tuple[Array, ...]:
-        shapes = (x.shape[1], y.shape[1]), y.shape[1:]
+        shapes = (x.shape[2], y.shape[2]), y.shape[2:]
         types = [jax.ShapeDtypeStruct(shape, np.float32) for shape in shapes]
-        return tuple(SEQUENCES.call("live_outer", types, x, count, y))
+        return tuple(SEQUENCES.call("live_outer", types, x, sizes, y))
 
     def pure() -> tuple[Array, ...]:
-        return _live(x, count).T @ _live(y, count), _live(y, count).sum(0)
+        live = _live(y, sizes)
+        return jnp.einsum("gri,gro->io", _live(x, sizes), live), live.sum((0, 1))
 
     return lower(Lowering.NATIVE, native, pure)
 
 
 def _outer_backward(saved: Any, cotangents: Any) -> tuple[Array | None, ...]:
-    x, count, y = saved
+    x, sizes, y = saved
     return (
-        _product(True, y, count, cotangents[0], None),
+        _product(True, y, sizes, cotangents[0], None),
         None,
-        _product(False, x, count, *cotangents),
+        _product(False, x, sizes, *cotangents),
     )
 
 

@@ -19,7 +19,7 @@ from tracer.nn.functional.common import check_probability, never_drops, seeded_d
 from tracer.ragged import Ragged
 from tracer.ragged.rowwise import check_same_lengths, rows_like
 from tracer.tensor.manipulation import reshape, transpose
-from tracer_ops.attention import dense_attention, dense_attention_with_weights, segment_attention
+from tracer_ops.attention import dense_attention, dense_attention_with_weights, padded_attention, segment_attention
 
 
 def _attention_ragged(op: OpDef, operands: Sequence[Any], attrs: dict[str, Any]) -> tuple[Any]:
@@ -102,7 +102,7 @@ def _scaled(q: Array, scale: Array | None) -> tuple[Array, float]:
     return (q, q.shape[-1] ** -0.5) if scale is None else (q * scale, 1.0)
 
 
-@op("attention", ragged=_attention_ragged, amp="low")
+@op("attention", ragged=_attention_ragged, amp="low", native=True)
 def _attention(
     q: Array,
     k: Array,
@@ -115,6 +115,7 @@ def _attention(
     hidden_score: float,
     causal: bool,
     need_weights: bool,
+    native: bool = False,
 ) -> tuple[Array, ...]:
     unbatched = q.ndim == 3
     q, k, v = (x[None] if unbatched else x for x in (q, k, v))
@@ -137,7 +138,8 @@ def _attention(
             q, k, v, bias, scale=size_scale, causal=causal, dropout=dropout
         )
         return y[0] if unbatched else y, weights
-    y = dense_attention(q, k, v, bias, scale=size_scale, causal=causal, dropout=dropout)
+    kernel = padded_attention if native else dense_attention
+    y = kernel(q, k, v, bias, scale=size_scale, causal=causal, dropout=dropout)
     return (y[0] if unbatched else y,)
 
 

@@ -57,10 +57,12 @@ def _linear_ragged(op: OpDef, operands: Sequence[Any], attrs: dict[str, Any]) ->
     return on_rows(op, operands, attrs, "bilinear")
 
 
-@op("linear", ragged=_linear_ragged, amp="low")
-def _linear(x: Array, weight: Array, bias: Array | None) -> Array:
+@op("linear", ragged=_linear_ragged, amp="low", native=True)
+def _linear(x: Array, weight: Array, bias: Array | None, *, native: bool = False) -> Array:
     if x.ndim == 0 or weight.ndim not in (1, 2) or x.shape[-1] != weight.shape[0]:
         raise ValueError("the input's last size must be the first size of a 2-D weight.")
+    if native and weight.ndim == 2 and (bias is None or bias.shape == weight.shape[1:]):
+        return live_linear(x, None, weight, bias)
     y = multiply(x, weight) if weight.ndim == 2 else multiply(x, weight[:, None])[..., 0]
     return y if bias is None else y + bias
 

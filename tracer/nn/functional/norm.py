@@ -27,6 +27,7 @@ from tracer.nn.functional.arguments import (
 from tracer.ragged import Ragged
 from tracer.ragged.layout import live, mask
 from tracer.ragged.rowwise import dispatcher_of, on_rows, refusal
+from tracer_ops.backend import SEQUENCES
 from tracer_ops.image import normalise_batch
 from tracer_ops.matrix import live_layer_norm
 
@@ -164,12 +165,22 @@ def _layer_norm_ragged(op: OpDef, operands: Sequence[Any], attrs: dict[str, Any]
     return on_rows(op, operands, attrs)
 
 
-@op("layer_norm", ragged=_layer_norm_ragged, amp="full")
+@op("layer_norm", ragged=_layer_norm_ragged, amp="full", native=True)
 def _layer_norm(
-    x: Array, weight: Array | None, bias: Array | None, *, shape: tuple[int, ...], epsilon: float
+    x: Array,
+    weight: Array | None,
+    bias: Array | None,
+    *,
+    shape: tuple[int, ...],
+    epsilon: float,
+    native: bool = False,
 ) -> Array:
     if not shape or x.shape[-len(shape) :] != shape:
         raise ValueError(f"the input's shape must end in {list(shape)}.")
+    if native and weight is not None and bias is not None:
+        is_plain = weight.shape == bias.shape == shape == x.shape[-1:]
+        if is_plain and SEQUENCES.suits(x, weight, bias, at_capacity=True):
+            return live_layer_norm(x, None, weight, bias, epsilon)
     y = _standardize(widened(x), tuple(range(-len(shape), 0)), epsilon)
     return _affine(y, weight, bias, shape).astype(x.dtype)
 
