@@ -1,17 +1,21 @@
 // The XLA entry points of the kernels for layers: convolution, max pooling, the sums that batch norm
-// needs, and thin products. Shapes are checked here, so no operand makes a kernel leave its buffers.
+// needs, thin products and Adam. Shapes are checked here, so no operand makes a kernel leave its
+// buffers.
 
 #include <optional>
 
 #include "image/convolution.h"
 #include "launch.h"
 #include "matrix/thin_product.h"
+#include "optimizer/adam.h"
 
 namespace tracer {
 namespace {
 
 using Images = ffi::BufferR4<ffi::F32>;
 using Matrix = ffi::BufferR2<ffi::F32>;
+using Vector = ffi::BufferR1<ffi::F32>;
+using Floats = ffi::Buffer<ffi::F32>;
 using Steps = ffi::Span<const int32_t>;  // stride, padding and dilation, each down and across
 
 float* Fresh(ffi::Result<Images>& result) {
@@ -214,6 +218,24 @@ ffi::Error Product(ffi::ThreadPool pool, int32_t transposed, Matrix x, Matrix ma
   return ffi::Error::Success();
 }
 
+// The first three operands are the results too.
+ffi::Error AdamUpdate(ffi::ThreadPool pool, Floats, Floats, Floats, Floats gradient, Vector factors,
+                      Vector steps, Vector epsilons, ffi::Result<Floats> value,
+                      ffi::Result<Floats> first, ffi::Result<Floats> second) {
+  const size_t total = gradient.element_count(), stacked = steps.element_count();
+  if (!stacked || total % stacked || epsilons.element_count() != stacked ||
+      factors.element_count() != 3 || value->element_count() != total ||
+      first->element_count() != total || second->element_count() != total) {
+    return Mismatch();
+  }
+  const float* const factor = factors.typed_data();
+  const Adam kernel{int64_t(total / stacked), factor[0], factor[1], factor[2], steps.typed_data(),
+                    epsilons.typed_data(), gradient.typed_data(), value->typed_data(),
+                    first->typed_data(), second->typed_data()};
+  Spread(pool, kernel, total, 48 * total, 16);
+  return ffi::Error::Success();
+}
+
 auto BindWindows() { return ffi::Ffi::Bind().Ctx<ffi::ThreadPool>().Attr<Steps>("steps"); }
 auto BindConvolution() { return BindWindows().Arg<Images>().Arg<Images>().Ret<Images>(); }
 
@@ -246,6 +268,19 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(tracer_thin_product, Product,
                                   .Arg<Matrix>()
                                   .Arg<Matrix>()
                                   .Ret<Matrix>());
+XLA_FFI_DEFINE_HANDLER_SYMBOL(tracer_adam, AdamUpdate,
+                              ffi::Ffi::Bind()
+                                  .Ctx<ffi::ThreadPool>()
+                                  .Arg<Floats>()
+                                  .Arg<Floats>()
+                                  .Arg<Floats>()
+                                  .Arg<Floats>()
+                                  .Arg<Vector>()
+                                  .Arg<Vector>()
+                                  .Arg<Vector>()
+                                  .Ret<Floats>()
+                                  .Ret<Floats>()
+                                  .Ret<Floats>());
 
 #pragma GCC visibility pop
 

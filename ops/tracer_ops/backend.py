@@ -152,14 +152,21 @@ class Library:
         kernel: str,
         results: Sequence[jax.ShapeDtypeStruct],
         *operands: jax.Array | None,
+        in_place: int = 0,
         **attributes: object,
     ) -> Sequence[jax.Array]:
-        """Run a kernel on the operands that are not None. Integer attributes become int32."""
+        """Run a kernel on the operands that are not None. Integer attributes become int32.
+
+        The first `in_place` results overwrite the first operands.
+        """
         numbers = {
             name: np.array(value, np.float32 if isinstance(value, float) else np.int32)[()]
             for name, value in attributes.items()
         }
-        call = jax.ffi.ffi_call(f"tracer_{kernel}", results, vmap_method="sequential")
+        aliases = {i: i for i in range(in_place)}
+        call = jax.ffi.ffi_call(
+            f"tracer_{kernel}", results, vmap_method="sequential", input_output_aliases=aliases
+        )
         outputs = call(*(operand for operand in operands if operand is not None), **numbers)
         return vary_alike((outputs, operands))[0]
 
@@ -168,7 +175,7 @@ class Library:
     ) -> jax.Array:
         """`call`, for a kernel with one float32 result of this shape."""
         result = jax.ShapeDtypeStruct(tuple(shape), np.float32)
-        return self.call(kernel, [result], *operands, **attributes)[0]
+        return self.call(kernel, [result], *operands, in_place=0, **attributes)[0]
 
 
 SEGMENTS = Library(
@@ -185,8 +192,9 @@ LAYERS = Library(
         "max_pool_images",
         "column_sums",
         "thin_product",
+        "adam",
     ),
-    "convolutions and thin products use",
+    "convolutions, thin products and Adam use",
 )
 SEQUENCES = Library(
     Path(__file__).with_name("libtracer_sequences.so"),

@@ -11,7 +11,8 @@ from sanitizer import build_and_rerun
 
 from tracer_ops import backend
 
-FILES = [str(Path(__file__).with_name(name)) for name in ("test_attention.py", "test_live_rows.py")]
+NAMES = "test_attention.py", "test_live_rows.py", "test_native_layers.py"
+FILES = [str(Path(__file__).with_name(name)) for name in NAMES]
 
 
 def main():

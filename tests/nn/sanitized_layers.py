@@ -13,7 +13,8 @@ from sanitizer import build_and_rerun
 from tracer_ops import backend
 
 HERE = Path(__file__).parent
-TESTS = "any_convolution or large or (nullcontext and (max_pool or batch_norm))"
+ADAM = HERE.parent / "kernels" / "test_native_layers.py"
+TESTS = "adam or any_convolution or large or (nullcontext and (max_pool or batch_norm))"
 
 
 def main():
@@ -22,7 +23,7 @@ def main():
         return build_and_rerun(__file__, "layers.cc", variants)
     backend.LAYERS.path = Path(sys.argv[1])
     assert backend.LAYERS.is_loaded
-    sys.exit(pytest.main([str(HERE / "test_image_kernels.py"), "-qs", "-k", TESTS]))
+    sys.exit(pytest.main([str(HERE / "test_image_kernels.py"), str(ADAM), "-qs", "-k", TESTS]))
 
 
 if __name__ == "__main__":

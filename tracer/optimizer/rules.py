@@ -14,6 +14,7 @@ from tracer.nn.clip import GradientClip
 from tracer.optimizer.base import Decay, Optimizer, Parameters, state_dtype, state_tensor
 from tracer.optimizer.lr import LRScheduler
 from tracer.optimizer.update import update_rule
+from tracer_ops.adam import adam_update
 
 State: TypeAlias = Sequence[Array]
 Moved: TypeAlias = tuple[Array, State]
@@ -87,17 +88,31 @@ class Momentum(Optimizer):
         return (group.get("momentum", self._momentum),), (("nesterov", nesterov),)
 
 
-@update_rule("adam")
+@update_rule("adam", native=True)
 def _adam(
-    value: Array, gradient: Array, state: State, rate: Array, count: Array, *numbers: Array
+    value: Array,
+    gradient: Array,
+    state: State,
+    rate: Array,
+    count: Array,
+    *numbers: Array,
+    in_place: bool = False,
 ) -> Moved:
-    beta1, beta2, epsilon = numbers
-    first = beta1 * state[0] + (1 - beta1) * gradient
-    second = beta2 * state[1] + (1 - beta2) * gradient * gradient
-    moved = (first, second, *[jnp.maximum(peak, second) for peak in state[2:]])
+    """AdamW's decay is a fourth number."""
+    beta1, beta2, epsilon, *decay = numbers
     root = jnp.sqrt(1 - beta2**count)
-    size = rate * root / (1 - beta1**count)
-    return value - size * (first / (jnp.sqrt(moved[-1]) + epsilon * root)), moved
+    step, epsilon = rate * root / (1 - beta1**count), epsilon * root
+    keep = 1 - rate * decay[0] if decay else 1.0
+    arrays, factors = (value, state[0], state[1]), (keep, beta1, beta2)
+    has_peak = len(state) > 2
+    new, *moved = adam_update(arrays, gradient, factors, step, epsilon, in_place and not has_peak)
+    if has_peak:
+        moved.append(jnp.maximum(state[2], moved[1]))
+        new = value * keep - step * (moved[0] / (jnp.sqrt(moved[2]) + epsilon))
+    return new, moved
+
+
+update_rule("adamw", native=True)(_adam)
 
 
 class Adam(Optimizer):
@@ -137,13 +152,6 @@ class Adam(Optimizer):
     def _settings(self, group: dict[str, Any]) -> Settings:
         beta1, beta2 = group.get("beta1", self._beta1), group.get("beta2", self._beta2)
         return (beta1, beta2, group.get("epsilon", self._epsilon)), ()
-
-
-@update_rule("adamw")
-def _adamw(
-    value: Array, gradient: Array, state: State, rate: Array, count: Array, *numbers: Array
-) -> Moved:
-    return _adam(value * (1 - rate * numbers[-1]), gradient, state, rate, count, *numbers[:-1])
 
 
 class AdamW(Adam):

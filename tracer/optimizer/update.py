@@ -21,6 +21,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -77,17 +78,26 @@ class _Stack:
     tables: Sequence[jax.Array] = ()  # ...of these
 
 
-def update_rule(name: str) -> Callable[[Rule], Rule]:
-    """Register the op `name`, which applies an element-wise rule to every parameter."""
+def update_rule(name: str, native: bool = False) -> Callable[[Rule], Rule]:
+    """Register the op `name`, which applies an element-wise rule to every parameter.
+
+    A rule with a `native` kernel is given `in_place=True` where that may overwrite its operands.
+    """
 
     def define(rule: Rule) -> Rule:
-        def kernel(*operands: Any, parts: tuple[Any, ...], slots: int, limit: int) -> Any:
+        def kernel(
+            *operands: Any, parts: tuple[Any, ...], slots: int, limit: int, native: bool = False
+        ) -> Any:
             proceed, counts, rate = operands[:3]
             rest = iter(operands[3:])
             stacks = [stack for part in parts for stack in _read(Part(*part), slots, limit, rest)]
-            return _update(rule, stacks, slots, proceed, counts, rate)
+            is_certain = proceed is None and not any(
+                x.part.flagged or x.part.sparse for x in stacks
+            )
+            chosen = partial(rule, in_place=True) if native and limit and is_certain else rule
+            return _update(chosen, stacks, slots, proceed, counts, rate)
 
-        _UPDATES[name] = op(name, differentiable=False)(kernel)
+        _UPDATES[name] = op(name, differentiable=False, native=native)(kernel)
         return rule
 
     return define

@@ -41,7 +41,8 @@ def padded_attention(
 
 @default_precision()
 def _pure(scale: float, causal: bool, dropout: Dropout | None, qkv: Any, bias: Any) -> Array:
-    return dense_attention(*qkv, bias=bias, scale=scale, causal=causal, dropout=dropout)
+    q, k, v = qkv
+    return dense_attention(q, k, v, bias, scale=scale, causal=causal, dropout=dropout)
 
 
 def _results(scale: float, causal: bool, qkv: Any, bias: Any, dropout: Any) -> tuple[Array, Array]:
@@ -67,7 +68,7 @@ def _forward(scale: float, causal: bool, *primals: Any) -> tuple[Array, Any]:
     return results[0], (*given, None if primals[1] and primals[1].perturbed else results)
 
 
-def _backward(scale: float, causal: bool, saved: Any, dy: Array) -> tuple[Any, Array | None, None]:
+def _backward(scale: float, causal: bool, saved: Any, dy: Array) -> tuple[Any, ...]:
     qkv, bias, dropout, results = saved
     if isinstance(dy, jax.custom_derivatives.SymbolicZero):
         return None, None, None

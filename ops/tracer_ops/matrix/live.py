@@ -19,8 +19,8 @@ from tracer_ops.matrix.rows import grouped, is_live
 from tracer_ops.sharding import vary_alike
 
 _LEAST_WIDTH = 16  # a narrower matrix cannot fill the kernel's vectors
-# With no spare rows, XLA is as quick for fewer rows or multiplications, or for a larger matrix.
-_LEAST_ROWS, _LEAST_WORK, _MOST_ELEMENTS = 32, 1 << 20, 1 << 20
+# With no spare rows, the kernel beats XLA for a tiny matrix, and for many rows unless it is huge.
+_TINY, _MANY_ROWS, _HUGE = 1 << 13, 256, 1 << 20
 
 
 def live_linear(x: Array, count: Array | None, weight: Array, bias: Array | None) -> Array:
@@ -43,8 +43,7 @@ def _repays(rows: Array, count: Array | None, weight: Array) -> bool:
         return False
     if count is not None or type(rows.size) is not int:
         return True
-    is_large = rows.shape[1] >= _LEAST_ROWS and rows.shape[1] * weight.size >= _LEAST_WORK
-    return is_large and weight.size <= _MOST_ELEMENTS
+    return weight.size <= (_HUGE if rows.shape[1] >= _MANY_ROWS else _TINY)
 
 
 def _live(rows: Array, sizes: Array) -> Array:

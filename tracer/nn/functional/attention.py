@@ -19,7 +19,12 @@ from tracer.nn.functional.common import check_probability, never_drops, seeded_d
 from tracer.ragged import Ragged
 from tracer.ragged.rowwise import check_same_lengths, rows_like
 from tracer.tensor.manipulation import reshape, transpose
-from tracer_ops.attention import dense_attention, dense_attention_with_weights, padded_attention, segment_attention
+from tracer_ops.attention import (
+    dense_attention,
+    dense_attention_with_weights,
+    padded_attention,
+    segment_attention,
+)
 
 
 def _attention_ragged(op: OpDef, operands: Sequence[Any], attrs: dict[str, Any]) -> tuple[Any]:

@@ -1,4 +1,4 @@
-"""Lets the layers of a compiled Program use the native CPU kernels.
+"""Lets the layers and the optimizer of a compiled Program use the native CPU kernels.
 
 Those kernels skip the spare rows of a capacity, but lack forward-mode and some second derivatives.
 So an op uses them only when it is given `native=True`, which neither eager mode nor `to_jax` does.
