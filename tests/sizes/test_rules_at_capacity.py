@@ -10,6 +10,7 @@ from jax.extend.core import jaxprs_in_params
 from tracer import padding
 from tracer.ir.sizes import evaluate_size
 from tracer.padding.step import RULES
+from tracer_ops.matrix import live_layer_norm
 
 N, M = jax.export.symbolic_shape("n, m")
 CAPACITIES = {"n": 6, "m": 7}
@@ -48,6 +49,7 @@ def doubled_until(x):
 AROUND = ((1, 1), (1, 2), (0, 0))
 # Functions of `x[n, m, 4]`.
 CASES = {
+    "native": lambda x: live_layer_norm(x, None, jnp.arange(4.0), jnp.ones(4), 0.1).sum(1),
     "sums": lambda x: (x.sum(0), x.mean(), fixed(x).prod(1), jnp.einsum("nmi,nkj->mkij", x, x)),
     "extremes": lambda x: (x.max(0), x.min((0, 1)), x.argmax(1), x.argmin(0)),
     "logic": lambda x: ((x > 0).any(0), (x > -1).all(1), jnp.bitwise_xor.reduce(x > 0, 0), x),
@@ -170,7 +172,8 @@ def test_every_rule_that_mixes_entries_has_a_case():
 
     x = jax.ShapeDtypeStruct((N, M, 4), "float32")
     used = {name for f in CASES.values() for name in names(jax.make_jaxpr(with_gradient(f))(x))}
-    assert {RULES[name].apply for name in {*used, "free_size"} & RULES.keys()} == {
+    used |= {"free_size", "ffi_call"}  # "native" has that only where the kernels were built
+    assert {RULES[name].apply for name in used & RULES.keys()} == {
         rule.apply for rule in RULES.values()
     }
 

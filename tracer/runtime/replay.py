@@ -37,8 +37,6 @@ def replay(block: Block, inputs: Sequence[Tensor], unroll: bool = False) -> list
 
 
 def _counted(count: Tensor, most: Any) -> Any:
-    if most == 0:  # no gather takes a free number of entries from an empty array
-        return 0
     recorder = modes.recorder
     if recorder is not None and recorder.can_count(count):
         return recorder.counted(count, most)

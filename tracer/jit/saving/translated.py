@@ -20,6 +20,7 @@ from tracer.core.wide import checked_narrow
 from tracer.ir.block import Block, Op, Value
 from tracer.ir.document import Reader, at, expect
 from tracer.ir.sizes import evaluate_size, names_in
+from tracer.ir.substitution import Substitution
 from tracer.ir.types import WRAPPING_INT32, TensorType
 from tracer.ir.verify import WrongOutputs, verify
 from tracer.jit.frontend.state import Args, Kwargs
@@ -30,7 +31,7 @@ from tracer.jit.symbolic.templates import Choice
 from tracer.ragged import Ragged
 from tracer.ragged.layout import is_whole_trace
 from tracer.runtime.cache import BoundedCache
-from tracer.runtime.lowering import kernel_of
+from tracer.runtime.lowering import declarations, kernel_of
 from tracer.runtime.replay import replay
 from tracer.storage.tensor_file import Array
 
@@ -113,6 +114,9 @@ class Variant:
     def _read(self, sizes: dict[str, Any]) -> Instance:
         node, reader = self.node, Reader(self.arrays, sizes)
         block = reader.block(node["block"])
+        # JAX gathers no free number of entries from an empty array, and that number is 0 anyway.
+        while empty := [op for op in declarations(block) if op.attrs["capacity"] == 0]:
+            block = Substitution({str(op.attrs["dim"]): 0 for op in empty}).block(block)
         inputs = [reader.type(type) for parts in node["inputs"] for type in parts]
         types = [*inputs, *self.state, state_tensor()._type]
         if [at(types, place) for place in node["places"]] != [x.type for x in block.inputs]:
