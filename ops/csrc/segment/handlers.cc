@@ -118,6 +118,7 @@ ffi::Error Pool(ffi::ThreadPool pool, int32_t mode, float pad, Matrix values, In
     if (!buffer || !HasRowPerSequence(**buffer, raw_offsets, width)) return Mismatch();
     if (!HasWinners(static_cast<Mode>(mode))) return Mismatch();
     winners = (*buffer)->typed_data();
+    PreferHugePages(winners, (*buffer)->size_bytes());
   }
   const Offsets offsets(raw_offsets.typed_data(), Size(*pooled), rows);
   const Forward kernel{values.typed_data(), ids, offsets.data(), Size(values), offsets.live_rows(),
