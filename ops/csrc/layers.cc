@@ -192,29 +192,14 @@ ffi::Error ColumnSums(ffi::ThreadPool pool, Matrix a, Matrix b, Matrix shifts,
 ffi::Error Product(ffi::ThreadPool pool, int32_t transposed, Matrix x, Matrix matrix,
                    ffi::Result<Matrix> result) {
   const int64_t rows = x.dimensions()[0], depth = x.dimensions()[1];
-  const int64_t columns = result->dimensions()[1], work = (32 + rows) * depth * columns;
+  const int64_t columns = result->dimensions()[1];
   const auto w = matrix.dimensions();
   if (result->dimensions()[0] != rows || w[transposed ? 1 : 0] != depth ||
       w[transposed ? 0 : 1] != columns) {
     return Mismatch();
   }
-  float* const y = result->typed_data();
-  if (transposed) {
-    const ThinProductTransposed kernel{rows, depth, columns, x.typed_data(), matrix.typed_data(), y};
-    Spread(pool, kernel, columns, work, 16, 4);
-    return ffi::Error::Success();
-  }
-  const int64_t size = rows * columns, parts = PartsFor(pool, work, depth / 64);
-  const Scratch sums((parts - 1) * Spaced(size));
-  ForEachPart(pool, parts, [&](int64_t part) {
-    float* const sum = part ? sums + (part - 1) * Spaced(size) : y;
-    std::fill_n(sum, size, 0.0f);
-    const ThinProduct kernel{rows, depth, columns, x.typed_data(), matrix.typed_data(), sum};
-    RunWidest(kernel, Share(depth, part, parts, 4));
-  });
-  for (int64_t part = 1; part < parts; ++part) {
-    for (int64_t i = 0; i < size; ++i) y[i] += sums[(part - 1) * Spaced(size) + i];
-  }
+  MultiplyThin(pool, transposed, rows, depth, columns, x.typed_data(), matrix.typed_data(),
+               result->typed_data());
   return ffi::Error::Success();
 }
 

@@ -4,6 +4,7 @@
 #include "attention/packed.h"
 #include "matrix/layer_norm.h"
 #include "matrix/product.h"
+#include "matrix/thin_product.h"
 
 namespace tracer {
 namespace {
@@ -27,7 +28,7 @@ Live LiveRows(const Integers& sizes, const Buffer& x) {
   return {size(0), size(1), x.dimensions()[1]};
 }
 
-// The result's memory, with zeros in its spare rows.
+// The result's memory, with zeros after its last live row.
 template <class Buffer>
 float* WithSpareRowsCleared(ffi::Result<Buffer>& result, Live live, int64_t width) {
   PreferHugePages(result->untyped_data(), result->size_bytes());
@@ -160,9 +161,18 @@ ffi::Error LiveProduct(ffi::ThreadPool pool, int32_t transposed, Groups x, Integ
     return Mismatch();
   }
   const Live live = LiveRows(sizes, x);
+  const Rows result{WithSpareRowsCleared(y, live, columns), columns};
+  if (live.groups == 1 && live.rows <= 16 && depth * columns >= 1 << 17) {
+    MultiplyThin(pool, transposed, live.rows, depth, columns, x.typed_data(), matrix.typed_data(),
+                 result.data);
+    for (int64_t i = 0; i < live.rows; ++i) {
+      std::transform(result[i], result[i + 1], bias.typed_data(), result[i], std::plus());
+    }
+    return ffi::Error::Success();
+  }
   const Strided right = transposed ? View(matrix).Transposed() : View(matrix);
-  MultiplyByPanels(pool, live, columns, Live::All(depth), View(x), right, bias.typed_data(),
-                   {WithSpareRowsCleared(y, live, columns), columns}, nullptr);
+  MultiplyByPanels(pool, live, columns, Live::All(depth), View(x), right, bias.typed_data(), result,
+                   nullptr);
   return ffi::Error::Success();
 }
 

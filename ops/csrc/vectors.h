@@ -26,6 +26,9 @@ TRACER_INLINE Range Overlap(Range a, Range b) {
 
 TRACER_INLINE int64_t RoundUp(int64_t size, int64_t unit) { return (size + unit - 1) / unit * unit; }
 
+// A row of scratch is a little longer than it need be, so that rows fall in different cache sets.
+TRACER_INLINE int64_t Spaced(int64_t floats) { return RoundUp(floats, 32) + 16; }
+
 class Scratch {
  public:
   explicit Scratch(int64_t floats) : data_(new (kLine) float[floats]) {}

@@ -133,9 +133,6 @@ struct PackFilters {
   }
 };
 
-// A row of scratch is a little longer than it need be, so that rows fall in different cache sets.
-TRACER_INLINE int64_t Spaced(int64_t floats) { return RoundUp(floats, 32) + 16; }
-
 // The range is of output pixels.
 struct Convolve {
   Geometry g;

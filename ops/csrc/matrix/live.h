@@ -26,11 +26,11 @@ struct Live {
     }
   }
 
+  // A Ragged's spare rows must be finite. Those between groups belong to a tensor at a capacity,
+  // which may hold anything.
   void ClearSpare(float* data, int64_t stored_rows, int64_t width) const {
-    for (int64_t group = 0; group < groups; ++group) {
-      std::fill_n(data + (group * stride + rows) * width, (stride - rows) * width, 0.0f);
-    }
-    std::fill(data + groups * stride * width, data + stored_rows * width, 0.0f);
+    const int64_t end = groups ? (groups - 1) * stride + rows : 0;
+    std::fill(data + end * width, data + stored_rows * width, 0.0f);
   }
 };
 

@@ -45,6 +45,7 @@ struct SmallProduct {
       int64_t i = range.begin;
       for (; i + 6 <= range.end; i += 6) Fill<decltype(tile), 6>(i, j);
       for (; i + 3 <= range.end; i += 3) Fill<decltype(tile), 3>(i, j);
+      for (; i + 2 <= range.end; i += 2) Fill<decltype(tile), 2>(i, j);
       for (; i < range.end; ++i) Fill<decltype(tile), 1>(i, j);
     });
   }
@@ -99,6 +100,7 @@ struct Copy {
     const auto [columns, from, factor, to] = *this;  // a store could otherwise change the members
     if (from.column == 1) {
       for (int64_t i = range.begin; i < range.end; ++i) {
+        for (int64_t j = 0; j < columns; j += 16) __builtin_prefetch(from.From(i + 8, j).data);
         for (int64_t j = 0; j < columns; ++j) to[i][j] = factor * from.data[i * from.row + j];
       }
       return;

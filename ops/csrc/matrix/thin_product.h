@@ -2,9 +2,10 @@
 // so it is read once, in order and in place; XLA would repack it first, or use one thread.
 #pragma once
 
-#include "vectors.h"
+#include "launch.h"
 
 namespace tracer {
+namespace {
 
 // Adds x[:, range] @ matrix[range, :] to `result`, with `matrix` of shape [depth, columns].
 struct ThinProduct {
@@ -91,4 +92,25 @@ struct ThinProductTransposed {
   }
 };
 
+// y = x @ matrix, or with the matrix transposed.
+void MultiplyThin(ffi::ThreadPool& pool, bool transposed, int64_t rows, int64_t depth,
+                  int64_t columns, const float* x, const float* matrix, float* y) {
+  const int64_t work = (32 + rows) * depth * columns;
+  if (transposed) {
+    const ThinProductTransposed kernel{rows, depth, columns, x, matrix, y};
+    return Spread(pool, kernel, columns, work, 16, 4);
+  }
+  const int64_t size = rows * columns, parts = PartsFor(pool, work, depth / 64);
+  const Scratch sums((parts - 1) * Spaced(size));
+  ForEachPart(pool, parts, [&](int64_t part) {
+    float* const sum = part ? sums + (part - 1) * Spaced(size) : y;
+    std::fill_n(sum, size, 0.0f);
+    RunWidest(ThinProduct{rows, depth, columns, x, matrix, sum}, Share(depth, part, parts, 4));
+  });
+  for (int64_t part = 1; part < parts; ++part) {
+    for (int64_t i = 0; i < size; ++i) y[i] += sums[(part - 1) * Spaced(size) + i];
+  }
+}
+
+}  // namespace
 }  // namespace tracer
