@@ -1,7 +1,4 @@
-"""Memory and memory maps after 5,000 shapes of a three-op model, run eagerly. Linux only.
-
-If each shape compiles, this takes about a quarter of an hour.
-"""
+"""Memory and memory maps after 5,000 shapes of a three-op model, run eagerly. Linux only."""
 
 import mmap
 import sys
