@@ -259,8 +259,6 @@ def test_a_sparse_table_trains_as_in_paddle(name):
         clip = fw.nn.ClipGradByGlobalNorm(3.0)
         kind = getattr(fw.optimizer, name)
         optimizer = kind(0.05, parameters=table.parameters(), grad_clip=clip, **options)
-        if name == "Adam" and fw is tracer:  # Paddle's sparse kernel for the CPU counts from 2
-            optimizer.set_state_dict(optimizer.state_dict() | {"steps": np.ones(1)})
         for step in range(12):
             for _ in range(step % 3):  # no backward pass, one, or two
                 rows = table(fw.to_tensor(rng.integers(0, 30, (2, 3))))

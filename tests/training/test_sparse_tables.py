@@ -38,9 +38,9 @@ def loss_of(table, ids, weights):
 
 
 def expected(ids=IDS, weights=WEIGHTS, change=lambda g: g, everywhere=False, decay=0.0):
-    """The table after lazy Adam on `loss_of`, for each batch in turn."""
+    """The table after lazy Adam on `loss_of`, for each batch in turn. It counts as Paddle's."""
     table, first, second = START.astype("float64"), *np.zeros((2, ROWS, WIDTH))
-    for count, (batch, factors) in enumerate(zip(ids, weights), 1):
+    for count, (batch, factors) in enumerate(zip(ids, weights), 1 if everywhere else 2):
         gradient = np.zeros_like(table)
         for row, factor in zip(batch, factors):
             gradient[row] += factor * table[row]

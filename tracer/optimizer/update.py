@@ -206,7 +206,8 @@ def _apply(rule: Rule, stack: _Stack, counts: jax.Array | None, rate: jax.Array)
         gradient = gradient + decay * (jnp.sign(value) if part.decay == "l1" else value)
     count = None
     if counts is not None:
-        count = _column(_counts_of(counts, stack.members) + 1).astype(value.dtype)
+        first = 2 if part.sparse else 1  # as Paddle's lazy Adam counts on a CPU
+        count = _column(_counts_of(counts, stack.members) + first).astype(value.dtype)
     new, moved = rule(value, gradient, state, rate * ratio, count, *numbers, **dict(part.options))
     results = [new, *moved, new] if part.master else [new, *moved]
     return [x.astype(old.dtype) for x, old in zip(results, [stack.value, *stack.state])]
