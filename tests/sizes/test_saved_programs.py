@@ -1,6 +1,7 @@
 """A saved Program may have sizes that values decide, and shares compiles between sizes."""
 
 import counting
+import jax
 import numpy as np
 import pytest
 
@@ -39,7 +40,18 @@ def windows(x):
     return y.reshape([y.shape[0] // 4, 4, 3]).cumsum(1).reshape([-1, 3])[: x.shape[0]]
 
 
+def bordered(mode, in_numpy):
+    def model(x):
+        extra = (4 - x.shape[0] % 4) % 4
+        return F.pad(x.T[None], [1, extra], mode)[0] if extra else F.pad(x.T[None], [1, 0], mode)[0]
+
+    return model, lambda x: np.pad(x.T, [(0, 0), (1, -len(x) % 4)], in_numpy)
+
+
 CASES = {
+    "reflect": bordered("reflect", "reflect"),
+    "replicate": bordered("replicate", "edge"),
+    "circular": bordered("circular", "wrap"),
     "windows": (
         windows,
         lambda x: np.vstack([x[i : i + 4].cumsum(0) for i in range(0, len(x), 4)]),
@@ -103,3 +115,24 @@ def test_a_list_of_a_free_length_can_only_be_joined(tmp_path):
 def test_an_export_refuses_a_size_that_depends_on_values(tmp_path):
     with pytest.raises(CaptureError, match="needs the value of a tensor"):
         tracer.jit.export(filtered, tmp_path / "model", SPEC)
+
+
+def test_an_export_may_pad_only_when_a_size_needs_it(tmp_path):
+    def model(x):
+        if x.shape[0] % 4:
+            x = F.pad(x, [0, -x.shape[0] % 4, 0, 0], value=1.0)
+        return x.cumsum(0), x.sum()
+
+    tracer.jit.export(model, tmp_path / "model", SPEC)
+    exported = jax.export.deserialize(bytearray((tmp_path / "model").read_bytes()))
+    for count in (4, 5, 1100, 1101):
+        whole = np.pad(rows(count), [(0, -count % 4), (0, 0)], constant_values=1)
+        sums, total = exported.call(rows(count))
+        np.testing.assert_allclose(sums, whole.cumsum(0), atol=1e-3, strict=True)
+        np.testing.assert_allclose(total, whole.sum(), atol=1e-3)
+
+
+@pytest.mark.parametrize("test", [lambda x: x.shape[0] % 4, lambda x: x.sum() > 0])
+def test_an_export_refuses_shapes_that_really_differ(test, tmp_path):
+    with pytest.raises(CaptureError, match="decides the type or the shape"):
+        tracer.jit.export(lambda x: x.tile([2, 1]) if test(x) else x, tmp_path / "model", SPEC)

@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
+import numpy as np
 
 MAX_TEXT = 10_000  # characters
 MAX_POWER = 8
@@ -19,6 +20,7 @@ _OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
     ast.Sub: operator.sub,
     ast.Mult: operator.mul,
 }
+ON_ARRAYS = {"max": np.maximum, "min": np.minimum}  # for sizes that are NumPy arrays
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "int": int,  # what a number in the text becomes
     "floordiv": operator.floordiv,

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 
 from tracer.core.modes import require_python
+from tracer.jit.saving.choices import merged
 from tracer.jit.saving.closed import Closed, poisoned
 from tracer.jit.saving.results import Assembler
 from tracer.jit.saving.target import Target
@@ -81,6 +82,10 @@ class Arrays(Assembler):
 
 
 class _Plain(Arrays):
+    def choice(self, output: int, options: list[object]) -> Any:
+        found = merged(self.closed.program, output, self.outputs[output], options)
+        return super().choice(output, options) if found is None else found
+
     def ragged(self, parts: list[object]) -> Any:
         return tuple(parts)
 

@@ -11,7 +11,7 @@ from tracer.core.checks import check
 from tracer.core.errors import located
 from tracer.core.tensor import Tensor
 from tracer.ir.block import Op, Operand, Value
-from tracer.ir.sizes import evaluate_size, names_in
+from tracer.ir.sizes import ON_ARRAYS, evaluate_size, names_in
 from tracer.ir.substitution import Substitution
 from tracer.jit.kinds import is_free_size
 from tracer.jit.symbolic.free_sizes import FreeSizes
@@ -22,7 +22,6 @@ from tracer.runtime.ops import free_size, in_range
 _KEEPS_COUNT = ("reshape", "flatten", "squeeze", "unsqueeze")
 _INT32_MAX = 2**31 - 1
 _MOST_TRIED = 1 << 16  # of a count
-_ON_ARRAYS = {"max": np.maximum, "min": np.minimum}
 
 
 class Counts:
@@ -121,7 +120,7 @@ def _edges(text: str, name: str, known: Mapping[str, int]) -> Iterator[tuple[int
         return
     counts = np.arange(1, _MOST_TRIED)
     with np.errstate(divide="ignore"):
-        sizes = evaluate_size(text, {**values, name: counts}, _ON_ARRAYS)
+        sizes = evaluate_size(text, {**values, name: counts}, ON_ARRAYS)
     is_edge = sizes[1:-1] < np.maximum(sizes[:-2], sizes[2:])
     for size in (0, 1):
         for count in counts[1:-1][is_edge & (sizes[1:-1] == size)][:1].tolist():

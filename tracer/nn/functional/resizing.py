@@ -27,6 +27,7 @@ from tracer.nn.functional.arguments import (
     widened,
 )
 from tracer.nn.functional.pooling import average_to
+from tracer.padding import is_free
 from tracer.tensor.arguments import keywords
 
 _BORDERS = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
@@ -43,14 +44,28 @@ _RANKS = {
 @op("pad", bounds=range_rules.among(0, 1))
 def _pad(x: Array, value: Array, *, widths: Pairs, mode: str) -> Array:
     if mode != "constant":
-        if mode == "reflect" and any(
-            max(pair) >= n for pair, n in zip(widths, x.shape) if any(pair)
-        ):
+        amounts = [(k, n) for pair, n in zip(widths, x.shape) for k in pair if k != 0]
+        if mode == "reflect" and any(k >= n for k, n in amounts):
             raise ValueError("reflect padding must be smaller than the axis that it pads.")
+        if any(is_free(k) or is_free(n) for k, n in amounts):
+            for axis, pair in enumerate(widths):
+                x = x if pair == (0, 0) else _with_borders(x, axis, *pair, mode)
+            return x
         x = jnp.pad(x, [(max(a, 0), max(b, 0)) for a, b in widths], _BORDERS[mode])
         widths = tuple((min(a, 0), min(b, 0)) for a, b in widths)
     config = [(a, padded_size(n, a + b) - n - a, 0) for n, (a, b) in zip(x.shape, widths)]
     return lax.pad(x, value.reshape(()).astype(x.dtype), config)
+
+
+def _with_borders(x: Array, axis: int, before: int, after: int, mode: str) -> Array:
+    """For free sizes and amounts, whose values `jnp.pad` would need."""
+    size = x.shape[axis]
+    places, last = jnp.arange(padded_size(size, before + after)) - before, jnp.asarray(size - 1)
+    if mode == "reflect":
+        places = last - abs(last - abs(places))
+    elif mode == "circular":
+        places %= last + 1
+    return jnp.take(x, places, axis, mode="clip")
 
 
 def _is_channel_last(data_format: str | None, ndim: int) -> bool:
