@@ -121,6 +121,20 @@ def test_a_tensor_that_escapes_from_a_call_is_an_ordinary_tensor(full_graph):
     assert layer.weight.grad.tolist() == [[0, 0], [3, 3]]
 
 
+@pytest.mark.parametrize(("switch", "top"), [(jax.debug_nans, 0.0), (jax.debug_infs, 1.0)])
+@pytest.mark.parametrize("is_static", [False, True])
+def test_a_debugging_switch_does_not_see_the_spare_entries_of_a_capacity(switch, top, is_static):
+    def divide(x):
+        return top / x
+
+    divide = tracer.to_static(divide, dynamic=True) if is_static else divide
+    with switch(True):
+        for size in range(9, 15):
+            assert divide(tracer.to_tensor([2.0] * size)).tolist() == [top / 2] * size
+        with pytest.raises(FloatingPointError):
+            divide(tracer.zeros([11]))
+
+
 @pytest.mark.parametrize(("switch", "bad"), [(jax.debug_nans, np.nan), (jax.debug_infs, np.inf)])
 def test_a_debugging_switch_that_stops_a_step_leaves_the_state_from_before_it(switch, bad):
     layer = nn.Linear(80, 80)

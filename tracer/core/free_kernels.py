@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from tracer.core.kernel_cache import KERNELS
-from tracer.core.padded import Padded, exact, resized, stored_array, trimmed
+from tracer.core.padded import Padded, exact, jax_checks_results, resized, stored_array, trimmed
 from tracer.core.registry import Kernel
 from tracer.core.size_patterns import LEAST, Call, Pattern, Shapes, executable
 from tracer.core.storage import INDIRECT, Host
@@ -141,6 +141,8 @@ class FreeKernel(Kernel):
             layout = self._layout = self._lay_out()
         if jax.device_count() > 1 and not all(map(_is_on_first_device, data)):
             return self._run_exactly(data)  # padding would move the boundaries of the shards
+        if jax_checks_results():
+            return self._run_exactly(data)
         arrays = []
         for item, shape in zip(data, layout.operands):
             if shape is not None:

@@ -14,6 +14,8 @@ from tracer.core.tensor import Tensor
 from tracer.padding import fit
 
 _fit = jax.jit(fit, static_argnums=1)
+_debug_nans: Any = jax.debug_nans
+_debug_infs: Any = jax.debug_infs
 
 
 class Padded(Indirect):
@@ -35,6 +37,11 @@ class Padded(Indirect):
         if isinstance(self.stored, jax.core.Tracer):
             return self.fetch()
         return to_host(self.stored)[tuple(map(slice, self.shape))]
+
+
+def jax_checks_results() -> bool:
+    """Whether JAX raises for a NaN or an infinity, as it would for one in a spare entry."""
+    return bool(_debug_nans.value or _debug_infs.value)
 
 
 def trimmed(stored: jax.Array, shape: tuple[int, ...]) -> jax.Array | Padded:

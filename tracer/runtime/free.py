@@ -15,7 +15,7 @@ from typing import Any, Generic, TypeVar
 import jax
 
 from tracer.core.node import Cotangent, Parent
-from tracer.core.padded import at_capacity, trimmed
+from tracer.core.padded import at_capacity, jax_checks_results, trimmed
 from tracer.core.sparse import IndexedRows
 from tracer.core.tensor import Tensor
 from tracer.ir.block import Block, Op, Value
@@ -137,6 +137,8 @@ class FreeBlock(Generic[T]):
         choice = self._capacities.choose(sizes)
         if self._several_devices and any(map(_is_sharded, arrays)):
             choice = Choice(sizes, True)  # padding would move the shards' boundaries
+        elif jax_checks_results():
+            choice = Choice(sizes, True)
         variant = self._variants.get(choice, lambda: self._variant(choice))
         for position, shape in variant.padded:
             tensor = arrays[position - first]
