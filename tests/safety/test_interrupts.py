@@ -1,15 +1,18 @@
 """Ctrl-C at any moment leaves the state of one whole step."""
 
+import collections
 import contextlib
 import random
 import signal
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from training_run import MODES, Run
 
 import tracer
+from tracer.ir.locks import Lock
 
 # Python reports, and drops, an interrupt that lands in a finalizer or a collector's callback.
 pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
@@ -94,3 +97,23 @@ def test_an_interrupt_at_each_point_of_a_step_in_turn(mode):
         assert tracer.is_grad_enabled()
         count += 1 + count // 100
     assert count > 10
+
+
+def test_an_interrupt_leaves_no_lock_held():
+    def use(lock):
+        with lock:
+            pass
+
+    moments, locks = random.Random(0), [Lock() for _ in range(300)]
+    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        for lock in locks:
+            with contextlib.suppress(KeyboardInterrupt):
+                signal.setitimer(signal.ITIMER_REAL, moments.uniform(1e-5, 1e-4))
+                collections.deque(map(use, [lock] * 5000), 0)
+                signal.setitimer(signal.ITIMER_REAL, 0)
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, previous)
+    with ThreadPoolExecutor(1) as other:
+        assert all(other.map(lambda lock: lock.acquire(blocking=False), locks))

@@ -11,12 +11,13 @@ from __future__ import annotations
 
 import gc
 import os
-import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any
 
 import jax
+
+from tracer.ir.locks import Lock
 
 if TYPE_CHECKING:
     from tracer.core.registry import Kernel, OpDef
@@ -31,7 +32,7 @@ class KernelCache:
         self._kernels: OrderedDict[tuple[OpDef, Hashable], Kernel] = OrderedDict()
         self._made = 0  # since the last sweep
         self._dropped = 0  # since JAX last forgot its traces
-        self._lock = threading.RLock()
+        self._lock = Lock()
 
     def get(self, op: OpDef, key: Hashable, make: Callable[[], Kernel]) -> Kernel:
         """The Kernel of `op` for `key`, made now if there is none."""

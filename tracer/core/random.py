@@ -14,6 +14,7 @@ from tracer.core.dispatch import op
 from tracer.core.modes import modes, require_python
 from tracer.core.storage import Host
 from tracer.core.tensor import Tensor, assign_all, wrap
+from tracer.ir.locks import Lock
 from tracer.ir.types import tensor_type
 
 _STATE = tensor_type((3,), np.uint32)  # two words of key, and the number of draws so far
@@ -28,7 +29,7 @@ class _Generators:
 
     def __init__(self) -> None:
         self.main: Tensor = wrap(None, _STATE)
-        self.lock = threading.Lock()
+        self.lock = Lock()
         self.reset(secrets.randbits(64))
 
     def reset(self, seed: int) -> None:

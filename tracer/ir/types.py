@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import os
-import threading
 import weakref
 from collections.abc import Iterable
 from typing import Any
@@ -12,6 +11,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+
+from tracer.ir.locks import Lock
 
 # NumPy's other name for int32. As an attribute, "int32" is an int64 that is stored in 32 bits.
 WRAPPING_INT32 = "i4"
@@ -21,7 +22,7 @@ MAX_RECENT = 1 << 14
 # A type lasts while anything holds it. A plain dict, which is quicker, has those of late.
 _interned: weakref.WeakValueDictionary[tuple[Any, ...], TensorType] = weakref.WeakValueDictionary()
 _recent: dict[tuple[Any, ...], TensorType] = {}
-_lock = threading.RLock()
+_lock = Lock()
 # A DataLoader forks, and another thread may hold the lock just then.
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(

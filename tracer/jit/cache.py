@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import threading
 import warnings
 from typing import Any, NamedTuple
 
@@ -11,6 +10,7 @@ from tracer.core.errors import user_source
 from tracer.core.modes import modes, settings
 from tracer.core.tensor import Tensor
 from tracer.ir.block import Source
+from tracer.ir.locks import Lock
 from tracer.ir.types import TensorType
 from tracer.jit.capture import Capture, Function, capture
 from tracer.jit.codegen import DEFER, MISS, Entry, compile_guards, compile_plan
@@ -56,7 +56,7 @@ class Cache:
         self.entries: list[_Cached] = []
         self.profile = Profile(sizes=SizeProfile(dynamic))
         self.history = History()
-        self.lock = threading.RLock()
+        self.lock = Lock()
         self.traces = self.wasted = self.skipped = self.forced = 0
         self.last_traced: list[TensorType] | None = None  # the arguments' types, for `jit.save`
 

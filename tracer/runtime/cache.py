@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import threading
 from collections import OrderedDict
 from collections.abc import Callable
 from typing import Generic, TypeVar
+
+from tracer.ir.locks import Lock
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -15,7 +16,7 @@ class BoundedCache(Generic[K, V]):
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
         self._entries: OrderedDict[K, V] = OrderedDict()
-        self._lock = threading.RLock()
+        self._lock = Lock()
 
     def get(self, key: K, make: Callable[[], V]) -> V:
         """The entry for `key`, made now if there is none."""

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import collections
 import itertools
-import threading
 import weakref
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
@@ -22,6 +21,7 @@ from tracer.core.padded import exact
 from tracer.core.recorder import Lazy, Recorder
 from tracer.core.registry import Kernel
 from tracer.ir.block import Op, Source, Value
+from tracer.ir.locks import Lock
 from tracer.ir.passes import remove_dead_code
 from tracer.runtime.cache import BoundedCache
 from tracer.runtime.executable import MAX_EXECUTABLES, executables_for
@@ -56,7 +56,7 @@ class PendingGraph:
         self.positions: dict[int, int] = {}
         self.numbers: list[Any] = []
         self.results: list[weakref.ref[Lazy]] = []
-        self.lock = threading.RLock()
+        self.lock = Lock()
 
     def compute(self, lazy: Lazy) -> Any:
         recorder = self.recorder()

@@ -39,6 +39,7 @@ from jax.typing import ArrayLike
 from tracer.core.storage import Host, Indirect, is_on_accelerator, to_host, while_unchanging
 from tracer.core.tensor import Tensor
 from tracer.ir.block import Block, Value
+from tracer.ir.locks import Lock
 from tracer.ir.types import TensorType
 from tracer.runtime.executable import Executables
 from tracer.runtime.lowering import run
@@ -128,7 +129,7 @@ class Store:
     def __init__(self, layout: Layout, buffers: Sequence[jax.Array]) -> None:
         self.layout = layout
         self.box: list[Any] = [(buffers, ())]
-        self.lock = threading.RLock()
+        self.lock = Lock()
         self.trainer = threading.get_ident()  # the thread that ran the last step
         self.lent: set[int] = set()
         # What was read since the last step: a tensor by its index, a buffer's copy on the host by

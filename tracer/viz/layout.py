@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import importlib
 import math
-import threading
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from tracer.ir.locks import Lock
 from tracer.viz.labels import Label, box_hover, box_title, label_of
 from tracer.viz.markup import shortened
 from tracer.viz.outline import Group, Item, depth_inside, steps_in
@@ -19,7 +19,7 @@ FONT_SIZE = 11
 LINE_HEIGHT = 14
 _CHARACTER_WIDTH = 0.61 * FONT_SIZE  # of any common monospaced font
 _POINTS_PER_INCH = 72
-_graphviz_lock = threading.Lock()  # it keeps global state
+_graphviz_lock = Lock()  # it keeps global state
 
 Point = tuple[float, float]
 
