@@ -105,13 +105,22 @@ def lower(lowering: Lowering, fast: Callable[[], _T], pure: Callable[[], _T]) ->
     return result
 
 
+@functools.cache
+def _warn_once(cause: str) -> None:
+    warnings.warn(
+        f"tracer's native CPU kernels {cause}, so it uses pure XLA: the same results, more slowly. "
+        "To get them, install a C++17 compiler and reinstall jax-tracer.",
+        RuntimeWarning,
+        stacklevel=3,
+    )
+
+
 @dataclass
 class Library:
     """C++ kernels for float32 on the CPU, built from `ops/csrc` and called through `jax.ffi`."""
 
     path: Path
     kernels: tuple[str, ...]
-    users: str  # what is slower without it
 
     @property
     def targets(self) -> list[str]:
@@ -126,13 +135,7 @@ class Library:
             for target in self.targets:
                 jax.ffi.register_ffi_target(target, jax.ffi.pycapsule(getattr(library, target)))
         except (OSError, AttributeError, RuntimeError) as error:
-            cause = f"could not be loaded ({error})" if self.path.exists() else "were not built"
-            warnings.warn(
-                f"tracer's native CPU kernels {cause}, so {self.users} pure XLA: the same results, "
-                "more slowly. To get them, install a C++17 compiler and reinstall jax-tracer.",
-                RuntimeWarning,
-                stacklevel=2,
-            )
+            _warn_once(f"could not be loaded ({error})" if self.path.exists() else "were not built")
             return False
         return True
 
@@ -181,7 +184,6 @@ class Library:
 SEGMENTS = Library(
     Path(__file__).with_name("libtracer_kernels.so"),
     ("pool", "unpool", "lookup_grad", "segment_ids"),
-    "pooling uses",
 )
 LAYERS = Library(
     Path(__file__).with_name("libtracer_images.so"),
@@ -194,7 +196,6 @@ LAYERS = Library(
         "thin_product",
         "adam",
     ),
-    "convolutions, thin products and Adam use",
 )
 SEQUENCES = Library(
     Path(__file__).with_name("libtracer_sequences.so"),
@@ -206,7 +207,6 @@ SEQUENCES = Library(
         "live_layer_norm",
         "live_layer_norm_grad",
     ),
-    "layers on sequences use",
 )
 
 
