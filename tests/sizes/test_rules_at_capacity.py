@@ -10,6 +10,7 @@ from jax.extend.core import jaxprs_in_params
 from tracer import padding
 from tracer.ir.sizes import evaluate_size
 from tracer.padding.step import RULES
+from tracer_ops.backend import SEQUENCES
 from tracer_ops.matrix import live_layer_norm
 
 N, M = jax.export.symbolic_shape("n, m")
@@ -172,7 +173,7 @@ def test_every_rule_that_mixes_entries_has_a_case():
 
     x = jax.ShapeDtypeStruct((N, M, 4), "float32")
     used = {name for f in CASES.values() for name in names(jax.make_jaxpr(with_gradient(f))(x))}
-    used |= {"free_size", "ffi_call"}  # "native" has that only where the kernels were built
+    used |= {"free_size"} if SEQUENCES.suits(jnp.ones(1)) else {"free_size", "ffi_call"}
     assert {RULES[name].apply for name in used & RULES.keys()} == {
         rule.apply for rule in RULES.values()
     }

@@ -139,9 +139,9 @@ class FreeKernel(Kernel):
         layout = self._layout
         if layout is None or layout.version != LADDER.version:
             layout = self._layout = self._lay_out()
-        if jax.device_count() > 1 and not all(map(_is_on_first_device, data)):
-            return self._run_exactly(data)  # padding would move the boundaries of the shards
-        if jax_checks_results():
+        # Padding would move the boundaries of the shards.
+        is_sharded = jax.device_count() > 1 and not all(map(_is_on_first_device, data))
+        if is_sharded or jax_checks_results():
             return self._run_exactly(data)
         arrays = []
         for item, shape in zip(data, layout.operands):

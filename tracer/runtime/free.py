@@ -135,9 +135,9 @@ class FreeBlock(Generic[T]):
         """
         arrays = list(inputs)
         choice = self._capacities.choose(sizes)
-        if self._several_devices and any(map(_is_sharded, arrays)):
-            choice = Choice(sizes, True)  # padding would move the shards' boundaries
-        elif jax_checks_results():
+        # Padding would move the shards' boundaries.
+        is_sharded = self._several_devices and any(map(_is_sharded, arrays))
+        if is_sharded or jax_checks_results():
             choice = Choice(sizes, True)
         variant = self._variants.get(choice, lambda: self._variant(choice))
         for position, shape in variant.padded:
