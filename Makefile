@@ -23,6 +23,13 @@ $(TPU)/ready: REQUIREMENTS = -e '.[test]' jax==0.10.2 jaxlib==0.10.2 'libtpu==0.
 TOOLKITS := paddleclas==2.6.0 paddleseg==2.8.0 paddlenlp==2.8.1 ppgan==2.1.0 paddlesci==1.4.0 \
 	paddledet==2.6.0 einops==0.8.* six==1.*
 
+# What `make quick` runs. Together they should take under three minutes of CPU time.
+QUICK := test_architecture.py capture/test_language.py capture/test_control_flow.py \
+	interop/test_to_jax.py kernels/test_kernels_in_64_bits.py nn/test_layer_members.py \
+	programs/test_program.py saving/test_free_sizes.py sequences/test_segments.py \
+	sizes/test_mixed_workloads.py storage/test_checkpoints.py tensor/test_gradient_tape.py \
+	tensor/test_tensor_values.py tensor/test_writes.py training/test_compiled_training.py
+
 # A stub hides its module from mypy, so these get a run of their own.
 STUBBED := tracer/core/tensor.py tracer/ragged/ragged.py
 
@@ -30,8 +37,8 @@ STUBBED := tracer/core/tensor.py tracer/ragged/ragged.py
 OFFLINE = unshare $(if $(filter 0,$(shell id -u)),-n,-rn) env JAX_PLATFORMS=cpu \
 	TPU_SKIP_MDS_QUERY=1 TPU_ACCELERATOR_TYPE=v5litepod-4 TPU_WORKER_HOSTNAMES=localhost
 
-.PHONY: help demo test test-peers test-toolkits test-notebooks test-packaging accelerators \
-	compile-gpu compile-tpu sanitize lint bench device notebook api environments clean
+.PHONY: help demo quick test exhaustive test-peers test-toolkits test-notebooks test-packaging \
+	accelerators compile-gpu compile-tpu sanitize lint bench device notebook api environments clean
 
 help: ## list these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-15s %s\n", $$1, $$2}' Makefile
@@ -39,8 +46,14 @@ help: ## list these targets
 demo: $(MAIN)/ready ## train a text classifier
 	$(MAIN)/bin/python -m tracer.demo $(ARGS)
 
+quick: $(MAIN)/ready ## run a few tests of each part, in under two minutes
+	$(MAIN)/bin/python -m pytest -n 2 $(addprefix tests/,$(QUICK)) $(ARGS)
+
 test: $(MAIN)/ready ## run the tests that need no other framework
 	$(MAIN)/bin/python -m pytest -n 2 $(ARGS)
+
+exhaustive: $(MAIN)/ready ## run every op at a capacity, every rule of the interpreter, and generated programs
+	$(MAIN)/bin/python -m pytest -n 2 -m exhaustive --all-cases $(ARGS)
 
 test-peers: $(PEERS)/ready ## compare with Paddle, torch, flax and equinox
 	$(PEERS)/bin/python -m pytest -n 2 tests/peers $(ARGS)
@@ -95,9 +108,11 @@ $(PEERS)/toolkits/ready: Makefile | $(PEERS)/ready
 		--ignore-requires-python --target $(@D) $(TOOLKITS)
 	@touch $@
 
+# pip writes no bytecode for an editable install, and Python may be set to write none either.
 .venv-%/ready: pyproject.toml setup.py $(wildcard ops/csrc/*.* ops/csrc/*/*)
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \
 		echo "tracer needs Python 3.11 or later. Name one: make PYTHON=python3.11 ..." >&2; exit 1; }
 	test -x $(@D)/bin/pip || $(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check $(REQUIREMENTS)
+	$(@D)/bin/python -m compileall -q tracer ops/tracer_ops
 	@touch $@

@@ -119,7 +119,7 @@ def run():
             "torch": forward(InTorch(), in_torch),
         },
         "Paddle",
-        {"tracer": 1.2},
+        {"tracer": 1.0},
     )
     return rows + costs(
         "Matmulx2, then .sum().backward()",
@@ -131,7 +131,7 @@ def run():
             "Paddle": with_backward(paddle_style(paddle), theirs),
         },
         "torch",
-        {"tracer to_static": 1.0, "tracer": 1.3},
+        {"tracer to_static": 1.0, "tracer": 1.0},
     )
 
 

@@ -23,10 +23,10 @@ from tracer.demo.compiles import CompileCounter
 OURS, EAGER, COMPILED = "tracer", "torch eager", "torch.compile"
 # The torch model, the most compiles, the epochs to count them over, and the least speed-up.
 WORKLOADS = {
-    "Text": (models.TorchText, 6, 3, 1.0),
+    "Text": (models.TorchText, 6, 3, 1.4),
     "Graphs": (models.TorchGraphs, 5, 7, 1.5),
     "Clicks": (models.TorchClicks, 6, 7, None),
-    "MaskedTokens": (models.TorchMaskedTokens, 3, 1, None),
+    "MaskedTokens": (models.TorchMaskedTokens, 3, 1, 1.5),
 }
 TURN, TIMED_BATCHES = 20, 16
 

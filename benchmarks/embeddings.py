@@ -17,7 +17,7 @@ from benchmarks.language_models import our_vectors, torch_vectors
 from examples import minilm
 from tracer.demo.compiles import CompileCounter
 from tracer.demo.corpus import stdlib_docstrings
-from tracer.demo.table import Layout, read_examples
+from tracer.demo.table import Columns, read_examples
 
 BATCH_SIZE, TURNS = 64, 7
 OURS, PADDED, SORTED = "tracer, Ragged", "torch, padded", "torch, sorted by length"
@@ -32,7 +32,7 @@ def run(folder: Path = BANKING77) -> list[Row]:
     if not folder.is_dir():
         print(f"There is no {folder}, so the demo's docstrings stand in.", file=sys.stderr)
     examples = (
-        read_examples(folder / "test.csv", Layout()) if folder.is_dir() else stdlib_docstrings()
+        read_examples(folder / "test.csv", Columns()) if folder.is_dir() else stdlib_docstrings()
     )
     ids = minilm.tokenize(minilm.load_tokenizer(), [text for text, _ in examples]).to_list()
     model, original = minilm.pretrained(), AutoModel.from_pretrained(minilm.CHECKPOINT)

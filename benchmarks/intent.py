@@ -28,7 +28,7 @@ from tracer.demo.corpus import encode, hold_out, stdlib_docstrings
 BANKING77 = Path(__file__).resolve().parents[2] / "shared" / "data" / "banking77"
 EPOCHS = 5
 FRESH_RUNS = 3
-SPEED_TARGETS, ACCURACY_TARGETS = {"banking77": 1.6, "clinc150": 1.4}, {"banking77": 90}
+SPEED_TARGETS, ACCURACY_TARGETS = {"banking77": 2.0, "clinc150": 2.0}, {"banking77": 90}
 OURS, BASELINE, TORCH = "tracer", "hand-written JAX", "torch eager"
 
 
@@ -36,9 +36,9 @@ def load(folder):
     if folder is None:
         return encode(*hold_out(stdlib_docstrings(), seed=0))
     # Not at the top: `benchmarks.device` uses this module where chardet may be missing.
-    from tracer.demo.table import Layout, read_examples
+    from tracer.demo.table import Columns, read_examples
 
-    return encode(*[read_examples(folder / name, Layout()) for name in ("train.csv", "test.csv")])
+    return encode(*[read_examples(folder / name, Columns()) for name in ("train.csv", "test.csv")])
 
 
 def initial_weights(corpus):

@@ -50,13 +50,12 @@ def decoding(model, original, given: int, limit: int) -> list[Row]:
     prompt = gpt2.load_tokenizer().encode(TEXT * 4).ids[:given]
 
     def ours():
-        tokens, count = gpt2.generate(model, tracer.to_tensor(prompt), limit)
-        return tokens.tolist()[: count.item()]
+        return gpt2.generate(model, tracer.to_tensor(prompt), limit).tolist()[given:]
 
     def theirs():  # a bare loop, without the bookkeeping of `generate`
         tokens, cache, fresh = [], None, torch.tensor([prompt])
         while len(tokens) < limit and gpt2.END not in tokens[-1:]:
-            result = original(fresh, cache=cache, use_cache=True, logits_to_keep=1)
+            result = original(fresh, past_key_values=cache, use_cache=True, logits_to_keep=1)
             cache, fresh = result.past_key_values, result.logits.argmax(-1)
             tokens.append(fresh.item())
         return tokens

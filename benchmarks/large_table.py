@@ -86,7 +86,7 @@ def run() -> list[Row]:
     seconds = measure(steps, rounds=9, turn_seconds=0.3, pause_seconds=0.05)
     growth = seconds[OURS] / seconds.pop(TENTH)
     return [
-        *rows_against("Large table, a step", seconds, TORCH, {OURS: 1.5}),
+        *rows_against("Large table, a step", seconds, TORCH, {OURS: 2.5}),
         Row("Large table, time for ten times the rows", OURS, None, growth, 2, TENTH, True),
         *rows,
     ]

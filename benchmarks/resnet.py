@@ -50,10 +50,9 @@ def paddle_style_step(framework, model, compile_step) -> Step:
 
 def tracer_step(depth: int, static: bool) -> tuple[Step, float]:
     import tracer
-    from examples.resnet50 import ResNet
 
     start = time.perf_counter()
-    model = ResNet(DEPTHS[depth])
+    model = getattr(tracer.vision.models, f"resnet{depth}")()
     built = time.perf_counter() - start
     compile_step = partial(tracer.to_static, full_graph=True) if static else lambda step: step
     return paddle_style_step(tracer, model, compile_step), built
@@ -141,6 +140,17 @@ def take_step() -> None:
         raise FloatingPointError("The loss is not finite.")
 
 
+def second_step() -> float:
+    """The seconds of a step that follows another at once, as in a training loop.
+
+    While a contender waits for its turn, a virtual machine may give its free pages to the host.
+    """
+    take_step()
+    start = time.perf_counter()
+    take_step()
+    return time.perf_counter() - start
+
+
 def peak_memory() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
@@ -156,14 +166,23 @@ def race(depth: int, names: list[str], rounds: int) -> list[Row]:
         starts = {name: inside(name, prepare, name, depth) for name in names}
         calls = {name: partial(inside, name, take_step) for name in names}
         seconds = measure(calls, rounds=rounds, pause_seconds=0.2)
+        racers = [name for name in names if name == "tracer static" or name.startswith("torch")]
+        turns = [[inside(name, second_step) for name in racers] for _ in range(rounds)]
+        in_a_row = dict(zip(racers, np.median(turns, 0).tolist()))
         memory = {name: inside(name, peak_memory) for name in names}
 
     workload, ours = f"ResNet-{depth} step", "tracer static"
-    targets = {name: 1.25 if "torch" in name else 2.5 for name in names[2:] if depth == 50}
+    wanted = {"torch eager": 1.25, "torch eager, channels last": 1.1}
+    targets = {name: wanted.get(name, 2.5) for name in names[2:] if depth == 50}
     rows = [Row(workload, name, seconds[name]) for name in names[1:]]
     rows += [
         Row(workload, ours, seconds[ours], seconds[name] / seconds[ours], targets.get(name), name)
         for name in names[1:]
+    ]
+    rows += [
+        Row(f"{workload} after a step", ours, in_a_row[ours], x / in_a_row[ours], None, name)
+        for name, x in in_a_row.items()
+        if name != ours
     ]
     built, first = starts[ours]
     size, limits = memory[ours] / memory["torch eager"], (1.3, 2.0) if targets else (None, None)

@@ -24,12 +24,12 @@ class Attention(nn.Layer):
         self.c_attn = nn.Linear(WIDTH, 3 * WIDTH)
         self.c_proj = nn.Linear(WIDTH, WIDTH)
 
-    def forward(self, x, positions, cache):
-        keys, values = cache
+    def forward(self, x, cache):
         q, k, v = self.c_attn(x).reshape([len(x), 3, HEADS, -1]).unbind(1)
-        keys[positions], values[positions] = k, v
-        earlier = tracer.arange(len(keys)) <= positions[:, None]
-        return self.c_proj(F.scaled_dot_product_attention(q, keys, values, earlier).flatten(1))
+        if cache is not None:
+            k, v = tracer.concat([cache[0], k]), tracer.concat([cache[1], v])
+        heads = F.scaled_dot_product_attention(q, k, v, is_causal=cache is None)
+        return self.c_proj(heads.flatten(1)), (k, v)
 
 
 class Block(nn.Layer):
@@ -42,9 +42,10 @@ class Block(nn.Layer):
             ("c_proj", nn.Linear(4 * WIDTH, WIDTH)),
         )
 
-    def forward(self, x, positions, cache):
-        x = x + self.attn(self.ln_1(x), positions, cache)
-        return x + self.mlp(self.ln_2(x))
+    def forward(self, x, cache):
+        attended, cache = self.attn(self.ln_1(x), cache)
+        x = x + attended
+        return x + self.mlp(self.ln_2(x)), cache
 
 
 class GPT2(nn.Layer):
@@ -54,17 +55,18 @@ class GPT2(nn.Layer):
         self.h = nn.LayerList([Block() for _ in range(6)])
         self.ln_f = nn.LayerNorm(WIDTH)
 
-    def empty_caches(self, size):
-        """Keys and values for each block. A compiled loop keeps its shapes, so they never grow."""
-        shape = [size, HEADS, WIDTH // HEADS]
-        return [(tracer.zeros(shape), tracer.zeros(shape)) for _ in self.h]
+    def forward(self, tokens, caches=None):
+        """The logits of the next token, and each block's keys and values so far.
 
-    def forward(self, tokens, positions, caches):
-        """The logits of the token that follows `tokens`, which are added to the caches."""
-        x = self.wte(tokens) + self.wpe(positions)
-        for block, cache in zip(self.h, caches):
-            x = block(x, positions, cache)
-        return tracer.matmul(self.ln_f(x[-1]), self.wte.weight, transpose_y=True)
+        With `caches`, `tokens` is the one token that they do not hold yet.
+        """
+        past = 0 if caches is None else len(caches[0][0])
+        x = self.wte(tokens) + self.wpe(tracer.arange(past, past + len(tokens)))
+        grown = []
+        for block, cache in zip(self.h, caches or [None] * len(self.h)):
+            x, cache = block(x, cache)
+            grown.append(cache)
+        return tracer.matmul(self.ln_f(x[-1]), self.wte.weight, transpose_y=True), grown
 
 
 def pretrained():
@@ -75,32 +77,28 @@ def pretrained():
 
 
 def load_tokenizer():
-    return Tokenizer.from_file(hf_hub_download(CHECKPOINT, "tokenizer.json"))
+    tokenizer = Tokenizer.from_file(hf_hub_download(CHECKPOINT, "tokenizer.json"))
+    return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer  # from version 1 on
 
 
 @tracer.to_static(full_graph=True)
 @tracer.no_grad()
-def generate(model, prompt, limit):
-    """Room for `limit` tokens after `prompt`, filled greedily, and how many of them are used."""
-    caches = model.empty_caches(len(prompt) + limit)
-    tokens = tracer.zeros([limit], "int64")
-    token = model(prompt, tracer.arange(len(prompt)), caches).argmax()
-    tokens[0] = token
-    count = tracer.ones([], "int64")
-    while count < limit:
-        if token == END:
+def generate(model, tokens, limit):
+    """`tokens` and up to `limit` more, chosen greedily."""
+    new, caches = tokens, None
+    for _ in range(limit):
+        logits, caches = model(new, caches)
+        new = logits.argmax(0, keepdim=True)
+        tokens = tracer.concat([tokens, new])
+        if new == END:
             break
-        position = len(prompt) + count - 1
-        token = model(token[None], position[None], caches).argmax()
-        tokens[count] = token
-        count += 1
-    return tokens, count
+    return tokens
 
 
 def main(text="The best way to learn a language is"):
     tokenizer = load_tokenizer()
-    tokens, count = generate(pretrained(), tracer.to_tensor(tokenizer.encode(text).ids), 40)
-    print(text + tokenizer.decode(tokens[:count].tolist()))
+    prompt = tracer.to_tensor(tokenizer.encode(text).ids)
+    print(tokenizer.decode(generate(pretrained(), prompt, 40).tolist()))
 
 
 if __name__ == "__main__":

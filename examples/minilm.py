@@ -4,7 +4,9 @@ pip install huggingface_hub tokenizers
 python examples/minilm.py
 """
 
+import json
 import re
+from pathlib import Path
 
 from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
@@ -68,10 +70,10 @@ def pretrained(dropout=0.1):
 
 
 def load_tokenizer():
-    tokenizer = Tokenizer.from_file(hf_hub_download(CHECKPOINT, "tokenizer.json"))
-    tokenizer.enable_truncation(256)
-    tokenizer.no_padding()
-    return tokenizer
+    settings = json.loads(Path(hf_hub_download(CHECKPOINT, "tokenizer.json")).read_bytes())
+    settings["truncation"]["max_length"], settings["padding"] = 256, None
+    tokenizer = Tokenizer.from_str(json.dumps(settings))
+    return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer  # from version 1 on
 
 
 def tokenize(tokenizer, sentences):

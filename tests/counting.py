@@ -49,21 +49,28 @@ def device_reads():
         yield seen
 
 
+@contextlib.contextmanager
 def as_on_an_accelerator():
     """Makes tracer treat the CPU's arrays as it does those that the host cannot read for free."""
-    return mock.patch("tracer.core.storage.HOST_PLATFORMS", set())
+    with mock.patch("tracer.core.storage.HOST_PLATFORMS", set()), on_engine("xla"):
+        yield
+
+
+def on_engine(name):
+    """As with `TRACER_EAGER` set to `name`."""
+    return mock.patch("tracer.core.eager.on_numpy.engine.engine.uses_numpy", name == "auto")
 
 
 def forget_sizes():
     """Makes eager mode run at exact sizes again, as in a new process."""
-    from tracer.core import free_kernels, free_sizes
+    from tracer.core.eager import free_kernels, free_sizes
 
-    if free_sizes.HISTORY._patterns:
-        kernels = free_sizes.KERNELS._kernels
-        for op, key in list(kernels):
+    if free_sizes.HISTORY._patterns.items():
+        kernels = free_sizes.KERNELS.kernels
+        for (op, key), kernel in kernels.items():
             op.kernels.clear()
-            if kernels[op, key].at_capacity is not None:
-                del kernels[op, key]
+            if kernel.at_capacity is not None:
+                kernels.discard((op, key))
         free_kernels.LADDER.__init__()
     free_sizes.HISTORY.__init__()
 

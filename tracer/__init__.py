@@ -2,19 +2,25 @@
 
 from tracer import (
     amp,
+    audio,
     autograd,
+    callbacks,
     distributed,
     distribution,
+    fft,
     geometric,
     io,
     jit,
     linalg,
     metric,
     nn,
+    onnx,
     optimizer,
     regularizer,
+    signal,
     static,
     text,
+    vision,
 )
 from tracer import framework as framework
 from tracer import tensor as tensor
@@ -25,8 +31,11 @@ from tracer.compat import version
 from tracer.compat.alias import alias_paddle
 from tracer.compat.probes import disable_signal_handler, in_declarative_mode
 from tracer.core import forking as _forking  # noqa: F401
+from tracer.core.autograd.tape import grad
 from tracer.core.dtypes import (
     bfloat16,
+    complex64,
+    complex128,
     float16,
     float32,
     float64,
@@ -41,12 +50,13 @@ from tracer.core.dtypes import (
 from tracer.core.dtypes import bool_ as bool
 from tracer.core.modes import enable_grad, is_grad_enabled, no_grad, set_grad_enabled
 from tracer.core.numerics import check_numerics
-from tracer.core.random import get_rng_state, seed, set_rng_state
-from tracer.core.tape import grad
+from tracer.core.random import seed
 from tracer.core.tensor import Tensor
 from tracer.distributed.data_parallel import DataParallel
+from tracer.hapi import Model
 from tracer.interop.from_jax import from_jax
 from tracer.interop.to_jax import to_jax
+from tracer.io.streams import get_rng_state, set_rng_state
 from tracer.jit import to_static
 from tracer.nn.parameter import ParamAttr, create_parameter
 from tracer.ragged import Ragged
@@ -54,19 +64,24 @@ from tracer.storage.checkpoint import load, save
 from tracer.tensor import *  # noqa: F403  (the functions that are declared `@public`)
 from tracer.tensor import device
 from tracer.tensor.constants import dtype, e, inf, nan, newaxis, pi
-from tracer.viz import summary
+from tracer.viz import flops, summary
 
 __all__ = [
     "DataParallel",
+    "Model",
     "ParamAttr",
     "Ragged",
     "Tensor",
     "alias_paddle",
     "amp",
+    "audio",
     "autograd",
     "bfloat16",
     "bool",
+    "callbacks",
     "check_numerics",
+    "complex128",
+    "complex64",
     "create_parameter",
     "device",
     "disable_signal_handler",
@@ -75,9 +90,11 @@ __all__ = [
     "dtype",
     "e",
     "enable_grad",
+    "fft",
     "float16",
     "float32",
     "float64",
+    "flops",
     "from_jax",
     "geometric",
     "get_default_dtype",
@@ -99,6 +116,7 @@ __all__ = [
     "newaxis",
     "nn",
     "no_grad",
+    "onnx",
     "optimizer",
     "pi",
     "regularizer",
@@ -107,6 +125,7 @@ __all__ = [
     "set_default_dtype",
     "set_grad_enabled",
     "set_rng_state",
+    "signal",
     "static",
     "summary",
     "text",
@@ -115,6 +134,7 @@ __all__ = [
     "uint8",
     "utils",
     "version",
+    "vision",
 ]
 __all__ += tensor.__all__
 __version__ = version.full_version  # Paddle's, since that is what programs check it for

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import runpy
 import sys
 
@@ -29,6 +30,7 @@ def main(arguments: list[str]) -> None:
     alias_paddle()
     sys.argv[:] = arguments
     if is_module:
+        target = re.sub(r"^paddle\b", "tracer", target)
         runpy.run_module(target, run_name="__main__", alter_sys=True)
         return
     if not sys.flags.safe_path:  # as Python does, look beside the script, not in the working folder

@@ -16,21 +16,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tracer.core import range_rules
 from tracer.core.checks import check, check_index
 from tracer.core.dispatch import op
 from tracer.core.dtypes import is_floating
 from tracer.core.errors import located
 from tracer.core.modes import modes
-from tracer.core.ranges import ANYTHING, Range, RangeRule
+from tracer.core.ranges import rules as range_rules
 from tracer.core.recorder import Recorder
-from tracer.core.registry import Kernel
 from tracer.core.storage import as_size
 from tracer.core.tensor import Tensor, adopt_host
 from tracer.ragged import Ragged
 from tracer.ragged.build import as_tensor, at_capacity, inner_level, rows_between
 from tracer.ragged.layout import (
-    capacity_for,
     host_values,
     is_computed,
     live,
@@ -41,9 +38,11 @@ from tracer.ragged.layout import (
     zero_spare_integers,
 )
 from tracer.ragged.rowwise import rows_like
+from tracer.sizes.capacities import capacity_for
 from tracer_ops import lookup_pool, segment_pool
+from tracer_ops.exact import quotient
 
-__native__ = True  # `to_static` calls these functions as they are; see `core.modes.native`
+__traceable__ = True  # `to_static` calls these as they are; see `core.modes.traceable`
 
 __all__ = [
     "segment_max",
@@ -60,7 +59,7 @@ _MESSAGES: dict[str, Callable[[jax.Array, jax.Array], jax.Array]] = {
     "add": operator.add,
     "sub": operator.sub,
     "mul": operator.mul,
-    "div": lambda u, v: u / (v + 1e-12),  # as in Paddle, so that 0 / 0 is 0
+    "div": lambda u, v: quotient(u * 1.0, v + 1e-12),  # as in Paddle, so that 0 / 0 is 0
 }
 
 # Up to this many elements, copying to a capacity costs far less than compiling for a new shape.
@@ -70,10 +69,12 @@ _SMALL = 1 << 20
 def _mean(sums: jax.Array, counts: jax.Array) -> jax.Array:
     """As in Paddle, a mean of integers is rounded towards zero."""
     counts = per_row(jnp.maximum(counts, 1), sums).astype(sums.dtype)
+    if sums.dtype.kind not in "iu":
+        return quotient(sums, counts)
     return jax.lax.div(sums, jnp.broadcast_to(counts, sums.shape))
 
 
-@op("segment_reduce", bounds=range_rules.pooled)
+@op("segment_reduce")
 def _segment_reduce(data: jax.Array, offsets: jax.Array, *, reduce: str) -> jax.Array:
     if reduce == "mean" and data.dtype.kind in "iu":
         return _mean(segment_pool(data, offsets, "sum"), jnp.diff(offsets))
@@ -110,14 +111,15 @@ _COUNTERS = {name: functools.partial(_count_segments, f"segment_{name}") for nam
 @op("segment_count", differentiable=False)
 def _segment_count(ids: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The number of segments, and whether the ids are sorted and not negative."""
-    ids = ids.ravel().astype(np.int32)
-    return jnp.max(ids, initial=-1) + 1, jnp.all(ids[1:] >= ids[:-1]) & jnp.all(ids >= 0)
+    ids = ids.ravel()
+    count = jnp.max(ids.astype(np.int32), initial=-1) + 1  # the caller checks the ids' range
+    return count, jnp.all(ids[1:] >= ids[:-1]) & jnp.all(ids >= 0)
 
 
-@op("segment_offsets", differentiable=False)
+@op("segment_offsets", sizes=("count",), differentiable=False)
 def _segment_offsets(ids: jax.Array, *, count: int) -> jax.Array:
     lengths = jnp.zeros(count, np.int32).at[ids.ravel()].add(1, mode="drop")
-    return jnp.cumulative_sum(lengths, include_initial=True)
+    return jnp.cumulative_sum(lengths, dtype=np.int32, include_initial=True)
 
 
 def _traced_count(recorder: Recorder, reduce: str, ids: Tensor) -> Any:
@@ -175,7 +177,7 @@ def segment_min(data: Tensor, segment_ids: Tensor, name: str | None = None) -> T
     return _segment("min", data, segment_ids)
 
 
-@op("send_u_recv", bounds=range_rules.pooled)
+@op("send_u_recv", sizes=("rows",))
 def _send_u_recv(
     x: jax.Array, source: jax.Array, target: jax.Array, *, reduce: str, rows: int
 ) -> jax.Array:
@@ -188,7 +190,7 @@ def _send_u_recv(
     wide = x.astype(jnp.promote_types(x.dtype, np.int32 if x.dtype.kind in "iu" else np.float32))
     if reduce in ("max", "min"):
         _, source = jax.lax.sort((target, source), num_keys=1)
-        offsets = jnp.cumulative_sum(counts, include_initial=True)
+        offsets = jnp.cumulative_sum(counts, dtype=np.int32, include_initial=True)
         return lookup_pool(wide, source, offsets, reduce).astype(x.dtype)
     sums = jax.ops.segment_sum(jnp.take(wide, source, axis=0, mode="clip"), target, rows)
     return (_mean(sums, counts) if reduce == "mean" else sums).astype(x.dtype)
@@ -200,13 +202,7 @@ def _along(x: jax.Array, index: jax.Array) -> jax.Array:
     return take_or_zero(wide, index.ravel(), jnp.ones((), bool)).astype(x.dtype)
 
 
-def _range_of_messages(kernel: Kernel, x: Range, y: Range, *indices: Range) -> Range:
-    rules = {"add": range_rules.add, "sub": range_rules.subtract, "mul": range_rules.multiply}
-    rule = rules.get(kernel.attrs["combine"])
-    return ANYTHING if rule is None else rule.function(kernel, x, y)
-
-
-@op("graph_messages", bounds=RangeRule(_range_of_messages, grows=True))
+@op("graph_messages")
 def _messages(
     x: jax.Array,
     y: jax.Array,

@@ -14,13 +14,14 @@ import numpy as np
 from tracer.core.checks import check_index
 from tracer.core.dispatch import op
 from tracer.core.errors import located
-from tracer.core.modes import native
+from tracer.core.modes import traceable
 from tracer.core.registry import OpDef
 from tracer.core.tensor import Tensor
 from tracer.ragged import Ragged
 from tracer.ragged.rowwise import dispatcher_of, rows_like
 from tracer.tensor.arguments import deliver
 from tracer.tensor.sorting import topk
+from tracer_ops.exact import quotient
 
 __all__ = ["Accuracy", "Auc", "Metric", "Precision", "Recall", "accuracy"]
 
@@ -37,11 +38,11 @@ def _accuracy(
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
     hits = jnp.any(best == label.reshape(-1, 1), axis=1)
     total = jnp.asarray(hits.size if offsets is None else offsets[-1], "int32")
-    correct = (hits & (jnp.arange(hits.size) < total)).sum(dtype="int32")
-    return (correct / jnp.maximum(total, 1)).astype("float32"), correct, total
+    correct = (hits & (jnp.arange(hits.size, dtype="int32") < total)).sum(dtype="int32")
+    return quotient(correct.astype("float32"), jnp.maximum(total, 1)), correct, total
 
 
-@native
+@traceable
 def accuracy(
     input: Tensor,
     label: Tensor,

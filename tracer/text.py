@@ -9,7 +9,7 @@ from jax import Array
 
 from tracer.core.checks import bounded
 from tracer.core.dispatch import op
-from tracer.core.modes import native
+from tracer.core.modes import traceable
 from tracer.core.tensor import Tensor
 from tracer.nn.functional.arguments import widened
 from tracer.nn.layer import Layer
@@ -32,7 +32,7 @@ def _retrace(transitions: Array, states: States, best: Array) -> States:
     return tag[:, None], transitions.T[tag]
 
 
-@op("viterbi_decode", amp="full", differentiable=False)
+@op("viterbi_decode", amp="full", differentiable=False, weights=(2,))
 def _viterbi(
     potentials: Array, offsets: Array, transitions: Array, *, with_ends: bool
 ) -> tuple[Array, Array]:
@@ -50,7 +50,7 @@ def _viterbi(
     return scores.astype(jnp.result_type(potentials, 1.0)), path[:, 0]
 
 
-@native
+@traceable
 def viterbi_decode(
     potentials: Tensor | Ragged,
     transition_params: Tensor,

@@ -6,13 +6,13 @@ import numpy as np
 
 import tracer
 import tracer.nn.functional as F
-from benchmarks.device.timing import check_close
+from benchmarks.device.timing import PLATFORM, check_close
 from benchmarks.harness import Row
 from tracer import Ragged, nn
 from tracer.demo.classifier import Intent
 
 FLOAT32 = 1e-5  # TF32 is off by about 3e-4
-TF32 = 2e-3
+TF32, BFLOAT16 = 2e-3, 5e-2
 RNG = np.random.default_rng(0)
 
 
@@ -50,6 +50,17 @@ def against_numpy() -> Iterator[tuple[str, object, object, float]]:
     yield "cumulative sum", tensor.cumsum(1), x.cumsum(1, "float64"), FLOAT32
     yield "sorting", tensor.argsort(1, stable=True), x.argsort(1, kind="stable"), 0
 
+    base, changed = tracer.to_tensor(x), x.copy()
+    base.T[::2][3:].scale_(2.0)
+    changed.T[::2][3:] *= 2
+    yield "write through views", base, changed, 0
+
+    ids = RNG.integers(2**40, 2**41, 512)
+    yield "lookup of int64 ids", F.embedding(tracer.to_tensor(ids) % 512, weights), w[ids % 512], 0
+    if PLATFORM != "tpu":  # which has no float64
+        doubles = tracer.to_tensor(wide)
+        yield "float64 product", doubles.T @ doubles, wide.T @ wide, 1e-12
+
 
 class Adaptive(nn.Layer):
     def __init__(self):
@@ -68,14 +79,18 @@ def convolutional():
     return nn.Sequential(*layers)
 
 
-def losses(make_model, batches, compile_step):
+def losses(make_model, batches, compile_step, half=False):
     tracer.seed(0)
     model = make_model()
     optimizer = tracer.optimizer.Momentum(0.05, parameters=model.parameters())
 
+    if half:
+        tracer.amp.decorate(model, optimizer, level="O2", dtype="bfloat16")
+
     @compile_step
     def step(inputs, labels):
-        loss = F.cross_entropy(model(inputs), labels)
+        with tracer.amp.auto_cast(half, level="O2", dtype="bfloat16"):
+            loss = F.cross_entropy(model(inputs), labels)
         loss.backward()
         optimizer.step()
         optimizer.clear_grad()
@@ -96,6 +111,8 @@ def against_eager_mode() -> Iterator[tuple[str, object, object, float]]:
         batches = [make_batch() for _ in range(3)] * 2
         whole = losses(make_model, batches, lambda f: tracer.to_static(f, full_graph=True))
         yield f"6 steps: {name}", whole, losses(make_model, batches, lambda f: f), tolerance
+    half = losses(convolutional, batches, tracer.to_static(full_graph=True), half=True)
+    yield "6 steps at level O2, against float32", half, whole, BFLOAT16
 
 
 def run(small: bool) -> Iterator[Row]:

@@ -16,10 +16,10 @@ from benchmarks.device.timing import TORCH_DEVICE, time_calls, to_numpy
 from benchmarks.harness import Row, rows_against
 from benchmarks.intent import ByHand
 from benchmarks.resnet import DEPTHS, MOMENTUM, RATE, torch_resnet
-from examples.resnet50 import ResNet
 from tracer import Ragged, nn
 from tracer.demo.classifier import BATCH_SIZE, LEARNING_RATE, WIDTH, Intent
 from tracer.demo.corpus import Corpus, Split
+from tracer.vision.models.resnet import BottleneckBlock, ResNet
 
 WORDS, CLASSES, LONGEST = 2_400, 77, 84  # those of Banking77, whose texts average 12 words
 TORCH = "torch eager"
@@ -203,7 +203,7 @@ def resnet(small: bool) -> Iterator[Row]:
     torch.backends.cudnn.benchmark = True
     for count, amp in [(8, False), (64, True)][: 1 if small else 2]:
         batches = [(RNG.standard_normal((count, 3, size, size), "float32"), np.arange(count))]
-        ours = ResNet(depths)
+        ours = ResNet(BottleneckBlock, depths)
         theirs = torch_resnet(depths).to(TORCH_DEVICE, memory_format=torch.channels_last)
         momentum = tracer.optimizer.Momentum(RATE, MOMENTUM, parameters=ours.parameters())
         sgd = torch.optim.SGD(theirs.parameters(), RATE, MOMENTUM, fused=True)

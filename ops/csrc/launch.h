@@ -11,7 +11,7 @@ namespace {
 namespace ffi = xla::ffi;
 
 // Waking a thread takes about as long as this many multiplications.
-constexpr int64_t kWorkPerPart = 1 << 21;
+constexpr int64_t kWorkPerPart = 1 << 22;
 
 #if defined(__x86_64__) && !defined(TRACER_BASELINE_ONLY)
 // The kernel is a copy, so that the compiler knows that no store changes its fields.

@@ -188,36 +188,40 @@ ffi::Error ColumnSums(ffi::ThreadPool pool, Matrix a, Matrix b, Matrix shifts,
   return ffi::Error::Success();
 }
 
-// Each thread reads one stretch of the matrix, and untransposed that needs a sum of its own.
-ffi::Error Product(ffi::ThreadPool pool, int32_t transposed, Matrix x, Matrix matrix,
-                   ffi::Result<Matrix> result) {
+ffi::Error Product(ffi::ThreadPool pool, Matrix x, Matrix matrix, ffi::Result<Matrix> result) {
   const int64_t rows = x.dimensions()[0], depth = x.dimensions()[1];
   const int64_t columns = result->dimensions()[1];
   const auto w = matrix.dimensions();
-  if (result->dimensions()[0] != rows || w[transposed ? 1 : 0] != depth ||
-      w[transposed ? 0 : 1] != columns) {
-    return Mismatch();
-  }
-  MultiplyThin(pool, transposed, rows, depth, columns, x.typed_data(), matrix.typed_data(),
+  if (result->dimensions()[0] != rows || w[0] != depth || w[1] != columns) return Mismatch();
+  MultiplyThin(pool, rows, depth, columns, x.typed_data(), matrix.typed_data(),
                result->typed_data());
   return ffi::Error::Success();
 }
 
 // The first three operands are the results too.
 ffi::Error AdamUpdate(ffi::ThreadPool pool, Floats, Floats, Floats, Floats gradient, Vector factors,
-                      Vector steps, Vector epsilons, ffi::Result<Floats> value,
-                      ffi::Result<Floats> first, ffi::Result<Floats> second) {
-  const size_t total = gradient.element_count(), stacked = steps.element_count();
-  if (!stacked || total % stacked || epsilons.element_count() != stacked ||
-      factors.element_count() != 3 || value->element_count() != total ||
-      first->element_count() != total || second->element_count() != total) {
+                      Vector steps, Vector epsilons, ffi::RemainingArgs maybe_rows,
+                      ffi::Result<Floats> value, ffi::Result<Floats> first,
+                      ffi::Result<Floats> second) {
+  const int64_t total = gradient.element_count(), stored = value->element_count();
+  int64_t count = steps.element_count();
+  if (!count || epsilons.size_bytes() != steps.size_bytes() || factors.element_count() != 3 ||
+      first->size_bytes() != value->size_bytes() || second->size_bytes() != value->size_bytes()) {
     return Mismatch();
   }
+  const int32_t* rows = nullptr;
+  if (!maybe_rows.empty()) {
+    auto buffer = maybe_rows.get<ffi::BufferR1<ffi::S32>>(0);
+    if (!buffer) return Mismatch();
+    rows = buffer->typed_data(), count = buffer->element_count();
+  }
+  if (!total || !count || total % count || (!rows && stored != total)) return Mismatch();
   const float* const factor = factors.typed_data();
-  const Adam kernel{int64_t(total / stacked), factor[0], factor[1], factor[2], steps.typed_data(),
+  const int64_t size = total / count;
+  const Adam kernel{size, factor[0], factor[1], factor[2], steps.typed_data(),
                     epsilons.typed_data(), gradient.typed_data(), value->typed_data(),
-                    first->typed_data(), second->typed_data()};
-  Spread(pool, kernel, total, 48 * total, 16);
+                    first->typed_data(), second->typed_data(), rows, stored / size};
+  Spread(pool, kernel, total, (rows ? 64 : 24) * total, 16, rows ? 4 : 1);
   return ffi::Error::Success();
 }
 
@@ -249,7 +253,6 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(tracer_column_sums, ColumnSums,
 XLA_FFI_DEFINE_HANDLER_SYMBOL(tracer_thin_product, Product,
                               ffi::Ffi::Bind()
                                   .Ctx<ffi::ThreadPool>()
-                                  .Attr<int32_t>("transposed")
                                   .Arg<Matrix>()
                                   .Arg<Matrix>()
                                   .Ret<Matrix>());
@@ -263,6 +266,7 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(tracer_adam, AdamUpdate,
                                   .Arg<Vector>()
                                   .Arg<Vector>()
                                   .Arg<Vector>()
+                                  .RemainingArgs()
                                   .Ret<Floats>()
                                   .Ret<Floats>()
                                   .Ret<Floats>());

@@ -3,8 +3,10 @@
 
 #include "attention/packed.h"
 #include "matrix/layer_norm.h"
+#include "matrix/live.h"
 #include "matrix/product.h"
 #include "matrix/thin_product.h"
+#include "matrix/zero_rows.h"
 
 namespace tracer {
 namespace {
@@ -148,43 +150,55 @@ Strided View(const Buffer& x) {
   return {x.typed_data(), x.dimensions().back()};
 }
 
+Chosen Only(const std::vector<int64_t>& rows) { return {int64_t(rows.size()), rows.data()}; }
+
+bool HasShape(const Matrix& x, int64_t rows, int64_t columns) {
+  return x.dimensions()[0] == rows && x.dimensions()[1] == columns;
+}
+
 bool HaveSameRows(const Groups& x, const Groups& y) {
   return x.dimensions()[0] == y.dimensions()[0] && x.dimensions()[1] == y.dimensions()[1];
 }
 
-ffi::Error LiveProduct(ffi::ThreadPool pool, int32_t transposed, Groups x, Integers sizes,
-                       Matrix matrix, Vector bias, ffi::Result<Groups> y) {
+ffi::Error LiveLinear(ffi::ThreadPool pool, Groups x, Integers sizes, Matrix weight, Vector bias,
+                      ffi::Result<Groups> y) {
   const int64_t depth = x.dimensions()[2], columns = y->dimensions()[2];
-  const auto w = matrix.dimensions();
-  if (!HaveSameRows(x, *y) || w[transposed ? 1 : 0] != depth || w[transposed ? 0 : 1] != columns ||
-      bias.dimensions()[0] != columns) {
+  if (!HaveSameRows(x, *y) || !HasShape(weight, depth, columns) || bias.dimensions()[0] != columns) {
     return Mismatch();
   }
   const Live live = LiveRows(sizes, x);
   const Rows result{WithSpareRowsCleared(y, live, columns), columns};
   if (live.groups == 1 && live.rows <= 16 && depth * columns >= 1 << 17) {
-    MultiplyThin(pool, transposed, live.rows, depth, columns, x.typed_data(), matrix.typed_data(),
-                 result.data);
+    MultiplyThin(pool, live.rows, depth, columns, x.typed_data(), weight.typed_data(), result.data);
     for (int64_t i = 0; i < live.rows; ++i) {
       std::transform(result[i], result[i + 1], bias.typed_data(), result[i], std::plus());
     }
     return ffi::Error::Success();
   }
-  const Strided right = transposed ? View(matrix).Transposed() : View(matrix);
-  MultiplyByPanels(pool, live, columns, Live::All(depth), View(x), right, bias.typed_data(), result,
-                   nullptr);
+  MultiplyByPanels(pool, Only(live.Listed()), columns, {depth}, View(x), View(weight),
+                   bias.typed_data(), result, nullptr);
   return ffi::Error::Success();
 }
 
-ffi::Error LiveOuter(ffi::ThreadPool pool, Groups x, Integers sizes, Groups y,
-                     ffi::Result<Matrix> product, ffi::Result<Vector> sums) {
-  const int64_t rows = x.dimensions()[2], columns = y.dimensions()[2];
-  if (!HaveSameRows(x, y) || product->dimensions()[0] != rows ||
-      product->dimensions()[1] != columns || sums->dimensions()[0] != columns) {
+// An empty `weight` and `dx` say that `x` needs no gradient.
+ffi::Error LiveLinearGrad(ffi::ThreadPool pool, Groups x, Integers sizes, Matrix weight, Groups dy,
+                          ffi::Result<Groups> dx, ffi::Result<Matrix> d_weight,
+                          ffi::Result<Vector> d_bias) {
+  const int64_t depth = x.dimensions()[2], columns = dy.dimensions()[2];
+  const int64_t width = dx->dimensions()[2];
+  if (!HaveSameRows(x, dy) || !HaveSameRows(x, *dx) || !HasShape(weight, width, columns) ||
+      !HasShape(*d_weight, depth, columns) || d_bias->dimensions()[0] != columns) {
     return Mismatch();
   }
-  MultiplyByPanels(pool, Live::All(rows), columns, LiveRows(sizes, x), View(x).Transposed(),
-                   View(y), nullptr, {product->typed_data(), columns}, sums->typed_data());
+  const Live live = LiveRows(sizes, x);
+  const Rows d_rows{WithSpareRowsCleared(dx, live, width), width};
+  std::vector<int64_t> rows = live.Listed();
+  const ZeroRows zeros{columns, depth, width, dy.typed_data(), x.typed_data(), d_rows.data};
+  zeros.Drop(pool, weight.typed_data(), rows);
+  MultiplyByPanels(pool, {depth}, columns, Only(rows), View(x).Transposed(), View(dy), nullptr,
+                   {d_weight->typed_data(), columns}, d_bias->typed_data());
+  MultiplyByPanels(pool, Only(rows), width, {columns}, View(dy), View(weight).Transposed(), nullptr,
+                   d_rows, nullptr);
   return ffi::Error::Success();
 }
 
@@ -196,9 +210,7 @@ bool AreAlike(const Groups& x, const Groups& y, const Vector& weight, const Vect
 
 template <class Kernel>
 void RunOnShare(const Kernel& kernel, Live live, int64_t part, int64_t parts) {
-  live.ForEachRun(Share(live.count(), part, parts), [&](int64_t first, int64_t rows, int64_t) {
-    RunWidest(kernel, {first, first + rows});
-  });
+  live.ForEachRun(Share(live.count(), part, parts), [&](Range run) { RunWidest(kernel, run); });
 }
 
 ffi::Error LiveLayerNorm(ffi::ThreadPool pool, float epsilon, Groups x, Integers sizes,
@@ -237,6 +249,8 @@ ffi::Error LiveLayerNormGrad(ffi::ThreadPool pool, float epsilon, Groups x, Inte
 
 auto Bind() { return ffi::Ffi::Bind().Ctx<ffi::ThreadPool>(); }
 
+auto BindLinear() { return Bind().Arg<Groups>().Arg<Integers>().Arg<Matrix>(); }
+
 auto BindLayerNorm() {
   return Bind().Attr<float>("epsilon").Arg<Groups>().Arg<Integers>().Arg<Vector>();
 }
@@ -263,17 +277,10 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(tracer_attention, Forward, BindAttention().Ret<Hea
 XLA_FFI_DEFINE_HANDLER_SYMBOL(
     tracer_attention_grad, Backward,
     BindAttention().Arg<Heads>().Arg<Heads>().Arg<Heads>().Ret<Heads>().Ret<Heads>().Ret<Heads>());
-XLA_FFI_DEFINE_HANDLER_SYMBOL(tracer_live_product, LiveProduct,
-                              Bind()
-                                  .Attr<int32_t>("transposed")
-                                  .Arg<Groups>()
-                                  .Arg<Integers>()
-                                  .Arg<Matrix>()
-                                  .Arg<Vector>()
-                                  .Ret<Groups>());
-XLA_FFI_DEFINE_HANDLER_SYMBOL(
-    tracer_live_outer, LiveOuter,
-    Bind().Arg<Groups>().Arg<Integers>().Arg<Groups>().Ret<Matrix>().Ret<Vector>());
+XLA_FFI_DEFINE_HANDLER_SYMBOL(tracer_live_linear, LiveLinear,
+                              BindLinear().Arg<Vector>().Ret<Groups>());
+XLA_FFI_DEFINE_HANDLER_SYMBOL(tracer_live_linear_grad, LiveLinearGrad,
+                              BindLinear().Arg<Groups>().Ret<Groups>().Ret<Matrix>().Ret<Vector>());
 XLA_FFI_DEFINE_HANDLER_SYMBOL(tracer_live_layer_norm, LiveLayerNorm,
                               BindLayerNorm().Arg<Vector>().Ret<Groups>());
 XLA_FFI_DEFINE_HANDLER_SYMBOL(

@@ -62,6 +62,15 @@ TRACER_INLINE void Store(void* to, const Vector& vector) {
   std::memcpy(to, &vector, sizeof vector);
 }
 
+// The largest absolute value in some rows, or NaN if there is one: their bits are in that order.
+TRACER_INLINE float Largest(const float* x, int64_t width, int64_t rows = 1, int64_t step = 0) {
+  int32_t bits = 0;
+  for (; rows > 0; --rows, x += step) {
+    for (int64_t i = 0; i < width; ++i) bits = std::max(bits, Load<int32_t>(x + i) & 0x7fffffff);
+  }
+  return Load<float>(&bits);
+}
+
 // Covers `width` columns with tiles, widest first, and calls `visit(tile, first_column)` on each.
 template <int kLanes, int kCount, class Visit>
 TRACER_INLINE void ForEachTile(int64_t width, const Visit& visit, int64_t column = 0) {

@@ -1,9 +1,11 @@
 """Chooses each kernel's lowering, and loads the native libraries.
 
 Every kernel has a pure-XLA lowering. It is the reference, and serves whatever a faster one cannot:
-other platforms, other dtypes, exports and sharded computations. A kernel asks `choose` while it is
-traced, and hands both lowerings to `lower`.
+other platforms, other dtypes, exports and sharded computations. While a kernel is traced, it tells
+`choose` what else it offers, and hands both lowerings to `lower`.
 """
+
+from __future__ import annotations
 
 import contextlib
 import ctypes
@@ -11,10 +13,10 @@ import enum
 import functools
 import os
 import warnings
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import jax
 import numpy as np
@@ -35,6 +37,9 @@ class Lowering(enum.Enum):
     MOSAIC_TPU = enum.auto()  # Pallas
 
 
+# A kernel's fast lowerings, and the dtypes that each serves. A native one is named by its library.
+Offers: TypeAlias = Mapping["Lowering | Library", Collection[str]]
+
 _PLATFORMS = {
     Lowering.NATIVE: "cpu",
     Lowering.CUDNN: "cuda",
@@ -45,6 +50,10 @@ _PLATFORMS = {
 _SETTING = os.environ.get("TRACER_KERNELS") or "auto"
 if _SETTING not in ("auto", "xla", "pallas"):
     raise ValueError(f"TRACER_KERNELS is {_SETTING!r}. Set it to auto, xla or pallas, or unset it.")
+
+# Whoever runs symbolic sizes at a capacity adds their scope. Any others belong to an export, which
+# must not depend on this package.
+CAPACITY_SCOPES: set[jax.export.SymbolicScope] = set()
 
 # JAX keys its caches on a user context, so a trace made outside `using` is not reused inside.
 _forced = jax.make_user_context(default_value=None)
@@ -65,18 +74,40 @@ def portable() -> contextlib.AbstractContextManager[None]:
     return using(Lowering.XLA)
 
 
-def choose(offered: Collection[Lowering], *arrays: jax.Array, worthwhile: bool = True) -> Lowering:
-    """The lowering for a call on `arrays`, out of those that the kernel has for them.
+def choose(
+    offered: Offers,
+    *values: jax.Array,
+    indices: Sequence[jax.Array] = (),
+    at_capacity: bool = False,
+    worthwhile: bool = True,
+) -> Lowering:
+    """The lowering for a call on `values` and `indices`, out of those that the kernel offers.
 
-    `worthwhile` is False for a call too small to repay a GPU kernel's launch and compilation.
+    `at_capacity` says that the native kernel can run at one. `worthwhile` is False for a call
+    too small to repay a GPU kernel's launch and compilation.
     """
-    # Symbolic sizes mean an export, which must not depend on this package.
-    if not all(type(size) is int and size > 0 for array in arrays for size in array.shape):
+    arrays = (*values, *indices)
+    sizes: list[Any] = [size for array in arrays for size in array.shape]
+    if not all(
+        n > 0 if type(n) is int else at_capacity and n.scope in CAPACITY_SCOPES for n in sizes
+    ):
         return Lowering.XLA
-    wanted = [_forced.value] if _forced.value else _preferred(worthwhile)
-    if is_sharded_by_hand(arrays):  # Pallas and cuDNN do not track what varies between devices
-        offered = [each for each in offered if each is Lowering.NATIVE]
-    return next((each for each in wanted if each in offered), Lowering.XLA)
+    if not all(type(n) is int for n in sizes):
+        offered = {offer: served for offer, served in offered.items() if isinstance(offer, Library)}
+    dtypes = {array.dtype.name for array in values}
+    preferred: list[Lowering] = [_forced.value] if _forced.value else _preferred(worthwhile)
+    for wanted in preferred:
+        for offer, served in offered.items():
+            if dtypes.issubset(served) and _runs_as(wanted, offer, arrays):
+                return wanted
+    return Lowering.XLA
+
+
+def _runs_as(wanted: Lowering, offer: Lowering | Library, arrays: Sequence[jax.Array]) -> bool:
+    if isinstance(offer, Library):
+        return wanted is Lowering.NATIVE and offer.is_loaded
+    # Pallas and cuDNN do not track what varies between devices.
+    return wanted is offer and not is_sharded_by_hand(arrays)
 
 
 def _preferred(worthwhile: bool) -> list[Lowering]:
@@ -115,7 +146,7 @@ def _warn_once(cause: str) -> None:
     )
 
 
-@dataclass
+@dataclass(eq=False)
 class Library:
     """C++ kernels for float32 on the CPU, built from `ops/csrc` and called through `jax.ffi`."""
 
@@ -139,16 +170,9 @@ class Library:
             return False
         return True
 
-    def suits(self, *arrays: jax.Array, at_capacity: bool = False) -> bool:
-        """Whether a kernel that has no other fast lowering should run here on these arrays.
-
-        With `at_capacity`, a symbolic size does not mean an export.
-        """
-        are_float32 = all(array.dtype == np.float32 for array in arrays)
-        if at_capacity:
-            arrays = tuple(x for x in arrays if type(x.size) is int)
-        is_chosen = are_float32 and choose([Lowering.NATIVE], *arrays) is Lowering.NATIVE
-        return is_chosen and self.is_loaded
+    def suits(self, *values: jax.Array, at_capacity: bool = False) -> bool:
+        """`choose`, for a kernel that offers only this library, in float32."""
+        return choose({self: ["float32"]}, *values, at_capacity=at_capacity) is Lowering.NATIVE
 
     def call(
         self,
@@ -183,7 +207,7 @@ class Library:
 
 SEGMENTS = Library(
     Path(__file__).with_name("libtracer_kernels.so"),
-    ("pool", "unpool", "lookup_grad", "segment_ids"),
+    ("pool", "unpool", "lookup_grad", "segment_ids", "coalesce"),
 )
 LAYERS = Library(
     Path(__file__).with_name("libtracer_images.so"),
@@ -202,8 +226,8 @@ SEQUENCES = Library(
     (
         "attention",
         "attention_grad",
-        "live_product",
-        "live_outer",
+        "live_linear",
+        "live_linear_grad",
         "live_layer_norm",
         "live_layer_norm_grad",
     ),

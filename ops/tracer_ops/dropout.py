@@ -21,10 +21,10 @@ class Dropout(NamedTuple):
         """
         second = self.key[1] if stream is None else self.key[1] ^ _mix(stream)
         bits = _mix(_mix(place ^ self.key[0]) + _mix(second))
-        p = self.probability
+        p = jnp.asarray(self.probability, jnp.promote_types(x.dtype, jnp.float32))
         if upscale:
             x = x * jnp.where(p < 1, 1 / (1 - p), 0).astype(x.dtype)
-        return jnp.where((bits >> 8).astype(jnp.float32) * 2.0**-24 >= p, x, 0)
+        return jnp.where((bits >> 8).astype(jnp.float32) * 2.0**-24 >= p.astype(jnp.float32), x, 0)
 
 
 def _mix(x: Array) -> Array:

@@ -138,5 +138,6 @@ def _by_platform(arrays: Sequence[jax.Array], **calls: Callable[..., Any]) -> Se
     if jax.default_backend() != "cpu":
         del calls["cpu"]  # `backend.lower` has given that platform to XLA
     branches = {name: lambda *xs, call=call: tuple(call(*xs)) for name, call in calls.items()}
-    results: Sequence[jax.Array] = lax.platform_dependent(*arrays, **branches)
+    with jax.enable_x64(False):  # or each Python number in a kernel would have 64 bits
+        results: Sequence[jax.Array] = lax.platform_dependent(*arrays, **branches)
     return results

@@ -76,11 +76,11 @@ class Compiled:
         assert not self.host_calls, f"the {TARGET} executable calls the host: {self.host_calls}"
 
 
-def compile_for_target(function, *arguments, specs=None, quick=False, donated=()):
+def compile_for_target(function, *arguments, specs=None, rough=False, donated=()):
     """Compile `function`. Each argument is anything with `.shape` and `.dtype`, or a tree of such.
 
     With `specs`, a `PartitionSpec` for each argument, it is compiled for all of `target_mesh()`.
-    `quick` cuts short the compiler's search for the fastest code. `donated` holds positions.
+    `rough` cuts short the compiler's search for the fastest code. `donated` holds positions.
     """
     mesh = target_mesh() if specs else Mesh(target_devices()[:1], ("data",))
 
@@ -95,8 +95,9 @@ def compile_for_target(function, *arguments, specs=None, quick=False, donated=()
     specs = specs or [PartitionSpec()] * len(arguments)
     described = [describe(*pair) for pair in zip(arguments, specs, strict=True)]
     options = {"exec_time_optimization_effort": -1.0, "memory_fitting_effort": -1.0}
-    lowered = jax.jit(function, donate_argnums=donated).lower(*described)
-    compiled = lowered.compile(options if quick else None)
+    with jax.enable_x64(True):  # as tracer compiles
+        lowered = jax.jit(function, donate_argnums=donated).lower(*described)
+    compiled = lowered.compile(options if rough else None)
     return Compiled(compiled.as_text(), compiled.memory_analysis().temp_size_in_bytes)
 
 

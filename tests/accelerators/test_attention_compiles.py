@@ -35,7 +35,7 @@ def test_packed_attention_and_its_gradient_stay_on_the_device():
         return y, pull(cotangent)
 
     rows = [Shape((32_768, 16, 64), "bfloat16")] * 4
-    compiled = compile_for_target(both_ways, *rows, Shape((65,), "int32"), quick=True)
+    compiled = compile_for_target(both_ways, *rows, Shape((65,), "int32"), rough=True)
 
     compiled.assert_stays_on_device()
     assert 0 < compiled.temporary_bytes < 2 * GIB

@@ -60,7 +60,7 @@ def test_an_export_with_a_free_batch_size_compiles(tmp_path):
     tracer.jit.export(Intent(2500, 77), tmp_path / "model", spec)
     exported = jax.export.deserialize(bytearray((tmp_path / "model").read_bytes()))
 
-    tokens = Shape((1024,), "int32"), Shape((BATCH + 1,), "int32")
+    tokens = Shape((1024,), "int64"), Shape((BATCH + 1,), "int32")
 
     compile_for_target(exported.call, tokens).assert_stays_on_device()
 
@@ -101,3 +101,23 @@ def test_the_data_parallel_step_sums_gradients_and_never_gathers_the_batch(make,
     assert reduced_elements(compiled) >= sum(x.size for x in model.parameters() if x.ndim > 1)
     # A sequence's rows may lie on any chip, so the gradient of what was pooled goes to all of them.
     assert set(result_shapes(compiled, "all-gather")) <= gathered
+
+
+def test_a_step_at_level_o2_that_writes_to_a_view_stays_on_the_device():
+    model = nn.Sequential(nn.Linear(256, 256), nn.LayerNorm(256))
+    optimizer = tracer.optimizer.Adam(parameters=model.parameters())
+    tracer.amp.decorate(model, optimizer, level="O2", dtype="bfloat16")
+
+    @tracer.to_static(full_graph=True)
+    def step(x):
+        with tracer.amp.auto_cast(level="O2", dtype="bfloat16"):
+            y = model(x)
+            y.T[0] = 0
+        y.astype("float32").square().mean().backward()
+        optimizer.step()
+        optimizer.clear_grad()
+
+    program = step.program(tracer.ones([BATCH, 256]))
+    compiled = compile_for_target(program.to_jax(), *program.inputs, rough=True)
+    compiled.assert_stays_on_device()
+    assert "bf16[256,256]" in compiled.text

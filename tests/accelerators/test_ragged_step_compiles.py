@@ -1,7 +1,7 @@
 """A whole train step on a Ragged compiles for the device and never leaves it."""
 
 import pytest
-from compilers import compile_for_target
+from compilers import TARGET, compile_for_target
 
 import tracer
 import tracer.nn.functional as F
@@ -38,4 +38,5 @@ def test_a_ragged_train_step_stays_on_the_device(model):
     compiled.assert_stays_on_device()
     assert "embedding_grad" in [op.type for op in program.ops]
     if model is Intent:
+        assert TARGET != "gpu" or compiled.kernels <= 23
         assert not [shape for shape in compiled.shapes_of("scatter") if "[1024,64]" in shape]

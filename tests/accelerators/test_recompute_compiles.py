@@ -26,7 +26,7 @@ def temporary_bytes(call):
         opt.clear_grad()
 
     program = step.program(tracer.zeros([ROWS, WIDTH]))
-    compiled = compile_for_target(program.to_jax(), *program.inputs, quick=True)
+    compiled = compile_for_target(program.to_jax(), *program.inputs, rough=True)
     compiled.assert_stays_on_device()
     return compiled.temporary_bytes
 

@@ -1,20 +1,16 @@
 """The ResNet-50 train step, in mixed precision or not, compiles for the device."""
 
 import re
-import runpy
-from pathlib import Path
 
 from compilers import TARGET, compile_for_target
 
 import tracer
 import tracer.nn.functional as F
 
-ResNet = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "resnet50.py"))["ResNet"]
-
 
 def test_a_resnet_50_step_with_amp_stays_on_the_device_and_uses_its_convolutions():
     depths = (3, 4, 6, 3)
-    model = ResNet(depths)
+    model = tracer.vision.models.resnet50()
     optimizer = tracer.optimizer.Momentum(0.01, parameters=model.parameters())
 
     @tracer.to_static
@@ -27,7 +23,7 @@ def test_a_resnet_50_step_with_amp_stays_on_the_device_and_uses_its_convolutions
         return loss
 
     program = step.program(tracer.zeros([8, 3, 224, 224]), tracer.arange(8))
-    compiled = compile_for_target(program.to_jax(), *program.inputs, quick=True)
+    compiled = compile_for_target(program.to_jax(), *program.inputs, rough=True)
 
     compiled.assert_stays_on_device()
     marker = " convolution(" if TARGET == "tpu" else "__cudnn$conv"

@@ -171,6 +171,7 @@ list({n, 0}.intersection(v)) | list({n, 8}.difference(v)) | list({n}.symmetric_d
 s = {n}; s.update(len(s) + x for x in v); r = list(s) | list(v & {0, 8, 16, n})
 v + 1 | v * 2 | box + v | box * v | -v | v == 1 | v == box | [v] == [1] | v < 2 | v is box
 pow(v, 2)
+pow(v, 3, 7)
 abs(v) | round(v) | int(v) | float(v) | operator.index(v) | math.sqrt(v) | math.fsum(v)
 divmod(v, 2)
 chr(v), bin(v), hex(v), oct(v) | ord(v) | bytes(v) | complex(v) | np.sum(v) | np.array(v).tolist()

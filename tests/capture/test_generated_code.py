@@ -92,7 +92,7 @@ def test_a_class_that_was_collected_does_not_match_none():
 def test_an_array_that_no_longer_converts_raises_after_the_earlier_effects():
     def convert(ids, log):
         log.append("before")
-        return tracer.to_tensor(ids)
+        return tracer.to_tensor(ids, "int32")
 
     f, log = tracer.to_static(convert), []
     f(np.array([1], "uint64"), log)

@@ -11,6 +11,7 @@ import importlib
 import itertools
 import math
 import operator
+import runpy
 import sys
 import types
 import typing
@@ -558,3 +559,11 @@ def test_a_float_that_a_branch_decides_is_no_index(static):
 def test_a_deque_shows_its_limit_and_a_numpy_scalar_compares_with_each_item(static):
     f = static(lambda x, recent, scale: (x * 2, repr(recent), (scale == [1, 2]).tolist()))
     return (f(vec(1), collections.deque([1], 3), np.float32(scale)) for scale in (1, 2, 3))
+
+
+def test_lambdas_in_two_statements_on_one_line(tmp_path):
+    path = tmp_path / "two.py"
+    path.write_text("a = lambda x: x + 1; b = lambda x: x * 10\n")
+    found = runpy.run_path(str(path))
+    results = [tracer.to_static(found[name], full_graph=True)(tracer.ones([])) for name in "ab"]
+    assert [y.item() for y in results] == [2, 10]

@@ -6,7 +6,7 @@ import pytest
 
 import tracer
 import tracer.nn.functional as F
-from tracer.jit.kinds import is_native
+from tracer.jit.kinds import is_traceable
 
 
 def functions_of(owner):
@@ -18,17 +18,17 @@ def functions_of(owner):
 @pytest.mark.parametrize(
     "owner", [tracer.Tensor, tracer.Ragged, F, tracer.linalg, tracer.geometric], ids=repr
 )
-def test_every_operation_on_tensors_is_native(owner):
+def test_every_operation_on_tensors_is_traceable(owner):
     functions = functions_of(owner)
-    unmarked = {name for name, x in functions.items() if not is_native(x)} - {"_repr_html_"}
-    assert functions and not unmarked, "Put `__native__ = True` in their module or package."
+    unmarked = {name for name, x in functions.items() if not is_traceable(x)} - {"_repr_html_"}
+    assert functions and not unmarked, "Put `__traceable__ = True` in their module or package."
 
 
-def test_a_users_module_cannot_mark_itself_native():
-    namespace = {"__native__": True, "__name__": "tracer.tensor.mine", "__package__": "tracer"}
+def test_a_users_module_cannot_mark_itself_traceable():
+    namespace = {"__traceable__": True, "__name__": "tracer.tensor.mine", "__package__": "tracer"}
     exec("def f(x): return x", namespace)
-    assert not is_native(namespace["f"])
+    assert not is_traceable(namespace["f"])
 
 
-def test_layers_and_functions_that_call_user_code_are_not_native():
-    assert not any(map(is_native, [tracer.nn.Linear.forward, tracer.no_grad, tracer.to_static]))
+def test_layers_and_functions_that_call_user_code_are_not_traceable():
+    assert not any(map(is_traceable, [tracer.nn.Linear.forward, tracer.no_grad, tracer.to_static]))

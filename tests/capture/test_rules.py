@@ -79,15 +79,18 @@ def world():
     return names
 
 
-def crossings(use, share):
-    """One in `share` of the operands, made outside and inside, chosen by the use's position."""
+PARTS = 49
+
+
+def crossings(use, part):
+    """A part of the operands, made outside and inside. Each use starts at another."""
     every = itertools.product(cells(OPERANDS), (False, True))
-    return itertools.islice(every, cells(USES).index(use) % share, None, share)
+    return itertools.islice(every, (cells(USES).index(use) + part) % PARTS, None, PARTS)
 
 
-def disagreements(world, use, share=1):
+def disagreements(world, use, part):
     found = []
-    for operand, inside in crossings(use, share):
+    for operand, inside in crossings(use, part):
         code, given = function_for(use, inside and operand), "None" if inside else operand
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -99,9 +102,10 @@ def disagreements(world, use, share=1):
     return found
 
 
-def test_every_use_agrees_with_cpython_on_awkward_operands(world):
-    """A seventh of the table. Run this file as a script for all of it."""
-    assert [line for use in cells(USES) for line in disagreements(world, use, 7)] == []
+@pytest.mark.exhaustive(drawn=5)
+@pytest.mark.parametrize("part", range(PARTS))
+def test_every_use_agrees_with_cpython_on_awkward_operands(world, part):
+    assert [line for use in cells(USES) for line in disagreements(world, use, part)] == []
 
 
 def test_the_table_has_a_use_of_every_rule():
@@ -158,11 +162,3 @@ def test_functions_of_the_standard_library_agree():
             assert (outcome(static, *mine), mine) == (outcome(function, *theirs), theirs), function
         whole += is_whole(static)
     assert whole >= 15
-
-
-if __name__ == "__main__":
-    names = {"__name__": "world"}
-    exec(compiled(WORLD, WORLD_PATH), names)
-    lines = [line for use in cells(USES) for line in disagreements(names, use)]
-    print(*lines, f"{len(lines)} disagreements", sep="\n")
-    raise SystemExit(bool(lines))

@@ -2,6 +2,7 @@
 
 import collections
 import importlib
+import operator
 import subprocess
 import sys
 import types
@@ -53,6 +54,8 @@ def test_the_alias_is_refused_once_paddle_is_imported(monkeypatch):
         ("nn.layer", "Conv2D", nn.Conv2D),
         ("nn.functional.loss", "mse_loss", nn.functional.mse_loss),
         ("nn.functional.common", "interpolate", nn.functional.interpolate),
+        ("vision", "LeNet", tracer.vision.models.LeNet),
+        ("vision.transforms.transforms", "Pad", tracer.vision.transforms.Pad),
         ("tensor.math", "add", tracer.add),
         ("framework", "no_grad", tracer.no_grad),
         ("device", "is_compiled_with_cuda", tracer.is_compiled_with_cuda),
@@ -66,30 +69,51 @@ def test_a_second_path_gives_the_same_object(path, name, same):
 
 def test_an_unsupported_part_can_be_imported_and_named_but_not_used():
     from tracer.distributed.fleet.meta_parallel import PipelineLayer
-    from tracer.vision.ops import DeformConv2D
 
     from tracer import _C_ops
+    from tracer.vision.ops import PSRoIPool
 
     class Pipe(nn.Linear, PipelineLayer):
-        size: DeformConv2D | None
+        size: PSRoIPool | None
 
-    assert not isinstance(nn.ReLU(), (nn.Linear, DeformConv2D)) and not DeformConv2D
+    assert not isinstance(nn.ReLU(), (nn.Linear, PSRoIPool)) and not PSRoIPool
     for use, name in [
-        (lambda: DeformConv2D(1, 1, 3), "vision.ops.DeformConv2D"),
+        (lambda: PSRoIPool(1), "vision.ops.PSRoIPool"),
         (lambda: Pipe(1, 1), "distributed.fleet.meta_parallel.PipelineLayer"),
         (lambda: _C_ops.matmul(), "_C_ops.matmul"),
         (lambda: tracer.float32 == tracer.base.core.DataType.FLOAT32, "base.core.DataType.FLOAT32"),
     ]:
-        with pytest.raises(NotImplementedError, match=f"paddle.{name} is not supported.*from_jax"):
+        with pytest.raises(NotImplementedError, match=f"paddle.{name} is not supported"):
             use()
 
 
 @pytest.mark.parametrize(
-    "owner", [tracer, nn, nn.functional, nn.layer.norm, tracer.optimizer.lr, tracer.ones([1])]
+    ("path", "advice"),
+    [
+        ("profiler.Profiler", "jax.profiler"),
+        ("static.Executor", "to_static"),
+        ("inference.Config", "jit.load"),
+        ("text.Imdb", "io.Dataset"),
+        ("dataset.mnist.train", "io.Dataset"),
+        ("callbacks.VisualDL", "Subclass callbacks.Callback"),
+        ("optimizer.ASGD", "Optax"),
+        ("optimizer.lr.Unknown", "get_lr"),
+        ("distributed.fleet.init", "DataParallel"),
+        ("device.cuda.max_memory_allocated", "memory_stats"),
+        ("Tensor.to_sparse_coo", "Ragged"),
+        ("nn.functional.hsigmoid_loss", "from_jax"),
+    ],
 )
+def test_the_advice_fits_what_is_missing(path, advice):
+    with pytest.raises((NotImplementedError, AttributeError), match=advice) as caught:
+        operator.attrgetter(path)(tracer)()
+    assert ("from_jax" in str(caught.value)) == (advice == "from_jax")
+
+
+@pytest.mark.parametrize("owner", [tracer, nn, nn.functional, nn.layer.norm, tracer.ones([1])])
 def test_a_missing_name_says_so_and_points_to_from_jax(owner):
-    with pytest.raises(AttributeError, match="as_complex.*not supported.*from_jax"):
-        owner.as_complex
+    with pytest.raises(AttributeError, match="as_strided.*not supported.*from_jax"):
+        owner.as_strided
 
 
 def test_probes_give_the_same_answers_in_a_whole_program():
@@ -99,7 +123,7 @@ def test_probes_give_the_same_answers_in_a_whole_program():
                 tracer.is_compiled_with_cuda() == tracer.get_device().startswith("gpu"),
                 not tracer.is_compiled_with_custom_device("npu"),
                 not tracer.nn.layer.layers.in_declarative_mode(),
-                not hasattr(tracer, "as_complex"),
+                not hasattr(tracer, "as_strided"),
                 int(tracer.version.major) == 3,
             ]
             return tracer.utils.map_structure(lambda y: y * sum(answers), {"a": [x]})["a"][0]

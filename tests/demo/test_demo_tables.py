@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tracer.demo.corpus import DataError
-from tracer.demo.table import Layout, read_examples
+from tracer.demo.corpus import DataError, _words
+from tracer.demo.table import Columns, read_examples
 
 EXAMPLES = [
     ("Where is my card, please?", "card"),
@@ -27,7 +27,7 @@ def table(rows=EXAMPLES, header=("text", "label"), **dialect):
 def read(folder, content, **layout):
     path = folder / "data.csv"
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    return read_examples(path, Layout(**layout))
+    return read_examples(path, Columns(**layout))
 
 
 SAME = {
@@ -79,6 +79,11 @@ def test_a_stray_byte_gives_a_note_and_with_an_encoding_its_line(tmp_path, capsy
         read(tmp_path, content, encoding="utf-8")
 
 
+def test_labels_that_are_nearly_the_same_give_a_note(tmp_path, capsys):
+    assert len(read(tmp_path, "text,label\na,card\nb,Card.\nc,fee")) == 3
+    assert "'card' and 'Card.' count as two labels" in capsys.readouterr().out
+
+
 def test_columns_and_the_encoding_can_be_named(tmp_path):
     odd = table(header=("Customer Said", "Team"))
     assert read(tmp_path, odd, text="customer_said", label="2") == EXAMPLES
@@ -104,3 +109,25 @@ def test_columns_and_the_encoding_can_be_named(tmp_path):
 def test_a_file_that_cannot_be_read_says_why(content, message, tmp_path):
     with pytest.raises(DataError, match=f"data.csv: .*{message}"):
         read(tmp_path, content)
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [['"blue" she said', "red"], ['"open', "red"], ['"open', 'closed"'], ['"a" b', '"c"', 'd "e']],
+)
+def test_in_a_file_of_tabs_with_no_quoting_a_quote_is_text(texts, tmp_path):
+    content = "label\ttext\n" + "".join(f"x\t{text}\n" for text in texts)
+    assert read(tmp_path, content) == [(text, "x") for text in texts]
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("很好吃，OK了", ["很", "好", "吃", "很好", "好吃", "ok", "了"]),
+        ("good👍", ["good", "👍"]),
+        ("すし", ["す", "し", "すし"]),
+        ("हिन्दी भाषा। Café_2", ["हिन्दी", "भाषा", "café_2"]),
+    ],
+)
+def test_every_script_is_cut_into_words_that_recur(text, words):
+    assert _words(text) == words

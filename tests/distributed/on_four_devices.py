@@ -45,6 +45,12 @@ def test_an_eager_step_keeps_a_weight_and_its_optimizer_state_sharded():
     assert shard_shape(layer.weight) == shard_shape(opt.state_dict()["velocity.0"]) == [4, 2]
 
 
+def test_a_sharded_tensor_keeps_its_64_bits():
+    for values in (np.arange(4) + 2**40, np.arange(4) + 2**-40):
+        sharded = dist.shard_tensor(values, LINE, [dist.Shard(0)])
+        assert shard_shape(sharded) == [1] and (sharded * 2).tolist() == (values * 2).tolist()
+
+
 def test_loading_weights_keeps_them_sharded():
     layer = nn.Linear(4, 8)
     dist.shard_tensor(layer.weight, LINE, [dist.Shard(1)])

@@ -23,3 +23,16 @@ assert_still_sharded(model, opt, parts=2)
 
 tracer.save({"model": model.state_dict(), "opt": opt.state_dict()}, f"{sys.argv[1]}/shared")
 tracer.save([text, unseeded], f"{sys.argv[1]}/rank{dist.get_rank()}")
+
+with pytest.raises(RuntimeError, match="another line"):
+    if dist.get_rank() == 0:
+        ids.numpy()
+    else:
+        (ids + 1).numpy()
+if dist.get_rank() == 0:
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TRACER_GATHER_TIMEOUT", "0.1")
+        with pytest.raises(RuntimeError, match=r"did not come.*one_of_two_processes.py:\d+"):
+            ids.numpy()
+dist.barrier()
+assert ids.tolist() == [1, 2, 3, 4]

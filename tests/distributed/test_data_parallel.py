@@ -5,7 +5,8 @@ import itertools
 import jax
 import numpy as np
 import pytest
-from data_parallel_script import Net, train
+from data_parallel_script import Net, train, train_normed
+from fit_script import fitted, results
 from test_many_devices import run_two_processes
 
 import tracer
@@ -23,6 +24,18 @@ def test_two_processes_get_the_losses_and_weights_of_one(tmp_path):
         np.testing.assert_allclose(found, losses, rtol=1e-4, err_msg=tier)
         for name, value in model.state_dict().items():
             np.testing.assert_allclose(state[name], value, atol=1e-4, err_msg=f"{tier} {name}")
+    expected, _ = train_normed(lambda step: step, ragged=False)  # alone, it is plain batch norm
+    for state in tracer.load(tmp_path / "normed0") + tracer.load(tmp_path / "normed1"):
+        for name, value in expected.items():
+            np.testing.assert_allclose(state[name], value, rtol=1e-4, atol=2e-4, err_msg=name)
+
+
+def test_two_processes_fit_resume_evaluate_and_predict_as_one(tmp_path):
+    run_two_processes("fit_script.py", tmp_path)
+
+    expected = results(fitted(4))
+    for rank in "01":
+        np.testing.assert_allclose(tracer.load(tmp_path / f"rank{rank}"), expected, atol=1e-5)
 
 
 def test_the_shares_of_a_batch_make_up_the_batch():
@@ -79,6 +92,9 @@ def test_the_last_of_four_processes_asks_jax_for_its_own_gpu(variables, gpus, mo
         (lambda x: dist.all_reduce(x, "sum"), "ReduceOp"),
         (lambda x: dist.all_reduce(1.0), "takes a Tensor"),
         (lambda x: dist.broadcast(x, 1), "rank below 1"),
+        (lambda x: dist.reduce(x, -1), "rank below 1"),
+        (lambda x: dist.spawn(print, nprocs=0), "at least 1"),
+        (lambda x: dist.spawn(print, start_method="fork"), "cannot run in a fork"),
         (lambda x: tracer.DataParallel(print), "takes a Layer"),
         (lambda x: tracer.io.DistributedBatchSampler([1], 1, 2, 2), "rank must be"),
         (

@@ -1,7 +1,6 @@
 """Sharded training, in processes of its own: JAX fixes its devices when it starts."""
 
 import os
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -48,11 +47,8 @@ def test_four_devices():
 
 
 def run_two_processes(script, folder):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        job = {"PADDLE_MASTER": f"127.0.0.1:{probe.getsockname()[1]}", "PADDLE_TRAINERS_NUM": "2"}
-    job["XLA_FLAGS"] = QUICK
-    finish(*[start(HERE / script, folder, PADDLE_TRAINER_ID=rank, **job) for rank in "01"])
+    launcher = ("-m", "tracer.distributed.launch", "--nproc_per_node", 2)
+    finish(start(*launcher, HERE / script, folder, XLA_FLAGS=QUICK))
 
 
 def test_two_processes_train_as_one_and_save_one_checkpoint(tmp_path):

@@ -30,6 +30,7 @@ def derivatives(layer, operands, is_live):
     return y, *jax.grad(loss)(operands), *jax.grad(penalty)(operands)
 
 
+@pytest.mark.exhaustive(drawn=2)
 @pytest.mark.parametrize("lowering", [nullcontext, portable])
 @pytest.mark.parametrize(
     ("kernel", "plain", "weight_shape"),

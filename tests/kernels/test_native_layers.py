@@ -51,7 +51,7 @@ def test_linear_and_layer_norm_take_any_leading_sizes(dynamic):
     for lead in [(13, 61), (9, 37), (3, 5, 2)]:
         assert_agrees(static, layers, [noise(*lead, 20), np.float32(0.7)], 2)
     fixed = tracer.to_static(layers)
-    assert_calls(fixed, [noise(3, 20), np.float32(1)], "live_product", "live_layer_norm")
+    assert_calls(fixed, [noise(3, 20), np.float32(1)], "live_linear", "live_layer_norm")
 
 
 def hidden(shape, value):
@@ -70,6 +70,7 @@ BIASES = {
 }
 
 
+@pytest.mark.exhaustive(drawn=3)
 @pytest.mark.parametrize(
     ("bias", "options", "live"),
     [
@@ -132,3 +133,55 @@ def test_adam_in_place_follows_its_formula(decay):
     for parameter, value in zip(parameters, values):
         np.testing.assert_allclose(parameter.numpy(), value, atol=2e-5)
     assert_calls(step, gradients, "adam", library=LAYERS)
+
+
+def assert_same_with_nans(function, arrays, live):
+    static = tracer.to_static(function, full_graph=True)
+    for found, expected in zip(results(static, arrays, live), results(function, arrays, live)):
+        np.testing.assert_array_equal(np.isfinite(found), np.isfinite(expected))
+        found, expected = found[np.isfinite(found)], expected[np.isfinite(expected)]
+        np.testing.assert_allclose(found, expected, atol=2e-5 * np.abs(expected).max(initial=1))
+
+
+def test_rows_without_a_gradient_still_spread_an_infinity():
+    def masked(x, weight, bias, kept):
+        return tracer.where(kept, F.linear(x, weight, bias), 0.0)
+
+    kept = RNG.random((40, 50, 1)) < 0.3
+    kept[3, 7] = False
+    for spoilt, at in [(2, 0), (0, (3, 7, 5)), (1, (4, 9))]:
+        arrays = [noise(40, 50, 70), noise(70, 300) / 8, noise(300), kept]
+        arrays[spoilt][at] = np.inf if spoilt < 2 else 0
+        assert_same_with_nans(masked, arrays, 3)
+
+
+@pytest.mark.parametrize("hiding", [-1e4, -np.inf])
+def test_padding_is_left_out_of_attention_only_where_it_adds_nothing(hiding):
+    def attend(q, k, v, bias, kept):
+        return tracer.where(kept, F.scaled_dot_product_attention(q, k, v, bias), 0.0)
+
+    real = np.arange(20) < np.array([[20], [1], [7], [7], [7], [7]])
+    q, k, v = noise(3, 6, 20, 2, 8)
+    q[3], k[3, -1] = np.abs(q[3]) + 1, 1e5  # a score that outweighs a finite mask
+    v[4, -1, 0, 0], q[5, -1, 0, 0] = np.inf, np.nan
+    bias = np.where(real, 0, hiding).astype("float32")[:, None, None]
+    static = tracer.to_static(attend, full_graph=True)
+    arrays = [q, k, v, bias, real[..., None, None]]
+    found, expected = (results(function, arrays, 3) for function in (static, attend))
+    np.testing.assert_allclose(found[0], expected[0], atol=1e-4)
+    for ours, theirs in zip(found[1:], expected[1:]):
+        np.testing.assert_allclose(ours[:3], theirs[:3], atol=1e-4)
+        assert (
+            np.isnan(ours[4:]).any((1, 2, 3)).tolist()
+            == np.isnan(theirs[4:]).any((1, 2, 3)).tolist()
+        )
+
+
+def test_equal_layers_may_want_different_gradients():
+    def layers(weight, bias, x, mask):
+        y = F.linear(F.linear(x, weight), weight)
+        y = F.scaled_dot_product_attention(y, y, y, mask)
+        return F.scaled_dot_product_attention(y, y, y, bias)
+
+    arrays = [noise(16, 16) / 4, noise(2, 1, 1, 20), noise(2, 20, 2, 16), noise(2, 1, 1, 20)]
+    assert_agrees(tracer.to_static(layers, full_graph=True), layers, arrays, 2)

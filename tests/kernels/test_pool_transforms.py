@@ -44,6 +44,7 @@ def test_gradients_agree_with_finite_differences(mode):
     assert_close(np.ravel(loss(VALUES)[1]), differences, atol=2e-3)
 
 
+@pytest.mark.exhaustive(drawn=3)
 @pytest.mark.parametrize(
     ("lowering", "mode"),
     [
@@ -68,6 +69,7 @@ def test_second_derivatives_work_in_both_orders(lowering, mode):
         assert_close(np.reshape(hessian, (24, 24)), jacobian.T @ jacobian)
 
 
+@pytest.mark.exhaustive(drawn=5)
 @pytest.mark.parametrize("lowering", [contextlib.nullcontext, portable, *PALLAS])
 @pytest.mark.parametrize("axes", [(0, None), (None, 0), (0, 0)])
 def test_vmap_maps_values_offsets_or_both(lowering, axes):

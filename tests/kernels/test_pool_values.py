@@ -13,6 +13,7 @@ from pooling_oracle import MODES, lookup_by_loop, offsets_of, pool_by_loop
 
 from tracer_ops import lookup_pool, portable, segment_ids, segment_pool
 from tracer_ops.backend import Lowering, using
+from tracer_ops.segment.coalesce import coalesce
 
 SEQUENCES, CAPACITY, WORDS, PAD = 6, 128, 11, -7.0
 # The Pallas kernels are interpreted on a CPU, and run for real on their own platform.
@@ -20,7 +21,7 @@ PALLAS = {"gpu": partial(using, Lowering.MOSAIC_GPU), "tpu": partial(using, Lowe
 LOWERINGS = {"default": contextlib.nullcontext, "portable": portable, **PALLAS}
 
 every_lowering = pytest.mark.parametrize("lowering", LOWERINGS)
-quick = settings(max_examples=40, deadline=None, derandomize=True, database=None)
+few_examples = settings(max_examples=40, deadline=None, derandomize=True, database=None)
 some_lengths = st.lists(st.just(0) | st.integers(0, 21), min_size=SEQUENCES, max_size=SEQUENCES)
 seeds = st.integers(0, 2**32 - 1)
 assert_close = partial(np.testing.assert_allclose, rtol=1e-5, atol=1e-5)
@@ -80,6 +81,7 @@ def test_a_small_batch_gives_the_figures_worked_out_by_hand(lowering):
             assert_close(segment_pool(values, offsets, mode), figures, atol=0.005)
 
 
+@pytest.mark.exhaustive(drawn=3)
 # 127 columns take one tile of every size, and 16 take exactly one.
 @pytest.mark.parametrize(
     ("lowering", "row_shape"),
@@ -91,7 +93,7 @@ def test_a_small_batch_gives_the_figures_worked_out_by_hand(lowering):
         ("tpu", (131,)),
     ],
 )
-@quick
+@few_examples
 @given(some_lengths, seeds)
 def test_segment_pool_matches_a_loop_and_ignores_spare_rows(lowering, row_shape, lengths, seed):
     rng = np.random.default_rng(seed)
@@ -100,10 +102,11 @@ def test_segment_pool_matches_a_loop_and_ignores_spare_rows(lowering, row_shape,
     check_against_loop(lowering, values, None, offsets_of(lengths), rng)
 
 
+@pytest.mark.exhaustive(drawn=2)
 @pytest.mark.parametrize(
     ("lowering", "width"), [("default", 127), ("portable", 3), ("gpu", 1), ("tpu", 1)]
 )
-@quick
+@few_examples
 @given(some_lengths, seeds)
 def test_lookup_pool_matches_a_loop_and_ignores_spare_ids(lowering, width, lengths, seed):
     rng = np.random.default_rng(seed)
@@ -126,7 +129,7 @@ def test_batches_large_enough_for_threads_match_a_loop(longest, width, lookup):
 
 
 @pytest.mark.parametrize("lowering", PALLAS)
-@settings(quick, max_examples=8)
+@settings(few_examples, max_examples=8)
 @given(seeds)
 def test_pallas_splits_long_sequences_and_walks_past_runs_of_empty_ones(lowering, seed):
     rng = np.random.default_rng(seed)
@@ -150,6 +153,7 @@ def test_pallas_on_the_device_takes_any_width_and_many_sequences(width):
     check_against_loop(jax.default_backend(), values, None, offsets_of(lengths), rng, modes)
 
 
+@pytest.mark.exhaustive(drawn=2)
 @every_lowering
 def test_a_tuple_of_modes_gives_each_result_and_the_sum_of_their_gradients(lowering):
     rng = np.random.default_rng(0)
@@ -184,6 +188,7 @@ def test_a_long_float32_sum_does_not_drift(lowering, rows, width):
     np.testing.assert_allclose(means, 0.1, rtol=2e-5)
 
 
+@pytest.mark.exhaustive(drawn=3)
 @every_lowering
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 def test_half_precision_accumulates_in_float32(lowering, dtype):
@@ -237,10 +242,24 @@ def test_the_pad_value_comes_back_with_its_sign(lowering, pad):
 
 
 @pytest.mark.parametrize("lowering", ["default", "portable"])
-@quick
+@few_examples
 @given(some_lengths)
 def test_segment_ids_number_the_rows_and_mark_spare_ones(lowering, lengths):
     with LOWERINGS[lowering]():
         ids = segment_ids(offsets_of(lengths), CAPACITY)
     expected = np.repeat(np.arange(SEQUENCES + 1), [*lengths, CAPACITY - sum(lengths)])
     np.testing.assert_array_equal(ids, expected.astype("int32"), strict=True)
+
+
+@pytest.mark.parametrize("lowering", [contextlib.nullcontext, portable])
+def test_coalesce_adds_up_the_rows_of_each_id(lowering):
+    rng, size = np.random.default_rng(0), 3000
+    ids = rng.integers(0, size + 500, 9000).clip(max=size).astype("int32")
+    rows = rng.integers(-9, 9, (9000, 33)).astype("float32") * (ids < size)[:, None]
+    expected = np.zeros((size + 1, 33))
+    np.add.at(expected, ids, rows)
+    with lowering():
+        unique, sums = map(np.asarray, jax.jit(lambda *xs: coalesce(*xs, size))(ids, rows))
+
+    assert len(set(unique)) == len(ids) and set(unique[unique < size]) == set(ids) - {size}
+    np.testing.assert_array_equal(sums, expected[unique.clip(max=size)])

@@ -12,6 +12,8 @@ import tracer.nn.functional as F
 from tracer import Ragged, nn, ones, to_tensor
 from tracer.nn import initializer
 
+pytestmark = pytest.mark.usefixtures("each_engine")
+
 X = np.random.default_rng(0).normal(size=(4, 6)).astype("float32")
 LABELS = np.array([1, 5, 0, 1])
 
@@ -205,14 +207,15 @@ def test_bad_input_names_the_cause(call, error, message):
         eval(call, globals(), {"x": to_tensor(X), "y": to_tensor(LABELS), "Ragged": Ragged})
 
 
-def test_same_padding_with_a_dilation_warns_that_paddle_differs():
+def test_same_padding_with_a_dilation_is_an_error_that_gives_both_ways_out():
     x, w = to_tensor(X[None, None]), ones([1, 1, 3, 3])
-    with pytest.warns(UserWarning, match="Paddle ignores dilation") as told:
-        y = F.conv2d(x, w, padding="SAME", dilation=2)
+    for convolve in (F.conv2d, F.conv2d_transpose):
+        with pytest.raises(ValueError, match=r"dilation=1\..*padding=\[2, 2, 2, 2\]"):
+            convolve(x, w, padding="SAME", dilation=2)
+    y = F.conv2d(x, w, padding=[2, 2, 2, 2], dilation=2)
     padded = np.pad(X, 2)
     expected = sum(padded[i : i + 4, j : j + 6] for i in (0, 2, 4) for j in (0, 2, 4))
     np.testing.assert_allclose(y.numpy()[0, 0], expected, atol=1e-5)
-    assert told[0].filename == __file__
 
 
 @pytest.mark.parametrize(

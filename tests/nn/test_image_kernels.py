@@ -173,7 +173,7 @@ def test_a_few_rows_times_a_large_matrix(shape, columns, transposed):
     y, g, (d_x, d_w) = run(lambda x, w: tracer.matmul(x, w, transpose_y=transposed), x, stored)
 
     text = jax.jit(multiply, static_argnums=2).lower(x, stored, transposed).as_text()
-    assert ("tracer_thin_product" in text) is (jax.default_backend() == "cpu")
+    assert ("tracer_thin_product" in text) is (jax.default_backend() == "cpu" and not transposed)
     rows, seeds = x.reshape(-1, shape[-1]), g.reshape(-1, columns)
     # Up to 1,027 products of about 1 are added in any order. Leaving one out would show.
     np.testing.assert_allclose(y, x.astype(float) @ w, atol=1e-3)

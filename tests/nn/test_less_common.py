@@ -10,6 +10,8 @@ import tracer
 import tracer.nn.functional as F
 from tracer import Ragged, linalg, nn, to_tensor
 
+pytestmark = pytest.mark.usefixtures("each_engine")
+
 rng = np.random.default_rng(0)
 VALUES = rng.normal(size=(5, 2, 3)).astype("float32")
 
@@ -18,6 +20,7 @@ def leaf(values):
     return to_tensor(np.asarray(values, "float32"), stop_gradient=False)
 
 
+@pytest.mark.exhaustive(drawn=2)
 @pytest.mark.parametrize(
     "apply",
     [

@@ -331,6 +331,32 @@ layer(
 )
 
 for make in [
+    *("AdaptiveAvgPool3D([2, None, 3])", "AdaptiveAvgPool3D(2, 'NDHWC')", "InstanceNorm3D(4)"),
+    *("AdaptiveMaxPool3D([2, 3, 2], True)", "Dropout3D(1.0)", "AlphaDropout().eval()"),
+    *("LocalResponseNorm(3, 0.5)", "LocalResponseNorm(2, 2.0, 0.5, 2.0, 'NDHWC')"),
+    "Unflatten(1, [2, -1])",
+]:
+    layer(f"nn.{make}", volume)
+function("F.adaptive_avg_pool3d(a, 3), F.adaptive_max_pool3d(a, 2)", volume)
+function("F.dropout3d(a, 0.0), F.alpha_dropout(a, 1.0), F.relu_(a * 2)", volume)
+function("F.local_response_norm(a, 4, 1.0, data_format='NCL')", signal)
+function("F.channel_shuffle(a, 5, 'NHWC'), F.temporal_shift(a, 2)", odd)
+function("F.temporal_shift(a, 3, 0.35, data_format='NHWC')", real(6, 2, 3, 10))
+layer("nn.ChannelShuffle(2)", real(2, 6, 2, 3))
+layer("nn.PairwiseDistance(1.0, keepdim=True)", rows, real(5, 6))
+counts, marks = unit(5, 6) * 4, np.sign(real(5, 6))
+function("F.dice_loss(a, b)", simplex(2, 5, 3), ids(3, 2, 5, 1))
+function("F.gaussian_nll_loss(a, b, c)", rows, real(5, 6), Fixed(unit(5)))
+layer("nn.GaussianNLLLoss(True, 0.3, 'none')", rows, real(5, 6), Fixed(unit(5, 6)))
+function("F.poisson_nll_loss(a, b)", rows, counts)
+layer("nn.PoissonNLLLoss(False, True, 0.1, 'none')", unit(5, 6), counts)
+function("F.hinge_embedding_loss(a, b), F.soft_margin_loss(a, b)", rows, Fixed(marks))
+layer("nn.HingeEmbeddingLoss(0.3, 'none')", rows, Fixed(marks))
+layer("nn.SoftMarginLoss('sum')", rows, marks.astype("int64"))
+function("F.multi_label_soft_margin_loss(a, b, c, 'none')", rows, unit(5, 6), unit(6))
+layer("nn.MultiLabelSoftMarginLoss()", rows, unit(5, 6).round())
+
+for make in [
     *("weight_norm(nn.Conv2D(4, 3, 2))", "weight_norm(nn.Linear(10, 3), dim=None)"),
     *(
         "weight_norm(nn.Conv2DTranspose(4, 3, 2), dim=1)",
@@ -362,3 +388,11 @@ own_cell = "type('Cell', (nn.LSTMCell,), {'__module__': 'm'})(4, 3)"  # run step
 layer(f"nn.BiRNN({own_cell}, {own_cell})", steps, lengths, call="m(a, None, b)")
 layer(f"nn.RNN({own_cell}, True, True)", steps)
 function("F.gather_tree(a, b)", ids(9, 4, 2, 3), ids(3, 4, 2, 3))
+
+function("F.cross_entropy(a, b, label_smoothing=0.1, reduction='none')", rows, labels)
+function("F.binary_cross_entropy_with_logits(a, b)", real(3), Fixed(np.float32([1, -100, 0])))
+function("F.avg_pool2d(a, 2, 2, 'SAME', exclusive=False)", odd)
+function("F.avg_pool2d(a, 3, 2, [2, 0, 0, 2], exclusive=False)", odd)
+function("F.interpolate(a, None, 1.05, 'bicubic')", odd)
+function("F.interpolate(a, None, [1.0, 1.15])", real(1, 1, 1, 100))
+layer("nn.BatchNorm2D(2)", real(1, 2, 1, 1))

@@ -4,6 +4,7 @@ import runpy
 
 import numpy as np
 import paddle
+from counting import on_engine
 
 import tracer
 
@@ -31,8 +32,7 @@ def is_tensor(item):
 
 
 def kind(tensor):
-    """The dtype's name, with 64 bits counted as 32."""
-    return str(tensor.dtype).removeprefix("paddle.").replace("64", "32")
+    return str(tensor.dtype).removeprefix("paddle.")
 
 
 def values(tensor):
@@ -40,21 +40,32 @@ def values(tensor):
 
 
 def assert_same(ours, theirs, tolerance=2e-5, what="result"):
-    """Two tensors have one shape, one kind of dtype and close values; other things are equal."""
+    """Two tensors have one shape, one dtype and close values; other things are equal."""
     if not is_tensor(theirs):
         assert not is_tensor(ours) and ours == theirs, what
         return
     assert (ours.shape, kind(ours)) == (list(theirs.shape), kind(theirs)), what
     if "float16" in kind(ours):
         tolerance = max(tolerance, 1e-2)
+    if kind(ours) in ("float64", "complex128"):
+        tolerance = min(tolerance, 1e-10)
+    if "int" in kind(ours):
+        np.testing.assert_array_equal(values(ours), values(theirs), err_msg=what)
     np.testing.assert_allclose(values(ours), values(theirs), tolerance, tolerance, err_msg=what)
 
 
 def _tensors(framework, arrays, gradients):
     return [
-        framework.to_tensor(a, stop_gradient=not (gradients and a.dtype.kind == "f"))
+        framework.to_tensor(a, stop_gradient=not (gradients and a.dtype.kind in "fc"))
         for a in arrays
     ]
+
+
+def _seed(rng, like):
+    seed = rng.normal(size=like.shape)
+    if like.dtype.kind == "c":
+        seed = seed + 1j * rng.normal(size=like.shape)
+    return np.asarray(seed, like.dtype)
 
 
 def compare(expression, inputs, folder, *, gradients=True, whole=True, compare_values=True):
@@ -73,8 +84,8 @@ def compare(expression, inputs, folder, *, gradients=True, whole=True, compare_v
 
     rng = np.random.default_rng(0)
     weights = [
-        rng.normal(size=y.shape).astype(y.numpy().dtype)
-        if is_tensor(y) and not y.stop_gradient and "float" in kind(y)
+        _seed(rng, y.numpy())
+        if is_tensor(y) and not y.stop_gradient and ("float" in kind(y) or "complex" in kind(y))
         else None
         for y in run(paddle, [])[0]
     ]
@@ -93,5 +104,7 @@ def compare(expression, inputs, folder, *, gradients=True, whole=True, compare_v
             else:
                 assert_same(ours, theirs, 1e-4, "gradient")
 
-    check(lambda function: function)
+    for engine in ("auto", "xla"):
+        with on_engine(engine):
+            check(lambda function: function)
     check(lambda function: tracer.to_static(function, full_graph=whole))

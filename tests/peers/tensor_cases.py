@@ -31,6 +31,14 @@ INPUTS = {
     "picks": np.array([[3, 0], [1, 1], [0, 2]]),
     "pairs": np.array([[0, 3], [2, -1], [0, 3]]),
     "square": _floats(2, 3, 3) / 2 + 2 * np.eye(3, dtype="float32"),
+    "f64": _rng.uniform(0.1, 0.9, (3, 4)),
+    "stamps": 1.7e9 + np.array([0.0, 30.0, 30.001, 7.5]),
+    "big": np.array([2**62 + 5, -3, 2**40, 987654321987]),
+    "i32": np.array([2**31 - 1, 7, -5], "int32"),
+    "z": (_floats(3, 4) + 1j * _floats(3, 4)).astype("complex64"),
+    "gaps": np.array([[1, np.nan, 3, 2, 5], [4, 0, 1.5, -1, np.nan]], "float32"),
+    "wave": _floats(2, 41),
+    "z128": _rng.normal(size=(3, 4)) + 1j * _rng.normal(size=(3, 4)),
 }
 
 
@@ -51,7 +59,7 @@ CASES = [
     *[f"P.{name}(x), cube.{name}(-2, keepdim=True)" for name in _REDUCTIONS.split()],
     *_table("""
     P.to_tensor(1), P.to_tensor([1, 2.5]), P.to_tensor([[True]]), P.to_tensor([1.9], 'int32')
-    P.to_tensor([]); P.to_tensor(i, 'float32'); P.to_tensor([j, j]); P.to_tensor([1.5, one.detach()])
+    P.to_tensor([]); P.to_tensor(i, 'float32'); P.to_tensor([j, j]); P.to_tensor([1.5, one.detach()], 'float32')
     P.zeros([2, 3]), P.ones([2], 'int64'), P.ones(2, 3), P.zeros([]), P.empty([0, 2])
     P.full([2], 1), P.full([2], True), P.full([2], 2.7, 'int32'), P.full([2], one.detach())
     P.zeros_like(x), P.ones_like(i, 'bool'), P.full_like(i, 1.5), P.full_like(x, -P.inf)
@@ -140,6 +148,51 @@ CASES = [
     [(d.entropy().detach(), d.variance, d.logits) for d in [P.distribution.Bernoulli(unit), P.distribution.Bernoulli(0.3)]]
     [P.distribution.kl_divergence(make(unit), make(unit[0])) for make in (P.distribution.Bernoulli, P.distribution.Categorical, lambda p: P.distribution.Normal(p, p + 1))]
     P.linalg.vector_norm(cube), P.linalg.vector_norm(cube, 3, [0, 2], True), P.linalg.matrix_norm(cube), P.linalg.matrix_norm(cube, 1, [2, 0], True)
+    f64 + 0.1, f64 * x.detach(), 0.3 / f64, f64**0.25, P.exp(f64), P.erf(f64), P.lerp(f64, f64 * f64, 0.1); f64 @ f64.T, P.linalg.inv(f64[:, :3]), P.norm(f64), P.logsumexp(f64), P.cumsum(f64, 1)
+    P.diff(stamps), P.sort(stamps), P.argsort(stamps), P.topk(stamps, 2), P.mean(stamps), P.clip(stamps, max=1.7e9 + 10.5), P.median(stamps)
+    P.full([2], 0.1, 'float64'), P.linspace(0, 1, 7, 'float64'), P.arange(0, 1, 0.125, 'float64'), P.full_like(f64, 0.1)
+    big % 1000, big // 7, big + 1, big.sum(), big.max(), P.sort(big), P.argmin(big), P.cumsum(big), big > 2**40, P.abs(big), P.arange(2**40, 2**40 + 3), big.astype('float64')
+    i32.sum(), i32 + i32, P.argmax(i32), P.topk(i32, 2); P.cumsum(i32); P.prod(i32[1:]), P.cumprod(i32, 0)
+    P.complex(x, y), P.complex(f64, f64[0]); P.real(z), P.imag(z), P.conj(z), P.abs(z), P.angle(z); z128.real(), z128.abs(), z128.angle(), P.angle(x), P.conj(x)
+    z + z[0], z - 1, z * z[0], z / z[0], -z; z128 * 0.5j, z * x; z**2, z**3; z @ z.T, P.sum(z, 0), P.mean(z), P.exp(z), P.sqrt(z), P.log(z), P.sin(z), P.tanh(z)
+    P.where(m, z, z * z), P.concat([z, z]), z.reshape([-1])[2:], z == z[0], P.is_complex(z), z.astype('complex128').astype('complex64'), P.zeros_like(z), P.full([2], 1j)
+    P.narrow(x, 1, -3, 2), x.narrow(0, 3, 0).shape; P.crop(x, [2, -1], [1, 1]), P.crop(cube); P.take(x, pairs), P.take(x, i, 'wrap'), P.take(x, i, 'clip')
+    P.tensor_split(x, 3, 1), P.tensor_split(x, [1, -1], -1); P.unfold(wave, 1, 7, 8), cube.unfold(1, 2, 2); x.unfold(-1, 1, 2)
+    P.view(x, [2, -1]), x.view(4, 3), P.view_as(x, y.T), P.permute(cube, [2, 0, 1]), P.swapaxes(cube, 0, -1), cube.swapaxes(dim0=1, dim1=0)
+    P.slice_scatter(x, y[:2, :2], [0, 1], [1, 0], [3, 4], [1, 2]); P.select_scatter(x, row, 0, -1)
+    P.atleast_1d(one), P.atleast_2d(one, row), P.atleast_3d(one, row, x, cube * 1), P.column_stack([row, w]); [P.rot90(cube, k, [2, 0]) for k in (-1, 1, 2)]
+    P.diagflat(w, -1); P.block_diag([x, row, one]); P.cartesian_prod([row, x[:, 0]]), P.cartesian_prod([j]); P.kron(x, w), P.kron(row, cube), P.kron(i, j)
+    P.inner(cube, x), P.inner(row, row), P.inner(x, one); P.baddbmm(square[:, :1], cube, cube.mT, 0.5, 2.0); P.dist(x, row), P.dist(x, y, 1), P.dist(x, y, P.inf)
+    P.nansum(gaps), P.nansum(gaps, 1, keepdim=True), P.nansum(i), P.nanmean(gaps), P.nanmean(gaps, [0]); P.nanquantile(gaps, [0.3, 1], 1)
+    P.nanmedian(gaps), P.nanmedian(gaps, 1, True), P.nanmedian(gaps, 1, mode='min'); P.nanmedian(cube, [0, 2], True, 'min')
+    P.mode(ties), P.mode(i, 0, True); P.cummin(ties, 1), P.cummin(x), P.cummin(i, 0, 'int32'); P.trapezoid(x), P.trapezoid(x, row), P.trapezoid(x, y, axis=0), P.trapezoid(x, dx=0.5)
+    P.deg2rad(x), P.rad2deg(x), P.frac(x * 3), P.digamma(unit), P.sinc(ties); P.i0(ties); P.hypot(x, row), P.copysign(ties, row.detach()), P.fmax(x, row), P.fmin(x, row)
+    P.gcd(i, j), P.lcm(i, j), P.copysign(i, j), P.frac(i); P.bitwise_left_shift(i, j.abs()), P.bitwise_right_shift(i, j.abs()), P.bitwise_right_shift(i, j.abs(), False)
+    P.logspace(0, 2, 5), P.logspace(0, 3, 4, 2, 'int32'), P.logspace(-1, 1, 3, dtype='float64'); P.tril_indices(3, 4), P.tril_indices(2, 3, -5), P.triu_indices(3, None, 1, 'int32')
+    P.polar(unit, x); P.as_complex(w), P.as_real(z), P.as_real(z128)
+    P.linalg.cholesky_solve(cube, P.cholesky(square @ square.mT)), P.linalg.cholesky_solve(x, P.cholesky(square[0] @ square[0].T, True), True)
+    P.linalg.eigvalsh(square[1] + square[1].T), P.eigvalsh(square[0] + square[0].T, 'U'), P.linalg.svdvals(cube); P.linalg.lu(square + 5 * P.eye(square.shape[1]).flip(0), get_infos=True), P.linalg.lu(x + 5 * P.eye(*x.shape).flip(0))
+    [each.abs() for each in P.linalg.eig(square[0])]; P.linalg.matrix_exp(square / 4), P.linalg.matrix_exp(f64[:, :3]); [P.linalg.matrix_power(square / 2, k) for k in (-2, 1, 5)]
+    P.linalg.multi_dot([x, w, w.T]), P.linalg.multi_dot([row, x.T, y, row]); [P.linalg.cond(square, p) for p in (None, -2, 1, 'fro', P.inf)]
+    P.linalg.cov(x), P.linalg.cov(x, False, False), P.linalg.cov(row), P.linalg.cov(x, True, True, j.abs(), unit[0].detach()); P.linalg.corrcoef(x) * (1 - P.eye(3))
+    P.fft.fft(x), P.fft.fft(z, 6, 0, 'ortho'), P.fft.ifft(z, 3), P.fft.ifft(x, norm='forward'); P.fft.rfft(x), P.fft.rfft(f64, 5, 0, 'forward')
+    P.fft.irfft(z), P.fft.irfft(z, 5, 0, 'ortho'), P.fft.irfft(z128, 4); P.fft.fft2(cube), P.fft.ifft2(z, [2, 5]); P.fft.rfft2(cube, axes=(0, 1)), P.fft.irfft2(z, [3, 7], norm='ortho')
+    P.fft.fftn(cube.reshape([2, 3, 2, 2])), P.fft.ifftn(cube, [3]); P.fft.rfftn(cube, [2, 5], [2, 0]), P.fft.irfftn(z, None, [1, 0])
+    P.fft.fftshift(x, [0, 1]), P.fft.ifftshift(x, [0, 1]), P.fft.fftshift(cube, [1, 2]); P.fft.fftfreq(5, 0.1), P.fft.rfftfreq(6, dtype='float64')
+    P.signal.stft(wave, 16), P.signal.stft(wave[0], 9, 5, 4, row, pad_mode='constant', normalized=True); P.signal.stft(wave, 8, center=False, onesided=False), P.signal.stft(z, 4, 2)
+    P.signal.istft(P.signal.stft(wave, 8) ** 2, 8), P.signal.istft(z, 4, 2, window=unit[0], length=5); P.signal.istft(z.T, 4, 3, None, None, False, True, False, None, True)
+    P.audio.functional.power_to_db(unit), P.audio.functional.power_to_db(unit, 2.0, 0.2, 3.0)
+    [(d.entropy(), d.log_prob(unit), d.prob(unit), d.mean, d.variance, d.batch_shape) for d in [P.distribution.Beta(x.exp(), row.exp()), P.distribution.Gamma(x.exp(), y.exp()), P.distribution.Exponential(x.exp())]]
+    [(d.entropy(), d.log_prob(y), d.cdf(y), d.mean, d.stddev) for d in [P.distribution.Laplace(x, unit + 1), P.distribution.Gumbel(x, unit + 1)]]
+    P.distribution.Laplace(x, y.exp()).icdf(unit), P.distribution.Exponential(x.exp()).icdf(unit), P.distribution.Exponential(x.exp()).cdf(unit)
+    [(d.entropy(), d.log_prob(unit), d.mean, d.variance) for d in [P.distribution.LogNormal(x, unit + 0.3)]]
+    [(d.entropy(), d.log_prob(unit / unit.sum(1, keepdim=True)), d.mean, d.variance, d.event_shape) for d in [P.distribution.Dirichlet(x.exp()), P.distribution.Independent(P.distribution.Normal(x, unit), 1)]]
+    [(d.entropy(), d.log_prob(P.to_tensor([1.0, 0, 2, 1])), d.mean * 1, d.variance) for d in [P.distribution.Poisson(unit * 3)]]
+    [(d.entropy(), d.log_prob(x[:2, :3]), d.mean, d.variance) for s in [(square @ square.mT).detach()] for d in [P.distribution.MultivariateNormal(row[:3], s), P.distribution.MultivariateNormal(row[:3], None, s), P.distribution.MultivariateNormal(row[:3], None, None, square.detach().tril())]]
+    [P.distribution.kl_divergence(make(unit), make(x.exp())) for make in (P.distribution.Dirichlet, P.distribution.Exponential, lambda p: P.distribution.Beta(p, p + 1), lambda p: P.distribution.Gamma(p, p + 1), lambda p: P.distribution.Laplace(p, p + 1), lambda p: P.distribution.LogNormal(p, p + 1))]
+    P.distribution.kl_divergence(*[P.distribution.MultivariateNormal(x[k, :3], square[k] @ square[k].T) for k in (0, 1)]), P.distribution.Poisson(unit).kl_divergence(P.distribution.Poisson(unit + 1))
+    [(t(x), t.inverse(unit), t.forward_log_det_jacobian(x), t.inverse_log_det_jacobian(unit), t.forward_shape((x.shape[0], 1))) for t in [P.distribution.AffineTransform(row, y), P.distribution.ExpTransform(), P.distribution.SigmoidTransform(), P.distribution.TanhTransform()]]
+    P.distribution.TransformedDistribution(P.distribution.Independent(P.distribution.Normal(x, unit + 1), 1), [P.distribution.AffineTransform(row, y.exp()), P.distribution.TanhTransform()]).log_prob(unit)
     """),
 ]
 
@@ -159,6 +212,14 @@ WITHOUT_GRADIENTS = _table("""
     P.linalg.triangular_solve(square[0], x, False, True, True), P.linalg.pinv(square + square.mT, hermitian=True)
     P.distribution.Bernoulli(unit).log_prob(m.astype('float32')), P.distribution.Bernoulli(unit).cdf(ties)
     P.linalg.qr(x.T, 'complete'), P.linalg.qr(x, 'r'), P.linalg.svd(x, True)[2].abs(), P.linalg.eigh(square, 'U')[0], P.cholesky(square + 3 * P.eye(3))
+    P.signbit(ties), P.isposinf(odd), P.isneginf(odd), P.fmax(odd, odd.flip(0)), P.fmin(odd, odd * 0), P.cummin(odd), P.digamma(ties), P.nanmedian(gaps[:, 1:2], 1, mode='min'), P.nanmean(gaps[:, 1:2], 1)
+    P.unfold(wave, 1, 7, 3), cube.unfold(1, 2, 1); x.view('int32'), P.view(x, 'uint8'), i.view('float64').view('int16'); P.diag_embed(x), P.diag_embed(x, -1, 2, 0); P.linalg.eigvals(square).imag().sort(), P.linalg.eigvals(z[:, :3]).abs().sort(); P.linalg.matrix_power(square, 0), P.linalg.lu(square * 0, get_infos=True)
+    [(d.entropy(), d.log_prob(unit), d.mean, d.variance) for d in [P.distribution.StudentT(unit * 4, row, y.exp())]]
+    [(d.entropy(), d.log_prob(P.to_tensor([1.0, 0, 2, 1])), d.mean, d.variance) for d in [P.distribution.Multinomial(4, unit)]]
+    P.linalg.lstsq(x.T, w), P.linalg.lstsq(x, y), P.linalg.lstsq(x.T, w, driver='gels'), P.linalg.lstsq(x.T, w, driver='gelsd')
+    P.linalg.matrix_rank(ties), P.linalg.matrix_rank(cube, 1.5), P.linalg.matrix_rank(x, rtol=0.5), P.linalg.matrix_rank(x, atol=unit[0]), P.linalg.matrix_rank(square + square.mT, hermitian=True)
+    [P.audio.functional.get_window(name, 7, periodic, 'float32') for name in ('hann', 'hamming', 'blackman', 'bohman', 'cosine', 'triang', 'tukey', 'taylor', 'bartlett', 'nuttall', ('gaussian', 2), ('kaiser', 3.0)) for periodic in (True, False)]
+    [P.audio.functional.compute_fbank_matrix(8000, size, 5, 50.0, None, htk, norm) for size, htk, norm in [(32, False, 'slaney'), (31, True, None), (32, False, 2.0)]], P.audio.functional.create_dct(3, 5)
     P.finfo('float32').eps, P.finfo(P.bfloat16).max, P.iinfo('int8').min, P.get_device()
 """)
 
@@ -166,8 +227,9 @@ WITHOUT_GRADIENTS = _table("""
 DATA_DEPENDENT = _table("""
     P.masked_select(x, m), P.masked_select(x, n); P.nonzero(i), P.nonzero(m, True), P.where(n)
     P.unique(i), P.unique(i, True, True, True), P.unique(pairs, True, True, True, 0)
+    P.unique_consecutive(ties), P.unique_consecutive(i, True, True), P.unique_consecutive(picks // 2, True, True, 0, 'int32'), P.argwhere(i)
     P.index_put(x, (m,), one), P.index_put(x, (m[:, 0],), row, True)
-    P.bincount(ids), P.bincount(ids, row[:3].detach(), 5); P.repeat_interleave(x, ids, 0)
+    P.bincount(ids), P.bincount(ids, i32), P.bincount(ids, row[:3].detach(), 5); P.repeat_interleave(x, ids, 0)
     P.zeros([ids[0], 3]), P.arange(ids[0]), P.reshape(x, ids[:1].tolist() + [-1]), P.sum(x, ids[1])
 """)
 
@@ -178,5 +240,8 @@ RANDOM = _table("""
     P.rand_like(x), P.randn_like(x, 'float64'), P.randint_like(x, 3), P.randint_like(i, 1, 3), P.standard_normal([2]), P.empty_like(i)
     P.distribution.Normal(x, unit).sample([2]), P.distribution.Normal(0.0, 1.0).rsample([2]), P.distribution.Uniform(x, x + 1).sample([2], 7)
     P.distribution.Categorical(x).sample([2, 5]), P.distribution.Bernoulli(unit).sample([2]), P.distribution.Bernoulli(0.3).rsample([2])
+    P.poisson(unit), P.distribution.Poisson(2.0).sample([2]), P.distribution.Multinomial(3, unit).sample([2]), P.distribution.MultivariateNormal(x, P.eye(4)).sample([2])
+    [d.sample([2]) for d in (P.distribution.Beta(unit, 2.0), P.distribution.Gamma(unit, unit), P.distribution.Dirichlet(unit), P.distribution.StudentT(3.0, 0.0, 1.0))]
+    [d.rsample([2]) for d in (P.distribution.Exponential(unit), P.distribution.Laplace(x, unit), P.distribution.Gumbel(x, unit), P.distribution.LogNormal(x, unit))]
     x.clone().uniform_(), x.clone().normal_(1.0, 2.0), x.clone().bernoulli_()
 """)

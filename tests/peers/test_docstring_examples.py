@@ -21,12 +21,13 @@ import tracer
 
 MODULES = (
     "linalg autograd amp jit static geometric io metric regularizer nn nn.functional "
-    "nn.initializer nn.utils optimizer optimizer.lr distribution"
+    "nn.initializer nn.utils optimizer optimizer.lr distribution fft signal "
+    "audio.features audio.functional"
 ).split()
 LEFT_OUT = re.compile(
     r"complex|\d\.?j\b|cuda|gpu|enable_static|static\.(data|Program|Executor|program_guard)"
     r"|paddle\.DataParallel"  # these need a job of several processes
-    r"|strided_slice|optimizer\.(Adamax|Lamb)\("  # these fail in Paddle itself
+    r"|strided_slice|fftshift|optimizer\.(Adamax|Lamb)\("  # these fail in Paddle itself
     r"|bfloat16[\s\S]*scaled_dot_product_attention",  # Paddle itself needs CUDA for that one
     re.I,
 )
@@ -36,7 +37,11 @@ DOWNLOADS = re.compile(r"\.datasets\b|pretrained=True")  # not run, and counted 
 DIFFERENT = {
     "amp.GradScaler[0]": "auto_cast casts on the CPU too",
     "argsort[0]": "the sort is always stable",
-    "flatten[0]": "a copy, where Paddle gives a view",
+    "flops[0]": "Paddle itself fails with NumPy 2",
+    **dict.fromkeys(
+        ["nn.CrossEntropyLoss[1]", "nn.functional.cross_entropy[1]"],
+        "Paddle smooths float64 labels in float32",
+    ),
     "from_dlpack[0]": "a copy, where Paddle shares memory",
     "io.IterableDataset[1]": "one worker reads a stream, so it comes in another order",
     "io.IterableDataset[2]": "one worker reads a stream, so it comes in another order",
@@ -44,13 +49,15 @@ DIFFERENT = {
     "isin[0]": "repeats never matter, whatever assume_unique says",
     "jit.TranslatedLayer[0]": "the batch size is the one that was saved",
     "jit.load[0]": "the batch size is the one that was saved",
+    "linalg.lu[0]": "no lu_unpack",
+    **dict.fromkeys(["unfold[0]", "view[0]", "view_as[0]"], "no base.set_flags"),
+    **dict.fromkeys(
+        ["audio.features.LogMelSpectrogram[0]", "audio.features.MFCC[0]"],
+        "far from its pure tone, the spectrum is rounding error",
+    ),
     "load[4]": "a file holds one save",
     "metric.Accuracy[1]": "it downloads data",
-    **{f"metric.{name}[1]": "no paddle.Model" for name in ("Auc", "Precision", "Recall")},
-    "distribution.kl_divergence[0]": "no Beta distribution",
-    "reshape[0]": "a copy, where Paddle gives a view",
-    "squeeze[0]": "a copy, where Paddle gives a view",
-    "unsqueeze[0]": "a copy, where Paddle gives a view",
+    "nn.initializer.Bilinear[0]": "Paddle's filters lean to one side",
 }
 
 

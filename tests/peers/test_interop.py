@@ -75,12 +75,12 @@ def test_an_equinox_module_of_tensors_is_an_argument():
     np.testing.assert_allclose(held.layers[0].weight.grad, expected.layers[0].weight, atol=1e-5)
 
 
-@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int32", "bool"])
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int32", "int64", "float64", "bool"])
 def test_torch_reads_a_tensor_with_no_copy_and_tracer_copies_torch(dtype):
     fresh = tracer.to_tensor([[0, 1], [1, 1]], dtype)
     for tensor in (fresh, fresh.T):
         for shared in (torch.from_dlpack(tensor), torch.from_dlpack(tracer.to_dlpack(tensor))):
-            assert shared.data_ptr() == tensor.__jax_array__().unsafe_buffer_pointer()
+            assert shared.data_ptr() == tracer.to_dlpack(tensor).unsafe_buffer_pointer()
             assert (shared.dtype, shared.tolist()) == (getattr(torch, dtype), tensor.tolist())
 
     theirs = torch.tensor([[0, 1], [0, 0]], dtype=getattr(torch, dtype))

@@ -83,6 +83,5 @@ def test_distilgpt2_decodes_torchs_tokens_in_one_program(capsys):
     ending = their_tokens(prompt)
     assert 2 < len(ending) < 40 and ending[-1] == gpt2["END"]
     arguments = gpt2["pretrained"](), tracer.to_tensor(prompt), 40
-    tokens, count = gpt2["generate"](*arguments)
-    assert tokens.tolist()[: count.item()] == ending
-    assert [op.type for op in gpt2["generate"].program(*arguments).ops].count("while") == 1
+    assert gpt2["generate"](*arguments).tolist() == prompt + ending
+    assert [op.type for op in gpt2["generate"].program(*arguments).walk()].count("while") == 1

@@ -90,7 +90,7 @@ def test_values_gradients_and_state_are_paddles(make, inputs, call, tmp_path):
         found = observe(tracer, run, make, state, inputs, weights)
         assert list(found) == list(expected)
         for name, value in expected.items():
-            assert (found[name].shape, found[name].dtype.kind) == (value.shape, value.dtype.kind)
+            assert (found[name].shape, found[name].dtype) == (value.shape, value.dtype)
             np.testing.assert_allclose(found[name], value, rtol=2e-4, atol=2e-5, err_msg=name)
 
 
@@ -105,6 +105,7 @@ def test_the_table_covers_every_layer_and_function_that_paddle_has():
     }
     # These compute nothing by themselves. tests/nn and the optimizers' tests cover them.
     containers = {"nn.Layer", "nn.LayerDict", "nn.LayerList", "nn.ParameterList", "nn.Parameter"}
+    containers |= {"nn.ParameterDict"}
     clips = {"nn.ClipGradByGlobalNorm", "nn.ClipGradByNorm", "nn.ClipGradByValue"}
     only_on_gpus = {"nn.SyncBatchNorm", "F.rms_norm"}  # in Paddle; tests/nn covers them
     decoding = {"nn.RNNCellBase", "nn.BeamSearchDecoder", "nn.dynamic_decode"}  # test_decoding.py

@@ -50,6 +50,8 @@ OPTIMIZERS = {
     "Adagrad": {"initial_accumulator_value": 0.1},
     "RMSProp": {"momentum": 0.5},
     "Adamax": {},
+    "NAdam": {},
+    "RAdam": {},
     "Adadelta": {},
     "Lamb": {},
 }
@@ -99,3 +101,40 @@ def test_state_for_other_names_or_another_optimizer_is_refused():
     model[0].weight.name = "renamed"
     with pytest.raises(ValueError, match="linear_0.w_0.*unique_name.guard"):
         optimizer.set_state_dict(state)
+
+
+def test_paddles_64_bit_and_complex_tensors_load_as_they_are(tmp_path):
+    values = {"int64": 2**40, "float64": 0.1, "complex64": 1 - 2j, "complex128": 0.1j}
+    state = {name: paddle.to_tensor(np.array([x], name)) for name, x in values.items()}
+    paddle.save(state, str(tmp_path / "state.pdparams"))
+    loaded = tracer.load(tmp_path / "state.pdparams")
+    assert {x.dtype.name: x.item() for x in loaded.values()} == values
+
+
+@pytest.mark.parametrize("options", [{"safetensors": False}, {"protocol": 2}])
+def test_weights_go_back_to_paddle(options, tmp_path):
+    path, ours, theirs = str(tmp_path / "file"), tracer.nn.Linear(2, 3), paddle.nn.Linear(2, 3)
+    for dtype in ("float32", "bfloat16"):
+        ours.to(dtype=dtype), theirs.to(dtype=dtype)
+        tracer.save(ours.state_dict(), path, **options)
+        assert theirs.set_state_dict(paddle.load(path)) == ([], [])
+        assert theirs.weight.astype("float32").tolist() == ours.weight.tolist()
+        tracer.save({"model": ours.state_dict(), "epoch": 3}, path, **options)
+        found = paddle.load(path)
+        assert found["model"]["weight"].astype("float32").tolist() == ours.weight.tolist()
+        assert found["epoch"] == 3
+
+
+def test_paddle_reads_a_flat_dict_as_safetensors(tmp_path):
+    path, layer = str(tmp_path / "file"), tracer.nn.Linear(2, 3)
+    tracer.save(layer.state_dict(), path)
+    assert paddle.load(path, safetensors=True)["weight"].tolist() == layer.weight.tolist()
+
+
+def test_a_checkpoint_with_paddles_random_state_gives_its_weights(tmp_path):
+    state = {"model": {"w": paddle.ones([1])}, "random": paddle.get_rng_state(), "seen": {1}}
+    paddle.save(state, str(tmp_path / "file"))
+    loaded = tracer.load(tmp_path / "file")
+    assert (loaded["model"]["w"].tolist(), loaded["seen"]) == ([1], {1})
+    with pytest.raises(ValueError, match="Paddle.s state"):
+        tracer.set_rng_state(loaded["random"])

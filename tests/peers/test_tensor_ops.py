@@ -18,6 +18,11 @@ FUNCTIONS = [
     and function.__module__.startswith("tracer.tensor")
 ]
 LINALG = {f"linalg.{name}" for name in tracer.linalg.__all__ if name != "matmul"}
+SIGNALS = {
+    f"{module}.{name}"
+    for module in ("fft", "signal", "audio.functional")
+    for name in eval(f"tracer.{module}").__all__
+}
 TABLE = [
     *[(case, {}) for case in CASES],
     *[(case, {"gradients": False}) for case in WITHOUT_GRADIENTS],
@@ -51,7 +56,8 @@ def positional(function):
 
 
 @pytest.mark.parametrize(
-    "name", sorted(set(FUNCTIONS) - {"CPUPlace", "CUDAPlace"} | LINALG | {"metric.accuracy"})
+    "name",
+    sorted(set(FUNCTIONS) - {"CPUPlace", "CUDAPlace"} | LINALG | SIGNALS | {"metric.accuracy"}),
 )
 def test_signature_agrees_with_paddle(name):
     ours, theirs = (eval(f"P.{name}", {"P": framework}) for framework in (tracer, paddle))

@@ -21,6 +21,8 @@ OPTIMIZERS = {
     "RMSProp": {"epsilon": 1e-3},
     "RMSProp centered": {"centered": True, "momentum": 0.5, "epsilon": 1e-3},
     "Adamax": {},
+    "NAdam": {"momentum_decay": 0.1},
+    "RAdam": {},
     "Adadelta": {"rho": 0.8, "epsilon": 1e-3},
     "Lamb": {"exclude_from_weight_decay_fn": lambda p: p.shape == [60]},
     "Lamb always": {"always_adapt": True, "lamb_weight_decay": 0.0},
@@ -169,7 +171,10 @@ def test_metrics_add_up_as_paddles():
 @pytest.mark.parametrize(
     "name",
     [
-        *(f"optimizer.{name}" for name in ("Adamax", "Adadelta", "Lamb", "LBFGS")),
+        *(
+            f"optimizer.{name}"
+            for name in ("Adamax", "NAdam", "RAdam", "Adadelta", "Lamb", "LBFGS")
+        ),
         *(f"optimizer.lr.{name}" for name in tracer.optimizer.lr.__all__),
         *(f"distribution.{name}" for name in tracer.distribution.__all__),
         *(f"metric.{name}" for name in tracer.metric.__all__),

@@ -1,7 +1,6 @@
 """Trains eagerly and in both tiers, and prints its losses and what it had to compile."""
 
 import json
-import sys
 
 import jax
 import numpy as np
@@ -12,7 +11,6 @@ from tracer import Ragged, nn
 
 events = []
 jax.monitoring.register_event_listener(lambda event, **details: events.append(event))
-tracer.jit.enable_cache(*sys.argv[1:])
 tracer.seed(0)
 table, head = nn.Embedding(9, 4, sparse=True), nn.Linear(4, 2)
 optimizer = tracer.optimizer.Adam(parameters=[*table.parameters(), *head.parameters()])

@@ -20,6 +20,7 @@ def warmed(f, *args):
     return f
 
 
+@pytest.mark.usefixtures("on_xla")
 def test_the_call_counter_sees_every_eager_op():
     f, x = lambda x: tracer.tanh(tracer.exp(x)), tracer.ones([2])
     assert xla_calls(warmed(f, x), x) == ["exp", "tanh"]
@@ -82,6 +83,7 @@ def test_a_step_reuses_the_memory_of_its_state_unless_told_not_to(donate):
     assert old.is_deleted() is donate
 
 
+@pytest.mark.usefixtures("on_xla")
 def test_an_eager_optimizer_step_is_one_xla_call():
     model, opt, _, (x, _) = training()
     model(x).sum().backward()

@@ -1,5 +1,6 @@
 """The cache on disk, the sign of a long compile, and long chains of ops."""
 
+import gc
 import io
 import json
 import os
@@ -7,6 +8,8 @@ import subprocess
 import sys
 import threading
 from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
 
 import jax
 import numpy as np
@@ -14,33 +17,131 @@ import pytest
 from counting import frames
 
 import tracer
-from tracer.runtime import chains, disk_cache, progress
+from tracer.runtime import chains, compiles, disk_cache, progress
 
 
-def test_a_script_that_is_run_again_compiles_nothing(tmp_path):
-    def run(hash_seed, *arguments):
-        done = subprocess.run(
-            [sys.executable, Path(__file__).with_name("cached_script.py"), *arguments],
-            env={**os.environ, "PYTHONHASHSEED": hash_seed, "XDG_CACHE_HOME": str(tmp_path)},
-            capture_output=True,
-            text=True,
-        )
-        assert (done.returncode, done.stderr) == (0, "")
+def run_script(folder, *arguments, **env):
+    outer = {k: x for k, x in os.environ.items() if not k.startswith(("TRACER_CACHE", "JAX_COMP"))}
+    done = subprocess.run(
+        [sys.executable, *arguments],
+        env={**outer, "XDG_CACHE_HOME": str(folder), **env},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+def test_a_script_that_is_run_again_compiles_nothing_and_damage_is_mended(tmp_path):
+    def run(hash_seed):
+        script = Path(__file__).with_name("cached_script.py")
+        done = run_script(tmp_path, script, PYTHONHASHSEED=hash_seed)
+        assert not done.stderr
         return json.loads(done.stdout)
 
-    first, second = run("1"), run("2", tmp_path / "tracer")
-    assert first["cache_hits"] < first["use_cache"] == second["use_cache"] == second["cache_hits"]
+    first = run("1")
+    cut, zeroed, *_ = entries = sorted((tmp_path / "tracer").glob("*-cache"))
+    cut.write_bytes(cut.read_bytes()[:-9])
+    zeroed.write_bytes(bytes(zeroed.stat().st_size))
+    second = run("2")
+    assert first["use_cache"] == second["use_cache"] == second["cache_hits"] + 2
     assert first["losses"] == second["losses"]
+    assert all(map(disk_cache._is_sound, entries))
+    assert (tmp_path / "tracer").stat().st_mode & 0o077 == 0
+
+
+@pytest.fixture
+def first_compile(monkeypatch, tmp_path):
+    """Does what a process does before its first compile, and gives the folders that it used."""
+
+    def decide(setting, users=None):
+        used = []
+        with monkeypatch.context() as patch:
+            patch.setenv("TRACER_CACHE", setting)
+            patch.setenv("XDG_CACHE_HOME", str(tmp_path))
+            patch.setattr(disk_cache, "_is_decided", False)
+            config = {
+                "values": {"jax_compilation_cache_dir": users},
+                "update": lambda *x: used.append(x),
+            }
+            patch.setattr(disk_cache, "jax", SimpleNamespace(config=SimpleNamespace(**config)))
+            patch.setattr(disk_cache, "atexit", mock.Mock())
+            disk_cache.use_default_cache()
+        return [Path(x).name for key, x in used if key == "jax_compilation_cache_dir"]
+
+    return decide
+
+
+def test_the_setting_chooses_the_folder_and_the_users_own_cache_stays(first_compile, tmp_path):
+    assert first_compile("") == ["tracer"]
+    assert first_compile(str(tmp_path / "named")) == ["named"]
+    assert first_compile("off") == first_compile("", users="theirs") == []
+
+
+def test_a_folder_that_others_can_write_to_or_that_is_a_file_is_not_used(first_compile, tmp_path):
+    (tmp_path / "tracer").touch()
+    assert first_compile("") == []
+    (tmp_path / "open").mkdir()
+    (tmp_path / "open").chmod(0o777)
+    for name in ("open", "open/inside"):
+        with pytest.warns(UserWarning, match="other users can write"):
+            assert first_compile(str(tmp_path / name)) == []
 
 
 def test_the_cache_drops_its_oldest_entries_and_no_other_file(tmp_path, monkeypatch):
-    monkeypatch.setattr(disk_cache, "MAX_BYTES", 25_000)
+    monkeypatch.setattr(disk_cache, "MAX_BYTES", 250_000)
+    monkeypatch.setattr(disk_cache, "_is_sound", lambda entry: True)
     names = ["my-cache", *[f"jit_f-{i:064x}-cache" for i in range(4)]]
     for age, name in enumerate(names):
-        (tmp_path / name).write_bytes(bytes(10_000))
+        (tmp_path / name).write_bytes(bytes(100_000))
         os.utime(tmp_path / name, (age, age))
-    disk_cache._trim(tmp_path)
-    assert {path.name for path in tmp_path.iterdir()} == {names[0], *names[3:]}
+    disk_cache._tidy(tmp_path)
+    assert {path.name for path in tmp_path.glob("*-cache")} == {names[0], *names[3:]}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux limits memory maps")
+def test_compiled_code_is_dropped_when_memory_maps_run_short(tmp_path):
+    script = """
+import tracer
+from tracer.runtime import memory_maps
+x, steps, counts = tracer.ones([3]), [], []
+limit = (tracer.to_static(tracer.exp)(x), memory_maps._count() + 60)[1]
+memory_maps._limit, memory_maps._compiles_to_skip = lambda: limit / memory_maps.SHARE, 0
+for n in range(2, 32):
+    steps.append(tracer.to_static(tracer.tile))
+    assert steps[-1](x, [n]).tolist() == [1] * 3 * n
+    counts.append(memory_maps._count())
+assert max(counts) < limit + 30, (counts, limit)
+assert steps[0](x, [2]).shape == [6]
+"""
+    run_script(tmp_path, "-c", script, TRACER_CACHE="off")
+
+
+@pytest.mark.parametrize("sizes", [[3], [3, 5]])
+def test_a_programs_code_goes_with_its_function(sizes):
+    def executables():
+        gc.collect()
+        return len(jax.devices()[0].client.live_executables())
+
+    def trial(width):
+        model = tracer.nn.Linear(width, 2)
+        optimizer = tracer.optimizer.SGD(parameters=model.parameters())
+
+        @tracer.to_static
+        def step(x):
+            model(x).sum().backward()
+            optimizer.step()
+            optimizer.clear_grad()
+
+        for size in sizes:
+            step(tracer.ones([size, width]))
+            tracer.to_static(model)(tracer.ones([size, width])).sum().backward()
+            optimizer.clear_grad()
+
+    trial(11)
+    before = executables()
+    trial(13)
+    assert executables() <= before
 
 
 def test_a_cache_folder_that_cannot_be_used_is_refused(tmp_path):
@@ -73,7 +174,7 @@ def test_a_long_compile_shows_on_a_screen_only(where, monkeypatch):
         monkeypatch.setitem(sys.modules, "ipykernel.iostream", type("", (), {"OutStream": Screen}))
 
     def delay(event, value, **details):
-        if event == progress._EVENT and where != "file":
+        if event == compiles._EVENT and where != "file":
             screen.written.wait(30)
 
     jax.monitoring.register_scalar_listener(delay)

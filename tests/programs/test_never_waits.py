@@ -60,7 +60,7 @@ PATTERNS = {
     "%": lambda ids: look_up((ids * 31 + 7) % 12),
     "//": lambda ids: look_up(ids // (ids + 1)),
     "clip": lambda ids: look_up((ids[:, None] - ids[:, :, None]).clip(-5, 5) + 5),
-    "a clipped float": lambda ids: look_up((ids * 1.5).clip(0, 11).astype("int64")),
+    "a clipped float": lambda ids: look_up((ids * 1.5).astype("int64").clip(0, 11)),
     "concat": lambda ids: look_up(tracer.concat([tracer.full([2, 1], 11, "int64"), ids], 1)),
     "shifted right": shifted_right,
     "BCE": lambda ids: F.binary_cross_entropy(F.sigmoid(look_up(ids))[..., 0], (ids > 3).float()),

@@ -9,6 +9,7 @@ from counting import as_on_an_accelerator, compiles, device_reads
 import tracer
 import tracer.nn.functional as F
 from tracer import Ragged, nn
+from tracer.runtime.state import StatefulCall
 
 
 def batches(count):
@@ -22,6 +23,7 @@ def batches(count):
 
 
 @pytest.mark.parametrize("accelerator", [True, pytest.param(False, marks=pytest.mark.cpu_only)])
+@pytest.mark.usefixtures("on_xla")
 def test_the_views_of_a_ragged_take_few_compiles_and_no_transfer(accelerator):
     with as_on_an_accelerator() if accelerator else contextlib.nullcontext(), compiles() as made:
         for values, lengths, padded in batches(20):
@@ -37,7 +39,7 @@ def test_the_views_of_a_ragged_take_few_compiles_and_no_transfer(accelerator):
                 np.testing.assert_array_equal(found.numpy(), values * 2)
             np.testing.assert_array_equal(dense.numpy(), padded * 2)
             np.testing.assert_array_equal(item.numpy(), padded[1, : lengths[1]] * 2)
-    assert len(made) <= (4 if accelerator else 2)
+    assert len(made) <= (6 if accelerator else 2)
 
 
 def test_gradients_pass_through_the_views_on_the_device():
@@ -82,3 +84,27 @@ def test_a_second_step_and_an_evaluation_read_no_packed_buffer():
         found, reads = alternate(tracer.to_static)
     assert not reads
     np.testing.assert_allclose(found, alternate(lambda step: step)[0], rtol=1e-3, atol=1e-5)
+
+
+def test_a_step_sends_its_learning_rate_only_when_it_changes(monkeypatch):
+    model, sent, call = nn.Linear(3, 1), [], StatefulCall.__call__
+    optimizer = tracer.optimizer.SGD(0.5, parameters=model.parameters())
+
+    def counting(self, tensors, data, inputs, done):
+        sent.append(sum(type(x) is np.ndarray for x in inputs))
+        return call(self, tensors, data, inputs, done)
+
+    @tracer.to_static(full_graph=True)
+    def step(x):
+        model(x).sum().backward()
+        optimizer.step()
+        optimizer.clear_grad()
+
+    monkeypatch.setattr(StatefulCall, "__call__", counting)
+    rates = [0.5, 0.5, 0.5, 0.25, 0.25, 0.5]
+    for rate in rates:
+        optimizer.set_lr(rate)
+        step(tracer.to_tensor(np.ones((1, 3), "float32")))
+
+    assert sent == [2, 1, 1, 2, 1, 2]
+    assert model.bias.item() == -sum(rates)

@@ -12,13 +12,12 @@ from tracer import nn
 
 WAYS_OUT = {
     "clone": lambda p: p.clone(),
-    "detach": lambda p: p.detach(),
+    "detach": lambda p: p.detach().clone(),
     "numpy": lambda p: p.numpy(),
     "asarray": np.asarray,
     "jax": lambda p: p.__jax_array__(),
     "dlpack": jax.numpy.from_dlpack,
-    "astype": lambda p: p.detach().astype("float32"),
-    "reshape": lambda p: p.reshape(p.shape),
+    "astype": lambda p: p.detach().cast("float32"),
     "to_tensor": tracer.to_tensor,
     "deepcopy": copy.deepcopy,
 }

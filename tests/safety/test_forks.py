@@ -1,4 +1,4 @@
-"""A forked child gets an error where JAX would hang."""
+"""A forked child computes without XLA, which would hang."""
 
 import multiprocessing
 import subprocess
@@ -13,23 +13,22 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux fork
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
-def test_ops_raise_in_a_child_and_host_tensors_still_work():
+def test_ops_run_on_numpy_in_a_child_and_those_that_need_xla_raise():
     static = tracer.to_static(lambda x: x * 2)
-    x = tracer.to_tensor([1.0])
+    x, large = tracer.to_tensor([1.0]), tracer.ones([600, 600]).tanh()
     uses = [
         lambda: x + 1,
         lambda: static(x),
-        lambda: tracer.jit.not_to_static(tracer.exp)(x),
-        lambda: ThreadPoolExecutor(1).submit(tracer.exp, x).result(),
+        lambda: (large * 2).flip(0)[:3, 5],
+        lambda: tracer.jit.not_to_static(tracer.floor)(x),
+        lambda: ThreadPoolExecutor(1).submit(tracer.floor, x).result(),
     ]
-    for use in uses:
-        use().numpy()
+    expected = [use().tolist() for use in uses]
 
     def child():
-        assert tracer.to_tensor([2]).tolist() == [2]
-        for use in uses:
-            with pytest.raises(RuntimeError, match=r'forked.*"spawn"'):
-                use()
+        assert [use().tolist() for use in uses] == expected
+        with pytest.raises(RuntimeError, match=r'svd needs XLA.*forked.*"spawn"'):
+            tracer.linalg.svd(large)
 
     process = multiprocessing.get_context("fork").Process(target=child, daemon=True)
     process.start()

@@ -48,6 +48,7 @@ def keep_training(run, begun):
         run.train()
 
 
+@pytest.mark.exhaustive(drawn=2)
 @pytest.mark.parametrize("mode", MODES)
 def test_200_interrupts_leave_one_steps_state_and_training_goes_on(mode):
     run, reference = warm_pair(mode)

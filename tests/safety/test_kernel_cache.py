@@ -1,7 +1,6 @@
 """Eager mode keeps a bounded number of executables, and those that are in use stay."""
 
 import gc
-from collections import OrderedDict
 
 import jax
 import numpy as np
@@ -9,9 +8,12 @@ import pytest
 from counting import compiles
 
 import tracer
-from tracer.core.kernel_cache import KERNELS
+from tracer.core.eager.kernel_cache import KERNELS
 from tracer.core.registry import OPS
+from tracer.ir.cache import BoundedCache
 from tracer.nn import functional as F
+
+pytestmark = pytest.mark.usefixtures("on_xla")
 
 BOUND = 6
 
@@ -19,8 +21,7 @@ BOUND = 6
 @pytest.fixture(autouse=True)
 def small_cache(monkeypatch):
     """An empty one, which leaves other tests their Kernels."""
-    monkeypatch.setattr(KERNELS, "capacity", BOUND)
-    monkeypatch.setattr(KERNELS, "_kernels", OrderedDict())
+    monkeypatch.setattr(KERNELS, "kernels", BoundedCache(BOUND, KERNELS._drop))
     monkeypatch.setattr(KERNELS, "_dropped", -(10**9))
     for op in OPS.values():
         op.kernels.clear()
@@ -37,7 +38,7 @@ def executables():
 
 def compile_another(i):
     """A new attribute needs a new executable, whatever becomes of new shapes."""
-    F.one_hot(tracer.to_tensor([0]), i + 1)
+    tracer.round(tracer.to_tensor([0.5]), i + 1)
 
 
 def test_executables_stay_bounded_and_one_in_use_is_kept():
@@ -67,7 +68,8 @@ def test_jax_forgets_its_own_traces_but_not_the_users():
     users = jax.jit(lambda x: x * 3)
     users(x), jax.nn.softplus(x)
     KERNELS._dropped = BOUND
-    compile_another(0)
+    for step in range(BOUND + 1):
+        compile_another(step)
     with compiles() as seen:
         users(x), jax.nn.softplus(x)
     assert seen == ["jit(softplus)"]

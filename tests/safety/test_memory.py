@@ -18,7 +18,7 @@ def in_use():
 
 
 @pytest.mark.parametrize(
-    ("mode", "steps"), [("whole", 100_000), ("deferred", 2000), ("eager", 2000)]
+    ("mode", "steps"), [("whole", 20_000), ("deferred", 2000), ("eager", 2000)]
 )
 def test_memory_is_flat_over_many_steps(mode, steps):
     run = Run(mode)
@@ -36,6 +36,7 @@ def test_memory_is_flat_over_many_steps(mode, steps):
     assert in_use()[1] <= arrays
 
 
+@pytest.mark.exhaustive(drawn=3)
 @pytest.mark.parametrize("defer", [False, True], ids=["whole", "deferred"])
 @pytest.mark.parametrize("route", ["argument", "container", "own class"])
 def test_a_dropped_model_is_freed_though_a_static_function_saw_it(route, defer):

@@ -11,6 +11,8 @@ from training_run import Run
 
 import tracer
 from tracer import nn
+from tracer.core.tensor import Parameter
+from tracer.storage import tensor_file
 
 
 def in_another_thread(function):
@@ -67,7 +69,7 @@ def test_threads_share_one_static_model_from_its_first_call(defer):
     finally:
         sys.setswitchinterval(interval)
     traces = [e.count for e in model.explain().events if e.kind in ("trace", "recompile")]
-    assert sum(traces) <= 8  # in two modes: a first size, 1, the free size, and its exact code
+    assert sum(traces) <= 10  # in two modes: a first size, 1, the free size, and exactly 2 and 3
 
 
 @pytest.mark.parametrize("tier", ["eager", "whole", "deferred"])
@@ -169,3 +171,18 @@ def test_a_background_save_holds_one_whole_step():
     step = tracer.to_static(lambda: [weight.set_value(weight + 1) for weight in weights])
     found = train_while(saved, step)
     assert all(len(values) == 1 for values in found) and found[0] != found[-1]
+
+
+def test_a_save_or_a_snapshot_beside_an_eager_trainer_holds_one_step():
+    # Large enough for XLA: freeing one of its arrays lets another thread run.
+    weights = [Parameter(tracer.zeros([200_000])) for _ in range(6)]
+    optimizer = tracer.optimizer.Momentum(1.0, 1.0, weights)
+    for weight in weights:
+        weight.grad = tracer.ones_like(weight)
+
+    def saved():
+        arrays = tensor_file.host_arrays(dict(enumerate(weights))).values()
+        return {x[0] for x in arrays}, {x.item(0) for x in optimizer.state_dict().values()}
+
+    found = train_while(saved, optimizer.step)
+    assert all(len(values) == 1 for pair in found for values in pair) and found[0] != found[-1]

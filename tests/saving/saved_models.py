@@ -1,4 +1,4 @@
-"""The model of tests/fixtures/program_v1.program.safetensors, and what it computes, in NumPy."""
+"""The models of the Programs in tests/fixtures, and what they compute, in NumPy."""
 
 import numpy as np
 
@@ -35,6 +35,17 @@ class Everything(nn.Layer):
         while x.abs().sum() < 50:
             x, doublings = x * 2, doublings + 1
         return {"scores": x / x.shape[0], "doublings": doublings, "rows": 2 * x.shape[0] + 1}
+
+
+class TrueDtypes(nn.Layer):
+    SPEC = tuple(InputSpec([None], name) for name in ("int64", "float64", "complex64"))
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("turn", tracer.to_tensor([2**-40 + 1j], "complex128"))
+
+    def forward(self, ids, x, z):
+        return ids % 1000 + 2**40, ids.astype("int32"), x - 1, z * self.turn + 1j
 
 
 def everything(state, sequences, extra, training=False):

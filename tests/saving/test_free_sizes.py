@@ -11,6 +11,7 @@ SIZES = [{"b": 3, "t": 5, "h": 9, "w": 12}, {"b": 2, "t": 2, "h": 4, "w": 7}]
 DECIDED_BY_SIZE = ("odd_batch", "size_in", "same_shape", "size_extremes", "Branching")
 
 
+@pytest.mark.exhaustive(drawn=5)
 @pytest.mark.parametrize("name", CASES)
 def test_a_loaded_program_agrees_with_the_original(name, tmp_path):
     tracer.seed(0)

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import safetensors.numpy
-from saved_models import WEIGHTS, assert_is_everything
+from saved_models import WEIGHTS, TrueDtypes, assert_is_everything
 
 import tracer
 from tracer.core.registry import OPS
@@ -25,8 +25,9 @@ def path(tmp_path):
     return tmp_path / "model.program.safetensors"
 
 
-def test_version_1_still_opens_in_both_modes_with_its_checks():
-    loaded = tracer.jit.load(FIXTURE)
+@pytest.mark.parametrize("version", [1, 2])
+def test_each_version_still_opens_in_both_modes_with_its_checks(version):
+    loaded = tracer.jit.load(FIXTURES / f"program_v{version}")
     sequences = [[1, 4], [], [0, 2, 2]]
 
     assert_is_everything(loaded, WEIGHTS, sequences, 1)
@@ -38,6 +39,15 @@ def test_version_1_still_opens_in_both_modes_with_its_checks():
             loaded(tracer.Ragged.from_list([[5], [], []]), np.ones((3, 2), "float32"))
     assert_is_everything(loaded.train(), WEIGHTS, sequences, 1)
     assert loaded.state_dict()["norm._mean"].tolist() != WEIGHTS["norm._mean"]
+
+
+def test_version_2_has_true_dtypes(path):
+    tracer.jit.save(TrueDtypes(), path, TrueDtypes.SPEC)
+    ids, x, z = np.array([987654321987]), np.array([1 + 2**-40]), np.array([1 + 2j], "complex64")
+    expected = [ids % 1000 + 2**40, ids.astype("int32"), x - 1, z * np.array([2**-40 + 1j]) + 1j]
+    for name in (path, FIXTURES / "program_v2_dtypes"):
+        for found, wanted in zip(tracer.jit.load(name)(ids, x, z), expected, strict=True):
+            np.testing.assert_array_equal(found.numpy(), wanted, strict=True)
 
 
 def test_the_weights_open_in_any_safetensors_reader():
@@ -69,9 +79,10 @@ def line_for(name):
     return " ".join([name, count, *[x.name + "=" * (x.default is not x.empty) for x in named]])
 
 
-def test_no_op_or_attribute_of_version_1_disappears():
+@pytest.mark.parametrize("version", [1, 2])
+def test_no_op_or_attribute_disappears(version):
     """An op may be added, and so may an attribute or an operand that has a default."""
-    lines = (FIXTURES / "program_v1_ops.txt").read_text().splitlines()
+    lines = (FIXTURES / f"program_v{version}_ops.txt").read_text().splitlines()
     faults = {line: found for line in lines if (found := signature_faults(line))}
     assert len(lines) > 200 and faults == {}
 
@@ -118,11 +129,11 @@ SPLIT = {"op": "split", "attrs": {"sections": 10**9, "axis": 0}}
         (lambda p: p.write_bytes(FIXTURE.read_bytes()[:500]), "cut short"),
         (lambda p: p.write_bytes(FIXTURE.read_bytes()[:-1] + b"!"), "checksum"),
         (lambda p: p.write_bytes(FIXTURE.read_bytes().replace(b"sum", b"max")), "checksum"),
-        (lambda p: tensor_file.write(p, "Program", 2, DOCUMENT, ARRAYS), "version 2.*Upgrade"),
+        (lambda p: tensor_file.write(p, "Program", 3, DOCUMENT, ARRAYS), "version 3.*Upgrade"),
         (lambda p: tracer.save({}, p), "a checkpoint, not a Program"),
         (lambda p: safetensors.numpy.save_file(ARRAYS, p), "only tensors.*tracer.load"),
         (lambda p: tensor_file.write(p, "Program", 1, DOCUMENT, {}), "malformed.*embed.weight"),
-        (changed(lambda document, ops: document.update(x64=True)), "JAX_ENABLE_X64=1"),
+        (changed(lambda document, ops: document.update(x64=1)), "where a bool belongs"),
         (first_op(op="of_the_future"), "no op 'of_the_future'. Upgrade"),
         (first_op(attrs={"axis": None, "keepdim": False, "new": 1}), "max cannot take"),
         (first_op(out=[["int32", []]]), "declares the outputs"),

@@ -224,10 +224,6 @@ def fetched(x):
     return x.numpy().sum()
 
 
-def distinct(x):
-    return tracer.unique(x)
-
-
 SEEN = [0]
 
 
@@ -260,12 +256,11 @@ def searched(x):
     [
         (sampled, "random"),
         (fetched, "numpy"),
-        (distinct, "shape|value"),
         (counted, "SEEN.*Python state"),
         (foreign, "JAX function.*jit.export"),
-        (looked_up, "looked up"),
-        (searched, "looked up"),
-        (unbound, "every size that is None"),
+        (looked_up, "value of a size that is None"),
+        (searched, "size that is not fixed"),
+        (unbound, "value of a size that is None"),
     ],
 )
 def test_what_is_not_one_program_is_refused_at_its_line(function, cause, path):
@@ -278,7 +273,7 @@ def test_what_is_not_one_program_is_refused_at_its_line(function, cause, path):
 
 
 def test_text_made_from_a_free_size_is_refused(path):
-    with pytest.raises(CaptureError, match="returns text made from a size that is None"):
+    with pytest.raises(CaptureError, match="value of a size that is None"):
         tracer.jit.save(lambda x: f"{x.shape[0]} rows", path, [ROWS])
 
 
@@ -328,6 +323,23 @@ def test_an_input_that_does_not_fit_is_refused_by_name(saved, call, message):
     with pytest.raises((TypeError, ValueError), match=message) as caught:
         call(saved)
     assert f"{__file__}:{inspect.getsourcelines(call)[1]}" in str(caught.value)
+
+
+def test_an_input_is_cast_to_the_width_of_its_spec(reloaded):
+    def function(x, narrow, wide):
+        x.add_(1)
+        return x * 1, narrow * 1, wide * 2**32
+
+    specs = InputSpec([1]), InputSpec([None], "int32", lod_level=1), InputSpec([1], "int64")
+    loaded, x = reloaded(function, *specs), tracer.to_tensor([1.0], "float64")
+
+    y, narrow, wide = loaded(x, tokens(1), np.array([3], "int32"))
+
+    assert [y.dtype, narrow.dtype, x.dtype] == ["float32", "int32", "float64"]
+    assert [x.tolist(), narrow.to_list(), wide.tolist()] == [[2], [[1]], [3 * 2**32]]
+    with pytest.raises(OverflowError, match="'narrow' has a number that does not fit in int32"):
+        loaded(x, Ragged.from_list([[2**32 + 1]]), np.array([3]))
+    assert x.tolist() == [2]
 
 
 def test_a_full_disk_leaves_the_previous_program(reloaded, path):

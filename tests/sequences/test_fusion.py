@@ -8,6 +8,7 @@ from ragged_samples import parameter
 import tracer
 import tracer.nn.functional as F
 from tracer import Ragged
+from tracer.core import x64
 from tracer.runtime import executable
 from tracer_ops import has_native_kernels
 
@@ -113,7 +114,8 @@ def test_the_rows_never_exist_on_the_cpu():
     program = step.program(Ragged.from_list(TOKENS))
     shapes = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in program.inputs]
 
-    lower = executable.executables_for(program).plain.trace(*shapes).lower
-    text = lower(lowering_platforms=("cpu",)).as_text()
+    with x64.enabled():
+        lower = executable.executables_for(program).plain.jitted.trace(*shapes).lower
+        text = lower(lowering_platforms=("cpu",)).as_text()
 
     assert ("512x3xf32" in text) is not has_native_kernels()

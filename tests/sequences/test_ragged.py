@@ -13,7 +13,7 @@ import tracer
 import tracer.nn.functional as F
 from tracer import Ragged
 from tracer.demo.compiles import CompileCounter
-from tracer.ragged.layout import capacity_for
+from tracer.sizes.capacities import capacity_for
 
 DOCUMENTS = [[[1, 2], [], [3]], [], [[4, 5, 6]]]
 token_lists = st.lists(st.lists(st.integers(-9, 9), max_size=5), max_size=5)
@@ -96,7 +96,8 @@ def test_it_keeps_its_numbers_when_its_sources_change():
     batches = [Ragged.from_lengths(array, lengths), Ragged.from_lengths(tensor, lengths)]
 
     array[0], tensor[0], lengths[0] = 9, 9, 0
-    batches[0].values[0] = 9
+    with pytest.raises(ValueError, match="never changes"):
+        batches[0].values[0] = 9
 
     assert [batch.to_list() for batch in batches] == [[[0], [1, 2]]] * 2
 
@@ -117,7 +118,7 @@ def test_mixed_numbers_and_dtypes_are_read_as_to_tensor_reads_them():
 
 def test_the_repr_shows_the_sequences_and_no_spare_rows():
     assert repr(Ragged.from_list([[4, 8], []])) == (
-        "Ragged(sequences=2, shape=[-1], dtype=int32, stop_gradient=True,\n"
+        "Ragged(sequences=2, shape=[-1], dtype=int64, stop_gradient=True,\n"
         "       [[4, 8],\n"
         "        []])"
     )

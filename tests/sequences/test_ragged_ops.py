@@ -48,6 +48,7 @@ LIKE_VALUES = {
 }
 
 
+@pytest.mark.exhaustive(drawn=4)
 @pytest.mark.parametrize("name", LIKE_VALUES)
 def test_values_and_gradients_are_those_of_the_live_rows(name):
     batch, weight = Ragged.from_list(pieces(LENGTHS)), parameter(3, 3)

@@ -267,7 +267,7 @@ def test_a_size_that_has_not_changed_goes_free_with_one_that_it_must_equal():
         x, y = rows(first), rows(second)
         found = static(tracer.to_tensor(x), tracer.to_tensor(y))
         assert_same(found.numpy(), x + y if first == second else x)
-    assert static._cache.traces == 2
+    assert static._cache.traces == 3
 
 
 def test_sizes_that_are_related_share_a_variable():
@@ -358,7 +358,7 @@ def test_segment_ids_may_be_computed_and_are_still_checked():
         f(tracer.to_tensor(x), tracer.to_tensor(ids[::-1].copy()))
 
 
-def test_wide_integers_stay_exact_at_a_capacity():
+def test_large_integers_stay_exact_at_a_capacity():
     static = tracer.to_static(lambda x: (x * 1000003, (x * 1000003).sum()), dynamic=True)
     for count in (3, 5):
         x = np.arange(count) + 2**33
@@ -375,3 +375,16 @@ def test_on_an_accelerator_results_go_back_in_with_no_trip_to_the_host():
                 x = static(x)
     assert not reads
     assert x.numpy().ravel().tolist() == [1, 1, 2, 4, 8, 16, 32, 64]
+
+
+@pytest.mark.parametrize("static", [False, True])
+def test_a_reshape_into_unrelated_sizes_is_refused_when_they_do_not_fit(static):
+    def like(x, y):
+        return x.reshape(y.shape)
+
+    like = tracer.to_static(like, dynamic=True) if static else like
+    for a, b, c, d in [(3, 4, 2, 6), (5, 6, 10, 3), (7, 6, 21, 2), (9, 10, 18, 5), (11, 12, 33, 4)]:
+        found = like(*map(tracer.to_tensor, (rows(a, b), rows(c, d))))
+        assert_same(found.numpy(), rows(a, b).reshape(c, d))
+    with pytest.raises(ValueError, match="reshape"):
+        like(*map(tracer.to_tensor, (rows(13, 14), rows(34, 7))))

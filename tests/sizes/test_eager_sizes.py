@@ -10,14 +10,17 @@ from counting import as_on_an_accelerator, compiles, device_reads, frames, xla_c
 
 import tracer
 from tracer import nn
-from tracer.core import free_kernels, free_sizes
-from tracer.core.padded import Padded
-from tracer.core.size_patterns import formulas
+from tracer.core.eager import free_kernels, free_sizes
+from tracer.core.eager.padded import Padded
+from tracer.core.eager.size_patterns import formulas
 from tracer.distributed.fleet.utils import recompute
 from tracer.ir import types
+from tracer.ir.cache import BoundedCache
 from tracer.nn import functional as F
-from tracer.padding import ladder
 from tracer.runtime import deferred
+from tracer.sizes import capacities
+
+pytestmark = pytest.mark.usefixtures("on_xla")
 
 rng = np.random.default_rng(0)
 
@@ -33,11 +36,11 @@ def quick_compiles():
 def no_kernels(monkeypatch):
     """Kernels that other tests left would hide both the misses and the compiles."""
     kernels = free_sizes.KERNELS
-    for op, _ in kernels._kernels:
+    for (op, _), _ in kernels.kernels.items():
         op.kernels.clear()
-    monkeypatch.setattr(kernels, "_kernels", type(kernels._kernels)())
+    monkeypatch.setattr(kernels, "kernels", BoundedCache(kernels.kernels.capacity))
     yield
-    for op, _ in kernels._kernels:
+    for (op, _), _ in kernels.kernels.items():
         op.kernels.clear()
 
 
@@ -155,7 +158,7 @@ def test_an_op_with_no_rule_compiles_exactly_and_takes_padded_operands():
     assert is_padded(x) and not is_padded(y)
 
 
-def test_wide_integers_stay_exact():
+def test_large_integers_stay_exact():
     for size in range(2, 7):
         ids = np.arange(size) + 2**40
         result = tracer.to_tensor(ids) * 3
@@ -234,13 +237,12 @@ def test_a_deferred_function_runs_op_by_op_while_its_sizes_change():
     assert xla_calls(step, 24) == ["program"]
 
 
-def test_a_type_that_nothing_holds_is_forgotten(monkeypatch):
-    monkeypatch.setattr(types, "MAX_RECENT", 1)
+def test_a_type_that_nothing_holds_is_forgotten():
     held, dropped = (
         types.tensor_type([7919], "int8"),
         weakref.ref(types.tensor_type([7920], "int8")),
     )
-    types.tensor_type([7921], "int8")
+    types._intern.cache_clear()
     gc.collect()
     assert dropped() is None and types.tensor_type([7919], "int8") is held
 
@@ -252,11 +254,11 @@ def test_a_call_that_would_waste_much_gets_a_closer_rung(monkeypatch):
 
 
 def test_the_ladder_holds_every_size_and_gets_closer_as_work_is_wasted():
-    rungs = ladder.Ladder()
+    rungs = capacities.Ladder()
     assert {rungs.capacity(size) for size in range(2, 600)} == {32, 128, 512, 2048}
     for size in rng.integers(2, 5000, 50).tolist():
         while (rung := rungs.closer(size)) is not None:
-            rungs.charge(rung, ladder.WORTH_COMPILING // 2)
+            rungs.charge(rung, capacities.WORTH_RECOMPILING_OPS // 2)
         assert size <= rungs.capacity(size) <= size * 1.25
 
 

@@ -4,15 +4,12 @@ The calls are those that the tables in tests/peers make, so an op that has a row
 Each size that a call can be traced without is set free. The op then runs at random sizes, at the
 capacity and just under it, and at 1 and 0, with NaN or a huge integer in every spare entry.
 
-`make test` runs a sample. `python tests/sizes/test_every_op_at_capacity.py [FIRST LAST]` runs all,
-and lists the sizes that have no rule.
+`make exhaustive ARGS=-rP` runs every case, and lists the sizes that have no rule.
 """
 
-import collections
 import contextlib
 import itertools
 import runpy
-import sys
 import warnings
 from pathlib import Path
 from typing import NamedTuple
@@ -24,11 +21,11 @@ import numpy as np
 import pytest
 
 import tracer
-from tracer.core import dispatch
-from tracer.core.padded import exact
-from tracer.core.registry import OPS, x64
-from tracer.core.size_patterns import Call, Pattern, executable
+from tracer.core import dispatch, x64
+from tracer.core.eager.padded import exact
+from tracer.core.eager.size_patterns import OpCall, Pattern, executable
 from tracer.ir.types import TensorType
+from tracer.sizes import is_free
 
 PEERS = Path(__file__).parents[1] / "peers"
 TENSOR, NN = (runpy.run_path(str(PEERS / f"{name}_cases.py")) for name in ("tensor", "nn"))
@@ -39,7 +36,14 @@ OTHERS = [
     "P.geometric.send_ue_recv(x, y, ids, ids.flip(0), 'mul')",
     "F.dropout(x), F.dropout2d(cube[None]), F.gumbel_softmax(x), F.rms_norm(x, [4], row)",
     "F.scaled_dot_product_attention(*[cube[..., None]] * 3, dropout_p=0.5, is_causal=True)",
+    "P.vision.ops.nms(x.cumsum(1), 0.1, y[:, 0], ids, [0, 1, 2], 2), P.vision.ops.nms(x, 0.1)",
+    "P.vision.ops.roi_align(cube[None], x.abs().cumsum(1), P.full([1], 3, 'int32'), 2)",
+    "P.vision.ops.DeformConv2D(2, 5, 1)(cube[None], cube[None], cube[None, :1])",
     "P.nn.TransformerEncoderLayer(4, 1, 5)(cube, y[:, :3] > 0)",
+    "F.softmax(x.astype('float64'), 0).cumsum(0).T @ F.dropout(y.astype('float64'))",
+    "(ids * 2**40 + 1).sum(), (ids * 2**40).max(), P.sort(-ids * 2**40)",
+    "P.randn([3, 4], 'float64'), P.randint(0, 2**40, [3, 4])",
+    "(x.astype('complex64') * y).sum(0).abs(), x.astype('complex128').mean(0)",
 ]
 CASES = [
     *[
@@ -68,7 +72,7 @@ def calls_of(case):
     found, execute = [], dispatch.execute
 
     def logged(kernel, data, *rest):
-        found.append((Call(kernel.op, kernel.signature, kernel.attrs), exact(data)))
+        found.append((OpCall(kernel.op, kernel.signature, kernel.attrs), exact(data)))
         return execute(kernel, data, *rest)
 
     tracer.seed(0)
@@ -138,7 +142,9 @@ def resampled(array, shape, sizes, rng):
     for axis, length in enumerate(shape):
         if length != array.shape[axis]:
             places = rng.integers(0, array.shape[axis], length)
-            array = array.take(np.sort(places) if is_sorted else places, axis)
+            if is_sorted:  # as offsets are, which have to begin at 0
+                places = np.sort(places) * (np.arange(length) > 0)
+            array = array.take(places, axis)
     if array.dtype.kind == "i" and array.size:
         limits = [new for old, new in sizes.items() if new < old and array.max() <= old]
         array = np.minimum(array, max(min(limits) - 1, 0)) if limits else array
@@ -153,8 +159,7 @@ def poisoned(array, shape):
 
 
 def on_device(array):
-    with x64(True):  # it may hold integers of 64 bits
-        return jax.device_put(array) if isinstance(array, np.ndarray) else array
+    return x64.device_put(array) if isinstance(array, np.ndarray) else array
 
 
 def compare(pattern, kernel, arrays, sizes):
@@ -171,13 +176,20 @@ def compare(pattern, kernel, arrays, sizes):
         found, expected = np.asarray(found)[tuple(map(slice, expected.shape))], np.asarray(expected)
         assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
         message = f"{kernel.op.name}{kernel.signature} with {kernel.attrs}"
-        if not jnp.issubdtype(expected.dtype, jnp.floating):
+        if not jnp.issubdtype(expected.dtype, jnp.inexact):
             np.testing.assert_array_equal(found, expected, message)
             continue
-        tolerance = 2e-4 if expected.dtype.itemsize > 2 else 2e-2
-        found, expected = found.astype("float32"), expected.astype("float32")
+        tolerance = {16: 2e-2, 32: 2e-4, 64: 1e-10}[jnp.finfo(expected.dtype).bits]
+        wide = "complex128" if expected.dtype.kind == "c" else "float64"
+        found, expected = found.astype(wide), expected.astype(wide)
         scale = np.abs(expected[np.isfinite(expected)]).max(initial=1)
         np.testing.assert_allclose(found, expected, tolerance, tolerance * scale, err_msg=message)
+
+
+def indexes_nothing(arrays):
+    """Whether there are indices beside an empty array. The op's own check would refuse them."""
+    arrays = [x for x in arrays if np.ndim(x)]
+    return any(x.size and x.dtype.kind == "i" for x in arrays) and not arrays[0].size
 
 
 def check(call, data, rng):
@@ -190,7 +202,10 @@ def check(call, data, rng):
     if small := [size for size, x in free.items() if x.least == 1]:
         draws += [{**draws[0], int(rng.choice(small)): low} for low in (1, 0)]
     compared = 0
-    for sizes in draws if free else ():
+    own = {size: size for size in free}  # for an op that none of the draws fits
+    for sizes in [*draws, own] if free else ():
+        if sizes is own and compared:
+            break
         try:
             changed = replaced(call, free, sizes)
             kernels = with_gradient(changed.exact_kernel())
@@ -199,12 +214,17 @@ def check(call, data, rng):
         lengths = found[0].lengths({f"n{old}": new for old, new in sizes.items()})
         shapes = [tuple(lengths.get(dim, dim) for dim in x.shape) for x in found[0].kernel.outputs]
         if shapes != [x.shape for x in kernels[0].outputs]:
-            assert min(sizes.values()) < 2, (changed, shapes)  # as `squeeze`: never at a capacity
+            # As for `squeeze`, or a window larger than its input: neither runs at a capacity.
+            free_outputs = [dim for x in found[0].kernel.outputs for dim in x.shape if is_free(dim)]
+            assert min([*sizes.values(), *map(lengths.get, free_outputs)]) < 2, (changed, shapes)
             continue
         arrays = [
             resampled(x, kind.shape, sizes, rng) if np.ndim(x) else x
             for x, kind in zip(data, changed.signature)
         ]
+        is_position = call.op.name == "getitem" and all(kernels[0].outputs[0].shape)
+        if indexes_nothing(arrays) or (is_position and not arrays[0].size):
+            continue
         seeds = [rng.normal(size=x.shape).astype(x.dtype) for x in kernels[0].outputs if x.inexact]
         for pattern, kernel, operands in zip(found, kernels, [arrays, arrays + seeds]):
             compare(pattern, kernel, operands, sizes)
@@ -212,11 +232,26 @@ def check(call, data, rng):
     return compared, refused
 
 
-@pytest.mark.parametrize("position", np.random.default_rng(0).choice(len(CASES), 5).tolist())
-def test_an_op_at_a_capacity_gives_the_values_and_gradients_of_the_exact_shape(position):
-    for call, data in calls_of(CASES[position])[-1:]:
-        compared, refused = check(call, data, np.random.default_rng(position))
-        assert compared or refused or max(call.split()[1], default=0) < 2
+@pytest.fixture(scope="module")
+def passed():
+    """The calls that need no second check."""
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield set()
+    jax.config.update("jax_disable_most_optimizations", False)
+
+
+@pytest.mark.exhaustive(drawn=5)
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case if type(case) is str else case[0])
+def test_an_op_at_a_capacity_gives_the_values_and_gradients_of_the_exact_shape(case, passed):
+    for call, data in calls_of(case):
+        family, sizes = call.split()
+        if (family, sizes) not in passed:
+            rng = np.random.default_rng([abs(size) for size in sizes])  # -1 is among them
+            compared, refused = check(call, data, rng)
+            assert compared or refused or max(sizes, default=0) < 2, call
+            passed.add((family, sizes))
+            for size, reason in refused.items():
+                print(f"{size} is fixed in {call.op.name}{call.signature}: {reason}")
 
 
 @pytest.mark.parametrize(
@@ -225,36 +260,3 @@ def test_an_op_at_a_capacity_gives_the_values_and_gradients_of_the_exact_shape(p
 def test_an_op_that_gives_or_takes_positions_has_a_free_batch(case):
     compared, refused = check(*calls_of(case)[-1], np.random.default_rng(0))
     assert compared and 3 not in refused
-
-
-def check_all(first=0, last=None):
-    """Each family of calls once."""
-    jax.config.update("jax_disable_most_optimizations", True)
-    seen, failures = set(), 0
-    compared = collections.Counter()
-    for position, case in enumerate(CASES[first:last], first):
-        for call, data in calls_of(case):
-            family, name = call.split()[0], call.op.name
-            if family in seen:
-                continue
-            seen.add(family)
-            try:
-                count, refused = check(call, data, np.random.default_rng(position))
-            except Exception as error:
-                failures += 1
-                print(f"FAILED case {position}, {name}{call.signature}: {error!r:.900}", flush=True)
-                continue
-            compared[name] += count
-            for size, reason in refused.items():
-                print(
-                    f"case {position}: {size} is fixed in {name}{call.signature}: {reason}",
-                    flush=True,
-                )
-    print(f"{compared.total()} comparisons of {len(+compared)} ops; {failures} failed.")
-    print("With no free size:", *sorted(set(compared) - set(+compared)))
-    print("Not called:", *sorted(set(OPS) - set(compared)))
-    return failures
-
-
-if __name__ == "__main__":
-    sys.exit(check_all(*map(int, sys.argv[1:])) > 0)

@@ -1,4 +1,4 @@
-"""Each rule of `tracer.padding` against the exact shape, with NaN in the spare entries."""
+"""Each rule of `tracer.sizes` against the exact shape, with NaN in the spare entries."""
 
 import jax
 import jax.numpy as jnp
@@ -7,16 +7,23 @@ import pytest
 from jax import lax
 from jax.extend.core import jaxprs_in_params
 
-from tracer import padding
-from tracer.ir.sizes import evaluate_size
-from tracer.padding.step import RULES
+from tracer.ir.sizes import SCOPE, evaluate_size
+from tracer.sizes import NoRule, declare, run_at_capacity
+from tracer.sizes.step import RULES
+from tracer_ops import segment_pool
 from tracer_ops.backend import SEQUENCES
 from tracer_ops.matrix import live_layer_norm
 
-N, M = jax.export.symbolic_shape("n, m")
+N, M = jax.export.symbolic_shape("n, m", scope=SCOPE)
 CAPACITIES = {"n": 6, "m": 7}
 KEY = np.array([1, 2], np.uint32)
 fixed = lax.stop_gradient  # for what JAX cannot differentiate with symbolic sizes
+
+
+@pytest.fixture(autouse=True)
+def switch():
+    with jax.enable_x64(True):  # as tracer runs the rules
+        yield
 
 
 def picks(x):
@@ -25,7 +32,9 @@ def picks(x):
 
 
 def convolved(x, stride, padding, groups=1, **options):
-    filters = jnp.sin(x[0, 0, 0] + jnp.arange(72.0 / groups)).reshape(3, 3, 4 // groups, 2)
+    filters = jnp.sin(x[0, 0, 0] + jnp.arange(72 // groups, dtype=x.dtype)).reshape(
+        3, 3, 4 // groups, 2
+    )
     layout = ("NHWC", "HWIO", "NHWC")
     options |= {"dimension_numbers": layout, "feature_group_count": groups}
     return lax.conv_general_dilated(jnp.stack([x, -x]), filters, stride, padding, **options)
@@ -39,7 +48,11 @@ def largest_with_place(x):
     def larger(a, b):
         return jax.tree.map(lambda p, q: jnp.where(a[0] >= b[0], p, q), a, b)
 
-    return (lax.stop_gradient(x), lax.broadcasted_iota(int, x.shape, 1)), (-np.inf, 0), larger
+    return (
+        (lax.stop_gradient(x), lax.broadcasted_iota(int, x.shape, 1)),
+        (np.float32(-np.inf), 0),
+        larger,
+    )
 
 
 def doubled_until(x):
@@ -50,8 +63,16 @@ def doubled_until(x):
 AROUND = ((1, 1), (1, 2), (0, 0))
 # Functions of `x[n, m, 4]`.
 CASES = {
-    "native": lambda x: live_layer_norm(x, None, jnp.arange(4.0), jnp.ones(4), 0.1).sum(1),
+    "native pooling": lambda x: [
+        segment_pool(x.reshape(-1, 4), jnp.arange(x.shape[0] + 1) * x.shape[1], mode)
+        for mode in ("average", "max", "last")
+    ],
+    "native": lambda x: live_layer_norm(x, None, *jnp.eye(2, 4, dtype=x.dtype) + 1, 0.1).sum(1),
     "sums": lambda x: (x.sum(0), x.mean(), fixed(x).prod(1), jnp.einsum("nmi,nkj->mkij", x, x)),
+    "library": lambda x: (
+        abs(jnp.fft.rfft(x)),
+        jnp.linalg.cholesky(jnp.eye(4, dtype=x.dtype) * (1 + x[..., None] ** 2)),
+    ),
     "extremes": lambda x: (x.max(0), x.min((0, 1)), x.argmax(1), x.argmin(0)),
     "logic": lambda x: ((x > 0).any(0), (x > -1).all(1), jnp.bitwise_xor.reduce(x > 0, 0), x),
     "reduce": lambda x: (lax.reduce(*largest_with_place(x), (1,)), x),
@@ -62,7 +83,17 @@ CASES = {
     "sort": lambda x: (jnp.sort(x, 0), jnp.argsort(-x, 1), lax.top_k(x.T, 1)),
     "merge": lambda x: (x.reshape(-1, 4), x.reshape(-1, 2), x.T.reshape(-1)),
     "split_axes": lambda x: x.reshape(-1).reshape(x.shape[1], 2, x.shape[0], 2),
-    "random": lambda x: x * jax.random.normal(jax.random.wrap_key_data(KEY), x.shape),
+    "random": lambda x: x * jax.random.normal(jax.random.wrap_key_data(KEY), x.shape, x.dtype),
+    "random_64": lambda x: x * jax.random.uniform(jax.random.wrap_key_data(KEY), x.shape, float),
+    "int64": lambda x: (x, (x.argmax(0) << 40).max(0), jnp.asarray(x.size * 2**30) + 1),
+    "complex": lambda x: (
+        jnp.abs(lax.complex(x, -2 * x).conj().sum(0)),
+        (fixed(x) * 1j).max(1).imag,
+    ),
+    "far_indices": lambda x: [
+        jnp.take(x, x.argmax(0)[:, 0].astype(dtype) + np.array(far, dtype), 0, mode="clip")
+        for dtype, far in [("int64", 2**32), ("uint32", 2**31)]
+    ],
     "join": lambda x: (jnp.concatenate([x, x[:1], -x]), jnp.tile(x, (2, 3, 1))),
     "stack": lambda x: (jnp.unstack(jnp.stack([x, -x], 1), axis=3), jnp.empty(x.shape) * 0),
     "reverse": lambda x: (x[::-1, :, ::-1], jnp.roll(x, 2, 1)),
@@ -71,7 +102,9 @@ CASES = {
         lax.slice(x, (x.shape[0] - 1, 0, 1), x.shape, (1, 2, 2)),
         lax.split(x, (x.shape[1] - 1, 1), 1),
     ),
-    "pad": lambda x: lax.pad(x, 2.0, ((1, 2, 1), (x.shape[0], -x.shape[1] % 3, 0), (-1, 1, 0))),
+    "pad": lambda x: lax.pad(
+        x, np.float32(2), ((1, 2, 1), (x.shape[0], -x.shape[1] % 3, 0), (-1, 1, 0))
+    ),
     "dynamic": lambda x: (
         lax.dynamic_slice(x, (9, 1, 0), (1, x.shape[1] - 1, 4)),
         lax.dynamic_update_slice(x, -x[1:, :1], (0, 9, 0)),
@@ -110,7 +143,7 @@ def with_gradient(function):
     def both(x):
         def total(x):
             results = jax.tree.leaves(function(x))
-            return sum(jnp.sin(y).sum() for y in results if y.dtype == np.float32), results
+            return sum(jnp.sin(y).sum() for y in results if y.dtype.kind == "f"), results
 
         gradient, results = jax.grad(total, has_aux=True)(x)
         return [*results, gradient]
@@ -123,13 +156,13 @@ def at_capacity(function):
     shapes = []
 
     def declared(x, n, m):
-        padding.declare(n, N, CAPACITIES["n"])
-        padding.declare(m, M, CAPACITIES["m"])
+        declare(n, N, CAPACITIES["n"])
+        declare(m, M, CAPACITIES["m"])
         return function(x)
 
     @jax.jit
     def compiled(*args):
-        results, shapes[:] = padding.run_at_capacity(declared, args, [(N, M, 4), (), ()])
+        results, shapes[:] = run_at_capacity(declared, args, [(N, M, 4), (), ()])
         return results
 
     def run(x):
@@ -149,9 +182,11 @@ def compare(function, all_sizes):
     for sizes in all_sizes:
         x = rng.normal(size=(*sizes, 4)).astype("float32")
         for found, expected in zip(padded(x), jax.jit(function)(x), strict=True):
-            np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-4, strict=True)
+            tolerance = 1e-4 if found.dtype.kind == "f" else 0
+            np.testing.assert_allclose(found, expected, tolerance, tolerance, strict=True)
 
 
+@pytest.mark.exhaustive(drawn=4)
 @pytest.mark.parametrize("name", CASES)
 def test_a_rule_gives_the_values_and_gradients_of_the_exact_shape(name):
     rng = np.random.default_rng(list(CASES).index(name))
@@ -173,13 +208,13 @@ def test_every_rule_that_mixes_entries_has_a_case():
 
     x = jax.ShapeDtypeStruct((N, M, 4), "float32")
     used = {name for f in CASES.values() for name in names(jax.make_jaxpr(with_gradient(f))(x))}
-    used |= {"free_size"} if SEQUENCES.suits(jnp.ones(1)) else {"free_size", "ffi_call"}
+    used |= {"free_size"} if SEQUENCES.suits(jnp.ones(1, "float32")) else {"free_size", "ffi_call"}
     assert {RULES[name].apply for name in used & RULES.keys()} == {
         rule.apply for rule in RULES.values()
     }
 
 
 def test_a_primitive_with_no_rule_is_refused_only_if_it_has_a_free_size():
-    with pytest.raises(padding.NoRule, match="fft"):
+    with pytest.raises(NoRule, match="fft"):
         at_capacity(lambda x: [jnp.fft.fft(x, axis=1).real])(np.ones((2, 2, 4), "float32"))
     compare(lambda x: [jnp.fft.fft(x.sum((0, 1))).real], [(2, 3)])

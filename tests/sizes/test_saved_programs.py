@@ -136,3 +136,70 @@ def test_an_export_may_pad_only_when_a_size_needs_it(tmp_path):
 def test_an_export_refuses_shapes_that_really_differ(test, tmp_path):
     with pytest.raises(CaptureError, match="decides the type or the shape"):
         tracer.jit.export(lambda x: x.tile([2, 1]) if test(x) else x, tmp_path / "model", SPEC)
+
+
+def loaded_for(function, shape, tmp_path):
+    tracer.jit.save(function, tmp_path / "m", [InputSpec(shape)])
+    return tracer.jit.load(tmp_path / "m")
+
+
+def test_a_strided_convolution_meets_a_strided_mask_on_two_axes(tmp_path):
+    conv = tracer.nn.Conv2D(2, 2, 3, stride=2, padding=1)
+
+    def f(x):
+        return conv(x) * (x[:, :1, ::2, ::2] > 0)
+
+    x = tracer.randn([2, 2, 7, 4])
+    found = loaded_for(f, [None, 2, None, None], tmp_path)(x)
+    np.testing.assert_allclose(found.numpy(), f(x).numpy(), atol=1e-5)
+
+
+def test_an_empty_axis_is_indexed_only_by_code_that_runs(tmp_path):
+    def total(x):
+        found = tracer.zeros([])
+        for i in range(x.shape[0]):
+            found = found + x[i]
+        return found
+
+    assert loaded_for(total, [None], tmp_path)(tracer.zeros([0])).item() == 0
+    for f in (lambda x: x[0], lambda x: x[x > 0][0], lambda x: x[x.sum().astype("int64")]):
+        for run in (f, loaded_for(f, [None], tmp_path)):
+            with pytest.raises(IndexError):
+                run(tracer.zeros([0])).item()
+
+
+def test_an_except_that_a_check_would_need_is_refused(tmp_path):
+    def f(x):
+        try:
+            return x * (1 / x.shape[0])
+        except ZeroDivisionError:
+            return x
+
+    with pytest.raises(CaptureError, match="except ZeroDivisionError"):
+        loaded_for(f, [None], tmp_path)
+
+
+def test_a_write_through_a_view_keeps_the_free_size_of_its_base(tmp_path):
+    def f(x):
+        x = x.clone()
+        tail, same = x[1:], x.detach()
+        tail[-1] = 7
+        if x[0] > 0:
+            same[:2] = same[:2].flip(0)
+        return x
+
+    loaded = loaded_for(f, [None], tmp_path)
+    for x in (tracer.arange(1.0, 7.0), tracer.arange(3.0), tracer.ones([2])):
+        assert loaded(x).tolist() == f(x).tolist()
+
+
+def test_an_update_by_a_tensor_of_another_free_size_reaches_the_base(tmp_path):
+    def f(x, y):
+        x = x.clone()
+        tail = x[1:]
+        tail.add_(y)
+        return x
+
+    tracer.jit.save(f, tmp_path / "m", [InputSpec([None]), InputSpec([None])])
+    for run in (tracer.jit.load(tmp_path / "m"), tracer.to_static(f, dynamic=True)):
+        assert run(tracer.zeros([4]), tracer.ones([3])).tolist() == [0, 1, 1, 1]

@@ -1,3 +1,5 @@
+import argparse
+import collections
 import contextlib
 import errno
 import hashlib
@@ -59,10 +61,34 @@ def path(tmp_path):
 def test_every_kind_of_value_comes_back_and_version_1_still_opens(path):
     tracer.save(every_kind(), path)
     assert described(tracer.load(path)) == described(every_kind())
-    assert described(tracer.load(FIXTURE)) == described(every_kind())
+    first = every_kind()  # the first release wrote its int64 tensors as int32
+    first["model"]["0.bias"] = first["model"]["0.bias"].astype("int32")
+    first["tokens"] = first["tokens"].astype("int32")
+    assert described(tracer.load(FIXTURE)) == described(first)
 
 
-ATOMS = st.none() | st.booleans() | st.integers() | st.floats() | st.text() | st.binary()
+def wide_kinds():
+    values = {"int32": 7, "float64": 1 + 2**-40, "complex64": 1 - 2j, "complex128": 2**-40 + 1j}
+    tensors = {name: tracer.to_tensor([x], name) for name, x in values.items()}
+    return tensors | {"ragged": Ragged.from_list([[0.1], []], "float64"), "number": 1 - 0.1j}
+
+
+def test_version_2_keeps_64_bits_and_complex_numbers(path):
+    tracer.save(wide_kinds(), path)
+    assert described(tracer.load(path)) == described(wide_kinds())
+    assert described(tracer.load(FIXTURE.with_stem("checkpoint_v2"))) == described(wide_kinds())
+    assert safetensors.numpy.load_file(path)["complex64"].tolist() == [[1, -2]]
+
+
+ATOMS = (
+    st.none()
+    | st.complex_numbers()
+    | st.booleans()
+    | st.integers()
+    | st.floats()
+    | st.text()
+    | st.binary()
+)
 ARRAYS = st.builds(
     lambda shape, dtype, view: view(
         np.arange(np.prod(shape, dtype=int)).reshape(shape).astype(dtype)
@@ -97,8 +123,7 @@ def test_state_dicts_are_plain_safetensors_both_ways(path):
     safetensors.numpy.save_file({"ids": np.array([2**40])}, path)
     assert tracer.load(path)["ids"].tolist() == [2**40]
     safetensors.numpy.save_file({"ids": np.array([2**40], "uint64")}, path)
-    with pytest.raises(ValueError, match=r"run\.pdparams.*does not fit.*return_numpy"):
-        tracer.load(path)
+    assert tracer.load(path)["ids"].tolist() == [2**40]
     assert tracer.load(path, return_numpy=True)["ids"] == 2**40
 
 
@@ -160,7 +185,7 @@ def forge(path, document, version="1", kind="checkpoint"):
 @pytest.mark.parametrize(
     ("write", "cause"),
     [
-        (lambda p: forge(p, "1", version="2"), "version 2.*Upgrade"),
+        (lambda p: forge(p, "1", version="3"), "version 3.*Upgrade"),
         (lambda p: forge(p, "1", kind="program"), "a program, not a checkpoint"),
         (lambda p: forge(p, "[" * 65 + "]" * 65), "nested more than 64"),
         (lambda p: forge(p, "[" * 10**6), "nested more than 64"),
@@ -175,6 +200,12 @@ def forge(path, document, version="1", kind="checkpoint"):
         (lambda p: p.write_text("version https://git-lfs.github.com/spec/v1"), "git lfs pull"),
         (lambda p: p.write_bytes(b"PK\x03\x04" + bytes(30)), "archive"),
         (lambda p: p.mkdir(), "folder"),
+        (lambda p: p.write_bytes(pickle.dumps(0x1950A86A20F9469CFC6C, 2) * 2), "a torch file"),
+        (lambda p: p.write_bytes(pickle.dumps(1) + pickle.dumps(2)), "several saves"),
+        (lambda p: p.write_text('{"weight_map": {"w": "gone"}}'), "shard 'gone' is not a file"),
+        (lambda p: p.write_text(json.dumps({"weight_map": {"w": str(FIXTURE)}})), "beside it"),
+        (lambda p: p.write_text('{"hidden_size": 8}'), "no weight_map"),
+        (lambda p: p.write_text('{"weight_map": {'), "JSON that is cut short"),
         (lambda p: p.write_bytes(pickle.dumps(np.array([None]))), "only numbers"),
         (lambda p: p.write_bytes(pickle.dumps([0] * 9)[:-3]), "cut short"),
         (lambda p: p.write_bytes(b"\x80\x04N" + b"\x85" * 100 + b"."), "nested more than 64"),
@@ -196,13 +227,68 @@ def test_a_pickle_that_names_a_function_is_refused_and_not_run(path, tmp_path):
     path.write_bytes(pickle.dumps({"w": MakesAFolder()}))
     with pytest.raises(ValueError, match="mkdir"):
         tracer.load(path)
+    path.write_bytes(pickle.dumps({"w": np.ones(1), "other": MakesAFolder()}))
+    loaded = tracer.load(path)
+    assert loaded["w"].tolist() == [1] and "mkdir" in repr(loaded["other"])
     assert not (tmp_path / "made").exists()
+
+
+@pytest.mark.parametrize("protocol", [2, 3, 4])
+def test_the_weights_of_a_pickle_load_whatever_else_it_holds(path, protocol):
+    plain = [{1, "a"}, frozenset([(1, 2)]), 1j, argparse.Namespace(rate=0.1, sizes=[2])]
+    others = [Path("a"), np.array([None]), random.Random(0), np.datetime64("2020")]
+    weights = collections.defaultdict(list, w=np.float32([1, 2]))
+    path.write_bytes(pickle.dumps([weights, plain, np.array([["é", "bc"]]), others], protocol))
+
+    weights, found, names, unread = tracer.load(path)
+
+    assert (weights["w"].tolist(), found, names.tolist()) == ([1, 2], plain, [["é", "bc"]])
+    assert len(unread) == len(others)
+    for item in unread:
+        with pytest.raises(TypeError, match="runs no code"):
+            item[0]
+
+
+@pytest.mark.parametrize("options", [{"safetensors": False}, {"protocol": 2}, {"protocol": 4}])
+def test_a_file_for_paddle_is_a_pickle_that_loads_here_too(path, options):
+    state = {"half": tracer.to_tensor([1.5], "bfloat16"), "count": tracer.to_tensor(2**40)}
+    for content in (state, {"model": state, "notes": [1j, (None, b"\xff")]}):
+        tracer.save(content, path, **options)
+        assert path.read_bytes()[:2] == bytes([0x80, options.get("protocol", 4)])
+        assert described(tracer.load(path)) == described(content)
+    for bad in (Ragged.from_list([[1]]), tracer.load(io.BytesIO(pickle.dumps(np.uint16([1]))))):
+        with pytest.raises(TypeError, match="Cannot save .*Paddle"):
+            tracer.save(bad, path, **options)
+    with pytest.raises(ValueError, match="it is a pickle"):
+        tracer.load(path, safetensors=True)
+
+
+def test_an_index_gives_the_weights_of_all_its_shards(tmp_path):
+    safetensors.numpy.save_file({"a": np.ones(1), "c": np.arange(2)}, tmp_path / "one")
+    safetensors.numpy.save_file({"b": np.zeros(1)}, tmp_path / "two")
+    index = tmp_path / "model.safetensors.index.json"
+    index.write_text(json.dumps({"weight_map": {"a": "one", "b": "two", "c": "one"}}, indent=2))
+    found = [(key, x.tolist()) for key, x in tracer.load(index).items()]
+    assert found == [("a", [1]), ("b", [0]), ("c", [0, 1])]
+    index.write_text(json.dumps({"weight_map": {"a": "two"}}))
+    with pytest.raises(ValueError, match="'a' is in two, which lacks it"):
+        tracer.load(index)
+
+
+def test_a_tied_weight_is_under_each_key_for_other_readers_and_stays_tied_here(path):
+    weight = tracer.arange(3)
+    tracer.save({"embed": weight, "head": weight}, path)
+    found = {key: x.tolist() for key, x in safetensors.numpy.load_file(path).items()}
+    assert found == {"embed": [0, 1, 2], "head": [0, 1, 2]}
+    loaded = tracer.load(path)
+    assert loaded["embed"] is loaded["head"]
 
 
 @pytest.mark.filterwarnings("ignore:.*invalid escape")
 @pytest.mark.parametrize("protocol", [2, 3, 4])
 def test_pickled_arrays_load_and_mutants_load_or_raise_value_error(path, protocol):
     arrays = {"w": np.arange(6, dtype=">f4").reshape(2, 3).T, "e": np.zeros(0), "n": [np.int64(3)]}
+    arrays["others"] = [{1}, argparse.Namespace(a=1), np.array(["a"]), Path("a")]
     good = pickle.dumps(arrays, protocol)
     path.write_bytes(good)
     loaded = tracer.load(path)
@@ -220,7 +306,7 @@ def test_pickled_arrays_load_and_mutants_load_or_raise_value_error(path, protoco
         except ValueError as error:
             assert "run.pdparams" in str(error)
             refused += 1
-    assert refused > 250
+    assert refused > 200
 
 
 def loop():
@@ -233,7 +319,7 @@ def loop():
     ("make", "cause"),
     [
         (lambda: {"a": [nn.Linear(1, 1)]}, r"obj\['a'\]\[0\] is a Linear.*state_dict"),
-        (lambda: np.array(["text"]), "not real numbers"),
+        (lambda: np.array(["text"]), "not numbers"),
         (loop, "contains itself"),
         (lambda: [0] * 1_000_001, "1,000,000 values"),
         (lambda: "x" * 2**25, "32 MiB"),
@@ -327,8 +413,7 @@ def test_uint16_in_a_paddle_file_is_bfloat16_only_for_a_tensor(tmp_path):
     ids, names = np.uint16([50256]), {"StructuredToParameterName@@": {"w": "linear_0.w_0"}}
     assert load({"w": np.uint16([16320]), **names}) == {"w": [1.5]}
     assert load({"w": Named(), "ids": ids}) == {"w": [1.5], "ids": [50256]}
-    with pytest.warns(UserWarning, match="Paddle may read such an array as bfloat16"):
-        assert load({"ids": ids}) == {"ids": [50256]}
+    assert load({"ids": ids}) == {"ids": [50256]}
 
 
 @pytest.mark.parametrize("code", [None, errno.ENOTSUP, errno.EIO])

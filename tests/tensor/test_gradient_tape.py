@@ -4,6 +4,8 @@ import pytest
 
 import tracer as T
 
+pytestmark = pytest.mark.usefixtures("each_engine")
+
 
 def leaf(*values):
     return T.to_tensor(list(values), "float32", stop_gradient=False)

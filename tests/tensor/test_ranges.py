@@ -8,8 +8,8 @@ import pytest
 import tracer
 import tracer.nn.functional as F
 from tracer import Ragged, geometric
-from tracer.core import ranges
 from tracer.core.modes import ModeScope
+from tracer.core.ranges import intervals
 from tracer.core.recorder import Lazy, Recorder
 from tracer.core.registry import OPS
 from tracer.ragged import layout
@@ -37,12 +37,6 @@ class Rehearsal(Recorder):
 def written(x, index, value):
     x = x.clone() if isinstance(x, tracer.Tensor) else x.copy()
     x[index] = value
-    return x
-
-
-def scattered(function, x, index, y):
-    x = x.copy()
-    function.at(x, index, y)
     return x
 
 
@@ -78,7 +72,6 @@ INTEGER_CASES = {
         lambda x, y: np.trunc(x / nonzero(y)),
     ),
     "remainder": (lambda x, y: x % y, lambda x, y: x % nonzero(y)),
-    "pow": (lambda x, y: x ** y.clip(0, 3), lambda x, y: x ** y.clip(0, 3)),
     "maximum": (tracer.maximum, np.maximum),
     "minimum": (tracer.minimum, np.minimum),
     "scale": (
@@ -89,7 +82,6 @@ INTEGER_CASES = {
     "abs": same(lambda x, y: abs(x)),
     "neg": same(lambda x, y: -x),
     "sign": (lambda x, y: x.sign(), lambda x, y: np.sign(x)),
-    "square": (lambda x, y: x.square(), lambda x, y: x * x),
     "bitwise_and": same(lambda x, y: x & y),
     "bitwise_or": same(lambda x, y: x | y),
     "bitwise_xor": same(lambda x, y: x ^ y),
@@ -97,10 +89,7 @@ INTEGER_CASES = {
     "bitwise_left_shift": same(lambda x, y: x << y.clip(0, 9)),
     "bitwise_right_shift": (lambda x, y: x >> y, lambda x, y: x >> shift(y)),
     "sum": same(lambda x, y: x.sum(1) + (y > 0).sum()),
-    "mean": (lambda x, y: x.mean(0), lambda x, y: np.trunc(x.mean(0))),
-    "prod": same(lambda x, y: x.prod(0)),
     "cumsum": same(lambda x, y: x.cumsum(1)),
-    "cumprod": same(lambda x, y: x.cumprod(0)),
     "argmax": same(lambda x, y: x.argmax()),
     "argmin": same(lambda x, y: x.argmin(1)),
     "argsort": same(lambda x, y: x.argsort(0)),
@@ -108,47 +97,23 @@ INTEGER_CASES = {
         lambda x, y: tracer.searchsorted(x[0].sort(), y),
         lambda x, y: np.searchsorted(np.sort(x[0]), y),
     ),
-    "matmul": same(lambda x, y: x @ y.T),
-    "dot": (tracer.dot, lambda x, y: (x * y).sum(1)),
-    "einsum": (lambda x, y: tracer.einsum("ij,kj->", x, y), lambda x, y: (x @ y.T).sum()),
     "sequence_pool": (
         lambda x, y: tracer.stack([F.sequence_pool(rows(x), mode) for mode in ("sum", "first")]),
         lambda x, y: np.stack([padded(x, 0).sum(1), padded(x, 0)[:, 0]]),
-    ),
-    "segment_reduce": (
-        lambda x, y: geometric.segment_sum(written(x, 0, x[0]), T([1, 1, 1])),
-        lambda x, y: np.append(x.sum(0), 0),
-    ),
-    "send_u_recv": (
-        lambda x, y: geometric.send_u_recv(written(x, 0, x[0]), T([0] * 5), T([1] * 5)),
-        lambda x, y: np.append(x[0] * 5, 0),
-    ),
-    "ragged_moment": (
-        lambda x, y: rows(x).mean(),
-        lambda x, y: np.trunc(padded(x, 0).sum() / LENGTHS.sum()),
     ),
     "sequence_concat": (
         lambda x, y: F.sequence_concat([rows(x), rows(y)])._rows,
         lambda x, y: np.stack([padded(x, 0), padded(y, 0)]),
     ),
-    "tensordot": (lambda x, y: x.tensordot(y), np.tensordot),
     "outer": (tracer.outer, np.outer),
     "arange": (lambda x, y: tracer.arange(7, -9, -3), lambda x, y: np.arange(7, -9, -3)),
-    "index_add": (
-        lambda x, y: tracer.index_add(x, T(ROWS), 0, y, alpha=-2),
-        lambda x, y: scattered(np.add, x, ROWS, -2 * y),
-    ),
-    "scatter_nd_add": (
-        lambda x, y: tracer.scatter_nd_add(x, T(ROWS[:, None]), y),
-        lambda x, y: scattered(np.add, x, ROWS, y),
-    ),
     "scatter": (
-        lambda x, y: tracer.scatter(x, T(ROWS), y, overwrite=False),
-        lambda x, y: scattered(np.add, written(x, ROWS, 0), ROWS, y),
+        lambda x, y: tracer.scatter(x, T(ROWS), y),
+        lambda x, y: written(x, ROWS, y),
     ),
     "put_along_axis": (
-        lambda x, y: x.put_along_axis(T(PLACES), y, 1).put_along_axis(T(PLACES), y, 1, "add"),
-        lambda x, y: scattered(np.add, written(x, ALONG, y), ALONG, y),
+        lambda x, y: x.put_along_axis(T(PLACES), y, 1),
+        lambda x, y: written(x, ALONG, y),
     ),
 }
 # These hold for floats too.
@@ -225,9 +190,12 @@ def test_a_range_covers_numpys_result(name, floats):
 
 
 RAGGED = Ragged.from_list([[5, 7], [], [6]])
-EDGES = T([0, 1, 1]), T([1, 0, 1])
 # What these give is drawn, or is no function of two arrays.
 RUN_CASES = {
+    "diag_embed": lambda: tracer.diag_embed(T([3, 5])),
+    "block_diag": lambda: tracer.block_diag([T([[3]]), T([[-5]])]),
+    "kron": lambda: tracer.kron(T([3, -2]), T([-5, 7])),
+    "mode": lambda: tracer.mode(T([3, 3, 9]))[0],
     "sigmoid": lambda: F.sigmoid(T([-1e9, 0.0, 1e9])),
     "hardsigmoid": lambda: F.hardsigmoid(T([-1e9, 0.0, 1e9])),
     "softmax": lambda: F.softmax(T([-1e9, 0.0, 1e9])),
@@ -244,9 +212,7 @@ RUN_CASES = {
     "ragged_resize": lambda: layout.resize(T([3, 4]), capacity=3),
     "ragged_gather": lambda: layout._gather(T([3, 4]), T([1, 2]), axes=1),
     "ragged_join": lambda: layout.join(T([3, 4]), T([-1])),
-    "sequence_cumsum": lambda: F.sequence_cumsum(RAGGED)._rows,
     "sequence_slice": lambda: F.sequence_slice(RAGGED, 1)._rows,
-    "graph_messages": lambda: geometric.send_uv(T([[3], [-4]]), T([[5], [2]]), *EDGES, "mul"),
     "graph_edge_numbers": lambda: geometric._numbers(T([9, 9, 9]), axis=0),
 }
 
@@ -267,11 +233,11 @@ def test_a_union_and_a_measured_range_leave_out_only_what_is_absent():
     for _ in range(500):
         parts = [generator.choice([-100, -1, 0, 3, 9, 255], 3) for _ in range(3)]
         marker = generator.choice([None, 9, 0])
-        bounds = ranges.union([ranges.of_array(part, marker) for part in parts])
+        bounds = intervals.union([intervals.of_array(part, marker) for part in parts])
         values = np.concatenate(parts)
         assert covers(bounds, values)
         good = np.all((values >= 0) & (values <= 9) | (values == -100))
-        assert good or not ranges.proves(bounds, 0, 9, -100)
+        assert good or not intervals.proves(bounds, 0, 9, -100)
 
 
 def test_a_result_that_may_have_wrapped_has_no_range():

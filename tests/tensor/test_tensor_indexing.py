@@ -7,6 +7,8 @@ from hypothesis import strategies as st
 
 import tracer as T
 
+pytestmark = pytest.mark.usefixtures("each_engine")
+
 ARRAY = np.arange(36, dtype="float32").reshape(3, 4, 3)
 position = st.integers(-3, 2)
 limit = st.none() | st.integers(-5, 5)
@@ -26,18 +28,30 @@ def indices(draw):
     return tuple(entries)
 
 
+def in_two_steps(index):
+    """For NumPy: the integers, and then the rest. An ellipsis of no axes parts nothing."""
+    if not isinstance(index, tuple):
+        return ..., index
+    named = sum(entry is not None and entry is not ... for entry in index)
+    fill = [slice(None)] * (ARRAY.ndim - named)
+    entries = [each for entry in index for each in (fill if entry is ... else [entry])]
+    first = [x if type(x) is int else slice(None) for x in entries if x is not None]
+    return (*first, ...), tuple([x for x in entries if type(x) is not int])
+
+
 def check_reads_and_writes(index):
-    expected = ARRAY[index]
+    first, rest = in_two_steps(index)
+    expected = ARRAY[first][rest]
     np.testing.assert_array_equal(T.to_tensor(ARRAY)[index].numpy(), expected, strict=True)
     written, x = ARRAY.copy(), T.to_tensor(ARRAY)
-    written[index] = -expected - 1
+    written[first][rest] = -expected - 1
     x[index] = T.to_tensor(-expected - 1)
     np.testing.assert_array_equal(x.numpy(), written)
 
 
 @settings(max_examples=40, deadline=None, derandomize=True, database=None)
 @given(indices())
-def test_any_index_reads_and_writes_as_in_numpy(index):
+def test_any_index_reads_and_writes_as_in_numpy_with_integers_first(index):
     check_reads_and_writes(index)
 
 
@@ -52,7 +66,7 @@ def test_any_index_reads_and_writes_as_in_numpy(index):
         (slice(None), [0, 1], ..., [1, 2]),
     ],
 )
-def test_masks_and_separated_arrays_read_and_write_as_in_numpy(index):
+def test_masks_and_separated_arrays_read_and_write_as_in_numpy_with_integers_first(index):
     check_reads_and_writes(index)
 
 

@@ -6,6 +6,8 @@ import pytest
 
 import tracer as T
 
+pytestmark = pytest.mark.usefixtures("each_engine")
+
 rng = np.random.default_rng(0)
 X, Y = rng.uniform(0.2, 0.9, (2, 3, 4))
 IDS, PICKS = np.array([2, 0, 2]), np.array([[3, 0], [1, 1], [0, 2]])
@@ -121,7 +123,7 @@ def test_a_new_number_compiles_nothing():
     try:
         work(5.5), work(7.25)
         assert not any(compiles)
-        T.ones([3, 1, 7, 1])
+        jax.jit(lambda x: x + 1)(1)  # which shows that a compile would be heard
         assert any(compiles)
     finally:
         jax.monitoring.unregister_event_duration_listener(listen)
@@ -196,9 +198,8 @@ def test_draws_follow_the_seed_and_their_distributions():
         (lambda x: T.arange(2) // 0, ZeroDivisionError, "zero"),
         (lambda x: 3 % T.arange(2), ZeroDivisionError, "zero"),
         (lambda x: T.to_tensor(2**40, "int32"), OverflowError, "does not fit"),
-        (lambda x: T.full([1], 1e12, "int64"), OverflowError, "does not fit"),
-        (lambda x: T.arange(0, 2**32, 2**30), OverflowError, "does not fit"),
-        (lambda x: T.from_dlpack(np.array([2**40], "uint64")), OverflowError, "does not fit"),
+        (lambda x: T.full([1], 1e19, "int64"), OverflowError, "does not fit"),
+        (lambda x: T.arange(0, 2**32, 2**30, "int32"), OverflowError, "does not fit"),
         (lambda x: T.to_tensor("one"), TypeError, "str"),
         (lambda x: T.multinomial(T.to_tensor([1.0, 0.0]), 2), ValueError, "2 or more"),
         (lambda x: T.bernoulli(x * 2), ValueError, "probability"),

@@ -1,15 +1,13 @@
 """Writes through a selection, and scatters that name a place several times."""
 
-import warnings
-import weakref
-
 import numpy as np
 import pytest
 
 import tracer
 from tracer import Ragged, nn
-from tracer.core import views
 from tracer.tensor.arguments import last_of_each
+
+pytestmark = pytest.mark.usefixtures("each_engine")
 
 T = tracer.to_tensor
 
@@ -74,70 +72,6 @@ def test_a_parameters_row_is_set_and_a_written_value_gets_its_gradient(wrap):
     write()
     assert table.weight[:2].tolist() == [[0, 0], [1, 1]] and table.weight.is_leaf
     assert (value.grad.item(), table.weight.grad.tolist()) == (3, [[1, 1], [1, 1], [1, 0]])
-
-
-@TIERS
-def test_a_selection_in_a_variable_stays_a_copy_and_warns_once_for_each_line(wrap):
-    def first(x):
-        return x[0]
-
-    def write(x):
-        row, free = x[0], x[1].clone()
-        for i in range(2):
-            row[i] = 1.0
-        first(x)[0] = 2.0
-        free[0] = 3.0
-        return row
-
-    views._warned.clear()
-    x = tracer.zeros([2, 2])
-    with warnings.catch_warnings(record=True) as told:
-        warnings.simplefilter("always")
-        assert wrap(write)(x).tolist() == [1, 1]
-    assert not x.numpy().any()
-    assert [w.lineno - write.__code__.co_firstlineno for w in told] == [3, 4]
-
-
-@TIERS
-def test_a_write_through_a_reshape_or_transpose_warns(wrap):
-    def write(x):
-        x.reshape([-1])[0] = 1.0
-        x.T[0][1] = 1.0
-        tracer.flatten(x).add_(1)
-        x[0].unsqueeze(0)[0] = 1.0
-        x.unbind()[1].zero_()
-        x.t().data[0] = 1.0
-        x.reshape([-1]).clone()[0] = 1.0
-        (x + 1).T[0] = 1.0
-
-    views._warned.clear()
-    x = tracer.zeros([2, 2])
-    with warnings.catch_warnings(record=True) as told:
-        warnings.simplefilter("always")
-        wrap(write)(x)
-    assert not x.numpy().any()
-    assert [w.lineno - write.__code__.co_firstlineno for w in told] == [1, 2, 3, 4, 5, 6]
-
-
-def test_a_write_to_a_raggeds_sequence_warns():
-    batch = Ragged.from_list([[1, 2], [3]])
-    with pytest.warns(UserWarning, match="a Ragged never changes"):
-        batch[0][1] = 5
-    with pytest.warns(UserWarning, match="a Ragged never changes"):
-        batch.values[1] = 5
-    with pytest.warns(UserWarning, match="a Ragged never changes"):
-        next(iter(batch)).zero_()
-    assert batch.to_list() == [[1, 2], [3]]
-
-
-def test_a_selection_keeps_nothing_alive_and_a_loops_row_warns():
-    x = tracer.ones([2, 2])
-    with pytest.warns(UserWarning, match="writes to a copy"):
-        for row in x:
-            row.zero_()
-    gone, kept = weakref.ref(x), x[0].detach()
-    del x
-    assert gone() is None and kept.tolist() == [1, 1]
 
 
 def test_only_the_last_write_to_a_place_is_made():

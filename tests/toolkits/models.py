@@ -150,6 +150,7 @@ language_model("LlamaForCausalLM")
 language_model("BloomModel")
 language_model("T5ForConditionalGeneration", [2, 6])
 language_model("BartModel")
+language_model("FNetModel")
 
 
 def sequences(features):
@@ -216,6 +217,13 @@ add(
     "ppsci.arch.LorenzEmbedding", lambda: [{"x": noise(2, 4, 3)}], ("x",), ("y", "z"), hidden_size=8
 )
 add("ppsci.arch.PhysformerGPT2", lambda: [{"x": noise(2, 4, 8)}], ("x",), ("y",), 1, 4, 8, 2)
+add("ppsci.arch.FNO1d", lambda: [{"x": noise(2, 12, 2)}], ("x",), ("y",), 4, 4, 3, 2, 9)
+add(
+    "ppsci.arch.AFNONet",
+    lambda: [{"x": noise(2, 3, 8, 8)}],
+    *(("x",), ("y",), (8, 8), (2, 2), 3, 3, 8, 1),
+    num_blocks=2,
+)
 
 
 @model("ppsci")
@@ -253,6 +261,7 @@ add(_DET + "necks.FPN", pyramid, [8] * 3, 8, [1 / 8, 1 / 16, 1 / 32])
 add(_DET + "necks.BiFPN", pyramid, [8] * 3, 8, 0)
 add(_DET + "necks.CSPPAN", pyramid, [8] * 3, 8, 3)
 add(_DET + "necks.CustomCSPPAN", pyramid, [8] * 3, [8] * 3, act="swish", block_num=1, spp=True)
+add(_DET + "layers.DeformableConvV2", images(8, 4), 4, 6, 3, padding=1)
 add(
     _DET + "transformers.DETRTransformer",
     lambda: [pyramid()[0][:2], paddle.ones([4, 16, 16])],
@@ -264,6 +273,12 @@ add(
     num_decoder_layers=2,
     dim_feedforward=16,
 )
+
+
+@model("ppdet")
+def ResNetWithDCN():
+    options = {"freeze_at": -1, "freeze_norm": False, "return_idx": [1], "num_stages": 2}
+    return find(_DET + "backbones.ResNet")(18, variant="d", dcn_v2_stages=[1], **options), picture()
 
 
 @model("ppdet")

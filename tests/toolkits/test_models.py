@@ -13,7 +13,7 @@ import models
 import pytest
 
 HERE = Path(__file__).parent
-QUICK = {
+IN_CI = {
     "paddleclas.VisionTransformer",
     "paddleseg.FCN",
     "paddlenlp.BertForSequenceClassification",
@@ -55,7 +55,7 @@ def is_model(item):
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param(x, marks=[pytest.mark.quick] * (x in QUICK)) for x in models.MODELS]
+    "name", [pytest.param(x, marks=[pytest.mark.in_ci] * (x in IN_CI)) for x in models.MODELS]
 )
 def test_a_model_gives_paddles_outputs_and_step(name, results):
     expected, found = results(name)
@@ -66,9 +66,9 @@ def test_a_model_gives_paddles_outputs_and_step(name, results):
             assert error < TOLERANCE, f"{mode}, {stage}: {where} is off by {error:.1e}"
 
 
-@pytest.mark.quick
+@pytest.mark.in_ci
 def test_the_manual_gives_the_count():
-    assert QUICK < models.MODELS.keys()
+    assert IN_CI < models.MODELS.keys()
     toolkits = {name.partition(".")[0] for name in models.MODELS}
     assert len(toolkits) == 6 and len(models.MODELS) >= 40
     manual = (HERE.parents[1] / "docs" / "from-paddle.md").read_text(encoding="utf-8")

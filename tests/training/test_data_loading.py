@@ -91,9 +91,11 @@ def loader_threads():
     return [thread for thread in threading.enumerate() if thread.name.startswith("tracer-loader")]
 
 
-def test_loading_runs_ahead_on_a_thread_that_ends_with_the_iterator():
+def test_a_stream_with_workers_runs_ahead_on_a_thread_that_ends_with_the_iterator():
     ahead = threading.Event()
-    batches = iter(DataLoader(Computed(lambda i: ahead.set() or i if i == 2 else i)))
+    batches = iter(
+        DataLoader((ahead.set() or i if i == 2 else i for i in range(50)), num_workers=1)
+    )
     next(batches)
     assert ahead.wait(30)
     threads = loader_threads()
@@ -125,7 +127,7 @@ def test_nested_samples_are_stacked_field_by_field():
     assert (image["pixels"].shape, image["pixels"].dtype) == ([2, 2, 3], "uint8")
     assert image["mean"].tolist() == [[0.5], [1]]
     assert (names, words) == (["name1", "name2"], [["word"], ["word", "word"]])
-    assert (number.tolist(), half.tolist(), half.dtype) == ([1, 2], [0.5, 0.5], "float32")
+    assert (number.tolist(), half.tolist(), half.dtype) == ([1, 2], [0.5, 0.5], "float64")
 
 
 @pytest.mark.parametrize("kind", [list, tuple, np.array, tracer.to_tensor])
@@ -152,6 +154,44 @@ def test_a_field_that_turns_ragged_warns_and_stays_ragged():
     with pytest.warns(UserWarning, match=r"ragged=\['ids'\]"):
         kinds = [type(x["ids"]) for x in DataLoader(samples, batch_size=2)]
     assert kinds == [tracer.Tensor, Ragged, Ragged]
+
+
+@pytest.mark.parametrize("item", [7, "word"])
+def test_lists_that_came_transposed_and_prove_to_be_sequences_are_an_error(item):
+    samples = [([item] * n, 0) for n in (2, 2, 1, 2, 3, 3)]
+    with pytest.raises(ValueError, match=r"transposed.*ragged=\[0\]"):
+        list(DataLoader(samples, batch_size=2))
+    for batch, options in ((samples, {"ragged": [0]}), (samples[2:], {})):
+        batches = [x for x, _ in DataLoader(batch, batch_size=2, **options)]
+        found = [row for x in batches for row in (x if item == "word" else x.to_list())]
+        assert found == [row for row, _ in batch]
+
+
+@pytest.mark.parametrize("is_stream", [False, True])
+def test_with_no_workers_nothing_is_read_before_it_is_asked_for(is_stream):
+    reads = []
+
+    def noted(i):
+        reads.append(threading.current_thread())
+        return i
+
+    items = map(noted, range(5))
+    options = {} if is_stream else {"batch_sampler": ([i] for i in items)}
+    for count, _ in enumerate(DataLoader(items if is_stream else Computed(noted), **options), 1):
+        assert reads == [threading.current_thread()] * count * (2 - is_stream)
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_sampler_may_fill_one_list_again(workers):
+    def pairs():
+        chosen = []
+        for i in range(0, 12, 2):
+            chosen[:] = i, i + 1
+            yield chosen
+
+    for dataset in (range(12), TensorDataset([np.arange(12)])):
+        batches = DataLoader(dataset, batch_sampler=pairs(), num_workers=workers)
+        assert np.ravel([np.asarray(x) for x in batches]).tolist() == list(range(12))
 
 
 def test_own_sampler_own_collate_and_no_batching():

@@ -134,9 +134,20 @@ def test_tensors_and_raggeds_are_made_in_the_workers():
     assert (tokens.to_list(), ids.tolist()) == ([[], [1], [2, 2]], [0, 1, 2]) and pid != os.getpid()
 
 
+def test_a_dataset_runs_tensor_ops_in_the_workers():
+    def sample(i):
+        return (tracer.to_tensor([i, 1]).cumsum(0) * 2).numpy()[1], os.getpid()
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        found, pids = zip(*DataLoader(Computed(sample), num_workers=2))
+    assert [x.item() for x in found] == [2 * i + 2 for i in range(8)]
+    assert os.getpid() not in [pid.item() for pid in pids]
+
+
 def forgiving(i):
     try:
-        return (tracer.to_tensor(i) + 0).item()
+        return int(jnp.add(i, 0))
     except Exception:
         return -1
 

@@ -6,7 +6,7 @@ from update_oracle import everything, give_gradients, make_parameters
 import tracer
 import tracer.nn.functional as F
 from tracer import nn
-from tracer.amp import GradScaler, auto_cast
+from tracer.amp import GradScaler, auto_cast, decorate
 from tracer.optimizer import SGD, Adam, Optax
 
 
@@ -37,7 +37,8 @@ def test_custom_lists_take_our_names_and_paddles():
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({"level": "O2"}, "O2"),
+        ({"level": "O3"}, "O3"),
+        ({"level": "O2", "use_promote": False}, "custom_white_list"),
         ({"dtype": "float32"}, "float16 or bfloat16"),
         ({"custom_black_list": ["matmull"]}, "Close names: matmul"),
         ({"custom_black_list": ["add"], "custom_white_list": ["add"]}, "both"),
@@ -105,3 +106,67 @@ def test_switching_mixed_precision_retraces():
         with tracer.no_grad(), auto_cast(dtype is not None, dtype=dtype or "float16"):
             found.append(layer(x).dtype)
     assert found == ["float32", "bfloat16", "float16", "float32", "bfloat16"]
+
+
+def normed():
+    tracer.seed(0)
+    return nn.Sequential(nn.Linear(4, 6), nn.BatchNorm1D(6), nn.LayerNorm(6), nn.Linear(6, 3))
+
+
+def test_o2_halves_all_but_the_norms_and_the_excluded_layers():
+    net = normed()
+    assert decorate(net) is net and net[0].weight.dtype == "float32"
+    decorate(net, level="O2", dtype="bfloat16", excluded_layers=[net[3]])
+    assert [layer.weight.dtype for layer in net] == ["bfloat16", "float32", "float32", "float32"]
+    with auto_cast(level="O2", dtype="bfloat16"):
+        hidden = net[:3](tracer.ones([2, 4]))
+        assert (hidden.dtype, hidden.exp().dtype) == ("bfloat16", "float32")
+    with pytest.raises(NotImplementedError, match="Optax.*master_grad"):
+        decorate(net, Optax(optax.sgd(1), net.parameters()), "O2")
+    assert net[3].weight.dtype == "float32"
+
+
+@pytest.mark.parametrize(
+    ("options", "end"), [({}, 0.99), ({"master_grad": True}, 0.99), ({"master_weight": False}, 1)]
+)
+def test_o2_adds_up_steps_that_are_too_small_for_half_precision(options, end):
+    layer = nn.Linear(1, 1, nn.initializer.Constant(1.0), False)
+    layer, optimizer = decorate(layer, SGD(1e-4, layer.parameters()), "O2", **options)
+    for _ in range(100):
+        with auto_cast(level="O2"):
+            layer(tracer.ones([1, 1])).backward()
+        assert (layer.weight.grad.dtype == "float32") == ("master_grad" in options)
+        optimizer.step()
+        optimizer.clear_grad()
+    assert layer.weight.item() == pytest.approx(end, abs=5e-4)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_an_o2_step_is_whole_follows_float32_and_resumes(dtype, tmp_path):
+    x = tracer.to_tensor(np.random.default_rng(0).normal(size=(16, 4)), "float32")
+    labels = x[:, :3].argmax(1)
+
+    def start(level):
+        net, scaler = normed(), GradScaler(init_loss_scaling=128)
+        optimizer = tracer.optimizer.Momentum(0.02, parameters=net.parameters())
+        decorate(net, optimizer, "O1" if level == "O0" else level, dtype, save_dtype="float32")
+
+        def step():
+            with auto_cast(level=level, dtype=dtype):
+                loss = F.cross_entropy(net(x), labels)
+            scaler.scale(loss).backward()
+            scaler.minimize(optimizer)
+            optimizer.clear_grad()
+            return loss
+
+        return step if level == "O0" else tracer.to_static(step, full_graph=True), net, optimizer
+
+    (exact, *_), (step, *parts) = start("O0"), start("O2")
+    np.testing.assert_allclose([step() for _ in range(8)], [exact() for _ in range(8)], atol=0.03)
+    assert {x.dtype.name for x in parts[0].state_dict().values()} == {"float32"}
+    tracer.save([part.state_dict() for part in parts], tmp_path / "state")
+    resumed, *parts = start("O2")
+    for part, state in zip(parts, tracer.load(tmp_path / "state")):
+        part.set_state_dict(state)
+    assert parts[0][0].weight.dtype == dtype
+    assert [resumed().item() for _ in range(8)] == [step().item() for _ in range(8)]

@@ -180,11 +180,13 @@ def activations_held(forward):
     ],
     ids=["eager", "static blocks", "static model"],
 )
+@pytest.mark.usefixtures("on_xla")
 def test_one_activation_of_each_block_is_held_between_the_passes(make):
     assert activations_held(make(recompute)) == BLOCKS
     assert activations_held(deep_model(plainly)) >= BLOCKS * DEPTH
 
 
+@pytest.mark.usefixtures("on_xla")
 def test_an_outer_call_frees_what_the_inner_ones_keep():
     assert activations_held(lambda x: recompute(deep_model(recompute), x)) == 1
 

@@ -340,7 +340,7 @@ def test_a_large_table_stays_where_it_is_in_every_tier_and_for_a_new_signature(t
         table(tracer.to_tensor([2, 2])).sum(), table.weight, create_graph=True
     )
     assert gradient[2].tolist() == [2] * WIDTH
-    kept = table.weight.detach()
+    kept = table.weight.detach().clone()
     train(loss, optimizer, tier, batches=[0])
     np.testing.assert_allclose(kept, expected(), atol=2e-5)
 

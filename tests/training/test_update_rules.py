@@ -10,9 +10,11 @@ from update_oracle import everything, give_gradients, make_parameters
 
 import tracer
 from tracer import nn
-from tracer.core.gradients import Gradient
+from tracer.core.autograd.gradients import Gradient
 from tracer.optimizer import SGD, Adagrad, Adam, AdamW, Momentum, Optax, RMSProp, lr
 from tracer.regularizer import L1Decay, L2Decay
+
+pytestmark = pytest.mark.usefixtures("each_engine")
 
 RULES = [
     (SGD, oracle.sgd, {}),
@@ -49,6 +51,15 @@ def follow(make, rule, options, shapes, frozen):
 @pytest.mark.parametrize(("make", "rule", "options"), RULES)
 def test_each_rule_matches_its_formula(make, rule, options):
     follow(make, rule, options, oracle.SHAPES, [()] * 5)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("NAdam", {"momentum_decay": 2.0}), *[("RAdam", {"beta2": x}) for x in (0.0, 0.9, 0.9999)]],
+)
+def test_rules_that_change_with_the_step_match_their_formulas(name, options):
+    make, rule = getattr(tracer.optimizer, name), getattr(oracle, name.lower())
+    follow(make, rule, options, [(2, 3), (4,)], [{0}, *[()] * 8])
 
 
 @settings(max_examples=6, deadline=None, derandomize=True)

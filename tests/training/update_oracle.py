@@ -50,6 +50,24 @@ def adamw(p, g, s, rate, weight_decay=0.01):
     return adam(p - rate * weight_decay * p, g, s, rate)
 
 
+def nadam(p, g, s, rate, momentum_decay):
+    s["t"] += 1
+    s["m"], s["v"] = 0.9 * s["m"] + 0.1 * g, 0.999 * s["v"] + 0.001 * g**2
+    mu = 0.9 * (1 - 0.96 ** (np.arange(1, s["t"] + 2) * momentum_decay) / 2)
+    ahead = mu[-1] * s["m"] / (1 - mu.prod()) + (1 - mu[-2]) * g / (1 - mu[:-1].prod())
+    return p - rate * ahead / (np.sqrt(s["v"] / (1 - 0.999 ** s["t"])) + 1e-8)
+
+
+def radam(p, g, s, rate, beta2):
+    s["t"] += 1
+    s["m"], s["v"] = 0.9 * s["m"] + 0.1 * g, beta2 * s["v"] + (1 - beta2) * g**2
+    mean, rest, top = s["m"] / (1 - 0.9 ** s["t"]), 1 - beta2 ** s["t"], 2 / (1 - beta2) - 1
+    if (rho := top - 2 * s["t"] * (1 - rest) / rest) <= 5:
+        return p - rate * mean
+    r = np.sqrt((rho - 4) * (rho - 2) * top / ((top - 4) * (top - 2) * rho))
+    return p - rate * mean * r * np.sqrt(rest) / (np.sqrt(s["v"]) + 1e-8)
+
+
 def adagrad(p, g, s, rate, epsilon=1e-6, initial_accumulator_value=0.0):
     s["v"] = s["v"] + g**2
     return p - rate * g / (np.sqrt(s["v"] + initial_accumulator_value) + epsilon)

@@ -7,10 +7,11 @@ import functools
 from collections.abc import Iterable
 from typing import Any
 
-from tracer.core.dtypes import DTypeLike, as_dtype, bfloat16, float16
+from tracer.core.dtypes import DType, DTypeLike, as_dtype, bfloat16, float16
 from tracer.core.errors import located
-from tracer.core.modes import Amp, ModeScope, native
+from tracer.core.modes import Amp, ModeScope, traceable
 from tracer.core.registry import OPS
+from tracer.tensor.device import Place, check_place
 
 # Older names that Paddle programs still put in their lists.
 _ALIASES = {
@@ -31,6 +32,8 @@ _ALIASES = {
 }
 # Paddle runs these as the op named, so a list that names it means them too.
 _INCLUDES = {"matmul": ("linear",)}
+# These compute in float32 whatever they are given, and their results cannot overflow.
+_NORMS = frozenset({"layer_norm", "group_norm"})
 
 
 def auto_cast(
@@ -44,37 +47,63 @@ def auto_cast(
     """In a `with` block or decorated function, run matrix products and convolutions in `dtype`.
 
     Ops that need the range, such as softmax and the losses, run in float32; the rest follow their
-    inputs. Parameters and their gradients stay float32. The white list names more ops to run in
-    `dtype`, and the black list more to run in float32. Level "O0" is the same as `enable=False`.
+    inputs. The white list names more ops to run in `dtype`, and the black list more to run in
+    float32. Level "O0" is the same as `enable=False`. At "O2", which goes with `decorate`, norms
+    give their results in the dtype of their inputs.
     """
     low, full = _listed(custom_white_list), _listed(custom_black_list)
     return ModeScope("amp", _mode(enable, low, full, level, dtype, use_promote))
+
+
+@traceable
+def is_float16_supported(device: Place | str | None = None) -> bool:
+    """True: XLA computes in it on every device, though on a CPU no faster than in float32."""
+    check_place(device)
+    return True
+
+
+def is_bfloat16_supported(device: Place | str | None = None) -> bool:
+    """True, as for float16."""
+    return is_float16_supported(device)
 
 
 def _listed(names: Any) -> tuple[str, ...]:
     return () if names is None else (names,) if isinstance(names, str) else tuple(names)
 
 
-@native
+@traceable
 def _mode(
     enable: bool, low: tuple[str, ...], full: tuple[str, ...], level: str, dtype: Any, promote: bool
 ) -> Amp | None:
     if not enable or level.upper() == "O0":
         return None
-    if level.upper() != "O1" or not promote:
-        asked = f"level={level!r}" if promote else "use_promote=False"
-        raise NotImplementedError(located(f"auto_cast: {asked} is not supported. Use plain O1."))
-    return _interned(as_dtype(dtype.lower() if isinstance(dtype, str) else dtype), low, full)
+    if level.upper() not in ("O1", "O2"):
+        raise NotImplementedError(located(f"auto_cast: level is O0, O1 or O2, not {level!r}."))
+    is_pure = level.upper() == "O2"
+    if is_pure and not promote:  # as in Paddle, it is a setting of O2 alone
+        raise NotImplementedError(
+            located(
+                "auto_cast: use_promote=False is not supported. Name the ops that are to cast "
+                "their float32 inputs down in custom_white_list."
+            )
+        )
+    return _interned(half_dtype(dtype, "auto_cast"), low, full, is_pure)
+
+
+def half_dtype(dtype: DTypeLike, caller: str) -> DType:
+    found = as_dtype(dtype.lower() if isinstance(dtype, str) else dtype)
+    if found not in (float16, bfloat16):
+        raise ValueError(located(f"{caller}: dtype must be float16 or bfloat16, not {found}."))
+    return found
 
 
 @functools.lru_cache(maxsize=64)
-def _interned(dtype: Any, low: tuple[str, ...], full: tuple[str, ...]) -> Amp:
-    if dtype not in (float16, bfloat16):
-        raise ValueError(located(f"auto_cast: dtype must be float16 or bfloat16, not {dtype}."))
+def _interned(dtype: DType, low: tuple[str, ...], full: tuple[str, ...], is_pure: bool) -> Amp:
     white, black = frozenset(map(_op_name, low)), frozenset(map(_op_name, full))
     if white & black:
         raise ValueError(located(f"auto_cast: {sorted(white & black)} cannot be in both lists."))
-    return Amp(dtype, _widened(white) - black, _widened(black) - white)
+    uncast = _NORMS - white - black if is_pure else frozenset()
+    return Amp(dtype, _widened(white) - black, _widened(black) - white, uncast)
 
 
 def _widened(names: frozenset[str]) -> frozenset[str]:

@@ -9,9 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from tracer.core.autograd.gradients import gradient_for_update
 from tracer.core.dispatch import op
-from tracer.core.gradients import gradient_for_update
-from tracer.core.modes import native, require_python
+from tracer.core.modes import require_python, traceable
 from tracer.core.tensor import Tensor, assign_all, from_host
 from tracer.optimizer.base import Optimizer, state_tensor
 
@@ -49,7 +49,7 @@ def _rescale(scale: jax.Array, runs: jax.Array, *operands: jax.Array) -> tuple[A
     return jnp.where(usable, moved, scale), jnp.where(due, 0, runs)
 
 
-@native
+@traceable
 def _unscale_all(parameters: list[Tensor], scale: Tensor) -> Tensor:
     found = [gradient_for_update(p)[0] for p in parameters if not p.stop_gradient]
     gradients = [x if isinstance(x, Tensor) else x.values for x in found if x is not None]

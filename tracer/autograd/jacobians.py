@@ -6,9 +6,9 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from tracer.core.autograd.tape import grad
 from tracer.core.errors import located
 from tracer.core.modes import enable_grad
-from tracer.core.tape import grad
 from tracer.core.tensor import Tensor
 from tracer.tensor.creation import zeros_like
 from tracer.tensor.manipulation import stack

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tracer.core import tape
+from tracer.core.autograd import tape
 from tracer.core.dispatch import copy_of
 from tracer.core.modes import is_grad_enabled, no_grad
 from tracer.core.tensor import Tensor

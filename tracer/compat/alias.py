@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import importlib
 import importlib.util
+import os
 import sys
 from collections.abc import Sequence
 from importlib.abc import Loader, MetaPathFinder
@@ -34,12 +35,14 @@ def _own_name(name: str) -> str:
 
 
 _FINDER = _Alias()
+_INHERITED = os.path.join(os.path.dirname(__file__), "inherited")
 
 
 def alias_paddle() -> None:
     """From now on `paddle.x.y` is the very module `tracer.x.y`, wherever it is imported.
 
     Call it before anything imports Paddle. `python -m tracer script.py` does so for a script.
+    Children that `multiprocessing` starts have the alias too.
     """
     if sys.modules.get("paddle") not in (None, sys.modules["tracer"]):
         raise RuntimeError(
@@ -56,3 +59,5 @@ def alias_paddle() -> None:
             sys.modules["paddle" + name.removeprefix("tracer")] = module
     if _FINDER not in sys.meta_path:
         sys.meta_path.insert(0, _FINDER)
+    if _INHERITED not in sys.path:
+        sys.path.insert(1, _INHERITED)

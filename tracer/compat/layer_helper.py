@@ -7,7 +7,7 @@ from typing import Any
 
 from tracer.compat.unsupported import refusal
 from tracer.core.dtypes import DTypeLike, get_default_dtype
-from tracer.core.modes import native
+from tracer.core.modes import traceable
 from tracer.core.tensor import Tensor
 from tracer.nn.spectral import power_iteration, spectrally_normed_by_element
 from tracer.tensor.creation import zeros
@@ -36,7 +36,7 @@ class LayerHelper:
         _spectral_norm(outputs["Out"], inputs["Weight"], inputs["U"], inputs["V"], **attrs)
 
 
-@native
+@traceable
 def _spectral_norm(
     out: Tensor, weight: Tensor, u: Tensor, v: Tensor, dim: int, power_iters: int, eps: float
 ) -> None:
@@ -44,7 +44,7 @@ def _spectral_norm(
     out._become(spectrally_normed_by_element(weight, *vectors, dim=dim))
 
 
-@native
+@traceable
 def legacy_argsort(x: Tensor, *attrs: Any) -> tuple[Tensor, Tensor]:
     """The sorted values and their positions. In `attrs`, each name is followed by its value."""
     options = dict(zip(attrs[::2], attrs[1::2], strict=True))

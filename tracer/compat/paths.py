@@ -9,7 +9,10 @@ import sys
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
-from tracer import nn
+import numpy as np
+from PIL.Image import Image
+
+from tracer import callbacks, nn, vision, viz
 from tracer.compat import probes, unique_name, utilities, version
 from tracer.compat.layer_helper import LayerHelper, legacy_argsort
 from tracer.compat.unsupported import FINDER, MissingMethod, Unsupported, missing_name_hook
@@ -30,9 +33,14 @@ _MOUNTED = {
 # Paddle's files inside each of its packages. Each offers all the public names of that package.
 _FILES = {
     "amp": "auto_cast grad_scaler",
+    "audio.features": "layers",
+    "audio.functional": "functional window",
     "autograd": "autograd py_layer",
     "distributed": "collective parallel",
-    "distribution": "bernoulli categorical distribution kl normal uniform",
+    "distribution": "bernoulli beta categorical dirichlet distribution exponential gamma gumbel "
+    "independent kl laplace lognormal multinomial multivariate_normal normal poisson student_t "
+    "transform transformed_distribution uniform",
+    "hapi": "model_summary dynamic_flops",
     "io": "dataloader dataloader.batch_sampler dataloader.dataset dataloader.sampler reader",
     "jit": "api",
     "metric": "metrics",
@@ -42,23 +50,27 @@ _FILES = {
     "nn.functional": "activation common conv distance extension input loss norm pooling vision",
     "nn.initializer": "assign constant initializer kaiming normal orthogonal uniform xavier",
     "nn.utils": "spectral_norm_hook transform_parameters weight_norm_hook",
-    "optimizer": "adadelta adagrad adam adamax adamw lamb lbfgs momentum optimizer rmsprop sgd",
+    "optimizer": "adadelta adagrad adam adamax adamw lamb lbfgs momentum nadam optimizer radam "
+    "rmsprop sgd",
     "tensor": "attribute creation linalg logic manipulation math ops random search stat",
+    "vision.transforms": "transforms",
 }
 
 # Any name in these can be imported. Those of `_EXTRAS` work, and the others raise when used.
 _UNSUPPORTED = """
-    _C_ops _legacy_C_ops audio base callbacks common_ops_import dataset fft hapi hub incubate
-    inference onnx profiler quantization reader signal sparse sysconfig vision
+    _C_ops _legacy_C_ops base common_ops_import dataset hub incubate
+    inference profiler quantization reader sparse sysconfig
     base.core base.data_feeder base.dygraph base.dygraph.base base.framework
-    device.cuda distributed.fleet.meta_parallel
-    distributed.auto_parallel distributed.communication distributed.launch distributed.sharding
+    audio.backends audio.datasets device.cuda distributed.fleet.meta_parallel
+    distributed.auto_parallel distributed.communication distributed.sharding
     distributed.stream distributed.utils framework.io framework.LayerHelper
     incubate.nn incubate.nn.functional io.dataloader.dataloader_iter jit.dy2static
     nn.functional.flash_attention nn.quant static.Executor static.Program static.quantization
     utils.cpp_extension utils.download
 """.split()
-_PARTLY_SUPPORTED = ["distributed.fleet", "distributed.fleet.utils"]
+_PARTLY_SUPPORTED = ["distributed.fleet", "distributed.fleet.utils", "vision.transforms.functional"]
+_VISION = [vision.datasets, vision.models, vision.ops, vision.transforms]
+_PARTLY_SUPPORTED += ["vision", *[part.__name__.removeprefix("tracer.") for part in _VISION]]
 
 _MODES = {
     "in_dynamic_mode": constants.in_dynamic_mode,
@@ -79,6 +91,7 @@ _DECLARATIVE: dict[str, object] = dict.fromkeys(
     ["in_declarative_mode", "in_to_static_mode"], probes.in_declarative_mode
 )
 _IN_PLACE = ["flatten_", "reshape_", "squeeze_", "tanh_", "unsqueeze_"]
+_LOGGERS = ["VisualDL", "WandbCallback"]
 _DEVICES = {name: getattr(device, name) for name in device.__all__}
 
 # Names that Paddle has only at these paths.
@@ -86,6 +99,7 @@ _EXTRAS: dict[str, dict[str, object]] = {
     "": {name: getattr(Tensor, name) for name in _IN_PLACE},
     "_legacy_C_ops": {"argsort": legacy_argsort},
     "amp.auto_cast": {"amp_state": probes.amp_state},
+    "callbacks": {name: Unsupported(f"tracer.callbacks.{name}") for name in _LOGGERS},
     "base": {**_DEVICES, "ParamAttr": nn.parameter.ParamAttr, "unique_name": unique_name},
     "base.core": {
         **_DEVICES,
@@ -105,6 +119,10 @@ _EXTRAS: dict[str, dict[str, object]] = {
     "distributed.fleet.meta_parallel": {"get_rng_state_tracker": probes.get_rng_state_tracker},
     "framework": {**_FRAMEWORK, **_DEVICES, "_no_check_dy2st_diff": probes.StaticModeScope},
     "framework.io": {"EagerParamBase": Parameter},
+    "hapi": {"flops": viz.flops, "summary": viz.summary},
+    "hapi.callbacks": {"ProgBarLogger": callbacks.ProgBarLogger},
+    "hapi.dynamic_flops": {"flops": viz.flops},
+    "hapi.model_summary": {"summary": viz.summary},
     "incubate.nn.functional": {"swiglu": nn.functional.swiglu},
     "nn.layer.conv": {"_ConvNd": conv._Conv},
     "nn.layer.layers": _DECLARATIVE,
@@ -115,20 +133,27 @@ _EXTRAS: dict[str, dict[str, object]] = {
     },
     "static": {"Variable": Tensor},
     "static.amp": {"fp16_guard": probes.StaticModeScope},
+    "vision.transforms.functional": {  # Paddle's example of a BaseTransform calls these
+        "_is_numpy_image": lambda img: isinstance(img, np.ndarray) and img.ndim in (2, 3),
+        "_is_pil_image": lambda img: isinstance(img, Image),
+        "_is_tensor_image": lambda img: isinstance(img, Tensor),
+    },
+    "vision": {
+        name: getattr(part, name)
+        for part in _VISION
+        if part is not vision.ops
+        for name in part.__all__
+    },
 }
 
 # Paddle's Tensor has these methods. One that tracer's has too is left alone.
 _TENSOR_METHODS = """
-    angle as_complex as_real as_strided baddbmm block_diag cauchy_ cholesky_inverse cholesky_solve
-    coalesce combinations conj copysign corrcoef cov cummin cumulative_trapezoid data_ptr deg2rad
-    diag_embed diagflat diagonal_scatter digamma dist dsplit eig eigvals eigvalsh
-    exponential_ fill_diagonal_tensor fmax fmin frac frexp gammainc gammaincc gammaln gcd geometric_
-    get_tensor histogramdd householder_product hsplit hypot i0 i0e i1 i1e imag inner isneginf
-    isposinf isreal istft kron lcm ldexp log_normal_ lstsq lu lu_unpack matrix_power mode multi_dot
-    multigammaln multiplex nanmean nanmedian nanquantile nansum nextafter pca_lowrank pin_memory
-    polar polygamma rad2deg real renorm rot90 scatter_reduce select_scatter sgn shard_index signbit
-    sinc slice_scatter stanh stft svd_lowrank take tensor_split to_dense to_sparse_coo
-    to_sparse_csr top_p_sampling trapezoid unfold unique_consecutive vander vsplit
+    as_strided cauchy_ cholesky_inverse coalesce combinations cumulative_trapezoid data_ptr
+    diagonal_scatter dsplit exponential_ fill_diagonal_tensor frexp gammainc gammaincc gammaln
+    geometric_ get_tensor histogramdd householder_product hsplit i0e i1 i1e isreal ldexp log_normal_
+    lu_unpack multigammaln multiplex nextafter pca_lowrank pin_memory polygamma renorm
+    scatter_reduce sgn shard_index stanh svd_lowrank to_dense to_sparse_coo to_sparse_csr
+    top_p_sampling vander vsplit
 """.split()
 
 

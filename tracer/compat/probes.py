@@ -10,8 +10,8 @@ import numpy as np
 
 from tracer.compat.unsupported import refusal
 from tracer.core import dtypes
-from tracer.core.dtypes import DTypeLike, WideDType
-from tracer.core.modes import modes, native
+from tracer.core.dtypes import DTypeLike
+from tracer.core.modes import modes, traceable
 from tracer.nn.parameter import Attr, ParamAttr
 from tracer.tensor.device import Place, get_device
 
@@ -61,7 +61,7 @@ def dygraph_only(function: F) -> F:
     return function
 
 
-@native  # a trace is guarded by the mode that it starts in
+@traceable  # a trace is guarded by the mode that it starts in
 def amp_state() -> bool:
     """Whether `auto_cast` is on."""
     return modes.amp is not None
@@ -92,10 +92,10 @@ def current_place() -> Place:
     return Place(get_device())
 
 
-@native
+@traceable
 def convert_dtype(dtype: DTypeLike) -> str:
     """The name of a dtype."""
-    return dtype.name if isinstance(dtype, WideDType) else np.dtype(dtype).name
+    return np.dtype(dtype).name
 
 
 def attr_list(param_attr: Attr | list[Attr], n: int) -> list[Any]:

@@ -15,15 +15,14 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from tracer.compat.advice import advice_for
 from tracer.core.errors import located
-from tracer.core.modes import native
-
-_WAY_OUT = "Write it with other functions, or in JAX, and call that through tracer.from_jax."
+from tracer.core.modes import traceable
 
 
 def refusal(path: str) -> NotImplementedError:
     name = "paddle" + path.removeprefix("tracer")
-    return NotImplementedError(located(f"{name} is not supported by tracer. {_WAY_OUT}"))
+    return NotImplementedError(located(f"{name} is not supported by tracer. {advice_for(path)}"))
 
 
 class Unsupported(ModuleType):
@@ -41,7 +40,7 @@ class Unsupported(ModuleType):
     def __getattr__(self, name: str) -> Any:
         # Programs probe private names for state, and NumPy would take a `dtype` for a real one.
         if name.startswith("_") or name == "dtype":
-            raise no_attribute(self.__name__, name)
+            raise no_attribute(self, name)
         return vars(self).setdefault(name, Unsupported(f"{self.__name__}.{name}"))
 
     def _refuse(self, *args: object, **kwargs: object) -> NoReturn:
@@ -101,23 +100,24 @@ class _Finder(MetaPathFinder, Loader):
 FINDER = _Finder()
 
 
-def no_attribute(owner: str, name: str) -> AttributeError:
-    message = f"{owner} has no attribute {name!r}."
+def no_attribute(module: ModuleType, name: str) -> AttributeError:
+    message = f"module {module.__name__!r} has no attribute {name!r}."
     if not name.startswith("__"):
-        message += f" If Paddle has it, it is not supported by tracer. {_WAY_OUT}"
-    return AttributeError(message)
+        advice = advice_for(f"{module.__name__}.{name}")
+        message += f" If Paddle has it, it is not supported by tracer. {advice}"
+    return AttributeError(message, name=name, obj=module)  # so that Python suggests a near name
 
 
 def missing_name_hook(module: ModuleType, home: ModuleType | None) -> Callable[[str], Any]:
     """A `__getattr__` for `module`, which may offer the public names of `home` too."""
 
-    @native
+    @traceable
     def __getattr__(name: str) -> Any:
         if home is not None and name in home.__all__:
             return getattr(home, name)
         if module.__name__ in FINDER.partly_supported and not name.startswith("_"):
             return vars(module).setdefault(name, Unsupported(f"{module.__name__}.{name}"))
-        raise no_attribute(f"module {module.__name__!r}", name)
+        raise no_attribute(module, name)
 
     return __getattr__
 
@@ -130,4 +130,4 @@ class MissingMethod:
 
     def __get__(self, instance: object, owner: type) -> NoReturn:
         name = f"{owner.__name__}.{self._name}"
-        raise AttributeError(f"{name} is not supported by tracer. {_WAY_OUT}")
+        raise AttributeError(f"{name} is not supported by tracer. {advice_for(name)}")

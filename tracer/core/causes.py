@@ -5,11 +5,8 @@ The error keeps its built-in class, which is what users catch and what a traceba
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TypeVar
-
-from tracer.ir.types import TensorType
 
 C = TypeVar("C")
 E = TypeVar("E", bound=BaseException)
@@ -18,19 +15,6 @@ E = TypeVar("E", bound=BaseException)
 @dataclass(frozen=True)
 class LeafOverwritten:
     """An in-place op was applied to a leaf that needs a gradient."""
-
-
-@dataclass(frozen=True)
-class Rejection:
-    """An op cannot take its operands. `sizes` are those of their axes that are plain numbers."""
-
-    op: str
-    sizes: tuple[int, ...]
-
-    @classmethod
-    def of(cls, op: str, operands: Iterable[object]) -> Rejection:
-        shapes = [x.shape for x in operands if isinstance(x, TensorType)]
-        return cls(op, tuple(n for shape in shapes for n in shape if type(n) is int))
 
 
 def caused_by(error: E, cause: object) -> E:

@@ -5,13 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 import jax
-from jax.export import is_symbolic_dim
 
-from tracer.core import ranges
-from tracer.core.dispatch import Composite, full
+from tracer.core.dispatch import Composite
 from tracer.core.errors import located
-from tracer.core.measures import lies_within, measure, range_of, range_of_size
 from tracer.core.modes import modes
+from tracer.core.ranges import intervals
+from tracer.core.ranges.measures import lies_within, measure, range_of, range_of_size
 from tracer.core.storage import Host, Symbolic, to_host
 from tracer.core.tensor import Tensor
 
@@ -31,7 +30,7 @@ def bounded(tensor: Tensor, low: int, high: int) -> Tensor:
     if type(low) is int and type(high) is int:
         tensor._bounds = (low, high)
     elif modes.recorder is not None:
-        tensor._bounds = ranges.derive(ranges.between, *map(range_of_size, (low, high)))
+        tensor._bounds = intervals.derive(intervals.between, *map(range_of_size, (low, high)))
     return tensor
 
 
@@ -41,7 +40,7 @@ def is_within(x: Any, low: float, high: float) -> bool:
         x = x._parts()[0]
     if not isinstance(x, Tensor):
         return False
-    return lies_within(range_of(x) if type(x._data) is Host else x._bounds, low, high)
+    return lies_within(range_of(x) if type(x._refresh()._data) is Host else x._bounds, low, high)
 
 
 def check_index(index: Any, low: int, high: int, what: str, allow: int | None = None) -> None:
@@ -51,10 +50,11 @@ def check_index(index: Any, low: int, high: int, what: str, allow: int | None = 
     """
     if isinstance(index, Composite):
         index = index._parts()[0]
-    if not isinstance(index, Tensor | Symbolic) and any(map(is_symbolic_dim, (index, high))):
-        index = full(index, shape=(), dtype="int32")  # only a saved Program's call can tell
-    if isinstance(index, Symbolic):
-        check((index >= low) & (index < high), out_of_range(what, None, low, high))  # type: ignore[operator]
+    elif isinstance(index, Tensor):
+        index._refresh()
+    if not isinstance(index, Tensor) and any(isinstance(x, Symbolic) for x in (index, high)):
+        for inside in (index >= low, index < high):
+            check(inside, out_of_range(what, None, low, high))
     elif not isinstance(index, Tensor):
         if not low <= index < high and index != allow:
             raise out_of_range(what, index, low, high)
@@ -71,9 +71,9 @@ def first_outside(index: Tensor, low: int, high: int, allow: int | None) -> int 
     bounds = index._bounds
     if bounds is not None and low <= bounds[0] and bounds[1] < high:
         return None
-    if ranges.proves(bounds, low, high - 1, allow):
+    if intervals.proves(bounds, low, high - 1, allow):
         return None
-    if (bounds := measure(index, allow)) is None or ranges.proves(bounds, low, high - 1, allow):
+    if (bounds := measure(index, allow)) is None or intervals.proves(bounds, low, high - 1, allow):
         return None
     values = to_host(index._peek())
     wrong = values[(values < low) | (values >= high)]

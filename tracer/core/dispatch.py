@@ -9,21 +9,28 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tracer.core import range_rules, wide
-from tracer.core.dtypes import as_dtype, float32
+from tracer.core.autograd.node import Cotangent, Node, Parent
+from tracer.core.autograd.reach import reach_from
+from tracer.core.autograd.watching import Origin, note, open_logs
+from tracer.core.dtypes import (
+    as_dtype,
+    bfloat16,
+    complex64,
+    complex128,
+    converted,
+    float32,
+    is_double,
+)
+from tracer.core.eager.free_sizes import kernel_for
+from tracer.core.eager.on_numpy.engine import engine
+from tracer.core.eager.padded import Padded, exact
 from tracer.core.errors import located, user_source
-from tracer.core.free_sizes import kernel_for
-from tracer.core.measures import lies_within
 from tracer.core.modes import Amp, modes, settings
-from tracer.core.node import Cotangent, Node, Parent
 from tracer.core.numerics import check_results
-from tracer.core.padded import Padded, exact
-from tracer.core.ranges import INT32
-from tracer.core.reach import reach_from
-from tracer.core.registry import Kernel, OpDef, is_wide, register, x64
-from tracer.core.storage import INDIRECT, Symbolic, pinned
-from tracer.core.tensor import Tensor, from_host, wrap
-from tracer.core.watching import Origin, note, open_logs
+from tracer.core.ranges import rules as range_rules
+from tracer.core.registry import Kernel, OpDef, register
+from tracer.core.storage import INDIRECT, Host, Symbolic, as_dims, pinned
+from tracer.core.tensor import Tensor, from_host, read_all, wrap
 from tracer.ir.types import TensorType
 
 _new = object.__new__
@@ -69,16 +76,18 @@ def dispatcher(definition: OpDef) -> Callable[..., Any]:
         recorder = mode["recorder"]
         signature: list[Any] = []
         data: list[Any] = []
-        tracked = padded = False
+        tracked = unfetched = False
         for x in operands:
             if isinstance(x, Tensor):
+                if x._view is not None:
+                    x._view.refresh(x)
                 signature.append(x._type)
                 item = x._data
                 if recorder is not None:
                     item = recorder.snapshot(x)
                 elif type(item) in INDIRECT:
-                    if type(item) is Padded:
-                        padded = True
+                    if type(item) is Host or type(item) is Padded:
+                        unfetched = True
                     else:
                         item = x._fetch()
                 data.append(item)
@@ -96,22 +105,23 @@ def dispatcher(definition: OpDef) -> Callable[..., Any]:
                 return dispatch(*[_operand(definition, x, operands) for x in operands], **attrs)
         if mode["amp"] is not None and (cast := _autocast(definition, operands, mode["amp"])):
             return dispatch(*cast, **attrs)
-        if attrs and recorder is not None and recorder.whole:
-            attrs = {name: pinned(item) for name, item in attrs.items()}
-        kernel = kernels.get((*signature, x64.value, *attrs.items()))
+        if recorder is not None and recorder.whole:
+            sizes = definition.sizes
+            attrs = {k: as_dims(x) if k in sizes else pinned(x) for k, x in attrs.items()}
+            if fit := recorder.fit(definition, signature, attrs):
+                return dispatch(*map(fit.operand, operands), **fit.attrs)
+        kernel = kernels.get((*signature, *attrs.items()))
         if kernel is None:
             kernel = kernel_for(definition, signature, attrs, operands)
-        if kernel.at_capacity is not None:
-            kernel.keep_on_host(operands)
-        elif padded:
-            data = exact(data)
+        if unfetched and not (engine.uses_numpy and kernel.on_numpy):
+            data = _for_xla(kernel, operands, data)
         parents = None
         if tracked and mode["grad"] and kernel.differentiable:
             parents = [parent_of(x) for x in operands]
-        if kernel.has_ranges:
-            return _with_ranges(kernel, operands, data, parents, recorder)
         results = execute(kernel, data, parents, recorder)
-        if definition.keeps_bounds:
+        if kernel.bounds is not None:
+            results[0]._bounds = kernel.bounds(operands)
+        elif definition.keeps_bounds:
             for result in results:
                 result._bounds = getattr(operands[0], "_bounds", None)
         return results[0] if kernel.single else tuple(results)
@@ -120,46 +130,23 @@ def dispatcher(definition: OpDef) -> Callable[..., Any]:
     return dispatch
 
 
-def _with_ranges(
-    kernel: Kernel,
-    operands: Sequence[Any],
-    data: list[Any],
-    parents: list[Parent] | None,
-    recorder: Any,
-) -> Any:
-    """The rest of dispatch, for an op that has a range rule or operands of 64 bits."""
-    bounds = None if kernel.bounds is None else kernel.bounds(operands)
-    if kernel.widened >= 0 and type(bounds) is not tuple:
-        if (whole := wide.unless_it_fits(dispatcher, kernel, operands, bounds)) is not None:
-            return whole
-        assert kernel.bounds is not None
-        bounds = bounds or kernel.bounds(operands)  # now that they are measured
-    definition = kernel.op
-    if kernel.wide and not _takes_wide(kernel):
-        narrow = [wide.checked_narrow(dispatcher, x, definition.name) for x in operands]
-        return dispatcher(definition)(*narrow, **kernel.attrs)
-    results = execute(kernel, data, parents, recorder)
-    results[0]._bounds = bounds
-    for i, result in enumerate(results if kernel.wide and not definition.wide else ()):
-        if definition.keeps_bounds:
-            result._bounds = getattr(operands[0], "_bounds", None)
-        if is_wide(result._type) and lies_within(result._bounds, *INT32):
-            results[i] = wide.narrowed(dispatcher, result)
-    return results[0] if kernel.single else tuple(results)
-
-
-def _takes_wide(kernel: Kernel) -> bool:
-    """Arithmetic, comparisons and ops that move elements do. Others may reach 32-bit kernels."""
-    op = kernel.op
-    is_plain = op.wide or op.keeps_bounds or op.bounds is not None or op.ragged == "rowwise"
-    return is_plain or all(type.dtype.kind == "b" for type in kernel.outputs)
+def _for_xla(kernel: Kernel, operands: Sequence[Any], data: list[Any]) -> list[Any]:
+    """`data`, with host data fetched, which moves it to the device if XLA has used it before."""
+    if kernel.at_capacity is not None:
+        kernel.keep_on_host(operands)
+    if settings.check_numerics:  # it knows an intended infinity by its array
+        return [item.array if type(item) is Host else item for item in data]
+    fetched = (Host,) if kernel.at_capacity is not None else (Host, Padded)
+    return [x._fetch() if type(item) in fetched else item for x, item in zip(operands, data)]
 
 
 def parent_of(x: object) -> Parent:
     """Where a gradient for operand `x` goes."""
-    if not isinstance(x, Tensor) or x._stop or not x._type.inexact:
+    if not isinstance(x, Tensor):
         return None
-    return x._edge or x
+    if x._view is not None:
+        x._view.refresh(x)
+    return None if x._stop or not x._type.inexact else x._edge or x
 
 
 def execute(
@@ -181,17 +168,20 @@ def execute(
         node.origin = origin
         node.spent = False
     if recorder is None:
+        run = engine.uses_numpy and kernel.on_numpy
         if settings.check_numerics:
-            arrays = kernel.call(*exact(data))
-            check_results(kernel, exact(data), arrays, origin and origin[0])
+            arrays = (run and run(data)) or kernel.call(*exact(data))
+            check_results(kernel, _peeked(data), _peeked(arrays), origin and origin[0])
             if node is not None and origin is None:
                 node.origin = user_source(), ()
+        elif run:
+            arrays = run(data) or kernel.run(*exact(data))
         elif kernel.at_capacity is not None:
             arrays = kernel.at_capacity(data)
         elif node is not None and kernel.op.saves:
             arrays = node.run_and_save()
         else:
-            arrays = kernel.call(*data)
+            arrays = kernel.run(*data)
     elif recorder.whole:
         here = recorder.source, recorder.scope
         recorder.source, recorder.scope = origin or here
@@ -209,13 +199,17 @@ def execute(
         tensor = _new(Tensor)
         tensor._data = arrays[index]
         tensor._type = type
-        tensor._grad = tensor._bounds = None
+        tensor._grad = tensor._bounds = tensor._view = None
         if node is not None and type.inexact:
             tensor._edge, tensor._stop = (node, index), False
         else:
             tensor._edge, tensor._stop = None, True
         results.append(tensor)
     return results
+
+
+def _peeked(data: Sequence[Any]) -> list[Any]:
+    return [x.peek() if type(x) in INDIRECT else x for x in data]
 
 
 class OpNode(Node):
@@ -263,11 +257,10 @@ class OpNode(Node):
         reverse = kernel.gradient(wrt, given)
         if recorder is not None:
             data = self.data + [recorder.snapshot(seed) for seed in seeds]
-        elif reverse.at_capacity is not None:
+        elif reverse.at_capacity is not None or (engine.uses_numpy and reverse.on_numpy):
             data = self.data + [seed._snapshot() for seed in seeds]
         else:
-            data = [x.fetch() if type(x) in INDIRECT else x for x in self.data]
-            data += [seed._fetch() for seed in seeds]
+            data = exact(self.data) + [seed._fetch() for seed in seeds]
         parents = [*self.parents, *map(parent_of, seeds)] if create_graph else None
         gradients = execute(reverse, data, parents, recorder, self.origin)
         if kernel.op.reverse is not None:
@@ -308,22 +301,21 @@ def any_exists(flags: Sequence[Tensor | None]) -> Tensor | None:
 def _operand(definition: OpDef, x: Any, operands: Sequence[Any]) -> Any:
     if x is None or isinstance(x, Tensor | Composite) or type(x) in (bool, float):
         return x
+    dtypes = [y._type.dtype for y in operands if isinstance(y, Tensor) and not y._type.weak]
     if isinstance(x, Symbolic):
-        return x.operand()
+        return x.operand_beside(dtypes)
     if isinstance(x, np.generic):
         x = x.item()
     if isinstance(x, bool | float):
         return x if isinstance(x, bool) else float(x)
+    if isinstance(x, complex):
+        return from_host(x, complex128 if any(map(is_double, dtypes)) else complex64)
     if isinstance(x, int):
         if abs(x) < 2**31:
             return int(x)
         if any(isinstance(y, Tensor) and y._type.inexact for y in operands):
             return float(x)
-        return from_host(x)
-    if jax.export.is_symbolic_dim(x):
-        size = _dimension(size=x)
-        size._bounds = modes.recorder and modes.recorder.range_of_size(x)
-        return size
+        return from_host(x)  # an int64, where a weak type would wrap beside a narrower tensor
     if isinstance(x, np.ndarray | jax.Array | list | tuple):
         return from_host(x)
     if hasattr(x, "__index__"):
@@ -337,7 +329,7 @@ def _autocast(definition: OpDef, operands: Sequence[Any], amp: Amp) -> list[Any]
     """The operands at the precision that `amp` wants for this op, if they are not there yet."""
     name = definition.name
     level = "full" if name in amp.full else "low" if name in amp.low else definition.amp
-    if level is None or name == "cast":
+    if level is None or name == "cast" or name in amp.uncast:
         return None
     old, new = (float32, amp.dtype) if level == "low" else (amp.dtype, float32)
     wrong = [isinstance(x, Tensor) and x._type.dtype == old and not x._type.weak for x in operands]
@@ -348,7 +340,7 @@ def _autocast(definition: OpDef, operands: Sequence[Any], amp: Amp) -> list[Any]
 
 def copy_of(x: Tensor, keep_gradient: bool = False) -> Tensor:
     """A tensor with the same numbers that can change on its own. No memory is copied."""
-    if keep_gradient and modes.grad and not x._stop:
+    if keep_gradient and modes.grad and not x._refresh()._stop:
         result: Tensor = assign(x)
     elif modes.recorder is not None and modes.recorder.whole:
         result = detach(x)
@@ -358,22 +350,25 @@ def copy_of(x: Tensor, keep_gradient: bool = False) -> Tensor:
     return result
 
 
+def copies_of(tensors: list[Tensor]) -> list[Tensor]:
+    """`copy_of` each tensor, all from one step of a thread that is training them."""
+    return read_all(tensors, copy_of) if modes.recorder is None else list(map(copy_of, tensors))
+
+
 def value_for(target: Tensor, value: object) -> Tensor:
     """A copy of a tensor or an array in the dtype of `target`, for `assign_all`."""
-    dtype, name = target._type.dtype, target._type.dtype_name
-    may_be_wide = name in ("int32", "int64") and not x64.value
+    dtype = target._type.dtype
     if not isinstance(value, Tensor):
-        new = from_host(value, "int64" if may_be_wide else target.dtype)
-    elif value._type.dtype_name == name or (may_be_wide and is_wide(value._type)):
-        new = copy_of(value)
-    else:
-        new = cast(copy_of(value), dtype="int32" if may_be_wide else name)
-    return new if new._type.dtype == dtype else wide.stored_like(dispatcher, new, target)
+        if dtype == bfloat16 and isinstance(value, np.ndarray) and value.dtype == np.uint16:
+            value = value.view(bfloat16)  # Paddle's `numpy()` gives the bits
+        return from_host(value, dtype)
+    new = copy_of(value)
+    return new if new._type.dtype == dtype else cast(new, dtype=dtype.name)
 
 
 def filled(type: TensorType, value: float) -> Tensor:
     """A tensor of this type with `value` everywhere."""
-    result: Tensor = full(value, shape=type.shape, dtype=type.dtype_name)
+    result: Tensor = full(value, shape=type.shape, dtype=type.dtype.name)
     return result
 
 
@@ -389,18 +384,12 @@ def detach(x: jax.Array) -> jax.Array:
 
 @op("cast", ragged="linear", bounds=range_rules.among())
 def cast(x: jax.Array, *, dtype: str) -> jax.Array:
-    return jnp.asarray(x).astype(as_dtype(dtype))
+    return converted(x, as_dtype(dtype))
 
 
-@op("full", bounds=range_rules.among())
+@op("full", sizes=("shape",), bounds=range_rules.among())
 def full(value: jax.Array, *, shape: tuple[int, ...], dtype: str) -> jax.Array:
-    return jnp.full(shape, value, as_dtype(dtype))
-
-
-@op("dimension", weak=True)
-def _dimension(*, size: int) -> jax.Array:
-    """A size that is only known when a saved Program is called, as a number."""
-    return jax.lax.full_like(0, jnp.asarray(size))
+    return jnp.full(shape, converted(value, as_dtype(dtype)))
 
 
 @op("either")
@@ -408,7 +397,7 @@ def either(a: jax.Array, b: jax.Array) -> jax.Array:
     return jnp.logical_or(a, b)
 
 
-@op("gate")
+@op("gate", complex=True)
 def _gate(gradient: jax.Array, exists: jax.Array) -> jax.Array:
     """Zero for a gradient that does not exist: 0 * inf upstream would have made it NaN."""
     return jnp.where(exists, gradient, 0)

@@ -10,9 +10,11 @@ from collections.abc import Callable
 
 import jax
 
+from tracer.core.errors import located
 from tracer.core.modes import require_python
 
 after_joining: list[Callable[[], None]] = []  # checks that have to wait for the devices
+has_mesh = False  # until there is one, every tensor belongs to one process
 
 
 def awaits_joining() -> bool:
@@ -32,3 +34,15 @@ def rank() -> int:
 
 def size() -> int:
     return int(os.environ["PADDLE_TRAINERS_NUM"] if awaits_joining() else jax.process_count())
+
+
+def has_peers(caller: str) -> bool:
+    """Whether there are other processes. If so, this one must have joined them."""
+    if awaits_joining():
+        raise RuntimeError(located(f"{caller} needs the job: call init_parallel_env() first."))
+    return size() > 1
+
+
+def may_shard() -> bool:
+    """Whether a tensor may lie on several devices."""
+    return (jax.device_count() if has_mesh else jax.local_device_count()) > 1

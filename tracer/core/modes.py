@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 import threading
 from collections.abc import Callable
@@ -18,11 +19,15 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Amp(NamedTuple):
-    """Mixed precision: `low` and `full` name ops that override their registered class."""
+    """Mixed precision: `low` and `full` name ops that override their registered class.
+
+    Those in `uncast` have no class, so they follow their inputs.
+    """
 
     dtype: np.dtype[Any]
     low: frozenset[str] = frozenset()
     full: frozenset[str] = frozenset()
+    uncast: frozenset[str] = frozenset()
 
 
 class _Modes(threading.local):
@@ -56,19 +61,19 @@ modes = _Modes()
 settings = _Settings()
 
 
-def native(function: F) -> F:
+def traceable(function: F) -> F:
     """Let `to_static` call this library function without looking inside.
 
-    It must depend on its arguments alone and change nothing but tensors. `__native__ = True` in a
-    module, or in the `__init__.py` of a package around it, marks all of its functions.
+    It must depend on its arguments alone and change nothing but tensors. `__traceable__ = True`
+    in a module, or in the `__init__.py` of a package around it, marks all of its functions.
     """
-    function._tracer_native = True  # type: ignore[attr-defined]
+    function._tracer_traceable = True  # type: ignore[attr-defined]
     return function
 
 
 def interpreted(function: F) -> F:
     """Make `to_static` read this library function like user code, since it calls user code."""
-    function._tracer_native = False  # type: ignore[attr-defined]
+    function._tracer_traceable = False  # type: ignore[attr-defined]
     return function
 
 
@@ -98,20 +103,42 @@ def swap_mode(name: str, value: Any) -> Any:
     return old
 
 
+class Exit:
+    """An `__exit__` that runs only C. Ctrl-C can stop a Python function before its first line."""
+
+    def __init__(self, method: Callable[..., None]) -> None:
+        self.method = method
+
+    def __get__(self, scope: ModeScope | None, owner: object = None) -> Any:
+        if scope is None:
+            return self.method
+        restores = map(setattr, [modes], [scope._name], iter(scope._outer.pop, scope))
+        # `format` is the built-in that ignores spare arguments. Its lookup takes the next restore.
+        return functools.partial("{0[0]!s:.0}".format, collections.defaultdict(restores.__next__))
+
+
 class ModeScope:
     """Sets one mode for a `with` block or for every call of a decorated function."""
 
     def __init__(self, name: str, value: Any) -> None:
         self._name = name
         self._value = value
-        self._outer: tuple[Any, ...] = ()
+        self._outer: list[Any] = []
 
+    def _enter(self) -> None:
+        self._outer.append(swap_mode(self._name, self._value))
+
+    @interpreted
+    @interpreted_as(interpreted(_enter))
     def __enter__(self) -> None:
-        self._outer = (*self._outer, swap_mode(self._name, self._value))
+        mode = vars(modes)
+        self._outer.append(mode[self._name])
+        mode[self._name] = self._value  # no call follows, so Ctrl-C comes before it or in the block
 
+    @Exit
+    @interpreted
     def __exit__(self, *exception: object) -> None:
-        swap_mode(self._name, self._outer[-1])
-        self._outer = self._outer[:-1]
+        swap_mode(self._name, self._outer.pop())
 
     def __call__(self, function: Callable[P, R]) -> Callable[P, R]:
         name, value = self._name, self._value
@@ -125,7 +152,7 @@ class ModeScope:
         return scoped
 
 
-for _method in (ModeScope.__init__, ModeScope.__enter__, ModeScope.__exit__, ModeScope.__call__):
+for _method in (ModeScope.__init__, ModeScope.__call__):
     interpreted(_method)
 
 
@@ -149,7 +176,7 @@ class set_grad_enabled(ModeScope):
     @interpreted
     def __init__(self, mode: bool) -> None:
         super().__init__("grad", bool(mode))
-        self._outer = (swap_mode("grad", self._value),)
+        self._outer = [swap_mode("grad", self._value)]
 
     @interpreted
     def __enter__(self) -> None:
@@ -165,3 +192,9 @@ class set_grad_enabled(ModeScope):
 def is_grad_enabled() -> bool:
     """Whether ops in this thread are being recorded for `backward`."""
     return modes.grad
+
+
+def guarded_size(dim: Any) -> int:
+    """A size from a type, for Python to compute with: if it is free, a stand-in for the int."""
+    found: int = dim if type(dim) is int or modes.recorder is None else modes.recorder.size(dim)
+    return found

@@ -85,6 +85,8 @@ def check_results(
 def _floats(x: Any) -> np.ndarray:
     """The numbers of an operand or a result, or none if they cannot be NaN."""
     array = np.asarray(x)
+    if array.dtype.kind == "c":
+        array = np.asarray(np.abs(array.real) + np.abs(array.imag))
     if x is None or not jnp.issubdtype(array.dtype, jnp.floating):
         return np.empty(0)
     return array if array.dtype.itemsize > 2 else array.astype(np.float32)

@@ -89,9 +89,14 @@ def rng_state_from(sequence: np.random.SeedSequence) -> dict[str, Any]:
 
 
 def get_rng_state() -> dict[str, Any]:
-    """The state of every random stream, as plain values that `save` can store."""
+    """The state of tracer's own streams, as plain values that `save` can store."""
     require_python("the random state is read")
-    return {"device": _generators.visible().tolist(), "host": _generators.host.bit_generator.state}
+    offspring = _generators.offspring
+    return {
+        "device": _generators.visible().tolist(),
+        "host": _generators.host.bit_generator.state,
+        "offspring": [offspring.entropy, offspring.n_children_spawned],
+    }
 
 
 def set_rng_state(state_list: dict[str, Any]) -> None:
@@ -99,6 +104,11 @@ def set_rng_state(state_list: dict[str, Any]) -> None:
     require_python("the random state is set")
     device = np.array(state_list["device"], np.uint32).reshape(3)
     _generators.host.bit_generator.state = state_list["host"]
+    if "offspring" in state_list:
+        entropy, count = state_list["offspring"]
+        _generators.offspring = np.random.SeedSequence(
+            entropy, spawn_key=(0,), n_children_spawned=count
+        )
     stream = _generators.visible()
     stream._data = Host(device)
     if stream is _generators.main:  # like `seed`, it serves whichever thread draws next
@@ -134,3 +144,8 @@ def as_key(seed: jax.Array) -> jax.Array:
     words = seed[:2] + jnp.array([0, 1], jnp.uint32) * seed[2]
     key: jax.Array = jax.random.wrap_key_data(words, impl="threefry2x32")
     return key
+
+
+def state_from_key(key: jax.Array) -> jax.Array:
+    """The random state that stands for one of JAX's keys."""
+    return jnp.append(jax.random.bits(key, (2,), np.uint32), np.uint32(0))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,10 +11,10 @@ from tracer.core.storage import Host, Indirect
 from tracer.ir.block import Source
 
 if TYPE_CHECKING:
-    from tracer.core.gradients import Gradient
-    from tracer.core.node import Node, Parent
-    from tracer.core.ranges import Range, Varying
-    from tracer.core.registry import Kernel
+    from tracer.core.autograd.gradients import Gradient
+    from tracer.core.autograd.node import Node, Parent
+    from tracer.core.ranges.intervals import Range, Varying
+    from tracer.core.registry import Kernel, OpDef
     from tracer.core.tensor import Tensor
 
 
@@ -49,10 +49,8 @@ class Recorder:
 
     source: Source | None = None
     scope: tuple[str, ...] = ()  # the layers that are running
-    place: object = None  # where the expression that a whole trace is at starts
     whole = False
     has_guards = False
-    widens = False  # whether a result whose range is too large gets 64 bits, or a check
 
     def record(
         self, kernel: Kernel, operands: list[Any], parents: list[Parent] | None
@@ -62,7 +60,7 @@ class Recorder:
 
     def snapshot(self, tensor: Tensor) -> Any:
         """The tensor's data as an operand."""
-        data = tensor._data
+        data = tensor._refresh()._data
         waiting = type(data) is Host or (type(data) is Lazy and data.array is None)
         return data if waiting else tensor._fetch()
 
@@ -70,12 +68,12 @@ class Recorder:
         """Whether a result that was recorded earlier can still be an operand."""
         return True
 
-    def constant(self, array: np.ndarray[Any, Any], wraps: bool) -> Any:
+    def constant(self, array: np.ndarray[Any, Any]) -> Any:
         """The data of a new tensor made from host numbers."""
         return Host(array)
 
     def sizes_in(self, tensor: Tensor) -> Any:
-        """The tensor's numbers as an array, which may hold sizes that are None in `jit.save`."""
+        """The tensor's numbers as an array, which may hold free sizes."""
         return tensor.numpy()
 
     def distance(self, start: object, stop: object) -> int | None:
@@ -89,11 +87,32 @@ class Recorder:
     def require_python(self, reason: str) -> None:
         """An effect that only running the Python can have is about to happen."""
 
+    def exchange(self, row: Tensor, how: str | int | None) -> Tensor:
+        """In a whole trace: record `runtime.exchanges.combined`."""
+        raise NotImplementedError
+
+    def shaped_like(self, tensor: Tensor, result: Tensor) -> Tensor:
+        """`result` under the free sizes of `tensor`, which `fit` may have written another way."""
+        return result
+
     def will_assign(self, tensor: Tensor, result: Tensor) -> None:
         """`tensor` is about to take over the numbers of `result`."""
 
     def will_change(self, tensor: Tensor, field: str) -> None:
-        """`_stop` or `_grad` of `tensor` is about to be set."""
+        """`_stop`, `_edge` or `_grad` of `tensor` is about to be set."""
+
+    def will_refresh(self, view: Tensor, value: Tensor) -> None:
+        """`view` is about to take over `value`, which it has derived from its base again."""
+
+    def will_move_out(self, tensor: Tensor) -> None:
+        """`tensor` is about to stop sharing its memory, if it does."""
+
+    def takes_as_contiguous(self, root: Tensor) -> None:
+        """Whether a reshape is a view has been decided as if `root` were contiguous."""
+
+    def is_contiguous(self, root: Tensor) -> bool:
+        """False if `root` stands in for a view that is not."""
+        return True
 
     def will_walk(
         self, nodes: Sequence[Node], ends: Sequence[Parent], targets: Sequence[Parent] | None
@@ -114,6 +133,10 @@ class Recorder:
         """`tensor._grad`. With `exact`, the caller has to know now whether it exists."""
         return tensor._grad
 
+    def cleared_unread(self, tensor: Tensor) -> Gradient | None:
+        """The cleared state of a gradient from before the call, if that needs no look at it."""
+        return None
+
     def check(self, ok: Tensor, error: Exception) -> None:
         if not ok:
             raise error
@@ -130,7 +153,15 @@ class Recorder:
         """In a whole trace: what `measure(tensor)` gives on each call, if `tensor` is an input."""
         return None
 
-    def range_of_size(self, dim: Any) -> Varying | None:
+    def size(self, dim: Any) -> Any:
+        """What Python holds for a free size."""
+        return dim
+
+    def fit(self, op: OpDef, signature: Sequence[Any], attrs: Mapping[str, Any]) -> Any:
+        """If `op` does not take every value of these free sizes, a Fit to those that it does."""
+        return None
+
+    def range_of_size(self, size: Any) -> Varying | None:
         """What a free size is on each call, if the host knows it."""
         return None
 
@@ -143,7 +174,7 @@ class Recorder:
         return False
 
     def counted(self, count: Tensor, most: Any) -> Any:
-        """A symbolic dimension for a size that values decide, which is at most `most`."""
+        """A stand-in for a size that values decide, which is at most `most`."""
         raise NotImplementedError
 
     def check_index(self, index: Tensor, limits: tuple[int, int, int | None], what: str) -> bool:

@@ -13,17 +13,28 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tracer.core.causes import Rejection, caused_by
+from tracer.core import job, x64
+from tracer.core.autograd.residuals import Residuals
+from tracer.core.dtypes import (
+    as_dtype,
+    complex64,
+    complex128,
+    float32,
+    float64,
+    is_double,
+    is_floating,
+    is_inexact,
+)
+from tracer.core.eager.kernel_cache import KERNELS
+from tracer.core.eager.on_numpy.engine import Runner, runner
+from tracer.core.eager.on_numpy.translation import SizeOf
 from tracer.core.errors import located
-from tracer.core.kernel_cache import KERNELS
-from tracer.core.ranges import Propagator, RangeRule
-from tracer.core.residuals import Residuals
-from tracer.ir.types import WRAPPING_INT32, TensorType, number_type, tensor_type
+from tracer.core.ranges.intervals import Propagator, RangeRule
+from tracer.ir.types import TensorType, number_type, tensor_type
 from tracer_ops import portable
 from tracer_ops.matrix import Precision, default_precision
 
 OPS: dict[str, OpDef] = {}
-x64: Any = jax.enable_x64
 
 # An operand's part of a kernel's key: a tensor's type, a number's class, or None.
 Signature = tuple[TensorType | type | None, ...]
@@ -47,8 +58,12 @@ class OpDef:
     differentiable: False if no gradient flows through, whatever the dtypes.
     saves: the forward pass is dear and the gradient needs it, so eager mode keeps residuals.
     keeps_bounds: every element of the result is an element of the first operand.
-    bounds: otherwise, how the range of the result follows from the operands'; see `range_rules`.
-    wide: it computes in 64 bits whatever its operands are; see `core.wide`.
+    bounds: otherwise, how the range of the result follows from the operands'; see `ranges.rules`.
+    sizes: the attributes whose integers are sizes, and may be free. Any other is fixed.
+    weights: positions of operands. The first that is given decides the precision, so NumPy's
+        float64 does not turn a float32 model into a float64 one.
+    floats: how many of its first operands become float32 if they hold integers or booleans.
+    complex: whether it takes complex numbers. By default only an op that copies elements does.
     native: a compiled Program gives it `native=True`; see `runtime.passes.native`.
     weak: the result is a Python number's stand-in and keeps its weak type.
     infer: gives the output types from (signature, attrs), for an op that is dear to trace.
@@ -64,7 +79,10 @@ class OpDef:
     saves: bool = False
     keeps_bounds: bool = False
     bounds: RangeRule | None = None
-    wide: bool = False
+    sizes: tuple[str, ...] = ()
+    weights: tuple[int, ...] = ()
+    floats: int = 0
+    complex: bool | None = None
     native: bool = False
     weak: bool = False
     infer: Callable[[Any, Mapping[str, Any]], Sequence[TensorType]] | None = None
@@ -73,10 +91,14 @@ class OpDef:
     kernels: dict[Hashable, Kernel] = field(default_factory=dict, repr=False)
 
     def kernel(self, signature: Sequence[Any], attrs: Mapping[str, Any]) -> Kernel:
-        key = (*signature, x64.value, *attrs.items())
+        key = (*signature, *attrs.items())
         return self.kernels.get(key) or KERNELS.get(
             self, key, lambda: Kernel(self, tuple(signature), dict(attrs))
         )
+
+    def with_attrs(self, attrs: Mapping[str, Any]) -> Callable[..., tuple[Any, ...]]:
+        """The function of the operands that a Kernel traces."""
+        return _normalised(self, attrs)
 
     @cached_property
     def gradient(self) -> OpDef:
@@ -102,7 +124,8 @@ class OpDef:
             wanted = list(itertools.compress(signature, attrs["wrt"]))
             return wanted + [number_type(bool)] * len(wanted)
 
-        return OpDef(f"{self.name}_grad", function, infer=self.reverse and infer)
+        traits: dict[str, Any] = {"precision": self.precision, "infer": self.reverse and infer}
+        return OpDef(f"{self.name}_grad", function, complex=True, **traits)
 
 
 def register(definition: OpDef) -> OpDef:
@@ -138,71 +161,61 @@ class Kernel:
         self.attrs = attrs
         self.signature = signature
         self.single = True
-        self.wide = not x64.value and op.infer is None and (op.wide or any(map(is_wide, signature)))
-        self.call = jax.jit(_normalised(op, attrs, self))
+        self.call = x64.jit(_normalised(op, attrs, self))
         try:
             self.outputs = self._infer()
         except (TypeError, ValueError, IndexError) as error:
             kind = IndexError if isinstance(error, IndexError) else ValueError
-            cause = Rejection.of(op.name, signature)
-            raise caused_by(kind(located(self._rejection(error))), cause) from None
+            raise kind(located(self._rejection(error))) from None
         self.differentiable = op.differentiable and any(t.inexact for t in self.outputs)
         self.bounds = Propagator.of(self)
-        self.has_ranges = self.wide or self.bounds is not None
-        self.widened = self._operand_to_widen()
         self._residuals: dict[tuple[bool, ...], Residuals] = {}
 
     def release(self) -> None:
         """Free the executables now. A tape that still holds this Kernel can go on using it."""
-        self.call = jax.jit(_normalised(self.op, self.attrs, self))
+        self.call = x64.jit(_normalised(self.op, self.attrs, self))
         self._residuals = {}
+        for name in ("run", "on_numpy", "jaxpr"):  # JAX keeps an executable as long as its jaxpr
+            vars(self).pop(name, None)
+
+    @cached_property
+    def jaxpr(self) -> Any:
+        """None for an op that finds its outputs without tracing."""
+        if self.op.infer is not None:
+            return None
+        types = [number_type(t) if isinstance(t, type) else t for t in self.signature]
+        with x64.enabled():
+            return self.call.jitted.trace(*[t and t.abstract() for t in types]).jaxpr
+
+    @cached_property
+    def run(self) -> Callable[..., Any]:
+        """`call` for eager mode, where every microsecond counts."""
+        return x64.jit_narrow(self.call.jitted) if self.is_narrow else self.call
+
+    @cached_property
+    def is_narrow(self) -> bool:
+        """Whether it uses no 64-bit value, not even a Python number."""
+        return self.jaxpr is not None and x64.is_narrow(self.jaxpr)
+
+    @cached_property
+    def on_numpy(self) -> Runner | None:
+        """What eager mode runs in place of `run`, if the op is small."""
+        return self.translated(any_size=False)
+
+    def translated(self, any_size: bool) -> Runner | None:
+        """The op on NumPy, unless only XLA can run it."""
+        jaxpr, size_of = self._traced()
+        return jaxpr and runner(jaxpr, size_of, self.signature, self.outputs, any_size)
+
+    def _traced(self) -> tuple[Any, SizeOf]:
+        return self.jaxpr, None
 
     def _infer(self) -> tuple[TensorType, ...]:
         if self.op.infer is not None:
             self.single = False
             return tuple(self.op.infer(self.signature, self.attrs))
-        types = [number_type(t) if isinstance(t, type) else t for t in self.signature]
-        with x64(x64.value or self.wide):
-            found = self.call.eval_shape(*[t and t.abstract() for t in types])
-        outputs = [tensor_type(x.shape, x.dtype, self.op.weak and x.weak_type) for x in found]
-        return tuple(
-            tensor_type(t.shape, t.dtype, wraps=True) if wraps else t
-            for t, wraps in zip(outputs, self._true_int32(types, outputs))
-        )
-
-    def _true_int32(self, types: list[TensorType | None], outputs: list[TensorType]) -> list[bool]:
-        """Which outputs are a true int32: those that would be one if int64 had all its bits."""
-        found = [t.dtype == np.int32 and not t.weak for t in outputs]
-        if named := self.attrs.get("dtype", self.attrs.get("index_dtype")):
-            return [can and named == WRAPPING_INT32 for can in found]
-        if not any(found) or not any(t and t.wraps for t in types):
-            return [False] * len(found)
-        if self.op.keeps_bounds:
-            return [can and bool(types[0] and types[0].wraps) for can in found]
-
-        def results(kept: list[bool]) -> Any:
-            run = jax.eval_shape(
-                lambda *xs: _in_64_bits(self.op, xs, self.attrs, kept),
-                *[t and t.abstract() for t in types],
-            )
-            return jax.tree.leaves(run)
-
-        # Positions and offsets may be int32 whatever the operands are, so compare two runs.
-        with x64(True), portable():
-            true, widened = results(_wrapping(types)), results([False] * len(types))
-        return [a.dtype == np.int32 != b.dtype for a, b in zip(true, widened)]
-
-    def _operand_to_widen(self) -> int:
-        """Its position, if the result is an int64 that may not fit in 32 bits. Otherwise -1."""
-        rule, result = self.op.bounds, self.outputs[0] if self.bounds else None
-        if rule is None or result is None or result.dtype != np.int32 or result.wraps or x64.value:
-            return -1
-        if rule.copies is not None or len(self.signature) == 1:
-            for i in rule.copies or range(len(self.signature)):
-                if getattr(self.signature[i], "inexact", False):
-                    return i
-        kinds = [np.dtype(getattr(t, "dtype", t)).kind for t in self.signature if rule.grows]
-        return next((i for i, kind in enumerate(kinds) if kind in "biu"), -1)
+        found = self.jaxpr.out_avals
+        return tuple(tensor_type(x.shape, x.dtype, self.op.weak and x.weak_type) for x in found)
 
     def _rejection(self, error: Exception) -> str:
         operands = [t.__name__ if isinstance(t, type) else str(t) for t in self.signature if t]
@@ -245,49 +258,62 @@ def _normalised(
         operands = tuple(
             jnp.asarray(x) if isinstance(x, int | float | np.ndarray) else x for x in operands
         )
+        _refuse_complex(op, operands)
         # XLA cannot partition a native kernel: it would gather the operands on every device.
-        with portable() if jax.device_count() > 1 else nullcontext():
+        with portable() if job.may_shard() else nullcontext():
             with default_precision(op.precision):
-                if kernel is not None and kernel.wide:
-                    result = _in_64_bits(op, operands, attrs, _wrapping(kernel.signature))
-                else:
-                    result = op.function(*operands, **attrs)
+                result = op.function(*_like_weight(op, _with_floats(op, operands)), **attrs)
         several = isinstance(result, tuple | list)
         if kernel is not None:
             kernel.single = not several
         outputs = tuple(result) if several else (result,)
-        return outputs if op.weak else tuple(map(strong, outputs))
+        if op.weak:
+            return outputs
+        outputs = tuple(map(strong, outputs))
+        return outputs if _asks_for_double(op, operands, attrs) else tuple(map(_single, outputs))
 
     run.__name__ = op.name
     return run
 
 
-def is_wide(kind: object) -> bool:
-    """Whether this is the type of integers that are stored in 64 bits, though x64 is off."""
-    return type(kind) is TensorType and kind.dtype == np.int64 and not x64.value
+def _refuse_complex(op: OpDef, operands: Sequence[Any]) -> None:
+    found = [x is not None and x.dtype.kind == "c" for x in operands]
+    if not any(found) or op.complex or op.infer is not None:
+        return
+    copies = (0,) if op.keeps_bounds else op.bounds and op.bounds.copies
+    # A copy into a first operand that is real would drop the imaginary part.
+    if op.complex is False or copies is None or (copies and not found[0]):
+        raise TypeError("it takes no complex numbers here. Use real(), imag() or abs().")
 
 
-def _wrapping(signature: Sequence[object]) -> list[bool]:
-    return [type(kind) is TensorType and kind.wraps for kind in signature]
+def _with_floats(op: OpDef, operands: Sequence[Any]) -> Sequence[Any]:
+    first, rest = operands[: op.floats], operands[op.floats :]
+    return [x if x is None or is_inexact(x.dtype) else x.astype(float32) for x in first] + [*rest]
 
 
-def _in_64_bits(
-    op: OpDef, operands: Sequence[Any], attrs: Mapping[str, Any], kept: Sequence[bool]
-) -> Any:
-    """The op with int64 for int32, but for the operands that are `kept`. Floats keep 32 bits."""
+def _like_weight(op: OpDef, operands: Sequence[Any]) -> Sequence[Any]:
+    """The operands, with none in float64 unless the op's weight is, and then all floats."""
+    weight = next((x for i in op.weights for x in operands[i : i + 1] if x is not None), None)
+    if weight is None or not is_floating(weight.dtype):
+        return operands
 
-    def changed(old: type, new: type) -> Callable[[Any], Any]:
-        return lambda x: jnp.asarray(x).astype(new) if jnp.result_type(x) == old else x
+    def differs(x: Any) -> bool:
+        is_float = x is not None and is_floating(x.dtype) and not jax.typeof(x).weak_type
+        return is_float and float64 in (x.dtype, weight.dtype)
 
-    with x64(True):
-        if op.wide:
-            operands = [jnp.asarray(x).astype(np.int64) for x in operands]
-        if attrs.get("dtype") == "int32":
-            attrs = {**attrs, "dtype": "int64"}
-        widen = changed(np.int32, np.int64)
-        operands = [x if keep or x is None else widen(x) for x, keep in zip(operands, kept)]
-        result = op.function(*operands, **attrs)
-        return jax.tree.map(changed(np.float64, np.float32), result)
+    return [x.astype(weight.dtype) if differs(x) else x for x in operands]
+
+
+def _asks_for_double(op: OpDef, operands: Sequence[Any], attrs: Mapping[str, Any]) -> bool:
+    if not operands or op.infer is not None:
+        return True
+    given = [x.dtype for x in operands if x is not None and not jax.typeof(x).weak_type]
+    return any(map(is_double, given + [as_dtype(attrs.get("dtype") or float32)]))
+
+
+def _single(x: jax.Array) -> jax.Array:
+    """JAX makes float64 of integers and Python floats, where Paddle makes float32."""
+    return x.astype({float64: float32, complex128: complex64}.get(x.dtype, x.dtype))
 
 
 def strong(array: jax.typing.ArrayLike) -> jax.Array:
@@ -311,10 +337,17 @@ def vjp(run: Callable[..., Any], operands: Sequence[Any], wrt: Sequence[bool]) -
 def pull(
     pullback: Any, outputs: Sequence[Any], cotangents: Sequence[Any], given: Sequence[bool]
 ) -> tuple[Any, ...]:
-    """Apply `pullback`, with zeros for the outputs that were given no cotangent."""
-    rest = iter(cotangents)
+    """Apply `pullback`, with zeros for the outputs that were given no cotangent.
+
+    A complex gradient is the conjugate of JAX's, as in Paddle, so that a step against it descends.
+    """
+    rest = map(_conjugate, cotangents)
     filled = [next(rest) if has else _zero(x) for x, has in zip(outputs, given, strict=True)]
-    return tuple(pullback(tuple(filled)))
+    return tuple(map(_conjugate, pullback(tuple(filled))))
+
+
+def _conjugate(x: Any) -> Any:
+    return jnp.conj(x) if x.dtype.kind == "c" else x
 
 
 def _zero(like: Any) -> Any:

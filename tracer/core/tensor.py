@@ -14,37 +14,42 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import jax
 import numpy as np
 
-from tracer.core import names, ranges
+from tracer.core import names, x64
 from tracer.core.causes import LeafOverwritten, caused_by
-from tracer.core.dtypes import (
-    FULL_INT64,
-    STORED_INT64,
-    DType,
-    DTypeLike,
-    as_dtype,
-    int32,
-    is_int64,
-    wraps,
-)
+from tracer.core.dtypes import DType, DTypeLike, as_dtype, complex64, complex128
+from tracer.core.element_count import size_of
 from tracer.core.errors import located
-from tracer.core.modes import modes, require_python, settings
-from tracer.core.registry import x64
+from tracer.core.modes import guarded_size, modes, require_python, settings
+from tracer.core.ranges import intervals
 from tracer.core.storage import INDIRECT, Host, is_on_accelerator, placed, to_host, while_unchanging
 from tracer.ir.types import TensorType, tensor_type
 
 if TYPE_CHECKING:
-    from tracer.core.gradients import Gradient
-    from tracer.core.node import Edge
+    from tracer.core.autograd.gradients import Gradient
+    from tracer.core.autograd.node import Edge
+    from tracer.core.views import Memory, View
 
 T = TypeVar("T", bound="Tensor")
+R = TypeVar("R")
 _new = object.__new__
 _serials = itertools.count()
+_get_view, _get_data = operator.attrgetter("_view"), operator.attrgetter("_data")
 
 
 class Tensor:
     """An array with a gradient. Make one with `to_tensor`."""
 
-    __slots__ = ("__dict__", "__weakref__", "_bounds", "_data", "_edge", "_grad", "_stop", "_type")
+    __slots__ = (
+        "__dict__",
+        "__weakref__",
+        "_bounds",
+        "_data",
+        "_edge",
+        "_grad",
+        "_stop",
+        "_type",
+        "_view",
+    )
     __array_priority__ = 100  # so that `array * tensor` is a Tensor
     __hash__ = object.__hash__
 
@@ -54,12 +59,13 @@ class Tensor:
     _stop: bool
     _grad: Gradient | None
     _bounds: Any  # the range of its values, if that is known; see `ranges`
+    _view: View | None  # if it is one, call `_refresh` before reading the fields above
 
     _hooks: dict[int, Callable[[Tensor], Tensor | None]] | None = None
-    _on_write: Callable[[Tensor], None] | None = None
-    _view: Any = None  # if it was selected from another tensor; see `tracer.core.views`
+    _memory: Callable[[], Memory | None] | None = None  # that its views share; see `views`
+    _read_only: str | None = None  # the error message for a write
     _name: str | None = None
-    _lengths: ranges.Range | None = None  # of a Ragged's offsets: the range of their differences
+    _lengths: intervals.Range | None = None  # of a Ragged's offsets: the range of their differences
     # State that lives from step to step. A compiled step may keep it packed and reuse its memory.
     persistable = False
     block = None  # of Paddle's static mode; programs pass it on to an initializer
@@ -67,24 +73,17 @@ class Tensor:
     def __init__(self, value: Any) -> None:
         made = value if isinstance(value, Tensor) else from_host(value)
         self._data, self._type, self._bounds = made._snapshot(), made._type, made._bounds
-        self._edge = self._grad = None
+        self._edge = self._grad = self._view = None
         self._stop = True
 
     @property
     def shape(self) -> list[int]:
-        return list(self._type.shape)
+        kind = self._type
+        return list(map(guarded_size, kind.shape) if kind.is_free else kind.shape)
 
     @property
     def dtype(self) -> DType:
-        kind = self._type
-        if kind.dtype.itemsize < 8 or x64.value:
-            return int32 if kind.wraps else kind.dtype
-        # The values decide, since a whole trace may store in 64 bits what eager mode does not.
-        data = getattr(self._data, "array", self._data)
-        if isinstance(data, jax.Array) and not isinstance(data, jax.core.Tracer):
-            if ranges.proves(ranges.of_array(to_host(data)) or (0, 0), *ranges.INT32):
-                return STORED_INT64
-        return FULL_INT64  # type: ignore[no-any-return]
+        return self._type.dtype
 
     @property
     def ndim(self) -> int:
@@ -92,8 +91,9 @@ class Tensor:
 
     @property
     def size(self) -> int:
-        """The number of elements."""
-        return self._type.size
+        """The number of elements. As in Paddle, `size()` is the shape and `size(1)` one of it."""
+        is_traced = modes.recorder is not None and modes.recorder.whole
+        return guarded_size(self._type.size) if is_traced else size_of(self._type.shape)
 
     @property
     def name(self) -> str:
@@ -110,6 +110,7 @@ class Tensor:
     @property
     def stop_gradient(self) -> bool:
         """Whether gradients stop here. False for parameters and what is computed from them."""
+        self._refresh()
         if modes.recorder is not None:
             return modes.recorder.stop_gradient(self)
         return self._stop
@@ -118,17 +119,19 @@ class Tensor:
     def stop_gradient(self, stop: bool) -> None:
         if modes.recorder is not None:
             modes.recorder.will_change(self, "_stop")
+        if self._view is not None and stop != self._refresh()._stop:
+            self._view = self._view.untracked(self)
         self._stop = bool(stop)
 
     @property
     def is_leaf(self) -> bool:
         """Whether `backward` stores this tensor's gradient rather than passing it on."""
         require_python("is_leaf is read")
-        return self._edge is None
+        return self._refresh()._edge is None
 
     def numpy(self) -> np.ndarray:
         """A NumPy copy."""
-        return np.array(to_host(self._peek()), host_dtype(self._type))
+        return np.array(to_host(self._peek()))
 
     def item(self, *args: int) -> Any:
         """One element as a Python number: the only one, or the one at a flat or full index."""
@@ -154,6 +157,9 @@ class Tensor:
     def __float__(self) -> float:
         return float(self.item())
 
+    def __complex__(self) -> complex:
+        return complex(self.item())
+
     def __index__(self) -> int:
         if self._type.inexact:
             raise TypeError(located(f"A {self.dtype} tensor cannot be used as an integer."))
@@ -162,12 +168,12 @@ class Tensor:
     def __len__(self) -> int:
         if not self._type.shape:
             raise TypeError(located("A 0-D tensor has no length."))
-        return self._type.shape[0]
+        return self.shape[0]
 
     def __array__(self, dtype: DType | None = None, copy: bool | None = None) -> np.ndarray:
         if copy is not False:
-            return np.array(to_host(self._peek()), dtype or host_dtype(self._type))
-        data = self._peek() if type(self._data) is Host else self._fetch()
+            return np.array(to_host(self._peek()), dtype)
+        data = self._peek() if type(self._refresh()._data) is Host else self._fetch()
         if is_on_accelerator(data) or (dtype is not None and dtype != self._type.dtype):
             raise ValueError(
                 located("Another dtype or device takes a copy, so leave out copy=False.")
@@ -177,12 +183,26 @@ class Tensor:
         return shared
 
     def __jax_array__(self) -> jax.Array:
-        """The JAX array, with no copy. It keeps its value whatever happens to the tensor."""
+        """The JAX array. It keeps its value whatever happens to the tensor.
+
+        With JAX's x64 switch off, an int64 whose values fit comes as int32, which `jnp` expects.
+        """
+        array = self._array()
+        if self.dtype != np.int64 or jax.enable_x64.value or isinstance(array, jax.core.Tracer):
+            return array
+        bounds = intervals.of_array(to_host(array)) or (0, 0)
+        if not intervals.proves(bounds, *intervals.of_dtype(np.dtype(np.int32))):
+            return array
+        with x64.enabled():
+            return array.astype(np.int32)
+
+    def _array(self) -> jax.Array:
+        """The JAX array in the tensor's own dtype, with no copy."""
         require_python("a tensor is handed to JAX")
         array = self._fetch()
         if isinstance(array, np.ndarray):
             array = self._fetch()
-        return array if isinstance(array, jax.Array) else jax.device_put(array)
+        return array if isinstance(array, jax.Array) else x64.device_put(array)
 
     def __format__(self, spec: str) -> str:
         return format(self.item(), spec) if spec or not self._type.shape else repr(self)
@@ -213,8 +233,16 @@ class Tensor:
         state = (_own_attributes(self) or None, {"_stop": self._stop})
         return from_host, (self.numpy(), None, type(self)), state
 
+    def _refresh(self: T) -> T:
+        """The tensor, up to date with its base if it is a view."""
+        if self._view is not None:
+            self._view.refresh(self)
+        return self
+
     def _fetch(self) -> Any:
         """The numbers, as an array that an executable can take. It keeps its value for good."""
+        if self._view is not None:
+            self._view.refresh(self)
         data = self._data
         if type(data) not in INDIRECT:
             return data
@@ -228,6 +256,8 @@ class Tensor:
 
     def _peek(self) -> Any:
         """The numbers, for a caller that copies them at once. Host data stays on the host."""
+        if self._view is not None:
+            self._view.refresh(self)
         data = self._data
         if type(data) not in INDIRECT:
             return data
@@ -238,31 +268,37 @@ class Tensor:
         """Data for another tensor: it does not change when this one does."""
         if modes.recorder is not None:
             return modes.recorder.snapshot(self)
-        data = self._data
+        data = self._refresh()._data
         return data if type(data) in INDIRECT and data.is_shared else self._fetch()
 
     def _become(self: T, result: Tensor) -> T:
-        """Finish an in-place op: take the numbers and the tape edge of `result`, its output."""
-        if modes.grad and not self._stop and self._edge is None:
-            message = located(
-                "A leaf tensor that needs a gradient cannot be changed in place. "
-                "Use `with no_grad():` or set_value(), or work on a clone()."
-            )
-            raise caused_by(ValueError(message), LeafOverwritten())
+        """Finish an in-place op: take the numbers and the tape edge of `result`, of its type."""
+        self._require_writable()
+        self._require_no_leaf()
+        if self._view is None:
+            self._take(result)
+        else:
+            self._view.write(self, result, on_tape=modes.grad)
+        return self
+
+    def _take(self, result: Tensor) -> None:
         if modes.recorder is not None:
             modes.recorder.will_assign(self, result)
-        same_shape = self._type.shape == result._type.shape
         self._data, self._type, self._bounds = result._data, result._type, result._bounds
         if not result._stop:
             self._edge, self._stop = result._edge, False
-        if self._on_write is not None:
-            self._on_write(self)
-        if self._view is not None:
-            if same_shape:
-                self._view.write_back(self, on_tape=True)
-            else:
-                self._view = None
-        return self
+
+    def _require_writable(self) -> None:
+        if self._read_only is not None:
+            raise ValueError(located(self._read_only))
+
+    def _require_no_leaf(self) -> None:
+        if modes.grad and not self._stop and self._edge is None:
+            message = located(
+                "A leaf tensor that needs a gradient cannot be changed in place, even through a "
+                "view. Use `with no_grad():` or set_value(), or work on a clone()."
+            )
+            raise caused_by(ValueError(message), LeafOverwritten())
 
 
 class Parameter(Tensor):
@@ -308,14 +344,8 @@ class Parameter(Tensor):
 
 
 def _own_attributes(tensor: Tensor) -> dict[str, Any]:
-    private = ("_hooks", "_on_write", "_lengths", "_view")
+    private = ("_hooks", "_lengths", "_memory", "_read_only")
     return {name: item for name, item in vars(tensor).items() if name not in private}
-
-
-def host_dtype(type: TensorType) -> DType:
-    """The dtype for NumPy, in which an `int64` has to be one, or arithmetic on it would wrap."""
-    is_int64 = type.dtype == np.int32 and not type.wraps and not x64.value
-    return np.dtype("int64") if is_int64 else type.dtype
 
 
 def wrap(data: Any, type: TensorType, cls: Any = Tensor) -> Any:
@@ -323,7 +353,7 @@ def wrap(data: Any, type: TensorType, cls: Any = Tensor) -> Any:
     tensor = _new(cls)
     tensor._data = data
     tensor._type = type
-    tensor._edge = tensor._grad = tensor._bounds = None
+    tensor._edge = tensor._grad = tensor._bounds = tensor._view = None
     tensor._stop = True
     return tensor
 
@@ -331,9 +361,9 @@ def wrap(data: Any, type: TensorType, cls: Any = Tensor) -> Any:
 def from_jax_array(array: jax.Array) -> Tensor:
     """A tensor that shares `array`, which may be a JAX tracer."""
     if jax.typeof(array).weak_type:
-        array = jax.lax.convert_element_type(array, array.dtype)
-    stored = array.dtype if array.dtype == np.int64 else as_dtype(array.dtype)
-    tensor: Tensor = wrap(array, tensor_type(array.shape, stored))
+        with x64.enabled():
+            array = jax.lax.convert_element_type(array, array.dtype)
+    tensor: Tensor = wrap(array, tensor_type(array.shape, as_dtype(array.dtype)))
     return tensor
 
 
@@ -344,60 +374,52 @@ def from_host(value: Any, dtype: DTypeLike = None, cls: type[Tensor] = Tensor) -
     array = np.asarray(value)
     if array.dtype.kind in "OUS":
         raise _unreadable(array)
-    if dtype is None and (array.dtype.kind != "f" or isinstance(value, np.ndarray | np.generic)):
+    if dtype is None and (
+        array.dtype.kind not in "fc" or isinstance(value, np.ndarray | np.generic)
+    ):
         dtype = array.dtype
-    stored = as_dtype(dtype)
-    if dtype is array.dtype and stored == dtype == np.int32:
-        dtype = int32
-    bounds = None
+    elif dtype is None and array.dtype.kind == "c":
+        dtype = complex128 if settings.default_dtype == "float64" else complex64
+    stored, bounds = as_dtype(dtype), None
+    if array.dtype.kind == "c" and stored.kind not in "cb":
+        array = array.real
     if stored.kind in "iu" and array.size:
         bounds = _integer_range(array, stored)
-        least, most = ranges.of_dtype(stored)
-        if bounds is not None and (bounds[0] < least or bounds[1] > most):
-            stored = np.dtype("int64") if is_int64(dtype) else stored
-            if not ranges.proves(bounds, *ranges.of_dtype(stored)):
-                raise too_wide(f"The integer {max(bounds[:2], key=abs)}", stored)
-    return adopt_host(array.astype(stored, order="C"), bounds, cls, wraps(dtype))
+    return adopt_host(array.astype(stored, order="C"), bounds, cls)
 
 
 def adopt_host(
-    array: np.ndarray,
-    bounds: ranges.Range | None = None,
-    cls: type[Tensor] = Tensor,
-    wraps: bool = False,
+    array: np.ndarray, bounds: intervals.Range | None = None, cls: type[Tensor] = Tensor
 ) -> Tensor:
-    """A tensor that takes over `array`: nobody else may hold it, and its dtype is a stored one."""
-    data: Any
-    if array.itemsize == 8 and not x64.value and not (modes.recorder and modes.recorder.whole):
-        with x64(True), jax.ensure_compile_time_eval():  # a call would cut a NumPy array to 32 bits
-            data = jax.device_put(array)
-    else:
-        data = Host(array) if modes.recorder is None else modes.recorder.constant(array, wraps)
-    tensor: Tensor = wrap(data, tensor_type(array.shape, array.dtype, False, wraps), cls)
+    """A tensor that takes over `array`, which nobody else may hold."""
+    data = Host(array) if modes.recorder is None else modes.recorder.constant(array)
+    tensor: Tensor = wrap(data, tensor_type(array.shape, array.dtype), cls)
     tensor._bounds = bounds
     return tensor
 
 
-def _integer_range(array: np.ndarray, stored: DType) -> ranges.Range | None:
-    if array.dtype.kind in "biu":
-        return ranges.of_array(array)
-    if np.isinf(array).any():
-        raise too_wide("Infinity", stored)
-    return ranges.of_array(np.trunc(array.astype(np.float64)))
+def _integer_range(array: np.ndarray, dtype: DType) -> intervals.Range | None:
+    """The range of `array` as integers. OverflowError unless `dtype` can hold them."""
+    if array.dtype.kind not in "biu":
+        if np.isinf(array).any():
+            raise does_not_fit(np.inf, dtype)
+        array = np.trunc(array.astype(np.float64))
+    bounds = intervals.of_array(array)
+    if bounds is not None and array.dtype is not dtype:
+        if not intervals.proves(bounds, *intervals.of_dtype(dtype)):
+            raise does_not_fit(max(bounds[:2], key=abs), dtype)
+    return bounds
 
 
-def too_wide(subject: str, stored: DType | None = None) -> OverflowError:
-    """`stored` is by default the 32 bits that int64 has where the values cannot decide."""
-    name, advice = "int32" if stored is None else stored.name, "Use a wider or a float dtype."
-    if name == "int32":
-        advice = "Here int64 has 32 bits too: reduce it with % first, or set JAX_ENABLE_X64=1."
-    return OverflowError(located(f"{subject} does not fit in {name}. {advice}"))
+def does_not_fit(number: float, dtype: DType) -> OverflowError:
+    message = f"The number {number} does not fit in {dtype}. Use a wider or a float dtype."
+    return OverflowError(located(message))
 
 
 def _unreadable(array: np.ndarray) -> Exception:
-    odd = next((x for x in array.ravel().tolist() if not isinstance(x, int | float)), ...)
+    odd = next((x for x in array.ravel().tolist() if not isinstance(x, int | float | complex)), ...)
     if odd is ... and array.size:
-        return too_wide(f"The integer {max(array.ravel().tolist(), key=abs)}", np.dtype("int64"))
+        return does_not_fit(max(array.ravel().tolist(), key=abs), np.dtype("int64"))
     return TypeError(located(f"A Tensor holds numbers, not {type(odd).__name__}."))
 
 
@@ -410,42 +432,40 @@ def placed_like(new: Tensor, old: Tensor) -> Tensor:
     return new
 
 
-def peek_all(tensors: Sequence[Tensor]) -> list[Any]:
-    """The numbers of each tensor, all from one step of a thread that is training them."""
-    get_data = operator.attrgetter("_data")
+def read_all(tensors: Sequence[Tensor], read: Callable[[Tensor], R]) -> list[R]:
+    """`read` of each tensor, all from one step of a thread that is training them."""
+    tensors = [tensor._refresh() for tensor in tensors]
 
-    def read() -> list[Any] | None:
-        if any(map(operator.is_not, data, map(get_data, tensors))):
+    def read_twins() -> list[R] | None:
+        if any(map(operator.is_not, data, map(_get_data, tensors))):
             return None
-        return [x.peek() if type(x) in INDIRECT else x for x in data]
+        return [read(wrap(x, tensor._type)) for x, tensor in zip(data, tensors)]
 
     while True:
-        data = list(map(get_data, tensors))  # one chain of C calls, as in `assign_all`
-        if (arrays := while_unchanging(data, read)) is not None:
-            return arrays
+        data = list(map(_get_data, tensors))  # one chain of C calls, as in `assign_all`
+        if (found := while_unchanging(data, read_twins)) is not None:
+            return found
 
 
 def assign_all(tensors: Sequence[Tensor], results: Sequence[Tensor]) -> None:
     """Give each tensor the numbers of a fresh op output of the same type, unseen by the tape.
 
-    Integers may change between 32 and 64 bits. Ctrl-C finds all of the tensors changed or none:
-    the stores are one chain of C calls.
+    Ctrl-C and other threads find all of the tensors changed or none, views apart: the stores are
+    one chain of C calls.
     """
+    if any(map(_get_view, tensors)):
+        pairs = list(zip(tensors, results, strict=True))
+        for tensor, result in pairs:
+            if tensor._view is not None:
+                tensor._view.write(tensor, result, on_tape=False)
+        results = [result for tensor, result in pairs if tensor._view is None]
+        tensors = [tensor for tensor in tensors if tensor._view is None]
     if modes.recorder is not None:
         for tensor, result in zip(tensors, results, strict=True):
             modes.recorder.will_assign(tensor, result)
     count = len(tensors)
     fields = ["_data"] * count + ["_bounds"] * count
     values = [result._data for result in results] + [result._bounds for result in results]
-    targets = [*tensors, *tensors]
-    for tensor, result in zip(tensors, results):
-        if result._type is not tensor._type and result._type.dtype != tensor._type.dtype:
-            targets.append(tensor)
-            fields.append("_type")
-            values.append(result._type)
-    collections.deque(map(setattr, targets, fields, values), 0)
-    for tensor in tensors:
-        if tensor._on_write is not None:
-            tensor._on_write(tensor)
-        if tensor._view is not None:
-            tensor._view.write_back(tensor, on_tape=False)
+    old = list(map(_get_data, tensors))  # freeing an array would let another thread run
+    collections.deque(map(setattr, [*tensors, *tensors], fields, values), 0)
+    del old

@@ -11,19 +11,20 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 import jax
 import numpy as np
-from tracer.core import names, ranges
+from tracer.core import names, x64
 from tracer.core.causes import LeafOverwritten, caused_by
-from tracer.core.dtypes import FULL_INT64, STORED_INT64, DType, DTypeLike, as_dtype, int32, is_int64, wraps
+from tracer.core.dtypes import DType, DTypeLike, as_dtype, complex64, complex128
+from tracer.core.element_count import size_of
 from tracer.core.errors import located
-from tracer.core.modes import modes, require_python, settings
-from tracer.core.registry import x64
+from tracer.core.modes import guarded_size, modes, require_python, settings
+from tracer.core.ranges import intervals
 from tracer.core.storage import INDIRECT, Host, is_on_accelerator, placed, to_host, while_unchanging
 from tracer.ir.types import TensorType, tensor_type
 from collections.abc import Iterator
 from collections.abc import Sequence
+from tracer.core.autograd.tape import Hook
+from tracer.core.autograd.tape import HookHandle
 from tracer.core.dtypes import DTypeLike
-from tracer.core.tape import Hook
-from tracer.core.tape import HookHandle
 from tracer.tensor.arguments import Ints
 from tracer.tensor.arguments import Operand
 from tracer.tensor.device import Place
@@ -32,15 +33,18 @@ from typing import Any
 import builtins
 import numpy as np
 if TYPE_CHECKING:
-    from tracer.core.gradients import Gradient
-    from tracer.core.node import Edge
+    from tracer.core.autograd.gradients import Gradient
+    from tracer.core.autograd.node import Edge
+    from tracer.core.views import Memory, View
 T = TypeVar('T', bound='Tensor')
+R = TypeVar('R')
 _new = object.__new__
 _serials = itertools.count()
+_get_view, _get_data = (operator.attrgetter('_view'), operator.attrgetter('_data'))
 
 class Tensor:
     """An array with a gradient. Make one with `to_tensor`."""
-    __slots__ = ('__dict__', '__weakref__', '_bounds', '_data', '_edge', '_grad', '_stop', '_type')
+    __slots__ = ('__dict__', '__weakref__', '_bounds', '_data', '_edge', '_grad', '_stop', '_type', '_view')
     __array_priority__ = 100
     __hash__ = object.__hash__
     _data: Any
@@ -49,11 +53,12 @@ class Tensor:
     _stop: builtins.bool
     _grad: Gradient | None
     _bounds: Any
+    _view: View | None
     _hooks: dict[builtins.int, Callable[[Tensor], Tensor | None]] | None = None
-    _on_write: Callable[[Tensor], None] | None = None
-    _view: Any = None
+    _memory: Callable[[], Memory | None] | None = None
+    _read_only: str | None = None
     _name: str | None = None
-    _lengths: ranges.Range | None = None
+    _lengths: intervals.Range | None = None
     persistable = False
     block = None
 
@@ -74,7 +79,7 @@ class Tensor:
 
     @property
     def size(self) -> builtins.int:
-        """The number of elements."""
+        """The number of elements. As in Paddle, `size()` is the shape and `size(1)` one of it."""
 
     @property
     def name(self) -> str:
@@ -114,6 +119,9 @@ class Tensor:
     def __float__(self) -> builtins.float:
         ...
 
+    def __complex__(self) -> complex:
+        ...
+
     def __index__(self) -> builtins.int:
         ...
 
@@ -124,7 +132,13 @@ class Tensor:
         ...
 
     def __jax_array__(self) -> jax.Array:
-        """The JAX array, with no copy. It keeps its value whatever happens to the tensor."""
+        """The JAX array. It keeps its value whatever happens to the tensor.
+
+        With JAX's x64 switch off, an int64 whose values fit comes as int32, which `jnp` expects.
+        """
+
+    def _array(self) -> jax.Array:
+        """The JAX array in the tensor's own dtype, with no copy."""
 
     def __format__(self, spec: str) -> str:
         ...
@@ -141,6 +155,9 @@ class Tensor:
     def __reduce__(self) -> tuple[Any, ...]:
         ...
 
+    def _refresh(self: T) -> T:
+        """The tensor, up to date with its base if it is a view."""
+
     def _fetch(self) -> Any:
         """The numbers, as an array that an executable can take. It keeps its value for good."""
 
@@ -151,7 +168,16 @@ class Tensor:
         """Data for another tensor: it does not change when this one does."""
 
     def _become(self: T, result: Tensor) -> T:
-        """Finish an in-place op: take the numbers and the tape edge of `result`, its output."""
+        """Finish an in-place op: take the numbers and the tape edge of `result`, of its type."""
+
+    def _take(self, result: Tensor) -> None:
+        ...
+
+    def _require_writable(self) -> None:
+        ...
+
+    def _require_no_leaf(self) -> None:
+        ...
 
     @property
     def T(self) -> Tensor:
@@ -182,7 +208,9 @@ class Tensor:
         ...
 
     def __getitem__(self, index: Any) -> Tensor:
-        """`x[index]`, by NumPy's rules. The result is a copy, though `x[i][j] = v` reaches `x`."""
+        """`x[index]`: a view, unless the index has an array or a mask.
+
+        The rules are NumPy's, but integers are taken before arrays: `x[0, :, ids]` is `x[0][:, ids]`."""
 
     def __gt__(self, other: Any, /) -> Tensor:
         ...
@@ -269,7 +297,7 @@ class Tensor:
         ...
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        """`x[index] = value`, by NumPy's rules."""
+        """`x[index] = value`, for the elements that `x[index]` gives."""
 
     def __sub__(self, other: Any, /) -> Tensor:
         ...
@@ -308,7 +336,7 @@ class Tensor:
         """The sum of tensors of one shape."""
 
     def addmm(self, x: Tensor, y: Tensor, beta: builtins.float=1.0, alpha: builtins.float=1.0, name: str | None=None) -> Tensor:
-        """`beta * input + alpha * (x @ y)`."""
+        """`beta * input + alpha * (x @ y)`. A factor of 0 drops its term, even if that is NaN."""
 
     def addmm_(self, x: Tensor, y: Tensor, beta: builtins.float=1.0, alpha: builtins.float=1.0, name: str | None=None) -> Tensor:
         """`addmm`, in place."""
@@ -325,6 +353,9 @@ class Tensor:
     def amin(self, axis: Ints=None, keepdim: builtins.bool=False, name: str | None=None) -> Tensor:
         """The smallest. Ties share the gradient."""
 
+    def angle(self, name: str | None=None) -> Tensor:
+        """The phase, in [-pi, pi]. Its gradient at 0 is 0."""
+
     def any(self, axis: Ints=None, keepdim: builtins.bool=False, name: str | None=None) -> Tensor:
         """Whether some element is non-zero."""
 
@@ -336,6 +367,15 @@ class Tensor:
 
     def argsort(self, axis: builtins.int=-1, descending: builtins.bool=False, stable: builtins.bool=False, name: str | None=None) -> Tensor:
         """The positions that would sort `x` along `axis`. The sort is always stable."""
+
+    def argwhere(self) -> Tensor:
+        """The positions of the non-zero elements: `[count, input.ndim]`."""
+
+    def as_complex(self, name: str | None=None) -> Tensor:
+        """A view of a last axis of size 2 as the real and imaginary parts of complex numbers."""
+
+    def as_real(self, name: str | None=None) -> Tensor:
+        """A view of complex numbers with their two parts on a new last axis."""
 
     def asin(self, name: str | None=None) -> Tensor:
         """The inverse sine. Integers give floats."""
@@ -350,7 +390,7 @@ class Tensor:
         """`asinh`, in place."""
 
     def astype(self, dtype: DTypeLike) -> Tensor:
-        """`x` in another dtype. A float tensor that already has the dtype is returned as it is."""
+        """`x` in another dtype. A tensor that already has the dtype is returned as it is."""
 
     def atan(self, name: str | None=None) -> Tensor:
         """The inverse tangent. Integers give floats."""
@@ -367,20 +407,43 @@ class Tensor:
     def atanh_(self, name: str | None=None) -> Tensor:
         """`atanh`, in place."""
 
+    def atleast_1d(*self, name: str | None=None) -> Any:
+        """A tensor as it is, but a scalar as a vector. Several tensors give a list."""
+
+    def atleast_2d(*self, name: str | None=None) -> Any:
+        """A tensor as it is, but a scalar or a vector as a row. Several tensors give a list."""
+
+    def atleast_3d(*self, name: str | None=None) -> Any:
+        """A tensor with 3 axes or more: `[1, n, 1]` or `[m, n, 1]`. Several tensors give a list."""
+
     def backward(self, grad_tensor: Tensor | None=None, retain_graph: builtins.bool=False) -> None:
         """Add the gradient of `x` (of its sum, unless `grad_tensor` weights it) to every leaf's."""
+
+    def baddbmm(self, x: Tensor, y: Tensor, beta: builtins.float=1.0, alpha: builtins.float=1.0, name: str | None=None) -> Tensor:
+        """`beta * input + alpha * bmm(x, y)`."""
+
+    def baddbmm_(self, x: Tensor, y: Tensor, beta: builtins.float=1.0, alpha: builtins.float=1.0, name: str | None=None) -> Tensor:
+        """`baddbmm`, in place."""
 
     def bernoulli_(self, p: Operand=0.5, name: str | None=None) -> Tensor:
         """Fill with 1 with probability `p`, and otherwise with 0."""
 
     def bincount(self, weights: Tensor | None=None, minlength: builtins.int=0, name: str | None=None) -> Tensor:
-        """How often each of 0, 1, 2... occurs in `x`, or its total weight. The size depends on `x`."""
+        """How often each of 0, 1, 2... occurs in `x`, or its total weight. The size depends on `x`.
+
+        A saved Program takes values below `minlength`, the size of `x` or 4,096, whichever is most."""
 
     def bitwise_and(self, y: Operand, out: Tensor | None=None, name: str | None=None) -> Tensor:
         """`x & y`, on integers or booleans."""
 
     def bitwise_and_(self, y: Operand, out: Tensor | None=None, name: str | None=None) -> Tensor:
         """`bitwise_and`, in place."""
+
+    def bitwise_left_shift(self, y: Operand, is_arithmetic: builtins.bool=True, out: Tensor | None=None, name: str | None=None) -> Tensor:
+        """`x << y`. To the left, an arithmetic shift and a logical one are the same."""
+
+    def bitwise_left_shift_(self, y: Operand, is_arithmetic: builtins.bool=True, out: Tensor | None=None, name: str | None=None) -> Tensor:
+        """`bitwise_left_shift`, in place."""
 
     def bitwise_not(self, out: Tensor | None=None, name: str | None=None) -> Tensor:
         """`~x`, on integers or booleans."""
@@ -394,11 +457,20 @@ class Tensor:
     def bitwise_or_(self, y: Operand, out: Tensor | None=None, name: str | None=None) -> Tensor:
         """`bitwise_or`, in place."""
 
+    def bitwise_right_shift(self, y: Operand, is_arithmetic: builtins.bool=True, out: Tensor | None=None, name: str | None=None) -> Tensor:
+        """`x >> y`. Unless `is_arithmetic`, zeros come in from the left in place of the sign."""
+
+    def bitwise_right_shift_(self, y: Operand, is_arithmetic: builtins.bool=True, out: Tensor | None=None, name: str | None=None) -> Tensor:
+        """`bitwise_right_shift`, in place."""
+
     def bitwise_xor(self, y: Operand, out: Tensor | None=None, name: str | None=None) -> Tensor:
         """`x ^ y`, on integers or booleans."""
 
     def bitwise_xor_(self, y: Operand, out: Tensor | None=None, name: str | None=None) -> Tensor:
         """`bitwise_xor`, in place."""
+
+    def block_diag(self, name: str | None=None) -> Tensor:
+        """A matrix with these along its diagonal, and zeros elsewhere. A vector counts as one row."""
 
     def bmm(self, y: Tensor, name: str | None=None) -> Tensor:
         """`[batch, n, k] @ [batch, k, m]`, with no broadcasting."""
@@ -410,7 +482,9 @@ class Tensor:
         """The tensors, each broadcast to their common shape."""
 
     def broadcast_to(self, shape: Ints, name: str | builtins.int | None=None, *sizes: builtins.int) -> Tensor:
-        """`x` broadcast to `shape`, in which -1 keeps the size of that axis."""
+        """`x` broadcast to `shape`, in which -1 keeps the size of that axis.
+
+        If that repeats elements, the result cannot be written to."""
 
     def bucketize(self, sorted_sequence: Tensor, out_int32: builtins.bool=False, right: builtins.bool=False, name: str | None=None) -> Tensor:
         """`searchsorted` of `x` in one vector of boundaries."""
@@ -434,6 +508,9 @@ class Tensor:
 
     def cholesky(self, upper: builtins.bool=False, name: str | None=None) -> Tensor:
         """The lower triangle `L` for which `L @ L.T = x`, or its transpose. It reads that triangle."""
+
+    def cholesky_solve(self, y: Tensor, upper: builtins.bool=False, name: str | None=None) -> Tensor:
+        """The `z` for which `a @ z = x`, where `y` is `cholesky(a, upper)`."""
 
     def chunk(self, chunks: builtins.int, axis: builtins.int=0, name: str | None=None) -> list[Tensor]:
         """`x` cut into `chunks` equal parts."""
@@ -462,11 +539,26 @@ class Tensor:
     def concat(self, axis: builtins.int=0, name: str | None=None) -> Tensor:
         """The tensors joined along an axis that they have."""
 
+    def cond(self, p: builtins.float | str | None=None, name: str | None=None) -> Tensor:
+        """The condition number: the matrix norm `p`, by default 2, of `x` times that of its inverse."""
+
+    def conj(self, name: str | None=None) -> Tensor:
+        """`x` with its imaginary part negated."""
+
     def contiguous(self) -> Tensor:
-        """`x` itself: XLA chooses the layout."""
+        """`x` itself if it `is_contiguous`, and otherwise a copy."""
 
     def copy_(self, src: Tensor, blocking: builtins.bool=True) -> Tensor:
         """`set_value`, returning the tensor. No gradient flows to `src`."""
+
+    def copysign(self, y: Operand, name: str | None=None) -> Tensor:
+        """The magnitude of `x` with the sign of `y`."""
+
+    def copysign_(self, y: Operand, name: str | None=None) -> Tensor:
+        """`copysign`, in place."""
+
+    def corrcoef(self, rowvar: builtins.bool=True, name: str | None=None) -> Tensor:
+        """Pearson's correlation of the rows of `x`, or unless `rowvar` its columns."""
 
     def cos(self, name: str | None=None) -> Tensor:
         """The cosine. Integers give floats."""
@@ -483,6 +575,11 @@ class Tensor:
     def count_nonzero(self, axis: Ints=None, keepdim: builtins.bool=False, name: str | None=None) -> Tensor:
         """How many elements are not zero."""
 
+    def cov(self, rowvar: builtins.bool=True, ddof: builtins.bool=True, fweights: Tensor | None=None, aweights: Tensor | None=None, name: str | None=None) -> Tensor:
+        """The covariance of the rows of `x`, or unless `rowvar` its columns. `ddof` makes it unbiased.
+
+        `fweights` says how often each observation was made, and `aweights` how much it counts."""
+
     def cpu(self) -> Tensor:
         """`x` itself, so that `x.cpu().numpy()` works on any device."""
 
@@ -494,6 +591,9 @@ class Tensor:
 
     def cummax(self, axis: builtins.int | None=None, dtype: DTypeLike='int64', name: str | None=None) -> tuple[Tensor, Tensor]:
         """The largest so far along `axis`, or of the flattened tensor, and where it last was."""
+
+    def cummin(self, axis: builtins.int | None=None, dtype: DTypeLike='int64', name: str | None=None) -> tuple[Tensor, Tensor]:
+        """The smallest so far along `axis`, or of the flattened tensor, and where it last was."""
 
     def cumprod(self, dim: builtins.int | None=None, *, dtype: DTypeLike=None, name: str | None=None) -> Tensor:
         """The running product along `dim`, or of the flattened tensor."""
@@ -509,17 +609,26 @@ class Tensor:
 
     @property
     def data(self) -> Tensor:
-        """Detached; writing to it writes to the tensor."""
+        """`detach()`. Assigning to it gives `x` new memory, and leaves its views the old."""
 
     @data.setter
     def data(self, value: Any) -> None:
-        """Replace the numbers by others of the same shape. The tape does not see it."""
+        ...
+
+    def deg2rad(self, name: str | None=None) -> Tensor:
+        """Degrees as radians."""
 
     def detach(self) -> Tensor:
-        """The same numbers, cut off from the tape."""
+        """A view of all of `x`, cut off from the tape."""
 
     def diag(self, offset: builtins.int=0, padding_value: builtins.float=0, name: str | None=None) -> Tensor:
         """The diagonal of a matrix, or a matrix with this vector as its diagonal."""
+
+    def diag_embed(self, offset: builtins.int=0, dim1: builtins.int=-2, dim2: builtins.int=-1) -> Tensor:
+        """Square matrices on the axes `dim1` and `dim2`, with the last axis of `input` as diagonal."""
+
+    def diagflat(self, offset: builtins.int=0, name: str | None=None) -> Tensor:
+        """A square matrix with the elements of `x` as its diagonal."""
 
     def diagonal(self, offset: builtins.int=0, axis1: builtins.int=0, axis2: builtins.int=1, name: str | None=None) -> Tensor:
         """A diagonal of two axes, as a new last axis in their place."""
@@ -527,8 +636,17 @@ class Tensor:
     def diff(self, n: builtins.int=1, axis: builtins.int=-1, prepend: Tensor | None=None, append: Tensor | None=None, name: str | None=None) -> Tensor:
         """`x[i + 1] - x[i]` along `axis`, `n` times over, after `prepend` and `append` are added."""
 
+    def digamma(self, name: str | None=None) -> Tensor:
+        """The derivative of `lgamma`."""
+
+    def digamma_(self, name: str | None=None) -> Tensor:
+        """`digamma`, in place."""
+
     def dim(self) -> builtins.int:
         """The number of axes."""
+
+    def dist(self, y: Tensor, p: builtins.float=2, name: str | None=None) -> Tensor:
+        """The `p`-norm of all the elements of `x - y`."""
 
     def div(self, y: Operand, name: str | None=None, *, rounding_mode: str | None=None) -> Tensor:
         """`x / y`: a float, unless `rounding_mode` is "floor" or "trunc"."""
@@ -544,6 +662,15 @@ class Tensor:
 
     def dot(self, y: Tensor, name: str | None=None) -> Tensor:
         """The inner product of two vectors, or of each pair of rows."""
+
+    def eig(self, name: str | None=None) -> tuple[Tensor, ...]:
+        """The eigenvalues, and the eigenvectors as columns of length 1. Both are complex."""
+
+    def eigvals(self, name: str | None=None) -> Tensor:
+        """The eigenvalues, as complex numbers."""
+
+    def eigvalsh(self, UPLO: str='L', name: str | None=None) -> Tensor:
+        """The rising eigenvalues of a symmetric matrix, from its triangle "L" or "U"."""
 
     def element_size(self) -> builtins.int:
         """The bytes that one stored element takes."""
@@ -579,7 +706,9 @@ class Tensor:
         """`exp`, in place."""
 
     def expand(self, shape: Ints, name: str | builtins.int | None=None, *sizes: builtins.int) -> Tensor:
-        """`x` broadcast to `shape`, in which -1 keeps the size of that axis."""
+        """`x` broadcast to `shape`, in which -1 keeps the size of that axis.
+
+        If that repeats elements, the result cannot be written to."""
 
     def expand_as(self, y: Tensor, name: str | None=None) -> Tensor:
         """`x` broadcast to the shape of `y`."""
@@ -626,6 +755,18 @@ class Tensor:
     def floor_mod_(self, y: Operand, name: str | None=None) -> Tensor:
         """`remainder`, in place."""
 
+    def fmax(self, y: Operand, name: str | None=None) -> Tensor:
+        """`maximum`, but NaN loses."""
+
+    def fmin(self, y: Operand, name: str | None=None) -> Tensor:
+        """`minimum`, but NaN loses."""
+
+    def frac(self, name: str | None=None) -> Tensor:
+        """`x - trunc(x)`."""
+
+    def frac_(self, name: str | None=None) -> Tensor:
+        """`frac`, in place."""
+
     def gather(self, index: Any, axis: Any=None, name: str | None=None, out: Tensor | None=None, *, dim: builtins.int | None=None) -> Tensor:
         """The slices at `index` along `axis`, by default 0.
 
@@ -634,6 +775,12 @@ class Tensor:
 
     def gather_nd(self, index: Tensor, name: str | None=None) -> Tensor:
         """`x[i, j, ...]` for each position `(i, j, ...)` along the last axis of `index`."""
+
+    def gcd(self, y: Operand, name: str | None=None) -> Tensor:
+        """The greatest common divisor of integers."""
+
+    def gcd_(self, y: Operand, name: str | None=None) -> Tensor:
+        """`gcd`, in place."""
 
     def ge(self, y: Operand, name: str | None=None) -> Tensor:
         """`x >= y`."""
@@ -678,6 +825,21 @@ class Tensor:
 
         If `min` equals `max`, the range is that of the values. `density` makes the area 1."""
 
+    def hypot(self, y: Operand, name: str | None=None) -> Tensor:
+        """`sqrt(x ** 2 + y ** 2)`, with no overflow."""
+
+    def hypot_(self, y: Operand, name: str | None=None) -> Tensor:
+        """`hypot`, in place."""
+
+    def i0(self, name: str | None=None) -> Tensor:
+        """The modified Bessel function of the first kind and order 0."""
+
+    def i0_(self, name: str | None=None) -> Tensor:
+        """`i0`, in place."""
+
+    def imag(self, name: str | None=None) -> Tensor:
+        """The imaginary part. Of a complex tensor it is a view."""
+
     def increment(self, value: builtins.float=1.0, name: str | None=None) -> Tensor:
         """Add `value`, in place, to a tensor of one element."""
 
@@ -705,6 +867,9 @@ class Tensor:
     def index_select(self, index: Tensor, axis: builtins.int=0, name: str | None=None) -> Tensor:
         """The slices at the positions in the vector `index` along `axis`."""
 
+    def inner(self, y: Tensor, name: str | None=None) -> Tensor:
+        """The dot product of each vector on the last axis of `x` with each of `y`. A number scales."""
+
     def int(self) -> Tensor:
         """`astype("int32")`."""
 
@@ -712,10 +877,10 @@ class Tensor:
         """The inverse of each matrix. A singular one raises ValueError."""
 
     def is_complex(self) -> builtins.bool:
-        """False for every tensor: there are no complex dtypes."""
+        """Whether the dtype is complex."""
 
     def is_contiguous(self) -> builtins.bool:
-        """True: there are no strided views."""
+        """False for a view that skips or reorders elements. It has no bearing on speed."""
 
     def is_floating_point(self) -> builtins.bool:
         """Whether the dtype is a float."""
@@ -741,8 +906,28 @@ class Tensor:
     def isnan(self, name: str | None=None) -> Tensor:
         """Which elements are NaN."""
 
+    def isneginf(self, name: str | None=None) -> Tensor:
+        """Which elements are `-inf`."""
+
+    def isposinf(self, name: str | None=None) -> Tensor:
+        """Which elements are `inf`."""
+
+    def istft(self, n_fft: builtins.int, hop_length: builtins.int | None=None, win_length: builtins.int | None=None, window: Tensor | None=None, center: builtins.bool=True, normalized: builtins.bool=False, onesided: builtins.bool=True, length: builtins.int | None=None, return_complex: builtins.bool=False, name: str | None=None) -> Tensor:
+        """The signal whose `stft`, with the same arguments, is nearest to `x`.
+
+        `length` cuts it, or extends it with zeros. The windows must cover every sample."""
+
+    def kron(self, y: Tensor, name: str | None=None) -> Tensor:
+        """The Kronecker product: a copy of `y` times each element of `x`."""
+
     def kthvalue(self, k: builtins.int, axis: builtins.int | None=None, keepdim: builtins.bool=False, name: str | None=None) -> tuple[Tensor, Tensor]:
         """The `k`-th smallest along `axis`, by default the last, and where it is. `k` counts from 1."""
+
+    def lcm(self, y: Operand, name: str | None=None) -> Tensor:
+        """The least common multiple of integers."""
+
+    def lcm_(self, y: Operand, name: str | None=None) -> Tensor:
+        """`lcm`, in place."""
 
     def le(self, y: Operand, name: str | None=None) -> Tensor:
         """`x <= y`."""
@@ -837,8 +1022,20 @@ class Tensor:
     def long(self) -> Tensor:
         """`astype("int64")`."""
 
+    def lstsq(self, y: Tensor, rcond: builtins.float | None=None, driver: str | None=None, name: str | None=None) -> tuple[Any, ...]:
+        """The shortest `z` that brings `x @ z` nearest to `y`, residuals, rank and singular values.
+
+        Singular values up to `rcond` times the largest count as 0. `driver` says which results are
+        empty: with the default, "gelsy", the residuals and singular values; with "gels" the rank and
+        singular values; with "gelsd" and "gelss" none. Only a tall `x` has residuals."""
+
     def lt(self, y: Operand, name: str | None=None) -> Tensor:
         """`x < y`."""
+
+    def lu(self, pivot: builtins.bool=True, get_infos: builtins.bool=False, name: str | None=None) -> tuple[Tensor, ...]:
+        """The factors L and U in one matrix, and the row that each row was swapped with, from 1.
+
+        `get_infos` adds where the first 0 on the diagonal of U is, also from 1, or 0 if there is none."""
 
     @property
     def mT(self) -> Tensor:
@@ -861,6 +1058,9 @@ class Tensor:
 
     def matmul(self, y: Tensor, transpose_x: builtins.bool=False, transpose_y: builtins.bool=False, name: str | None=None) -> Tensor:
         """`x @ y`, by NumPy's rules, after swapping the last two axes of either if asked."""
+
+    def matrix_power(self, n: builtins.int, name: str | None=None) -> Tensor:
+        """Each square matrix multiplied by itself `n` times, or its inverse `-n` times."""
 
     def max(self, axis: Ints=None, keepdim: builtins.bool=False, name: str | None=None) -> Tensor:
         """The largest. Ties share the gradient."""
@@ -891,6 +1091,9 @@ class Tensor:
     def mod_(self, y: Operand, name: str | None=None) -> Tensor:
         """`remainder`, in place."""
 
+    def mode(self, axis: builtins.int=-1, keepdim: builtins.bool=False, name: str | None=None) -> tuple[Tensor, Tensor]:
+        """The most frequent element along `axis`, or the least of several, and where it last is."""
+
     def moveaxis(self, source: Ints, destination: Ints, name: str | None=None) -> Tensor:
         """`x` with some axes moved, and the others in their old order."""
 
@@ -899,6 +1102,9 @@ class Tensor:
 
     def mul_(self, y: Operand, name: str | None=None) -> Tensor:
         """`multiply`, in place."""
+
+    def multi_dot(self, name: str | None=None) -> Tensor:
+        """The product of matrices, in the cheapest order. The first and the last may be vectors."""
 
     def multinomial(self, num_samples: builtins.int=1, replacement: builtins.bool=False, name: str | None=None) -> Tensor:
         """Class numbers drawn in proportion to the weights in `x`, or in each of its rows."""
@@ -917,6 +1123,23 @@ class Tensor:
 
     def nan_to_num_(self, nan: builtins.float=0.0, posinf: builtins.float | None=None, neginf: builtins.float | None=None, name: str | None=None) -> Tensor:
         """`nan_to_num`, in place."""
+
+    def nanmean(self, axis: Ints=None, keepdim: builtins.bool=False, name: str | None=None) -> Tensor:
+        """`mean` without the NaNs. Integers give floats."""
+
+    def nanmedian(self, axis: Ints=None, keepdim: builtins.bool=False, mode: str='avg', name: str | None=None) -> Any:
+        """`median` without the NaNs.
+
+        "min" along an `axis` that is an int gives the positions too, with -1 where all is NaN."""
+
+    def nanquantile(self, q: Operand, axis: Ints=None, keepdim: builtins.bool=False, interpolation: str='linear') -> Tensor:
+        """`quantile` without the NaNs."""
+
+    def nansum(self, axis: Ints=None, dtype: DTypeLike=None, keepdim: builtins.bool=False, name: str | None=None) -> Tensor:
+        """`sum` without the NaNs."""
+
+    def narrow(self, dim: builtins.int, start: builtins.int | Tensor, length: builtins.int) -> Tensor:
+        """A view of `length` slices along `dim`. A negative `start` counts from the end."""
 
     def ndimension(self) -> builtins.int:
         """The number of axes."""
@@ -963,8 +1186,8 @@ class Tensor:
     def outer(self, y: Tensor, name: str | None=None) -> Tensor:
         """The outer product of the flattened tensors."""
 
-    def permute(self, dims: Ints, second: builtins.int | None=None, *rest: builtins.int) -> Tensor:
-        """`x` with its axes in the order `dims`, given as a list or one by one."""
+    def permute(self, dims: Ints, *more: builtins.int) -> Tensor:
+        """`input` with its axes in the order `dims`, given as a list or one by one."""
 
     def pinv(self, rcond: builtins.float=1e-15, hermitian: builtins.bool=False, name: str | None=None) -> Tensor:
         """The pseudo-inverse. Singular values up to `rcond` times the largest count as 0.
@@ -974,6 +1197,9 @@ class Tensor:
     @property
     def place(self) -> Place:
         """The device that the tensor lives on."""
+
+    def polar(self, angle: Tensor, name: str | None=None) -> Tensor:
+        """The complex numbers with these magnitudes and phases."""
 
     def pow(self, y: Operand, name: str | None=None) -> Tensor:
         """`x ** y`."""
@@ -1001,8 +1227,14 @@ class Tensor:
 
         `interpolation` is "linear", "lower", "higher", "nearest" or "midpoint". NaN propagates."""
 
+    def rad2deg(self, name: str | None=None) -> Tensor:
+        """Radians as degrees."""
+
     def rank(self) -> Tensor:
         """The number of axes as a 0-D tensor. `x.ndim` is the Python number."""
+
+    def real(self, name: str | None=None) -> Tensor:
+        """The real part. Of a complex tensor it is a view."""
 
     def reciprocal(self, name: str | None=None) -> Tensor:
         """`1 / x`. Integers give floats."""
@@ -1051,6 +1283,9 @@ class Tensor:
     def roll(self, shifts: Ints, axis: Ints=None, name: str | None=None) -> Tensor:
         """`x` shifted along the given axes, or flattened; what leaves one end enters at the other."""
 
+    def rot90(self, k: builtins.int=1, axes: Ints=(0, 1), name: str | None=None) -> Tensor:
+        """`x` after `k` quarter turns from the first of two `axes` towards the second."""
+
     def round(self, decimals: builtins.int=0, name: str | None=None) -> Tensor:
         """Round to `decimals` places. A half goes to the even neighbour."""
 
@@ -1084,6 +1319,9 @@ class Tensor:
     def scatter_nd_add(self, index: Tensor, updates: Tensor, name: str | None=None) -> Tensor:
         """`x` with `updates` added at the positions that `gather_nd` would read."""
 
+    def select_scatter(self, values: Tensor, axis: builtins.int, index: builtins.int, name: str | None=None) -> Tensor:
+        """A copy of `x` with `values` as its slice at `index` along `axis`."""
+
     def set_value(self, value: Any) -> None:
         """Replace the numbers by others of the same shape. The tape does not see it."""
 
@@ -1096,11 +1334,20 @@ class Tensor:
     def sign(self, name: str | None=None) -> Tensor:
         """-1, 0 or 1, by the sign of `x`."""
 
+    def signbit(self, name: str | None=None) -> Tensor:
+        """Which elements are negative, -0.0 included."""
+
     def sin(self, name: str | None=None) -> Tensor:
         """The sine. Integers give floats."""
 
     def sin_(self, name: str | None=None) -> Tensor:
         """`sin`, in place."""
+
+    def sinc(self, name: str | None=None) -> Tensor:
+        """`sin(pi * x) / (pi * x)`, and 1 at 0."""
+
+    def sinc_(self, name: str | None=None) -> Tensor:
+        """`sinc`, in place."""
 
     def sinh(self, name: str | None=None) -> Tensor:
         """The hyperbolic sine. Integers give floats."""
@@ -1110,6 +1357,9 @@ class Tensor:
 
     def slice(self, axes: Ints, starts: Ints, ends: Ints) -> Tensor:
         """`input[start:end]` along each of `axes`."""
+
+    def slice_scatter(self, value: Tensor, axes: Ints, starts: Ints, ends: Ints, strides: Ints, name: str | None=None) -> Tensor:
+        """A copy of `x` with `value` in place of `x[start:end:stride]` along each of `axes`."""
 
     def slogdet(self, name: str | None=None) -> Tensor:
         """The sign of each determinant and the logarithm of its magnitude, stacked on a first axis."""
@@ -1147,6 +1397,13 @@ class Tensor:
     def std(self, axis: Ints=None, unbiased: builtins.bool=True, keepdim: builtins.bool=False, name: str | None=None) -> Tensor:
         """The standard deviation, with divisor `n - 1` if `unbiased` and `n` if not."""
 
+    def stft(self, n_fft: builtins.int, hop_length: builtins.int | None=None, win_length: builtins.int | None=None, window: Tensor | None=None, center: builtins.bool=True, pad_mode: str='reflect', normalized: builtins.bool=False, onesided: builtins.bool | None=None, name: str | None=None) -> Tensor:
+        """The spectra of windowed frames: `[..., samples]` gives `[..., frequencies, frames]`.
+
+        `hop_length` defaults to `n_fft // 4`. With `center`, frame `t` is centred on sample
+        `t * hop_length`, and both ends are padded: by "reflect", or with "constant" by zeros.
+        `onesided`, the default for real signals, keeps `n_fft // 2 + 1` frequencies."""
+
     def strided_slice(self, axes: Ints, starts: Ints, ends: Ints, strides: Ints, name: str | None=None) -> Tensor:
         """`x[start:end:stride]` along each of `axes`."""
 
@@ -1163,13 +1420,19 @@ class Tensor:
         """`subtract`, in place."""
 
     def sum(self, axis: Ints=None, dtype: DTypeLike=None, keepdim: builtins.bool=False, name: str | None=None) -> Tensor:
-        """The sum, after a cast to `dtype`. Booleans and small integers give int64."""
+        """The sum, after a cast to `dtype`. Booleans and integers give int64."""
+
+    def swapaxes(self, perm: Ints, name: str | builtins.int | None=None) -> Tensor:
+        """`x` with its axes in the order `perm`. `transpose(x, 0, 1)` swaps two axes."""
 
     def t(self, name: str | None=None) -> Tensor:
         """The transpose of a matrix. Vectors and scalars stay as they are."""
 
     def t_(self, name: str | None=None) -> Tensor:
         """`t`, in place."""
+
+    def take(self, index: Tensor, mode: str='raise', name: str | None=None) -> Tensor:
+        """The elements at `index` in the flattened tensor. One out of range can "wrap" or "clip"."""
 
     def take_along_axis(self, indices: Tensor, axis: builtins.int, broadcast: builtins.bool=True) -> Tensor:
         """For each element of `indices`, the element of `arr` at that position along `axis`."""
@@ -1185,6 +1448,9 @@ class Tensor:
 
     def tanh_(self, name: str | None=None) -> Tensor:
         """`tanh`, in place."""
+
+    def tensor_split(self, num_or_indices: Ints, axis: builtins.int=0, name: str | None=None) -> list[Tensor]:
+        """`x` cut into so many parts, the longer ones first, or into views at these positions."""
 
     def tensordot(self, y: Tensor, axes: Any=2, name: str | None=None) -> Tensor:
         """Sums of products over the last `axes` axes of `x` and the first of `y`.
@@ -1210,6 +1476,9 @@ class Tensor:
 
     def transpose_(self, perm: Ints, name: str | builtins.int | None=None) -> Tensor:
         """`transpose`, in place."""
+
+    def trapezoid(self, x: Tensor | None=None, dx: Operand=None, axis: builtins.int=-1, name: str | None=None) -> Tensor:
+        """The integral of `y` by the trapezoidal rule, from samples at `x`, or `dx` or 1 apart."""
 
     def tril(self, diagonal: builtins.int=0, name: str | None=None) -> Tensor:
         """`x` with zeros above the given diagonal of its last two axes."""
@@ -1238,6 +1507,11 @@ class Tensor:
     def unflatten(self, axis: builtins.int, shape: Ints, name: str | None=None) -> Tensor:
         """`x` with `axis` split into axes of these sizes, of which one may be -1."""
 
+    def unfold(self, axis: builtins.int, size: builtins.int, step: builtins.int, name: str | None=None) -> Tensor:
+        """A view of the runs of `size` that start `step` apart along `axis`, each on a new last axis.
+
+        If they overlap, it cannot be written to."""
+
     def uniform_(self, min: builtins.float=0, max: builtins.float=1.0, seed: builtins.int=0, name: str | None=None) -> Tensor:
         """Fill with floats drawn evenly from [min, max)."""
 
@@ -1246,6 +1520,9 @@ class Tensor:
 
         Each flag adds to a tuple: where each first occurs, which one each of `x` is, and how often."""
 
+    def unique_consecutive(self, return_inverse: builtins.bool=False, return_counts: builtins.bool=False, axis: builtins.int | None=None, dtype: DTypeLike='int64', name: str | None=None) -> Any:
+        """The first of each run of equal elements, or of equal slices along `axis`. See `unique`."""
+
     def unsqueeze(self, axis: Ints, name: str | None=None) -> Tensor:
         """`x` with new axes of size 1, inserted one after the other."""
 
@@ -1253,13 +1530,16 @@ class Tensor:
         """`unsqueeze`, in place."""
 
     def unstack(self, axis: builtins.int=0, num: builtins.int | None=None) -> list[Tensor]:
-        """Like `unbind`. `num`, if given, must be the number of slices."""
+        """Like `unbind`, but copies. `num`, if given, must be the number of slices."""
 
     def var(self, axis: Ints=None, unbiased: builtins.bool | None=None, keepdim: builtins.bool=False, name: str | None=None, *, correction: builtins.float=1) -> Tensor:
         """The variance, with divisor `n - correction`. `unbiased=False` means a correction of 0."""
 
-    def view(self, shape: Ints, second: builtins.int | None=None, *rest: builtins.int) -> Tensor:
-        """Like `reshape`: a write to the result does not reach `x`."""
+    def view(self, shape_or_dtype: Any, name: str | builtins.int | None=None, *sizes: builtins.int) -> Tensor:
+        """`reshape`; or with a dtype, the same bytes as that, which can resize the last axis."""
+
+    def view_as(self, other: Tensor, name: str | None=None) -> Tensor:
+        """`x` in the shape of `other`."""
 
     def where(self, x: Operand=None, y: Operand=None, name: str | None=None) -> Any:
         """`x` where `condition` holds and `y` elsewhere. With neither, `nonzero` as a tuple."""
@@ -1300,9 +1580,6 @@ class Parameter(Tensor):
 def _own_attributes(tensor: Tensor) -> dict[str, Any]:
     ...
 
-def host_dtype(type: TensorType) -> DType:
-    """The dtype for NumPy, in which an `int64` has to be one, or arithmetic on it would wrap."""
-
 def wrap(data: Any, type: TensorType, cls: Any=Tensor) -> Any:
     """A new leaf tensor around `data`, with no copy and no check."""
 
@@ -1312,14 +1589,14 @@ def from_jax_array(array: jax.Array) -> Tensor:
 def from_host(value: Any, dtype: DTypeLike=None, cls: type[Tensor]=Tensor) -> Tensor:
     """A tensor holding a copy of a NumPy array, a number or nested lists of numbers."""
 
-def adopt_host(array: np.ndarray, bounds: ranges.Range | None=None, cls: type[Tensor]=Tensor, wraps: bool=False) -> Tensor:
-    """A tensor that takes over `array`: nobody else may hold it, and its dtype is a stored one."""
+def adopt_host(array: np.ndarray, bounds: intervals.Range | None=None, cls: type[Tensor]=Tensor) -> Tensor:
+    """A tensor that takes over `array`, which nobody else may hold."""
 
-def _integer_range(array: np.ndarray, stored: DType) -> ranges.Range | None:
+def _integer_range(array: np.ndarray, dtype: DType) -> intervals.Range | None:
+    """The range of `array` as integers. OverflowError unless `dtype` can hold them."""
+
+def does_not_fit(number: float, dtype: DType) -> OverflowError:
     ...
-
-def too_wide(subject: str, stored: DType | None=None) -> OverflowError:
-    """`stored` is by default the 32 bits that int64 has where the values cannot decide."""
 
 def _unreadable(array: np.ndarray) -> Exception:
     ...
@@ -1327,12 +1604,12 @@ def _unreadable(array: np.ndarray) -> Exception:
 def placed_like(new: Tensor, old: Tensor) -> Tensor:
     """`new`, a fresh tensor, moved to where `old` lies if that is on several devices."""
 
-def peek_all(tensors: Sequence[Tensor]) -> list[Any]:
-    """The numbers of each tensor, all from one step of a thread that is training them."""
+def read_all(tensors: Sequence[Tensor], read: Callable[[Tensor], R]) -> list[R]:
+    """`read` of each tensor, all from one step of a thread that is training them."""
 
 def assign_all(tensors: Sequence[Tensor], results: Sequence[Tensor]) -> None:
     """Give each tensor the numbers of a fresh op output of the same type, unseen by the tape.
 
-    Integers may change between 32 and 64 bits. Ctrl-C finds all of the tensors changed or none:
-    the stores are one chain of C calls.
+    Ctrl-C and other threads find all of the tensors changed or none, views apart: the stores are
+    one chain of C calls.
     """

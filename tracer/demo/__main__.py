@@ -24,7 +24,7 @@ from tracer.demo.classifier import (
 )
 from tracer.demo.compiles import CompileCounter
 from tracer.demo.corpus import UNSEEN, Corpus, DataError, Split, encode, hold_out, stdlib_docstrings
-from tracer.demo.table import LABEL_NAMES, TEXT_NAMES, Layout, read_examples
+from tracer.demo.table import LABEL_NAMES, TEXT_NAMES, Columns, read_examples
 
 _TIMED_BATCHES = 50
 
@@ -62,7 +62,7 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
 def load(options: argparse.Namespace) -> Corpus:
     if options.train is None:
         return encode(*hold_out(stdlib_docstrings(), options.seed))
-    layout = Layout(
+    layout = Columns(
         options.text_column, options.label_column, options.encoding, not options.no_header
     )
     train = read_examples(options.train, layout)

@@ -17,6 +17,13 @@ Example = tuple[str, str]  # a text and its label
 PACKAGES = ("asyncio", "email", "http", "importlib", "logging", "unittest", "urllib", "xml")
 UNSEEN = -1  # the class of a held-out label that training never had
 
+# Thai and Lao, Burmese, Khmer, Japanese kana, Chinese characters, and emoji.
+_UNSPACED = (
+    "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\uff66-\uff9f"
+    "\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff\u2600-\u27bf\U0001f300-\U0001faff"
+)
+# Vowel signs are not letters to `re`, and would cut the words of India's scripts to pieces.
+_WORD = re.compile(f"([{_UNSPACED}]+)|((?:[^\\W{_UNSPACED}]|[\u0900-\u0963\u0966-\u0dff])+)")
 _DOCUMENTED = (ast.Module, ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
 
 
@@ -62,7 +69,12 @@ def encode(train: Sequence[Example], test: Sequence[Example]) -> Corpus:
 
 
 def _words(text: str) -> list[str]:
-    return re.findall(r"\w+", text.lower())
+    """Where a script has no spaces, each character counts as a word, and so does each pair."""
+    words = []
+    for unspaced, spaced in _WORD.findall(text.lower()):
+        pairs = [unspaced[i : i + 2] for i in range(len(unspaced) - 1)]
+        words += [spaced] if spaced else [*unspaced, *pairs]
+    return words
 
 
 def hold_out(examples: Sequence[Example], seed: int) -> tuple[list[Example], list[Example]]:

@@ -9,6 +9,7 @@ import unicodedata
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import chardet
 
@@ -34,7 +35,7 @@ _CODE_FENCE = re.compile(r"\A(\s*)```\w*(\n.*\n)```\s*\Z", re.DOTALL)
 
 
 @dataclass(frozen=True)
-class Layout:
+class Columns:
     """What the user said about a file. A column is a name, or a number counted from 1."""
 
     text: str | None = None
@@ -43,7 +44,9 @@ class Layout:
     header: bool = True
 
 
-def read_examples(path: Path, layout: Layout, note: Callable[[str], None] = print) -> list[Example]:
+def read_examples(
+    path: Path, layout: Columns, note: Callable[[str], None] = print
+) -> list[Example]:
     """The examples in `path`. `note` hears of whatever had to be assumed."""
     try:
         content = _decode(path.read_bytes(), layout.encoding, lambda text: note(f"{path}: {text}"))
@@ -54,6 +57,15 @@ def read_examples(path: Path, layout: Layout, note: Callable[[str], None] = prin
         raise DataError(f"{path}: {error.strerror}.") from None
     except DataError as error:
         raise DataError(f"{path}: {error}") from None
+    spellings: dict[str, str] = {}
+    for label in dict.fromkeys(label for _, label in examples):
+        first = spellings.setdefault(
+            unicodedata.normalize("NFKC", label).casefold().rstrip("."), label
+        )
+        if first != label:
+            note(
+                f"{path}: {first!r} and {label!r} count as two labels. If they are one, respell it."
+            )
     return examples
 
 
@@ -77,7 +89,7 @@ def _decode(data: bytes, encoding: str | None, note: Callable[[str], None]) -> s
         raise DataError(f"line {line} is not {encoding}. Name another --encoding.") from None
 
 
-def _examples(content: str, layout: Layout) -> Iterator[Example]:
+def _examples(content: str, layout: Columns) -> Iterator[Example]:
     content = unicodedata.normalize("NFC", _INVISIBLE.sub("", content))
     content = _CODE_FENCE.sub(r"\1\2", re.sub(r"\r+\n|\r", "\n", content))
     csv.field_size_limit(max(csv.field_size_limit(), len(content)))
@@ -102,11 +114,32 @@ def _examples(content: str, layout: Layout) -> Iterator[Example]:
 
 def _rows(content: str, delimiter: str) -> Iterator[_Row]:
     """The rows that hold something, without the empty cells at their ends."""
+    if delimiter == "\t" and not _quotes_fields(content):
+        return _read(content, delimiter, csv.QUOTE_NONE)
     # Spaces after a closing quote are harmless, but a strict reader would stop at them.
     escaped = re.escape(delimiter)
     quoted = rf'(?m)((?:^|{escaped}) *"(?:[^"]|"")*+") *(?={escaped}|$)'
-    lines = io.StringIO(re.sub(quoted, r"\1", content) if '" ' in content else content)
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    content = re.sub(quoted, r"\1", content) if '" ' in content else content
+    return _read(content, delimiter, csv.QUOTE_MINIMAL)
+
+
+def _quotes_fields(content: str) -> bool:
+    """Whether the quotes in a file of tabs enclose fields. In many such files they are only text.
+
+    They are text if they do not close, or if they would join lines that are whole rows already.
+    """
+    fields = list(re.finditer(r'(?m)(?:^|(?<=\t)) *"(?:[^"]|"")*+(" *(?=\t|$))?', content))
+    if not all(field[1] for field in fields):
+        return False
+    tabs = {line.count("\t") for line in content.split("\n") if line.strip()}
+    return len(tabs) > 1 or not any("\n" in field[0] for field in fields)
+
+
+def _read(content: str, delimiter: str, quoting: Literal[0, 3]) -> Iterator[_Row]:
+    lines = io.StringIO(content)
+    reader = csv.reader(
+        lines, delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=True
+    )
     line = 1
     try:
         for cells in reader:
@@ -134,7 +167,7 @@ def _first_rows(content: str, delimiter: str) -> list[_Row]:
     return rows
 
 
-def _find_header(content: str, layout: Layout) -> tuple[str, _Row, int, int]:
+def _find_header(content: str, layout: Columns) -> tuple[str, _Row, int, int]:
     """The delimiter, the first row of the table, and the positions of the text and the label."""
     tables = {delimiter: _first_rows(content + "\n", delimiter) for delimiter in _DELIMITERS}
     # The true delimiter splits nearly every line; a comma in some texts does not.

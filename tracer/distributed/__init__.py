@@ -1,7 +1,16 @@
 """Many devices and many processes."""
 
 from tracer.distributed import fleet
-from tracer.distributed.collectives import ReduceOp, all_gather, all_reduce, barrier, broadcast
+from tracer.distributed.collectives import (
+    ReduceOp,
+    all_gather,
+    all_gather_object,
+    all_reduce,
+    barrier,
+    broadcast,
+    broadcast_object_list,
+    reduce,
+)
 from tracer.distributed.processes import (
     ParallelEnv,
     get_rank,
@@ -10,6 +19,7 @@ from tracer.distributed.processes import (
     is_initialized,
 )
 from tracer.distributed.sharding import ProcessMesh, Replicate, Shard, shard_tensor
+from tracer.distributed.spawning import spawn
 
 __all__ = [
     "ParallelEnv",
@@ -18,13 +28,17 @@ __all__ = [
     "Replicate",
     "Shard",
     "all_gather",
+    "all_gather_object",
     "all_reduce",
     "barrier",
     "broadcast",
+    "broadcast_object_list",
     "fleet",
     "get_rank",
     "get_world_size",
     "init_parallel_env",
     "is_initialized",
+    "reduce",
     "shard_tensor",
+    "spawn",
 ]

@@ -1,26 +1,19 @@
-"""Calls that every process makes together, each with a tensor of its own.
-
-The tensors become the rows of one array that spans the processes, and XLA combines the rows. That
-is a call of its own, so a `to_static` function that makes one runs deferred.
-"""
+"""Calls that every process makes together, each with a tensor or an object of its own."""
 
 from __future__ import annotations
 
 import enum
-import functools
-from collections.abc import Callable
+import pickle
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from tracer.core import job
 from tracer.core.dispatch import copy_of
 from tracer.core.errors import located
-from tracer.core.modes import require_python
-from tracer.core.tensor import Tensor, from_host, from_jax_array
+from tracer.core.modes import require_python, traceable
+from tracer.core.tensor import Tensor, from_host
+from tracer.runtime.exchanges import How, combined
 
 
 class ReduceOp(enum.IntEnum):
@@ -33,7 +26,7 @@ class ReduceOp(enum.IntEnum):
     AVG = 4
 
 
-_REDUCTIONS = dict(zip(ReduceOp, ("sum", "max", "min", "prod", "mean"), strict=True))
+_REDUCTIONS: tuple[How, ...] = ("sum", "max", "min", "prod", "mean")  # in the order of ReduceOp
 
 
 class Task:
@@ -53,28 +46,30 @@ def all_reduce(
 
     Integers are exact. No gradient flows between processes.
     """
-    if op not in _REDUCTIONS:
-        raise ValueError(located(f"all_reduce: op must be a ReduceOp, not {op!r}."))
+    how = _reduction("all_reduce", op)
     if has_peers("all_reduce", group, tensor):
-        if tensor._type.inexact:
-            tensor.set_value(combined(tensor, _REDUCTIONS[op]))
-        else:
-            rows = gathered_integers(tensor.numpy()).astype(object)
-            total = getattr(np, _REDUCTIONS[ReduceOp.SUM if op == ReduceOp.AVG else op])(rows, 0)
-            total = total // len(rows) if op == ReduceOp.AVG else total
-            tensor.set_value(from_host(np.array(total, np.int64), tensor.dtype))
+        tensor.set_value(_combined(tensor, how))
+    return Task()
+
+
+def reduce(
+    tensor: Tensor, dst: int, op: ReduceOp = ReduceOp.SUM, group: None = None, sync_op: bool = True
+) -> Task:
+    """`all_reduce`, but only the process of rank `dst` has its `tensor` overwritten."""
+    how = _reduction("reduce", op)
+    _check_rank("reduce: dst", dst)
+    if has_peers("reduce", group, tensor):
+        result = _combined(tensor, how)
+        if job.rank() == dst:
+            tensor.set_value(result)
     return Task()
 
 
 def broadcast(tensor: Tensor, src: int, group: None = None, sync_op: bool = True) -> Task:
     """Overwrite `tensor` with that of the process of rank `src`."""
-    if src not in range(job.size()):
-        raise ValueError(located(f"broadcast: src must be a rank below {job.size()}, not {src}."))
+    _check_rank("broadcast: src", src)
     if has_peers("broadcast", group, tensor):
-        if tensor._type.inexact:
-            tensor.set_value(combined(tensor, src))
-        else:
-            tensor.set_value(from_host(gathered_integers(tensor.numpy())[src], tensor.dtype))
+        tensor.set_value(_combined(tensor, int(src)))
     return Task()
 
 
@@ -84,20 +79,38 @@ def all_gather(
     """Fill `tensor_list` with every process's `tensor`, in order of rank. Their shapes agree."""
     if not has_peers("all_gather", group, tensor):
         parts = [copy_of(tensor)]
-    elif tensor._type.inexact:
-        rows = combined(tensor, None)
-        parts = [rows[i] for i in range(len(rows))]
     else:
-        parts = [from_host(row, tensor.dtype) for row in gathered_integers(tensor.numpy())]
+        rows = _combined(tensor, None)
+        parts = [copy_of(rows[i]) for i in range(len(rows))]
     tensor_list.clear()
     tensor_list.extend(parts)
     return Task()
 
 
+def all_gather_object(object_list: list[Any], obj: Any, group: None = None) -> None:
+    """Fill `object_list` with every process's `obj`, in order of rank. They travel as pickles."""
+    has_others = has_peers("all_gather_object", group)
+    own = _pickled(obj)
+    object_list[:] = map(pickle.loads, _gathered_bytes(own) if has_others else [own])
+
+
+def broadcast_object_list(object_list: list[Any], src: int, group: None = None) -> None:
+    """Replace the items of `object_list` by those of the process of rank `src`, as a pickle."""
+    _check_rank("broadcast_object_list: src", src)
+    if has_peers("broadcast_object_list", group):
+        is_source = job.rank() == src
+        own = _pickled(list(object_list)) if is_source else b""
+        size = _combined(from_host(len(own)), int(src)).item()
+        content = _combined(_padded(own, size), int(src)).numpy()[:size].tobytes()
+        if not is_source:
+            object_list[:] = pickle.loads(content)
+
+
 def barrier(group: None = None) -> None:
     """Wait until every process has come here."""
     if has_peers("barrier", group):
-        gathered_integers(np.zeros(1))
+        require_python("processes wait for each other")
+        gathered_integers(0)
 
 
 def has_peers(caller: str, group: None, *tensors: Tensor) -> bool:
@@ -107,54 +120,42 @@ def has_peers(caller: str, group: None, *tensors: Tensor) -> bool:
     for tensor in tensors:
         if not isinstance(tensor, Tensor):
             raise TypeError(located(f"{caller} takes a Tensor, not {type(tensor).__name__}."))
-    if job.awaits_joining():
-        raise RuntimeError(located(f"{caller} needs the job: call init_parallel_env() first."))
-    if job.size() == 1:
-        return False
-    require_python("processes exchange tensors")
-    return True
+    return job.has_peers(caller)
 
 
-def combined(tensor: Tensor, how: str | int | None) -> Tensor:
-    """Of the processes' float tensors: the reduction `how`, that of rank `how`, or their stack."""
-    array = tensor._fetch()
-    if isinstance(array, jax.Array) and len(array.sharding.device_set) > 1:
-        raise ValueError(
-            located(
-                "This tensor comes from shard_tensor, so it is already the whole job's. Use "
-                "either shard_tensor, or DataParallel and collectives such as all_reduce."
-            )
-        )
-    return from_jax_array(_exchange(array, how))
+def gathered_integers(number: int) -> list[int]:
+    """Every process's `number`, in order of rank."""
+    numbers: list[int] = _combined(from_host(number), None).tolist()
+    return numbers
 
 
-def gathered_integers(array: np.ndarray) -> np.ndarray:
-    """The processes' arrays, stacked, as int64. They travel as words, which JAX cannot narrow."""
-    words = array.astype(np.int64).ravel().view(np.uint32)
-    rows = np.ascontiguousarray(_exchange(words, None))
-    return rows.view(np.int64).reshape(job.size(), *array.shape)
+@traceable
+def _reduction(caller: str, op: ReduceOp) -> How:
+    if op not in list(ReduceOp):
+        raise ValueError(located(f"{caller}: op must be a ReduceOp, not {op!r}."))
+    return _REDUCTIONS[op]
 
 
-def _exchange(array: jax.Array | np.ndarray, how: str | int | None) -> jax.Array:
-    rows = NamedSharding(_mesh(), PartitionSpec("process"))
-    own = jax.device_put(array[None], jax.local_devices()[0])
-    stacked = jax.make_array_from_single_device_arrays((job.size(), *array.shape), rows, [own])
-    result: jax.Array = _combiner(how)(stacked).addressable_data(0)
-    return result
+def _check_rank(argument: str, rank: int) -> None:
+    if rank not in range(job.size()):
+        raise ValueError(located(f"{argument} must be a rank below {job.size()}, not {rank}."))
 
 
-@functools.cache
-def _mesh() -> Mesh:
-    """The first device of each process."""
-    devices = [jax.local_devices(rank)[0] for rank in range(job.size())]
-    return Mesh(np.array(devices), ("process",), axis_types=(AxisType.Auto,))
+def _combined(tensor: Tensor, how: How) -> Tensor:
+    return combined(copy_of(tensor)[None], how)
 
 
-@functools.cache
-def _combiner(how: str | int | None) -> Callable[[jax.Array], Any]:
-    def combine(rows: jax.Array) -> Any:
-        if isinstance(how, str):
-            return getattr(jnp, how)(rows, axis=0)
-        return rows if how is None else rows[how]
+def _pickled(item: object) -> bytes:
+    require_python("processes exchange objects")
+    return pickle.dumps(item)
 
-    return jax.jit(combine, out_shardings=NamedSharding(_mesh(), PartitionSpec()))
+
+def _padded(content: bytes, size: int) -> Tensor:
+    """At least `size` bytes. Their number is a power of two, since each one is a compile."""
+    return from_host(np.frombuffer(content.ljust(1 << max(size.bit_length(), 10)), np.uint8))
+
+
+def _gathered_bytes(content: bytes) -> list[bytes]:
+    sizes = gathered_integers(len(content))
+    rows = _combined(_padded(content, max(sizes)), None).numpy()
+    return [row[:size].tobytes() for row, size in zip(rows, sizes)]

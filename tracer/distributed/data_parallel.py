@@ -3,26 +3,25 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
-import math
 import weakref
 import zlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import jax
-import jax.numpy as jnp
-import numpy as np
-
-from tracer.core import gradients, job, sparse
-from tracer.core.dispatch import filled, op
+from tracer.core import job
+from tracer.core.autograd.tape import FinalHook, HookHandle
 from tracer.core.errors import located
-from tracer.core.modes import is_grad_enabled, require_python
-from tracer.core.tape import FinalHook, HookHandle
-from tracer.core.tensor import Tensor, assign_all, from_host
-from tracer.distributed.collectives import broadcast, combined, gathered_integers, has_peers
+from tracer.core.modes import is_grad_enabled, require_python, traceable
+from tracer.core.tensor import Tensor, assign_all
+from tracer.distributed.averaging import Limits, average_gradients, exchanged, is_traced_whole
+from tracer.distributed.collectives import broadcast, gathered_integers, has_peers
 from tracer.distributed.processes import separate_random_stream
+from tracer.nn.common import Embedding
 from tracer.nn.layer import Layer
+
+_serials = itertools.count()
 
 
 class DataParallel(Layer):
@@ -58,7 +57,7 @@ class DataParallel(Layer):
 
     def forward(self, *inputs: Any, **kwargs: Any) -> Any:
         if is_grad_enabled():
-            self._reducer.is_due = self.grad_need_sync
+            self._reducer.expect_backward(self.grad_need_sync)
         return self._layers(*inputs, **kwargs)
 
     @contextlib.contextmanager
@@ -83,12 +82,14 @@ class DataParallel(Layer):
 class _Reducer:
     """Averages the gradients of `layers` after each backward pass that gets to one of them."""
 
-    def __init__(self, layers: Layer, limits: tuple[float, float]) -> None:
+    def __init__(self, layers: Layer, limits: Limits) -> None:
         self.layers = layers
-        self.limits = limits  # in bytes: of the first buffer, and of the others
+        self.limits = limits
         self.is_due = False
+        self.serial = next(_serials)
         if job.size() > 1:
-            hook = FinalHook(self.average)
+            average = weakref.WeakMethod(self.average)  # the parameters must not keep it alive
+            hook = FinalHook(lambda: (average() or _nothing)(), self.serial)
             for parameter in _shared(layers.parameters()):
                 parameter._hooks = parameter._hooks or {}
                 weakref.finalize(self, HookHandle(parameter._hooks, hook).remove)
@@ -100,78 +101,47 @@ class _Reducer:
         registered = [tensor for tensor in self.layers.buffers() if tensor.persistable]
         state = _shared([*self.layers.parameters(), *registered])
         layout = zlib.crc32(repr([str(tensor._type) for tensor in state]).encode())
-        if (gathered_integers(np.array([layout])) != layout).any():
+        if len(set(gathered_integers(layout))) > 1:
             raise ValueError(
                 located("DataParallel: the processes' layers differ in their shapes or dtypes.")
             )
         floats = [tensor for tensor in state if tensor._type.inexact]
-        assign_all(floats, self._exchanged(floats, 0))
+        assign_all(floats, exchanged(floats, 0, self.limits))
         for tensor in state:
             if not tensor._type.inexact:
                 broadcast(tensor, 0)
 
-    def average(self) -> None:
-        """The gradient is dense if any process's is, else sparse if any is, and else missing."""
-        if not self.is_due:
-            return
-        parameters = [p for p in _shared(self.layers.parameters()) if not p.stop_gradient]
-        found = [gradients.gradient_for_update(p)[0] for p in parameters]
-        found = [sparse.masked(x) if isinstance(x, sparse.IndexedRows) else x for x in found]
-        kinds = np.array([[isinstance(x, Tensor), x is not None] for x in found], np.float32)
-        own = [
-            filled(p._type, 0) if x is None else sparse.densified(x)
-            for p, x in zip(parameters, found)
-        ]
-        *means, shares = self._exchanged([*own, from_host(kinds)], "mean")
-        if not kinds.all():  # otherwise the answer is known, and nothing has to wait for it
-            kinds = shares.numpy()
-        for parameter, local, mean, (is_dense, exists) in zip(parameters, found, means, kinds):
-            if exists:
-                gradient = mean if is_dense else sparse.MaskedRows(_seen(local, mean), mean)
-                gradients.set_gradient(parameter, None)
-                gradients.accumulate(parameter, gradient, None)
+    def expect_backward(self, is_due: bool) -> None:
+        self.is_due = is_due
+        if job.size() > 1 and is_traced_whole():
+            _hook_stand_ins(*self._members(), self.limits, is_due, self.serial)
 
-    def _exchanged(self, tensors: Sequence[Tensor], how: str | int) -> list[Tensor]:
-        """`combined` for each of `tensors`, in a few flat buffers."""
-        buffers: list[list[Tensor]] = []
-        room = 0.0
-        for tensor in tensors:
-            if room <= 0:
-                room = self.limits[1] if buffers else self.limits[0]
-                buffers.append([])
-            buffers[-1].append(tensor)
-            room -= tensor.size * max(tensor.dtype.itemsize, 4)
-        # All are packed first, so that a deferred function has to stop only once.
-        results = [combined(flat, how) for flat in [_pack(*members) for members in buffers]]
-        return [
-            part
-            for flat, members in zip(results, buffers)
-            for part in _unpack(flat, types=tuple((x._type.shape, x.dtype.name) for x in members))
-        ]
+    def average(self) -> None:
+        if self.is_due:
+            average_gradients(*self._members(), self.limits)
+
+    def _members(self) -> tuple[list[Tensor], list[Tensor]]:
+        """The parameters to average, and the sparse tables among them."""
+        layers = self.layers.sublayers(include_self=True)
+        tables = [x.weight for x in layers if isinstance(x, Embedding) and x._sparse]
+        return _shared(self.layers.parameters()), tables
+
+
+@traceable
+def _hook_stand_ins(
+    parameters: list[Tensor], tables: list[Tensor], limits: Limits, is_due: bool, serial: int
+) -> None:
+    """A trace holds stand-ins for the parameters, and they come without hooks."""
+    average = functools.partial(average_gradients, parameters, tables, limits)
+    hook = FinalHook(average if is_due else _nothing, serial)
+    for parameter in parameters:
+        parameter._hooks = {**(parameter._hooks or {}), serial: hook}
+
+
+def _nothing() -> None:
+    pass
 
 
 def _shared(tensors: Sequence[Tensor]) -> list[Tensor]:
     """As in Paddle, a tensor with the attribute `no_sync` stays each process's own."""
     return [tensor for tensor in tensors if not getattr(tensor, "no_sync", False)]
-
-
-def _seen(local: object, table: Tensor) -> Tensor:
-    """The rows of a sparse gradient that any process looked up."""
-    seen = local.seen if isinstance(local, sparse.MaskedRows) else sparse.no_rows(table._type).seen
-    anywhere: Tensor = combined(seen.astype("float32"), "max") > 0
-    return anywhere
-
-
-@op("pack", differentiable=False)
-def _pack(*arrays: jax.Array) -> jax.Array:
-    """Half precision travels, and so adds up, in float32."""
-    return jnp.concatenate(
-        [x.ravel().astype(jnp.promote_types(x.dtype, "float32")) for x in arrays]
-    )
-
-
-@op("unpack", differentiable=False)
-def _unpack(flat: jax.Array, *, types: tuple[tuple[tuple[int, ...], str], ...]) -> list[jax.Array]:
-    ends = itertools.accumulate(math.prod(shape) for shape, _ in types)
-    parts = jnp.split(flat, list(ends)[:-1])
-    return [part.reshape(shape).astype(dtype) for part, (shape, dtype) in zip(parts, types)]

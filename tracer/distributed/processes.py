@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import multiprocessing
 import os
 
 import jax
@@ -11,8 +12,9 @@ from jax.experimental import multihost_utils
 from tracer.core import job, random
 from tracer.core.errors import located
 from tracer.core.forking import has_jax_started
-from tracer.core.modes import native, require_python
+from tracer.core.modes import require_python, traceable
 
+_WEEK = 7 * 24 * 3600
 # If joining replaced this process's random stream: the seed for one of its own, by the shared key.
 _own_seeds: dict[tuple[int, ...], int] = {}
 
@@ -63,6 +65,8 @@ def _join(address: str, count: int, rank: int) -> None:
         local_device_ids=own_gpus(address, count, rank),
         cluster_detection_method="deactivate",
         coordinator_bind_address=address if _is_loopback(address) else None,
+        # Rank 0 may evaluate and save long after the others. A launcher sees to those that fail.
+        shutdown_timeout_seconds=_WEEK if multiprocessing.parent_process() else 300,
     )
 
 
@@ -119,16 +123,23 @@ def is_initialized() -> bool:
     return bool(jax.distributed.is_initialized())
 
 
-@native
-def get_rank() -> int:
+@traceable
+def get_rank(group: None = None) -> int:
     """This process's position in the job, from 0. It is known before `init_parallel_env`."""
+    _require_whole_job(group)
     return job.rank()
 
 
-@native
-def get_world_size() -> int:
+@traceable
+def get_world_size(group: None = None) -> int:
     """The number of processes in the job. Each may have several devices."""
+    _require_whole_job(group)
     return job.size()
+
+
+def _require_whole_job(group: object) -> None:
+    if group is not None:
+        raise NotImplementedError(f"The only group is the whole job. Pass None, not {group!r}.")
 
 
 class ParallelEnv:

@@ -11,10 +11,11 @@ import jax
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
+from tracer.core import job
 from tracer.core.dispatch import op
 from tracer.core.dtypes import DTypeLike, as_dtype
 from tracer.core.errors import located
-from tracer.core.modes import modes, native, require_python
+from tracer.core.modes import modes, require_python, traceable
 from tracer.core.storage import Host, placed
 from tracer.core.tensor import Tensor, wrap
 from tracer.ragged import Ragged
@@ -36,7 +37,7 @@ class ProcessMesh:
         ids = np.array(mesh)
         if ids.dtype.kind not in "iu" or not ids.ndim or not ids.size:
             raise ValueError(f"ProcessMesh takes nested lists of integers, not {mesh!r}.")
-        count = jax.device_count()
+        count, job.has_mesh = jax.device_count(), True
         if ids.min() < 0 or ids.max() >= count or len(np.unique(ids)) != ids.size:
             raise ValueError(
                 f"ProcessMesh: {ids.tolist()} must name devices from 0 to {count - 1}, each once. "
@@ -140,7 +141,7 @@ def shard_tensor(
     return _laid_out(data, mesh._grid, [x._dim for x in placements], dtype, stop_gradient)
 
 
-@native
+@traceable
 def _laid_out(data: Any, grid: _Grid, dims: list[Any], dtype: Any, stop: bool | None) -> Any:
     if len(dims) > len(grid[1]):
         raise ValueError(located(f"shard_tensor: {len(dims)} placements for {len(grid[1])} axes."))

@@ -4,29 +4,33 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import FunctionType, MethodType
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import jaxpr_as_fun, jaxprs_in_params
 
 from tracer.core.dispatch import op
-from tracer.core.dtypes import as_dtype
-from tracer.core.modes import ModeScope, native
+from tracer.core.dtypes import as_dtype, int32
+from tracer.core.modes import ModeScope, modes, traceable
 from tracer.core.recorder import Recorder
 from tracer.core.storage import Opaque, Symbolic, pinned
 from tracer.core.tensor import Tensor, from_host
+from tracer.interop.generality import require_general
 from tracer.interop.size_tests import decided_equality
+from tracer.ir.cache import BoundedCache
 from tracer.jit.errors import Unsupported
 from tracer.jit.frontend import library
 from tracer.jit.frontend.state import Trace
 from tracer.jit.guards.sources import Constant
-from tracer.padding import is_free
+from tracer.jit.symbolic.graph import GraphBuilder
 from tracer.ragged import Ragged
-from tracer.runtime.cache import BoundedCache
+from tracer.sizes import is_free
 
+_64_BITS = ("int64", "uint64", "float64", "complex128")
 _rules: BoundedCache[Any, Opaque] = BoundedCache(256)
 
 
@@ -36,6 +40,7 @@ def from_jax(fn: Callable[..., Any]) -> Callable[..., Any]:
     Arguments and results may be pytrees. Tensors, arrays and floats are traced. Other leaves, such
     as ints and strings, are static and must be hashable. As with `jax.jit`, `fn` is traced once for
     each kind of call, so what it closes over is constant: pass weights as arguments.
+    It sees JAX's x64 switch as the caller has it, or on if an argument has a 64-bit dtype.
     """
     if not callable(fn):
         raise TypeError(f"from_jax takes a function, not {type(fn).__name__}.")
@@ -75,14 +80,23 @@ class _Rule:
 
 
 class _Call:
-    """One kind of call. `layout` says how to make each leaf of the arguments."""
+    """One kind of call. `layout` says how to make each leaf of the arguments.
 
-    def __init__(self, rule: _Rule, tree: Any, layout: tuple[Any, ...]) -> None:
+    `wide` is the x64 switch as the function is to see it.
+    """
+
+    def __init__(self, rule: _Rule, tree: Any, layout: tuple[Any, ...], wide: bool) -> None:
         self.function, self.__name__ = rule.function, rule.__name__
-        self.tree, self.layout = tree, layout
+        self.tree, self.layout, self.wide = tree, layout, wide
         self.result: Any = None  # its structure, once it has been traced
 
     def __call__(self, *operands: Any) -> list[jax.Array]:
+        if self.wide:
+            return self._run(*operands)
+        with _without_x64():
+            return _with_narrow_rules(self._run, list(map(_narrowed, operands)))
+
+    def _run(self, *operands: Any) -> list[jax.Array]:
         rest = iter(operands)
         leaves = [
             detail
@@ -94,13 +108,48 @@ class _Call:
         ]
         args, kwargs = jax.tree.unflatten(self.tree, leaves)
         is_symbolic = any(is_free(dim) for x in jax.tree.leaves(operands) for dim in jnp.shape(x))
-        watching = decided_equality() if is_symbolic else contextlib.nullcontext()
+        stands_alone = is_symbolic and not getattr(modes.recorder, "has_guards", True)
+        watching = decided_equality() if stands_alone else contextlib.nullcontext()
         with ModeScope("recorder", _NoTensors()), watching:
             outputs, self.result = jax.tree.flatten(self.function(*args, **kwargs))
         arrays = list(map(jnp.asarray, outputs))
         for array in arrays:
             as_dtype(array.dtype)  # raises for what a Tensor cannot hold
         return arrays
+
+
+@contextlib.contextmanager
+def _without_x64() -> Iterator[None]:
+    with jax.enable_x64(False):
+        yield
+
+
+def _narrowed(x: Any) -> Any:
+    """A Python number as JAX holds it with x64 off."""
+    if not jax.typeof(x).weak_type or x.dtype.itemsize < 8:
+        return x
+    return jax.lax.full_like(0.0 if x.dtype.kind == "f" else 0, x)
+
+
+def _with_narrow_rules(function: Callable[..., Any], operands: list[Any]) -> list[jax.Array]:
+    """`function(*operands)`. JAX traces its custom derivatives later, also with x64 off."""
+    jaxpr = jax.make_jaxpr(function)(*operands)
+    run, names, off = jaxpr_as_fun(jaxpr), set(_primitives(jaxpr.jaxpr)), _without_x64()
+    ruled: Any = run
+    if "custom_vjp_call" in names:
+        ruled = jax.custom_vjp(lambda *xs: run(*xs))
+        ruled.defvjp(off(lambda *xs: jax.vjp(run, *xs)), off(lambda pull, seeds: pull(seeds)))
+    elif "custom_jvp_call" in names:
+        ruled = jax.custom_jvp(lambda *xs: run(*xs))
+        ruled.defjvp(off(lambda xs, tangents: jax.jvp(run, xs, tangents)))
+    return list(ruled(*operands))
+
+
+def _primitives(jaxpr: Any) -> Iterator[str]:
+    for equation in jaxpr.eqns:
+        yield equation.primitive.name
+        for inner in jaxprs_in_params(equation.params):
+            yield from _primitives(inner)
 
 
 class _NoTensors(Recorder):
@@ -115,12 +164,12 @@ class _NoTensors(Recorder):
         self.require_python("")
 
 
-@op("from_jax", saves=True)
+@op("from_jax", saves=True, complex=True)
 def _jax_op(*operands: Any, function: Opaque) -> Any:
     return function.function(*operands)
 
 
-@native
+@traceable
 def _apply(rule: Opaque, args: Any, kwargs: Any) -> Any:
     leaves, tree = jax.tree.flatten((args, kwargs), lambda x: isinstance(x, Ragged))
     operands: list[Any] = []
@@ -136,9 +185,15 @@ def _apply(rule: Opaque, args: Any, kwargs: Any) -> Any:
             layout.append((kind, detail, getattr(leaf, "_type", leaf.__class__)))
         else:
             layout.append(("static", pinned(leaf), leaf.__class__))
-    make = functools.partial(_Call, rule.function, tree, tuple(layout))
-    call = rule.function.calls.get((tree, *layout), lambda: Opaque(make()))
+    tensors = [x for x in operands if isinstance(x, Tensor)]
+    wide = bool(jax.enable_x64.value) or any(x.dtype.name in _64_BITS for x in tensors)
+    if not wide:  # an int that a tensor decides has to fit
+        operands = [x.operand_beside([int32]) if isinstance(x, Symbolic) else x for x in operands]
+    make = functools.partial(_Call, rule.function, tree, tuple(layout), wide)
+    call = rule.function.calls.get((tree, wide, *layout), lambda: Opaque(make()))
     outputs = _jax_op(*operands, function=call)
+    if any(x._type.is_free for x in tensors) and isinstance(modes.recorder, GraphBuilder):
+        require_general(modes.recorder)
     return jax.tree.unflatten(call.function.result, outputs)
 
 

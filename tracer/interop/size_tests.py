@@ -1,4 +1,4 @@
-"""Makes `==` on a symbolic size as careful as `<`, in a JAX function of the user's.
+"""Makes `==` on a symbolic size as careful as `<`, in a JAX function that is exported.
 
 JAX answers False where two sizes merely may differ, so `if x.shape[0] == 7` would take one side for
 every size. It offers no hook there, so Python's profile hook watches for the comparison.
@@ -15,7 +15,7 @@ from typing import Any
 
 from jax.errors import InconclusiveDimensionOperation
 
-from tracer.padding import is_free
+from tracer.sizes import is_free
 
 _KNOW_OF_SYMBOLS = ("jax", "jaxlib", "tracer", "tracer_ops")
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -9,18 +11,22 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from tracer.core import x64
+from tracer.core.autograd.node import Node
 from tracer.core.causes import LeafOverwritten, cause_of
+from tracer.core.dtypes import int32, int64
 from tracer.core.modes import ModeScope, require_python
-from tracer.core.node import Node
-from tracer.core.random import state_tensor
+from tracer.core.random import state_from_key, state_tensor
 from tracer.core.tensor import Tensor, from_host, wrap
 from tracer.ir.types import tensor_type
 from tracer.jit.codegen import MISS, Entry, compile_guards
 from tracer.jit.guards.outputs import TupleOf
-from tracer.jit.saving.closed import Closed, in_modes, trace_alone
+from tracer.jit.saving.closed import Closed, in_modes, poisoned, trace_alone
 from tracer.jit.saving.export import Arrays
-from tracer.nn.layer import Layer
+from tracer.nn.layer import Layer, live_state
 from tracer.ragged import Ragged
+from tracer.runtime import enclosed
+from tracer.runtime.program import as_function, widened
 
 MAX_TRACES = 32
 State = dict[str, jax.Array]
@@ -44,7 +50,7 @@ def to_jax(layer: Layer) -> tuple[Callable[..., tuple[Any, State]], State]:
     def apply(state: Mapping[str, Any], *inputs: Any, key: Any = None, **kwargs: Any) -> Any:
         return function(state, inputs, kwargs, key)
 
-    return apply, {name: tensor.__jax_array__() for tensor, name in function.names.items()}
+    return apply, {name: tensor._array() for tensor, name in function.names.items()}
 
 
 class _Entry(NamedTuple):
@@ -58,9 +64,9 @@ class _PureLayer:
         self.layer = layer
         self.modes = {x: x.training for x in layer.sublayers(include_self=True)}
         self.names: dict[Tensor, str] = {}
-        for name, tensor in layer.state_dict().items():
+        for name, tensor in live_state(layer).items():
             self.names.setdefault(tensor, name)
-        self.keys = list(layer.state_dict())
+        self.keys = list(live_state(layer))
         self.entries: list[_Entry] = []
 
     def __call__(self, state: Mapping[str, Any], args: Any, kwargs: Any, key: Any) -> Any:
@@ -71,6 +77,8 @@ class _PureLayer:
                 return Ragged._from_parts(list(map(stand_in, leaf._parts())))
             if not isinstance(leaf, Tensor | jax.Array | np.ndarray):
                 return leaf
+            if isinstance(leaf, jax.Array) and leaf.dtype == int32 and not jax.enable_x64.value:
+                leaf = enclosed.call(lambda x: x.astype(int64), leaf)  # as JAX holds an int64
             tensor = leaf if isinstance(leaf, Tensor) else from_host(leaf)
             made: Tensor = wrap(None, tensor._type)
             made._stop, arrays[made] = not made._type.inexact, tensor._fetch()
@@ -85,22 +93,16 @@ class _PureLayer:
         if closed.is_random:
             arrays[state_tensor()] = _random_state(key, closed.name)
         count = len(closed.tensors)
-        outputs = run(*[arrays[x] if x in arrays else x._fetch() for x in tensors[:count]])
-        builder = _Outputs(closed, outputs)
-        failure = builder.failure
-        if failure is not None and not isinstance(failure, jax.core.Tracer) and failure:
+        inputs = [_whole(arrays[x] if x in arrays else x._fetch()) for x in tensors[:count]]
+        outputs, failure, written = run(inputs, [arrays.get(x) for x in tensors[count:]])
+        if failure is not None and not isinstance(failure, jax.core.Tracer) and int(failure):
             raise closed.errors[int(failure) - 1].with_traceback(None)
-        new_state = dict(state)
-        for tensor, (_, output) in zip(tensors[count:], closed.writes):
-            if tensor in names:
-                new = jax.lax.stop_gradient(outputs[output])
-                new = new if failure is None else jnp.where(failure == 0, new, arrays[tensor])
-                new_state[names[tensor]] = new
-        return builder.build(closed.result), new_state
+        new_state = {names[x]: new for x, new in zip(tensors[count:], written) if x in names}
+        return _Outputs(closed, outputs).build(closed.result), {**state, **new_state}
 
     def _current_names(self) -> dict[Tensor, str]:
         """By today's tensors: running the layer may have replaced a buffer."""
-        state = self.layer.state_dict()
+        state = live_state(self.layer)
         if list(state) != self.keys:
             raise RuntimeError("The layer has gained or lost weights. Call to_jax again.")
         return {state[name]: name for name in self.names.values()}
@@ -127,9 +129,32 @@ class _PureLayer:
         used = [*closed.tensors, *[tracked for tracked, _ in closed.writes]]
         sources = TupleOf(tuple([tracked.source for tracked in used]))
         guards = compile_guards(closed.name, found.guards, sources)
-        entry = _Entry(guards, closed, jax.jit(closed.program.to_jax()))
+        entry = _Entry(
+            guards, closed, _jitted(closed, [x.original in names for x, _ in closed.writes])
+        )
         self.entries = [entry, *self.entries[: MAX_TRACES - 1]]
         return entry, [tracked.original for tracked in used]
+
+
+def _jitted(closed: Closed, is_state: list[bool]) -> Callable[..., Any]:
+    """From the inputs and what is overwritten to the outputs, the failure and the new state."""
+    program = as_function(closed.program)
+
+    def run(inputs: list[jax.Array], old: list[Any]) -> Any:
+        outputs = program(*inputs)
+        failure = None if closed.failure is None else outputs[closed.failure]
+        written: list[Any] = [None] * len(old)
+        for i in itertools.compress(range(len(old)), is_state):
+            new = jax.lax.stop_gradient(outputs[closed.writes[i][1]])
+            written[i] = new if failure is None else jnp.where(failure == 0, new, old[i])
+        return [poisoned(x, failure) for x in outputs], failure, written
+
+    return jax.jit(functools.partial(enclosed.call, run))
+
+
+def _whole(array: Any) -> Any:
+    """`array` as `jax.jit` can take it: with x64 off it would cut NumPy's 64 bits."""
+    return x64.device_put(array) if isinstance(array, np.ndarray) else array
 
 
 def _is_ragged(item: Any) -> bool:
@@ -139,8 +164,12 @@ def _is_ragged(item: Any) -> bool:
 def _checked(state: Mapping[str, Any], name: str, tensor: Tensor) -> Any:
     if not isinstance(state, Mapping) or name not in state:
         raise KeyError(f"apply takes the state from to_jax first, but {name!r} is not in it.")
-    array = jnp.asarray(state[name])
-    found = tensor_type(array.shape, array.dtype, wraps=tensor._type.wraps)
+    array = state[name]
+    if tensor.dtype.itemsize < 8:
+        array = jnp.asarray(array)
+    else:
+        array = enclosed.call(lambda x: widened(x, tensor.dtype), _whole(array))
+    found = tensor_type(array.shape, array.dtype)
     if found is not tensor._type:
         raise ValueError(f"state[{name!r}] must be {tensor._type}, not {found}.")
     return array
@@ -152,16 +181,20 @@ def _random_state(key: Any, name: str) -> jax.Array:
             f"{name} draws random numbers. Pass key=jax.random.key(...) to apply, or call "
             "eval() before to_jax."
         )
-    return jnp.append(jax.random.bits(key, (2,), np.uint32), np.uint32(0))
+    return state_from_key(key)
 
 
 class _Outputs(Arrays):
+    def tensor(self, output: int, live: bool) -> Any:
+        """`_jitted` has poisoned it."""
+        return self.outputs[output] if live else jax.lax.stop_gradient(self.outputs[output])
+
     def ragged(self, parts: list[Any]) -> Any:
         return _unflatten(None, parts)
 
 
 def _flatten(batch: Ragged) -> tuple[list[Any], None]:
-    return [part._fetch() for part in batch._parts()], None
+    return [_whole(part._fetch()) for part in batch._parts()], None
 
 
 def _unflatten(_: None, leaves: Sequence[Any]) -> Ragged:

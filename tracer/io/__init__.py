@@ -2,6 +2,7 @@
 
 from tracer.io.datasets import (
     ChainDataset,
+    ComposeDataset,
     ConcatDataset,
     Dataset,
     IterableDataset,
@@ -25,6 +26,7 @@ from tracer.io.workers import get_worker_info
 __all__ = [
     "BatchSampler",
     "ChainDataset",
+    "ComposeDataset",
     "ConcatDataset",
     "DataLoader",
     "Dataset",

@@ -10,18 +10,20 @@ import jax
 import numpy as np
 
 from tracer.core.storage import Host
-from tracer.core.tensor import Tensor, from_host, host_dtype
+from tracer.core.tensor import Tensor, from_host
 from tracer.ragged import Ragged
 from tracer.tensor.manipulation import stack
 
 Path = tuple[Any, ...]
-_ARRAYS = (Tensor, np.ndarray, jax.Array)
+_ARRAYS = (np.ndarray, Tensor, jax.Array)
 _NUMBERS = (int, float, np.number, np.bool_)
 _TEXT = (str, bytes)
 
 
 class Collator:
     """Stacks each field of the samples. A field that has been a Ragged once stays one."""
+
+    transposed: tuple[Path, ...] = ()  # the lists and tuples that were taken for records of fields
 
     def __init__(self, ragged: bool | Iterable[Any]) -> None:
         self.everywhere = ragged is True
@@ -32,6 +34,14 @@ class Collator:
         self.levels: dict[Path, int] = dict.fromkeys(self.asked, 1)
         self.dtypes: dict[Path, Any] = {}  # for batches in which every sequence is empty
         self.dense: set[Path] = set()
+
+    def state(self) -> dict[str, Any]:
+        """What it has learnt from the batches so far."""
+        return {"levels": {**self.levels}, "dtypes": {**self.dtypes}, "records": self.transposed}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self.levels, self.dtypes = {**state["levels"]}, {**state["dtypes"]}
+        self.transposed = state["records"]
 
     def __call__(self, samples: Sequence[Any]) -> Any:
         batch = self._collate(samples, ())
@@ -60,19 +70,29 @@ class Collator:
             )
         lengths = set(map(_length, items))
         wanted = self.everywhere and (bool(path) or not isinstance(first, tuple))
-        if None not in lengths and (len(lengths) > 1 or wanted) and all(map(_is_numeric, items)):
-            return self._ragged(items, path)
-        self.dense.add(path)
+        if None not in lengths and (len(lengths) > 1 or wanted):
+            if all(map(_is_numeric, items)) or all(map(_is_words, items)):
+                return self._ragged(items, path)
         if isinstance(first, _ARRAYS):
+            self.dense.add(path)
             return _stacked(items, path)
-        if None not in lengths and all(isinstance(word, _TEXT) for x in items for word in x):
-            if len(lengths) > 1 or wanted:
-                return list(items)
         if len(lengths) > 1:
             raise ValueError(f"DataLoader: {_name(path)} differs in its number of fields.")
+        if path not in self.transposed:
+            self.transposed += (path,)
         return [self._collate(field, (*path, i)) for i, field in enumerate(zip(*items))]
 
-    def _ragged(self, items: Sequence[Any], path: Path) -> Ragged:
+    def _ragged(self, items: Sequence[Any], path: Path) -> Ragged | list[Any]:
+        if path in self.transposed:
+            raise ValueError(
+                f"DataLoader: {_name(path)} is a sequence, since its length differs between these "
+                "samples. In earlier batches it did not, so those came transposed, as a list of "
+                f"fields. Pass ragged=[{_field(path)!r}] to get sequences every time."
+            )
+        are_words = self.dtypes.get(path) == "str" or any(map(_length, items))
+        if are_words and all(map(_is_words, items)):
+            self.levels[path], self.dtypes[path] = 1, "str"
+            return list(items)
         if path in self.dense and path not in self.levels:
             warnings.warn(
                 f"DataLoader: {_name(path)} is a Ragged from here on, but earlier batches had one "
@@ -92,7 +112,7 @@ class Collator:
                 f"DataLoader cannot batch {_name(path)}. Only the length of a sequence of numbers, "
                 f"or an array's first axis, may differ between samples. {error}"
             ) from None
-        self.dtypes[path] = batch.dtype
+        self.dtypes[path] = batch.dtype.name
         return batch
 
 
@@ -105,6 +125,8 @@ def _name(path: Path) -> str:
 
 
 def _length(item: Any) -> int | None:
+    if type(item) in (tuple, list):  # each sample comes here, and the tests below are slow
+        return len(item)
     if isinstance(item, _ARRAYS):
         return len(item) if item.ndim else None
     return len(item) if isinstance(item, Sequence) and not isinstance(item, _TEXT) else None
@@ -121,14 +143,15 @@ def _is_numeric(item: Any) -> bool:
     return isinstance(item, list) and all(_length(x) is not None and _is_numeric(x) for x in item)
 
 
+def _is_words(item: Any) -> bool:
+    return isinstance(item, list | tuple) and all(isinstance(word, _TEXT) for word in item)
+
+
 def _stacked(items: Sequence[Any], path: Path) -> Any:
     if isinstance(items[0], Tensor):
         if not all(getattr(x, "stop_gradient", True) for x in items):
             return stack(list(items))
-        items = [
-            np.asarray(x._peek(), host_dtype(x._type)) if isinstance(x, Tensor) else x
-            for x in items
-        ]
+        items = [np.asarray(x._peek()) if isinstance(x, Tensor) else x for x in items]
     try:
         array = np.array(items)
     except ValueError:

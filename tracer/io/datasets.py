@@ -11,7 +11,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from tracer.core.random import host_generator
-from tracer.core.tensor import Tensor, from_host, host_dtype
+from tracer.core.tensor import Tensor, from_host
 from tracer.ragged import Ragged
 
 T = TypeVar("T")
@@ -60,7 +60,7 @@ class TensorDataset(Dataset[tuple[Any, ...]]):
 
 def _rows(source: Tensor | Ragged, index: Any) -> Any:
     if isinstance(source, Tensor) and source.stop_gradient:
-        return from_host(np.asarray(source._peek())[index], host_dtype(source._type))
+        return from_host(np.asarray(source._peek())[index], source.dtype)
     return source[index]
 
 
@@ -112,6 +112,25 @@ class ChainDataset(IterableDataset[T]):
 
     def __iter__(self) -> Iterator[T]:
         return itertools.chain.from_iterable(self.datasets)
+
+
+class ComposeDataset(Dataset[tuple[Any, ...]]):
+    """Sample `i` has the fields of sample `i` of each of `datasets`, which are equally long."""
+
+    def __init__(self, datasets: Iterable[Dataset[Any]]) -> None:
+        self.datasets = list(datasets)
+        if not self.datasets or any(isinstance(x, IterableDataset) for x in self.datasets):
+            raise ValueError("ComposeDataset takes one or more datasets, and no streams.")
+        lengths = [len(x) for x in self.datasets]
+        if len(set(lengths)) > 1:
+            raise ValueError(f"ComposeDataset: the datasets differ in length: {lengths}.")
+
+    def __getitem__(self, idx: int) -> tuple[Any, ...]:
+        samples = [dataset[idx] for dataset in self.datasets]
+        return tuple(x for s in samples for x in (s if isinstance(s, list | tuple) else [s]))
+
+    def __len__(self) -> int:
+        return len(self.datasets[0])
 
 
 def is_made_of_tensors(dataset: object) -> bool:

@@ -1,4 +1,4 @@
-"""What a dataset holds that a fork does not copy well: random generators, and threads."""
+"""What a dataset holds that a fork or a checkpoint must see to: random generators, and threads."""
 
 from __future__ import annotations
 
@@ -15,8 +15,12 @@ from typing import Any
 
 import numpy as np
 
-_Generator = np.random.Generator | np.random.RandomState | random.Random
-_OPAQUE = (types.ModuleType, logging.Logger, str, bytes, int, float, np.ndarray, np.generic)
+from tracer.core.tensor import Tensor
+from tracer.io.streams import Generator, set_state, state_of
+from tracer.ragged import Ragged
+
+_ARRAYS = (np.ndarray, np.generic, Tensor, Ragged)
+_OPAQUE = (types.ModuleType, logging.Logger, str, bytes, int, float, *_ARRAYS)
 _MAX_ITEMS = 64  # of one container, since a long one holds samples
 _MAX_OBJECTS = 10_000
 
@@ -28,30 +32,42 @@ class Holdings:
         found = list(_reachable(roots))
         # Workers have their own ways to seed the global streams.
         shared = [getattr(f, "__self__", None) for f in (random.random, np.random.random)]
-        self._generators: list[_Generator] = [
+        self._generators: list[Generator] = [
             x
             for x in found
-            if issubclass(type(x), _Generator)
+            if issubclass(type(x), Generator)
             and not isinstance(x, random.SystemRandom)
             and not any(x is each for each in shared)
         ]
         self._threads: list[threading.Thread] = [
             x for x in found if issubclass(type(x), threading.Thread)
         ]
-        self._entropy: list[int] = []
 
     def has_running_thread(self) -> bool:
         """Whether a child could wait for a thread that the fork leaves behind."""
         own = (threading.current_thread(), threading.main_thread())
         return any(thread.is_alive() and thread not in own for thread in self._threads)
 
-    def draw_seeds(self) -> None:
-        """In the parent. Each generator seeds its own copies, so a seeded one still repeats."""
-        self._entropy = [int(generator.random() * 2**53) for generator in self._generators]
+    def states(self) -> list[Any]:
+        return list(map(state_of, self._generators))
 
-    def reseed(self, worker: int) -> None:
-        """In a child. Otherwise every worker would draw the same numbers in every pass."""
-        for generator, entropy in zip(self._generators, self._entropy, strict=True):
+    def set_states(self, states: list[Any]) -> None:
+        if len(states) != len(self._generators):
+            raise ValueError(
+                f"DataLoader: the state is of {len(states)} random generators, but the dataset, "
+                f"sampler and collate_fn hold {len(self._generators)}. Make each in a constructor "
+                "or in worker_init_fn, not on its first use."
+            )
+        for generator, state in zip(self._generators, states):
+            set_state(generator, state)
+
+    def draw_seeds(self) -> list[int]:
+        """In the parent. Each generator seeds its own copies, so a seeded one still repeats."""
+        return [int(generator.random() * 2**53) for generator in self._generators]
+
+    def reseed(self, seeds: list[int], worker: int) -> None:
+        """In a worker. Otherwise every worker would draw the same numbers in every pass."""
+        for generator, entropy in zip(self._generators, seeds):
             sequence = np.random.SeedSequence(entropy, spawn_key=(worker,))
             if isinstance(generator, random.Random):
                 generator.seed(sequence.generate_state(4).tobytes())

@@ -1,7 +1,7 @@
 """Workers in forked processes. A fork copies the dataset, so that need not be picklable.
 
-JAX cannot run in a forked process (see `core.forking`). A worker that meets an op, or any other use
-of JAX, says so and exits. The loader then carries on in the main process.
+XLA cannot run in a forked process (see `core.forking`). A worker that meets an op which NumPy
+cannot run, or the user's own JAX, says so and exits. The main process then carries on.
 """
 
 from __future__ import annotations
@@ -26,10 +26,9 @@ from typing import Any, NoReturn
 
 import jax
 
-from tracer.core.forking import Forked, has_jax_started, refuse_ops
+from tracer.core.forking import Forked, has_jax_started, send_ops_to
 from tracer.core.tensor import Tensor
-from tracer.io.holdings import Holdings
-from tracer.io.workers import Worker
+from tracer.io.workers import Start, Worker
 
 if sys.platform != "win32":
     import fcntl
@@ -50,13 +49,7 @@ def can_fork() -> bool:
 class Pool:
     """A process for each worker. Each answers the requests that it is sent, in order."""
 
-    def __init__(
-        self, workers: Sequence[Worker], task: Callable[..., object], holdings: Holdings
-    ) -> None:
-        if holdings.has_running_thread():
-            raise NeedsMainProcess("the dataset holds a running thread, which a fork leaves behind")
-        holdings.draw_seeds()
-        self._holdings = holdings
+    def __init__(self, workers: Sequence[Worker], task: Callable[..., object]) -> None:
         self._ends: list[socket.socket] = []
         self._readers: list[io.BufferedReader] = []
         self._processes: list[BaseProcess] = []
@@ -77,7 +70,7 @@ class Pool:
         _main_ends.add(own)
         process = multiprocessing.get_context("fork").Process(
             target=_Server(other).serve,
-            args=(worker, task, self._holdings),
+            args=(worker, task),
             name="tracer-loader",
             daemon=True,
         )
@@ -86,9 +79,9 @@ class Pool:
             process.start()
         self._processes.append(process)
 
-    def send(self, worker: int, request: object) -> None:
+    def send(self, worker: int, indices: object, start: Start | None) -> None:
         with contextlib.suppress(ConnectionError):  # `receive` will say why it has gone
-            self._ends[worker].sendall(pickle.dumps(request))
+            self._ends[worker].sendall(pickle.dumps((indices, start)))
 
     def receive(self, worker: int) -> Any:
         """The worker's next answer. Its exception is raised here."""
@@ -143,28 +136,27 @@ class _Server(Forked):
     """The child's side. It is the child's recorder too, so that no `except` can hide an op."""
 
     def __init__(self, end: socket.socket) -> None:
+        super().__init__()
         self._end = end
 
-    def serve(self, worker: Worker, task: Callable[..., object], holdings: Holdings) -> None:
+    def serve(self, worker: Worker, task: Callable[..., object]) -> None:
         gc.freeze()  # the parent's garbage may own memory on a device
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent hears Ctrl-C, and stops it
         for end in _main_ends:
             if end.fileno() >= 0:
                 os.close(end.detach())  # so that a parent that dies is noticed
         _unshare_file_positions()
-        refuse_ops(self)
-        jax.monitoring.register_scalar_listener(self.record)  # called when JAX starts to trace
-        holdings.reseed(worker.info.id)
-        worker.take_over_process()
+        send_ops_to(self)
+        jax.monitoring.register_scalar_listener(self._hear)
         requests = self._end.makefile("rb")
         with jax.no_execution(True), jax.transfer_guard("disallow_explicit"):
             with contextlib.suppress(EOFError, ConnectionError):
                 while True:
                     self._answer(worker, task, pickle.load(requests))
 
-    def _answer(self, worker: Worker, task: Callable[..., object], request: object) -> None:
+    def _answer(self, worker: Worker, task: Callable[..., object], request: Any) -> None:
         try:
-            result = worker.run(task, request)
+            result = worker.run(task, *request)
         except RuntimeError as error:  # JAX's refusal, or one that the main process will meet too
             self._give_up(f"it raised {error!r}")
         except Exception as error:
@@ -181,8 +173,12 @@ class _Server(Forked):
             self._give_up(f"its batch cannot be pickled ({problem})")
         self._end.sendall(pickle.dumps(answer.getvalue(), pickle.HIGHEST_PROTOCOL))
 
-    def record(self, *args: object, **kwargs: object) -> NoReturn:
-        self._give_up("it runs tensor ops or JAX, which a forked process cannot")
+    def _hear(self, event: str, value: float, **details: object) -> None:
+        if event == "/jax/core/compile/jaxpr_to_mlir_module_duration":
+            self.refuse("JAX")
+
+    def refuse(self, what: str) -> NoReturn:
+        self._give_up(f"{what} needs XLA, which cannot run in a forked process")
 
     def _give_up(self, reason: str) -> NoReturn:
         try:

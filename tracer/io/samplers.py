@@ -12,6 +12,7 @@ import numpy as np
 from tracer.core import job
 from tracer.core.random import host_generator
 from tracer.io.datasets import IterableDataset
+from tracer.io.streams import Shuffler
 
 
 class Sampler:
@@ -150,13 +151,15 @@ class BatchSampler:
         return (count + (0 if self.drop_last else self.batch_size - 1)) // self.batch_size
 
 
-class DistributedBatchSampler(BatchSampler):
+class DistributedBatchSampler(BatchSampler, Shuffler):
     """This process's share of each batch of `num_replicas * batch_size` indices.
 
     The first indices are repeated so that all processes get equally many. With `shuffle` the order
     depends only on the epoch, which each pass advances, so every process has the same one.
     `num_replicas` and `rank` default to those of the job. The shares are the same as in Paddle.
     """
+
+    _decider = "epoch"
 
     def __init__(
         self,
@@ -178,6 +181,11 @@ class DistributedBatchSampler(BatchSampler):
                 f"not {self.local_rank}."
             )
         self.epoch = 0
+        if shuffle:
+            self._take_restored()
+
+    def _key(self) -> tuple[str | int, ...]:
+        return "distributed", len(self.dataset), self.batch_size, self.nranks
 
     @property
     def num_samples(self) -> int:
@@ -196,6 +204,7 @@ class DistributedBatchSampler(BatchSampler):
     def __iter__(self) -> Iterator[list[int]]:
         order = np.resize(np.arange(len(self.dataset)), self.total_size)
         if self.shuffle:
+            self._begin_pass()
             np.random.RandomState(self.epoch).shuffle(order)
             self.epoch += 1
         step = self.batch_size * self.nranks
@@ -208,13 +217,18 @@ class DistributedBatchSampler(BatchSampler):
         ) // self.batch_size
 
 
-class LengthBatchSampler(BatchSampler):
+class LengthBatchSampler(BatchSampler, Shuffler):
     """Batches of as many sequences as fit in `max_tokens` rows, given each one's length.
 
     So a Ragged of a batch nearly fills one capacity, if that is `max_tokens`. With `shuffle`, each
     pass has a new order, which `tracer.seed` fixes; `len` is that of the pass under way, or else of
     the next. `drop_last` drops the last batch unless it is full.
     """
+
+    _decider = "_next_seed"
+    _next_seed: int | None = None  # of the next pass, if `len` has had to draw it
+    _seed: int | None = None  # of the pass under way
+    _plan: tuple[int, list[list[int]]] | None = None  # the last seed, and its batches
 
     def __init__(
         self, lengths: Any, max_tokens: int = 4096, shuffle: bool = False, drop_last: bool = False
@@ -230,31 +244,40 @@ class LengthBatchSampler(BatchSampler):
             )
         self.lengths: list[int] = sizes.tolist()
         self.shuffle, self.drop_last = shuffle, drop_last
-        self._batches: list[list[int]] | None = None  # of the pass under way, or of the next
-        self._begun = False
+        self._next_seed = self._seed = None
+        if shuffle:
+            self._take_restored()
+
+    def _key(self) -> tuple[str | int, ...]:
+        return "length", len(self.lengths), self.max_tokens
 
     def __iter__(self) -> Iterator[list[int]]:
-        if self._begun:  # the last pass was left early
-            self._batches = None
-        self._begun = True
-        yield from self._planned()
-        self._batches, self._begun = None, False
+        self._begin_pass()
+        self._seed, self._next_seed = self._upcoming(), None
+        yield from self._batches_of(self._seed)
+        self._seed = None
 
     def __len__(self) -> int:
-        return len(self._planned())
+        return len(self._batches_of(self._upcoming() if self._seed is None else self._seed))
 
-    def _planned(self) -> list[list[int]]:
-        if self._batches is None:
+    def _upcoming(self) -> int:
+        if self._next_seed is None:
+            self._next_seed = int(host_generator().integers(2**63)) if self.shuffle else 0
+        return self._next_seed
+
+    def _batches_of(self, seed: int) -> list[list[int]]:
+        if self._plan is None or self._plan[0] != seed:
             count, room = len(self.lengths), -1
+            shuffled = np.random.default_rng(seed).permutation
             batches: list[list[int]] = []
-            for i in host_generator().permutation(count).tolist() if self.shuffle else range(count):
+            for i in shuffled(count).tolist() if self.shuffle else range(count):
                 if self.lengths[i] > room:
                     batches.append([])
                     room = self.max_tokens
                 batches[-1].append(i)
                 room -= self.lengths[i]
-            self._batches = batches[:-1] if self.drop_last and room else batches
-        return self._batches
+            self._plan = seed, batches[:-1] if self.drop_last and room else batches
+        return self._plan[1]
 
 
 def checked_count(count: Any, name: str) -> int:

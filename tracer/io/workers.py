@@ -5,14 +5,15 @@ from __future__ import annotations
 import contextlib
 import copy
 import dataclasses
-import random
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from tracer.core.random import child_seed, get_rng_state, rng_state_from, set_rng_state
+from tracer.core.random import child_seed
+from tracer.io.holdings import Holdings
+from tracer.io.streams import State, global_streams, seed_global_streams, set_global_streams
 
 R = TypeVar("R")
 _current = threading.local()
@@ -33,87 +34,87 @@ def get_worker_info() -> WorkerInfo | None:
     return getattr(_current, "info", None)
 
 
-class RandomStates(NamedTuple):
-    """The state of each global random stream."""
-
-    own: dict[str, Any]
-    python: Any
-    numpy: Any
-
-    @staticmethod
-    def now() -> RandomStates:
-        return RandomStates(get_rng_state(), random.getstate(), np.random.get_state())
-
-    def install(self) -> None:
-        set_rng_state(self.own)
-        random.setstate(self.python)
-        np.random.set_state(self.numpy)
-
-    def equals(self, other: RandomStates) -> bool:
-        return self[:2] == other[:2] and all(map(np.array_equal, self.numpy, other.numpy))
+@contextlib.contextmanager
+def acting_as(info: WorkerInfo) -> Iterator[None]:
+    outer = get_worker_info()
+    try:
+        _current.info = info
+        yield
+    finally:
+        _current.info = outer
 
 
 class Seeds(NamedTuple):
-    """What one set of workers starts from. As in Paddle, `base` is drawn from NumPy's stream."""
+    """What the workers of one pass start from. As in Paddle, NumPy's stream gives `base`."""
 
     base: int
     own: int
+    held: list[int]  # one for each generator that the dataset holds
 
     @staticmethod
-    def draw() -> Seeds:
-        return Seeds(int(np.random.randint(2**63 - 1, dtype=np.int64)), child_seed())
+    def draw(held: list[int]) -> Seeds:
+        return Seeds(int(np.random.randint(2**63 - 1, dtype=np.int64)), child_seed(), held)
 
-    def states(self, *key: int) -> RandomStates:
-        """The first states of the worker that `key` names."""
-        own, python, numpy = (
-            np.random.SeedSequence(entropy, spawn_key=(i, *key))
-            for i, entropy in enumerate((self.own, self.base, self.base))
-        )
-        return RandomStates(
-            rng_state_from(own),
-            random.Random(python.generate_state(4).tobytes()).getstate(),
-            np.random.RandomState(numpy.generate_state(4)).get_state(),
-        )
+
+class Start(NamedTuple):
+    """Where a worker's streams begin: where it `left` them, or else at the seeds."""
+
+    seeds: Seeds
+    left: State | None
 
 
 class Worker:
-    """Runs tasks as one worker, in the caller's thread. With no `states` it shares the streams."""
+    """Reads batches as one worker. With each it gives the state that its streams are left in."""
 
     def __init__(
-        self, info: WorkerInfo, states: RandomStates | None, init: Callable[[int], object] | None
+        self, info: WorkerInfo, init: Callable[[int], object] | None, *also_holding: object
     ) -> None:
-        self.info, self._states, self._init = info, states, init
-
-    def take_over_process(self) -> None:
-        """In a process of its own, the streams are installed once."""
-        if self._states is not None:
-            self._states.install()
-        self._states = None
+        self.info, self._init, self._others = info, init, also_holding
+        self._holdings: Holdings | None = None
+        self._has_run = False
 
     def copy_dataset(self) -> None:
         """In the main process, what the worker assigns to the dataset stays its own."""
         with contextlib.suppress(Exception):  # tasks run one at a time, so sharing it is safe
             self.info = dataclasses.replace(self.info, dataset=copy.copy(self.info.dataset))
 
-    def run(self, task: Callable[..., R], *args: object) -> R:
-        """`task(dataset, *args)`."""
-        with self._active():
-            init, self._init = self._init, None
-            if init is not None:
-                init(self.info.id)
-            return task(self.info.dataset, *args)
+    def run(self, task: Callable[..., R], indices: object, start: Start | None) -> tuple[R, State]:
+        """`task(dataset, indices)`, in a process of its own. With no `start` the streams go on."""
+        if start is not None:
+            self.info = dataclasses.replace(self.info, seed=start.seeds.base)
+        with acting_as(self.info):
+            if start is not None:
+                self._begin(*start)
+            result = task(self.info.dataset, indices)
+        if not self._has_run:  # a dataset may make a generator on its first use
+            self._holdings, self._has_run = None, True
+        return result, self._streams()
 
-    @contextlib.contextmanager
-    def _active(self) -> Iterator[None]:
-        outer_info = get_worker_info()
-        outer_states = None if self._states is None else RandomStates.now()
+    def take_turn(self, task: Callable[..., R], indices: object, start: Start) -> tuple[R, State]:
+        """`run`, in the main process, whose streams stay as they are."""
+        holdings = self._held()
+        streams, held = global_streams(), holdings.states()
         try:
-            _current.info = self.info
-            if self._states is not None:
-                self._states.install()
-            yield
+            return self.run(task, indices, start)
         finally:
-            _current.info = outer_info
-            if outer_states is not None:
-                self._states = RandomStates.now()
-                outer_states.install()
+            set_global_streams(streams)
+            holdings.set_states(held)
+
+    def _held(self) -> Holdings:
+        self._holdings = self._holdings or Holdings(self.info.dataset, *self._others)
+        return self._holdings
+
+    def _streams(self) -> State:
+        return {**global_streams(), "held": self._held().states()}
+
+    def _begin(self, seeds: Seeds, left: State | None) -> None:
+        init, self._init = self._init, None
+        if left is None or init is not None:
+            seed_global_streams(seeds.own, seeds.base, self.info.id)
+            self._held().reseed(seeds.held, self.info.id)
+        if init is not None:
+            init(self.info.id)
+            self._holdings = None
+        if left is not None:
+            set_global_streams(left)
+            self._held().set_states(left["held"])

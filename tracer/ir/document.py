@@ -1,4 +1,4 @@
-"""A Block as JSON data, and back. docs/saving.md describes the format."""
+"""A Block as JSON data, and back. docs/formats.md describes the format."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from tracer.ir.block import Block, Constant, Op, Operand, Value
-from tracer.ir.sizes import evaluate_size, names_in
+from tracer.ir.sizes import SCOPE, evaluate_size, is_free, loses_zero, names_in, variable
 from tracer.ir.types import TensorType, tensor_type
 
 MAX_OPS = 200_000
@@ -23,7 +23,7 @@ T = TypeVar("T")
 
 _DTYPES = {"bfloat16": np.dtype(jnp.bfloat16)} | {
     name: np.dtype(name)
-    for name in ("bool", "float16", "float32", "float64")
+    for name in ("bool", "float16", "float32", "float64", "complex64", "complex128")
     + tuple(f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64))
 }
 
@@ -66,7 +66,7 @@ class Writer:
 
     def type(self, type: TensorType) -> list[Any]:
         shape = [str(n) if jax.export.is_symbolic_dim(n) else n for n in type.shape]
-        return [type.dtype.name, shape, *["weak"] * type.weak, *["wraps"] * type.wraps]
+        return [type.dtype.name, shape, *["weak"] * type.weak]
 
     def attribute(self, item: Any) -> Any:
         if isinstance(item, np.generic):
@@ -110,9 +110,10 @@ class Reader:
 
     def __init__(self, arrays: Mapping[str, np.ndarray[Any, Any]], sizes: Mapping[str, Any]):
         self._arrays = arrays
-        self._sizes = dict(sizes)
+        self._given, self._sizes = sizes, dict(sizes)
         self._constants: dict[str, Constant] = {}
         self._ops = 0
+        self.loses_zero = False  # whether some size is wrong for a count of 0
 
     def block(self, node: Any, depth: int = 0) -> Block:
         inputs = [Value(self.type(x)) for x in expect(node["inputs"], list)]
@@ -135,38 +136,43 @@ class Reader:
             raise ValueError(f"a gradient of {name} flows to something that is not a float tensor")
         diff = tuple([i in flowing for i in range(len(operands))]) if flowing else ()
         if name == "free_size":
-            self._declare(expect(node["attrs"]["dim"]["size"], str), depth)
+            self._declare(expect(node["attrs"]["dim"]["size"], str))
         attrs = {k: self.attribute(x, depth + 1) for k, x in expect(node["attrs"], dict).items()}
         outputs = tuple([Value(self.type(x)) for x in expect(node["out"], list)])
         return Op(name, operands, outputs, attrs, diff)
 
-    def _declare(self, name: str, depth: int) -> None:
+    def _declare(self, name: str) -> None:
         """A size that values decide stays symbolic, under a name that no caller's size has."""
-        if depth or name in self._sizes or names_in(name) != [name]:
+        if name in self._given or names_in(name) != (name,):
             raise ValueError(f"it cannot declare the size {name[:60]!r}")
+        if name in self._sizes:  # in a loop's body, and again after it
+            return
         scopes = [x.scope for x in self._sizes.values() if jax.export.is_symbolic_dim(x)]
-        (self._sizes[name],) = jax.export.symbolic_shape(
-            f"saved{len(self._sizes)}", scope=scopes[0] if scopes else None
-        )
+        self._sizes[name] = variable(f"saved{len(self._sizes)}", scopes[0] if scopes else SCOPE)
 
     def _operand(self, node: Any, values: list[Value]) -> Operand:
         operand: Operand = (
             self.attribute(node["literal"]) if type(node) is dict else at(values, node)
         )
-        if type(operand) is int and abs(operand) >= 2**31:
-            raise ValueError("an integer operand does not fit in 32 bits")
+        if type(operand) is int and abs(operand) >= 2**63:
+            raise ValueError("an integer operand does not fit in 64 bits")
         return operand
+
+    def _size(self, text: str) -> Any:
+        size = evaluate_size(text, self._sizes)
+        if len(self._sizes) > len(self._given) and not any(map(is_free, self._given.values())):
+            self.loses_zero = self.loses_zero or loses_zero(text, self._given)
+        return size
 
     def type(self, node: Any) -> TensorType:
         dtype, sizes, *marks = expect(node, list)
         if len(expect(sizes, list)) > MAX_RANK:
             raise ValueError(f"a tensor has more than {MAX_RANK} axes")
-        shape = [evaluate_size(n, self._sizes) if type(n) is str else expect(n, int) for n in sizes]
+        shape = [self._size(n) if type(n) is str else expect(n, int) for n in sizes]
         known = [n for n in shape if type(n) is int]
         if not all(0 <= n <= MAX_AXIS for n in known) or math.prod(known) > MAX_ELEMENTS:
             raise ValueError(f"a tensor would have the shape {shape!r:.80}")
-        wraps = marks == ["wraps"] and dtype == "int32"
-        return tensor_type(shape, _DTYPES[dtype], marks == ["weak"], wraps)
+        return tensor_type(shape, _DTYPES[dtype], marks == ["weak"])
 
     def attribute(self, node: Any, depth: int = 0) -> Any:
         if depth > MAX_DEPTH:
@@ -180,7 +186,7 @@ class Reader:
             case "float":
                 return float(expect(body, str))
             case "size":
-                return evaluate_size(expect(body, str), self._sizes)
+                return self._size(expect(body, str))
             case "block":
                 return self.block(body, depth)
             case "constant":

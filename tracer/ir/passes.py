@@ -3,27 +3,40 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from tracer.ir.block import Block, Op, Value
+from tracer.ir.sizes import Dim, free_in, names_in
 
 
 def live_ops(ops: Sequence[Op], outputs: Iterable[Value]) -> tuple[list[Op], set[Value]]:
     """The ops that `outputs` depend on, in order, and every value that is needed.
 
-    An op that declares a free size stays, since types and attributes depend on it unseen.
+    An op that declares a free size stays if a type or an attribute has that size.
     """
     needed = set(outputs)
+    has_declarations = any(op.type == "free_size" for op in ops)
+    sizes = {name for x in needed for dim in free_in(x.shape) for name in names_in(dim)}
     kept = []
     for op in reversed(ops):
-        if not needed.isdisjoint(op.outputs) or op.type == "free_size":
+        declares = op.type == "free_size" and str(op.attrs["dim"]) in sizes
+        if declares or not needed.isdisjoint(op.outputs):
             if op.type in ("cond", "while", "scan"):
                 op = _pruned(op, [value in needed for value in op.outputs])
             kept.append(op)
             needed.update([x for x in op.inputs if type(x) is Value])
+            if has_declarations:
+                sizes.update([name for dim in free_sizes_of(op) for name in names_in(dim)])
     kept.reverse()
     return kept, needed
+
+
+def free_sizes_of(op: Op) -> Iterator[Dim]:
+    """Those in its types and attributes, and in the ops of its Blocks."""
+    for each in (op, *[inner for block in op.blocks.values() for inner in block.walk()]):
+        values = [x for x in (*each.inputs, *each.outputs) if type(x) is Value]
+        yield from free_in([*[x.shape for x in values if x.type.is_free], *each.attrs.values()])
 
 
 def remove_dead_code(

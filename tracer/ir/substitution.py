@@ -6,10 +6,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-import jax
-
 from tracer.ir.block import Block, Op, Operand, Value
-from tracer.ir.sizes import evaluate_size, names_in
+from tracer.ir.sizes import substituted
 from tracer.ir.types import TensorType, tensor_type
 
 
@@ -21,15 +19,10 @@ class Substitution:
         self._values: dict[Operand, Value] = {}
 
     def size(self, size: Any) -> Any:
-        if not jax.export.is_symbolic_dim(size):
-            return size
-        text = str(size)
-        left = [name for name in names_in(text) if name not in self._sizes]
-        symbols = jax.export.symbolic_shape(", ".join(left), scope=size.scope) if left else ()
-        return evaluate_size(text, {**self._sizes, **dict(zip(left, symbols))})
+        return substituted(size, self._sizes)
 
     def type(self, kind: TensorType) -> TensorType:
-        return tensor_type(map(self.size, kind.shape), kind.dtype, kind.weak, kind.wraps)
+        return tensor_type(map(self.size, kind.shape), kind.dtype, kind.weak)
 
     def block(self, block: Block) -> Block:
         inputs = list(map(self._value, block.inputs))
@@ -53,4 +46,9 @@ class Substitution:
             return tuple.__new__(type(item), map(self._attribute, item))
         if isinstance(item, TensorType):
             return self.type(item)
-        return self.block(item) if isinstance(item, Block) else self.size(item)
+        if not isinstance(item, Block):
+            return self.size(item)
+        # A loop's body has its own value of a size that grows, unless there is no room for any.
+        own = [op.attrs for op in item.ops if op.type == "free_size"]
+        hidden = {str(x["dim"]) for x in own if self.size(x["capacity"]) != 0}
+        return Substitution({k: x for k, x in self._sizes.items() if k not in hidden}).block(item)

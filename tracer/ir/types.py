@@ -2,26 +2,25 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import os
 import weakref
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from tracer.ir.locks import Lock
+from tracer.ir.sizes import is_free
 
-# NumPy's other name for int32. As an attribute, "int32" is an int64 that is stored in 32 bits.
-WRAPPING_INT32 = "i4"
+Shape: TypeAlias = tuple[int, ...]
 
-MAX_RECENT = 1 << 14
 
-# A type lasts while anything holds it. A plain dict, which is quicker, has those of late.
+# A type lasts while anything holds it.
 _interned: weakref.WeakValueDictionary[tuple[Any, ...], TensorType] = weakref.WeakValueDictionary()
-_recent: dict[tuple[Any, ...], TensorType] = {}
 _lock = Lock()
 # A DataLoader forks, and another thread may hold the lock just then.
 if hasattr(os, "register_at_fork"):
@@ -33,32 +32,24 @@ if hasattr(os, "register_at_fork"):
 class TensorType:
     """A shape and a dtype. A weak type is a Python number's: it adopts the other operand's dtype.
 
-    A size is an int, or one of JAX's symbolic dimensions in a Program recorded for saving.
-    While JAX's x64 switch is off, int32 storage holds an `int64`, unless the type `wraps`.
+    A size is an int, or one of JAX's symbolic dimensions if it is free.
     """
 
-    __slots__ = ("__weakref__", "dtype", "inexact", "shape", "weak", "wraps")
+    __slots__ = ("__weakref__", "dtype", "inexact", "is_free", "shape", "weak")
 
-    def __init__(
-        self, shape: tuple[int, ...], dtype: np.dtype[Any], weak: bool, wraps: bool
-    ) -> None:
+    def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any], weak: bool) -> None:
         self.shape = shape
         self.dtype = dtype
         self.weak = weak
-        self.wraps = wraps
+        self.is_free = any(map(is_free, shape))
         self.inexact = bool(jnp.issubdtype(dtype, jnp.inexact))
 
     @property
     def size(self) -> int:
         return math.prod(self.shape)
 
-    @property
-    def dtype_name(self) -> str:
-        """The `dtype` attribute of an op whose result is to have this dtype."""
-        return WRAPPING_INT32 if self.wraps else self.dtype.name
-
     def with_shape(self, shape: Iterable[int]) -> TensorType:
-        return tensor_type(shape, self.dtype, wraps=self.wraps)
+        return tensor_type(shape, self.dtype)
 
     def abstract(self) -> jax.ShapeDtypeStruct:
         return jax.ShapeDtypeStruct(self.shape, self.dtype, weak_type=self.weak)
@@ -67,27 +58,24 @@ class TensorType:
         return f"{self.dtype.name}[{', '.join(map(str, self.shape))}]"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return tensor_type, (self.shape, self.dtype, self.weak, self.wraps)
+        return tensor_type, (self.shape, self.dtype, self.weak)
 
 
 def tensor_type(
-    shape: Iterable[int], dtype: Any, weak: bool = False, wraps: bool = False
+    shape: Iterable[int], dtype: Any, weak: bool = False, _: object = None
 ) -> TensorType:
-    """The one TensorType with this shape and dtype."""
-    shape = tuple(shape)
-    found = _recent.get((shape, dtype, weak, wraps))
-    if found is None:
-        dtype = np.dtype(dtype)
-        shape = tuple(int(n) if isinstance(n, np.integer) else n for n in shape)
-        key = shape, dtype, weak, wraps
-        made = TensorType(*key)
-        if len(_recent) >= MAX_RECENT:
-            _recent.clear()
-        with _lock:
-            found = _recent[key] = _interned.setdefault(key, made)
-    return found
+    """The one TensorType with this shape and dtype. Pickles of version 0.1 pass one more item."""
+    return _intern(tuple(shape), dtype, weak)
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _intern(shape: Shape, dtype: Any, weak: bool) -> TensorType:
+    key = tuple(int(n) if isinstance(n, np.integer) else n for n in shape), np.dtype(dtype), weak
+    made = TensorType(*key)
+    with _lock:
+        return _interned.setdefault(key, made)
 
 
 def number_type(kind: type) -> TensorType:
     """The type of a Python `bool`, `int` or `float` used as an operand."""
-    return tensor_type((), jax.dtypes.canonicalize_dtype(kind), kind is not bool)
+    return tensor_type((), np.dtype(kind), kind is not bool)

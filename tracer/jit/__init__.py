@@ -5,9 +5,9 @@ from tracer.jit.function import StaticFunction, enable_to_static, not_to_static,
 from tracer.jit.saving.export import export
 from tracer.jit.saving.loading import TranslatedLayer, load
 from tracer.jit.saving.writing import save
+from tracer.runtime import compiles
 from tracer.runtime.disk_cache import enable_cache
 from tracer.runtime.program import Program
-from tracer.runtime.progress import show_long_compiles
 
 __all__ = [
     "CaptureError",
@@ -23,4 +23,4 @@ __all__ = [
     "to_static",
 ]
 
-show_long_compiles()
+compiles.listen()

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 import warnings
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from tracer.core.errors import user_source
@@ -22,10 +22,12 @@ from tracer.jit.guards.sources import Constant
 from tracer.jit.history import History, difference
 from tracer.jit.launch import choose_launch
 from tracer.jit.symbolic.profile import Profile
+from tracer.jit.symbolic.row_capacities import shared_batch
 from tracer.jit.symbolic.size_profile import SizeProfile
-from tracer.padding.capacities import Choice
 from tracer.runtime.deferred import run_deferred
+from tracer.runtime.free import Listener
 from tracer.runtime.program import Program
+from tracer.sizes.capacities import Choice
 
 MAX_ENTRIES = 64  # traces kept for each function; the least recently used goes first
 WARN_AFTER = 12  # traces
@@ -121,6 +123,7 @@ class Cache:
             if self.skipped % RETRY_EVERY:
                 self.history.add("defer", "what the function reads keeps changing", None)
                 return _missed
+        self.profile.sizes.batch = shared_batch([*args, *kwargs.values()])
         found = capture_freely(
             lambda: capture(function, args, kwargs, self.profile, self.full_graph),
             self.profile.sizes,
@@ -138,8 +141,9 @@ class Cache:
         else:
             sizes = found.trace.graph.sizes
             places = [str(sizes.place_of(name)) for name in sizes.variables]
-            note = functools.partial(_note_variant, self.history, places, found.first_line)
-            launch = choose_launch(found.plan, self.donate, note)
+            could_be_first = self.traces == 2 and not any(x.looseness for x in self.entries)
+            listener = _SizeNotes(self.history, places, found.first_line, could_be_first)
+            launch = choose_launch(found.plan, self.donate, listener)
             call = compile_plan(self.name, found.guards, found.plan, launch)
         self._promote(_Cached(call, found.guards.facts, program, found.trace.graph.sizes.looseness))
         found.trace.close()
@@ -201,7 +205,20 @@ class Cache:
             )
 
 
-def _note_variant(history: History, places: list[str], line: Source | None, choice: Choice) -> None:
-    limit = "exactly" if choice.is_exact else "up to"
-    sizes = [f"{place} {limit} {size}" for place, size in zip(places, choice.capacities)]
-    history.add("recompile", f"for {', '.join(sizes)}", line)
+@dataclass
+class _SizeNotes(Listener):
+    """Tells `explain()` what becomes of a trace's free sizes."""
+
+    history: History
+    places: list[str]
+    line: Source | None
+    could_be_first: bool  # whether only an exact trace came before
+
+    def compiles_again(self, choice: Choice) -> None:
+        limit = "exactly" if choice.is_exact else "up to"
+        sizes = [f"{place} {limit} {size}" for place, size in zip(self.places, choice.capacities)]
+        self.history.add("recompile", f"for {', '.join(sizes)}", self.line)
+
+    def keeps_changing(self) -> None:
+        if self.could_be_first:
+            self.history.advice = "Sizes keep changing: dynamic=True would save the first compile."

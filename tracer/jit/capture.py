@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 from tracer.core.errors import is_library_file, user_source
 from tracer.core.modes import modes, settings
-from tracer.core.registry import x64
 from tracer.ir.block import Source as Line
 from tracer.jit.errors import Retry, SideExit, Unsupported
 from tracer.jit.frontend import calls, iterators
@@ -18,6 +17,7 @@ from tracer.jit.guards.conditions import Equals, HasKeys, Is, IsTrue
 from tracer.jit.guards.sources import ARGS, FUNCTION, KWARGS, NONE, Constant, Field, Item
 from tracer.jit.kinds import signature_of
 from tracer.jit.plan import Plan, make_plan
+from tracer.jit.symbolic.numbers import NotASize
 from tracer.jit.symbolic.profile import Profile
 
 Function = Callable[..., object]
@@ -48,10 +48,12 @@ def capture(
     """Trace `function(*args, **kwargs)`. Nothing outside changes.
 
     If that fails after a loop became one op, it is tried again with that loop unrolled. If it
-    fails after text was left for later, it is tried again with that text made at once.
+    fails after text was left for later, it is tried again with that text made at once. If it
+    needs the size of a tensor that a branch gave one of two shapes, that becomes a free size.
     """
     profile.unrolled = set()
-    profile.exact_gradients = profile.pins_text = profile.narrow_integers = False
+    profile.exact_gradients = profile.pins_text = profile.indexes_rows = False
+    profile.merges_shapes = False
     while True:
         trace = Trace(profile, must_capture, guarded)
         found = Capture(trace, trace.guards, None)
@@ -78,7 +80,10 @@ def capture(
             found.error_line = trace.raised[1]
         finally:
             modes.recorder, modes.grad, modes.amp = outer
-        if trace.rolled:
+        has_choice = not guarded and trace.graph.two_shapes and profile.sizes.counts
+        if has_choice and isinstance(found.problem, NotASize) and not profile.merges_shapes:
+            profile.merges_shapes = True
+        elif trace.rolled:
             profile.unrolled.add(trace.rolled[-1])
         elif trace.readback.has_host_text:
             profile.unrolled, profile.pins_text = set(), True
@@ -111,10 +116,9 @@ def _guard_modes(guards: Guards) -> None:
     guards.require(IsTrue(Field(Constant(modes), "grad"), bool(modes.grad)))
     guards.require(Is(amp, NONE) if modes.amp is None else Equals(amp, Constant(modes.amp)))
     guards.require(Is(Field(Constant(settings), "state"), Constant(settings.state)))
-    guards.require(IsTrue(Field(Constant(x64), "value"), bool(x64.value)))
     guards.note("gradient mode", "on" if modes.grad else "off")
     guards.note("auto_cast", "off" if modes.amp is None else repr(modes.amp))
-    guards.note("the default dtype", settings.default_dtype + ", x64" * x64.value)
+    guards.note("the default dtype", settings.default_dtype)
 
 
 def argument_names(function: Function, count: int) -> list[str]:

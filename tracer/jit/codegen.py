@@ -20,16 +20,18 @@ It is one flat function, since every Python call would cost as much as several g
 from __future__ import annotations
 
 import collections
+import contextlib
 import itertools
 import keyword
 import linecache
 import math
 import weakref
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, assert_never
 
-from tracer.core.node import SPENT
+from tracer.core.autograd.node import SPENT
 from tracer.core.storage import INDIRECT
+from tracer.core.views import are_apart
 from tracer.jit.frontend.state import Args, Kwargs
 from tracer.jit.guards import conditions, effects, outputs, sources
 from tracer.jit.guards.builder import Guards, Read, Step, Unpack
@@ -65,6 +67,7 @@ _NAMES = {
     "DATA": itertools.repeat("_data"),
     "ProgramNode": ProgramNode,
     "same_atom": same_atom,
+    "are_apart": are_apart,
     "new": object.__new__,
     "exhaust": collections.deque(maxlen=0).extend,
 }
@@ -84,20 +87,26 @@ def compile_plan(name: str, guards: Guards, plan: Plan, launch: Launch | None) -
     for x in plan.overwrites:
         if x not in stored or not x.stand_in._type.inexact:  # floats in a Store have no range
             writer.emit(f"{writer.source(x.source)}._bounds = None")
-    if launch is not None:
-        writer.launch(launch)
-    if plan.failure is not None:
-        writer.emit(f"if o{plan.failure}.item(): return DEFER")
-    for construction in plan.constructions:
-        writer.statement(construction)
-    writer.emit(f"result = {writer.value(plan.result)}")
-    writer.overwrite({x.source: i for x, i in plan.overwrites.items() if x not in stored})
-    emits = any(isinstance(effect, effects.Emit) for effect in plan.effects)
-    if emits:
+    overwritten = {x.source: i for x, i in plan.overwrites.items() if x not in stored}
+
+    def compute() -> None:
+        if launch is not None:
+            writer.launch(launch)
+        if plan.failure is not None:
+            writer.emit(f"if o{plan.failure}.item(): return DEFER")
+        writer.statements(plan.constructions)
+        writer.emit(f"result = {writer.value(plan.result)}")
+
+    has_state = bool(plan.overwrites)
+    can_raise = has_state or any(isinstance(x, effects.Emit) for x in plan.effects)
+    if can_raise:
         writer.emit("raised = []")
-    for effect in plan.effects:
-        writer.statement(effect)
-    if emits:
+    if has_state:
+        writer.whole_step(compute, overwritten, plan.effects)
+    else:
+        compute()
+        writer.statements(plan.effects)
+    if can_raise:
         writer.emit("if raised: raise raised.pop()")
     writer.emit("return result")
     return writer.compile(name)
@@ -117,6 +126,7 @@ class _Writer:
 
     def __init__(self, guards: Guards) -> None:
         self.lines = ["def entry(function, args, kwargs):"]
+        self._indent = "    "
         self.constants: dict[Constant, str] = {}
         self.misses: dict[int, sources.Errors] = {}  # by line: the errors that mean a miss
         self._raises: set[type[Exception]] = set()  # of the line that is being written
@@ -132,7 +142,14 @@ class _Writer:
         self.emit("    raise")
 
     def emit(self, line: str) -> None:
-        self.lines.append(f"    {line}")
+        self.lines.append(f"{self._indent}{line}")
+
+    @contextlib.contextmanager
+    def block(self, head: str) -> Iterator[None]:
+        self.emit(head)
+        self._indent += "    "
+        yield
+        self._indent = self._indent[4:]
 
     def compile(self, name: str) -> Entry:
         file, lines = f"<tracer {next(_serials)}: {name}>", [f"{line}\n" for line in self.lines]
@@ -227,6 +244,11 @@ class _Writer:
                 return f"[*{code(source)}] == {self.constant(list(keys))}"
             case conditions.LacksKey(source, key):
                 return f"{key!r} not in {code(source)}"
+            case conditions.Refresh(source):
+                return f"{code(source)}._view is None or {code(source)}._refresh() is not None"
+            case conditions.AreApart(tensors, bases):
+                plain = " and ".join(f"{code(x)}._view is None" for x in tensors)
+                return f"{plain} or are_apart({self.values(tensors)}, {self.values(bases)})"
             case conditions.AreDistinct(items, hashed_by_identity):
                 listed = ", ".join(
                     code(x) if hashed_by_identity else f"id({code(x)})" for x in items
@@ -252,7 +274,7 @@ class _Writer:
         elif isinstance(launch, StatefulLaunch):
             tensors = [self.source(tracked.source) for tracked in launch.state]
             state = f"{_tuple(tensors)}, [{', '.join(f'{tensor}._data' for tensor in tensors)}]"
-            self.emit(f"{results} = {self.constant(launch.call)}({state}, {inputs})")
+            self.emit(f"{results} = {self.constant(launch.call)}({state}, {inputs}, done)")
         elif isinstance(launch, FreeDifferentiableLaunch):
             call, parents = self.constant(launch.call), self.values(launch.parents)
             self.emit(f"node, {results} = {call}({parents}, *{inputs})")
@@ -280,6 +302,41 @@ class _Writer:
 
     # Results and effects
 
+    def whole_step(
+        self,
+        compute: Callable[[], None],
+        overwritten: Mapping[Source, int],
+        log: Iterable[effects.Effect],
+    ) -> None:
+        """Once the tensors have changed, Ctrl-C waits for the effects, such as a schedule's step.
+
+        An interrupted stage is run again, unless it is a call, which must not happen twice.
+        """
+        self.emit("done, stage = [], 0")
+        with self.block("while True:"):
+            with self.block("try:"):
+                with self.block("if stage == 0:"):
+                    compute()
+                    self.emit("done, stage = True, 1")
+                stage = 1
+                self.overwrite(overwritten)
+                calls = (effects.Invoke, effects.Emit)
+                for is_call, run in itertools.groupby(log, lambda x: isinstance(x, calls)):
+                    for group in [[x] for x in run] if is_call else [list(run)]:
+                        with self.block(f"if stage == {stage}:"):
+                            stage += 1
+                            self.statements([] if is_call else group)
+                            self.emit(f"stage = {stage}")
+                            self.statements(group if is_call else [])
+                self.emit("break")
+            with self.block("except (KeyboardInterrupt, SystemExit) as error:"):
+                self.emit("if raised or not done: raise")
+                self.emit("raised.append(error)")
+
+    def statements(self, statements: Iterable[outputs.Construction | effects.Effect]) -> None:
+        for statement in statements:
+            self.statement(statement)
+
     def statement(self, statement: outputs.Construction | effects.Effect) -> None:
         match statement:
             case outputs.Make(target, value):
@@ -288,7 +345,8 @@ class _Writer:
                 name = self.value(target)
                 self.emit(f"{name} = new({self.constant(cls)})")
                 self.emit(f"{name}._data = o{place.position}; {name}._type = {self.value(kind)}")
-                self.emit(f"{name}._bounds = {self.source(bounds)}; {name}._grad = None")
+                self.emit(f"{name}._bounds = {self.source(bounds)}")
+                self.emit(f"{name}._grad = {name}._view = None")
                 self._move_on_tape(name, place)
             case outputs.Reuse(target, same, other):
                 self.emit(f"if {self.value(same)}: {self.value(target)} = {self.value(other)}")

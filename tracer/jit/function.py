@@ -144,7 +144,7 @@ class StaticFunction:
 
     def explain(self) -> Explanation:
         """Each trace, recompile and break so far, with its cause and the user's file and line."""
-        return Explanation(self._cache.name, list(self._cache.history))
+        return Explanation(self._cache.name, list(self._cache.history), self._cache.history.advice)
 
     def __repr__(self) -> str:
         return f"<to_static {self._cache.name}>"

@@ -34,9 +34,9 @@ class Explanation(str):
     name: str
     events: tuple[Event, ...]
 
-    def __new__(cls, name: str, events: Sequence[Event] = ()) -> Explanation:
+    def __new__(cls, name: str, events: Sequence[Event] = (), advice: str = "") -> Explanation:
         lines = [f"  {i}. {event}" for i, event in enumerate(events, 1)] or ["  not called yet"]
-        made = super().__new__(cls, "\n".join([f"{name}:", *lines]))
+        made = super().__new__(cls, "\n".join([f"{name}:", *lines, *advice.splitlines()]))
         made.name, made.events = name, tuple(events)
         return made
 
@@ -47,6 +47,7 @@ class Explanation(str):
 class History:
     def __init__(self) -> None:
         self._events: dict[tuple[str, str, Source | None], Event] = {}
+        self.advice = ""
 
     def add(self, kind: str, cause: str, source: Source | None) -> None:
         event = self._events.get((kind, cause, source))

@@ -12,10 +12,8 @@ from collections.abc import Callable
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
-import jax
 import numpy as np
 
-from tracer.core.dtypes import WideDType
 from tracer.core.errors import is_library_file
 from tracer.core.storage import Opaque
 
@@ -52,18 +50,13 @@ class Marker(TraceOnly):
 UNBOUND = Marker("not set")
 
 _ATOMS = {type(None), bool, int, float, complex, str, bytes, range, type(...), type(NotImplemented)}
-_ATOM_BASES = (np.dtype, np.number, np.bool_, WideDType, enum.Enum, re.Pattern, Opaque)
-
-
-def is_free_size(item: Any) -> bool:
-    """Whether `item` is a size that is None in `jit.save`, or is computed from one."""
-    return bool(jax.export.is_symbolic_dim(item))
+_ATOM_BASES = (np.dtype, np.number, np.bool_, enum.Enum, re.Pattern, Opaque)
 
 
 def is_atom(item: object) -> bool:
     """Whether `item` is immutable and holds nothing else."""
     kind = type(item)
-    return kind in _ATOMS or issubclass(kind, _ATOM_BASES) or is_free_size(item)
+    return kind in _ATOMS or issubclass(kind, _ATOM_BASES)
 
 
 def own_methods(cls: type) -> set[str]:
@@ -95,8 +88,6 @@ def is_disguised(cls: type) -> bool:
     """Whether `isinstance` may take an instance for one of another class, as it does a proxy."""
     if is_builtin_class(cls):
         return cls in weakref.ProxyTypes
-    if issubclass(cls, WideDType):  # an atom, so the interpreter can ask it for its `__class__`
-        return False
     return any("__class__" in vars(base) for base in cls.__mro__[:-1])
 
 
@@ -124,12 +115,12 @@ def member_of(owner: object, name: str) -> object:
         return UNBOUND
 
 
-def is_native(function: FunctionType) -> bool:
-    """Whether `function` is library code that a trace can call as it is; see `modes.native`."""
+def is_traceable(function: FunctionType) -> bool:
+    """Whether `function` is library code that a trace can call as it is; see `modes.traceable`."""
     if not is_library_file(function.__code__.co_filename):
         return False
-    mark: bool | None = vars(function).get("_tracer_native")
-    return _is_marked_native(function.__globals__) if mark is None else mark
+    mark: bool | None = vars(function).get("_tracer_traceable")
+    return _is_marked_traceable(function.__globals__) if mark is None else mark
 
 
 def stand_in_for(function: FunctionType) -> FunctionType | None:
@@ -147,12 +138,12 @@ def kept_eager(function: FunctionType) -> Any:
     return marked if marked is vars(function).get("__wrapped__") else None
 
 
-def _is_marked_native(module: dict[str, Any]) -> bool:
-    """The `__native__` of a module, or else of the nearest package around it that has one."""
+def _is_marked_traceable(module: dict[str, Any]) -> bool:
+    """The `__traceable__` of a module, or else of the nearest package around it that has one."""
     package = module.get("__package__")
-    while "__native__" not in module and package:
+    while "__traceable__" not in module and package:
         module, package = vars(sys.modules[package]), package.rpartition(".")[0]
-    return bool(module.get("__native__"))
+    return bool(module.get("__traceable__"))
 
 
 def _is_library_class(cls: type) -> bool:
@@ -174,9 +165,9 @@ def is_permanent(item: Any) -> bool:
         return is_builtin_class(item) or _is_library_class(item)
     if kind is FunctionType:
         lasting = item.__closure__ is None or item.__code__.co_freevars == ("__class__",)
-        return is_native(item) or (lasting and is_library_file(item.__code__.co_filename))
+        return is_traceable(item) or (lasting and is_library_file(item.__code__.co_filename))
     if kind is property:
-        return type(item.fget) is FunctionType and is_native(item.fget)
+        return type(item.fget) is FunctionType and is_traceable(item.fget)
     if kind is ModuleType:
         return sys.modules.get(item.__name__) is item
     if kind is BuiltinFunctionType:
@@ -197,5 +188,5 @@ def describe(item: object) -> str:
     if isinstance(item, ModuleType | BuiltinFunctionType):
         return item.__name__
     if isinstance(item, np.ndarray):
-        return f"a NumPy {item.dtype}{list(item.shape)}"
+        return f"a {item.ndim}-D NumPy array of {item.dtype}"
     return f"a {type(item).__name__}"

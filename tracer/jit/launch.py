@@ -8,26 +8,24 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
-from tracer.core.registry import is_wide
 from tracer.ir.block import Block, Op, Operand, Value
 from tracer.jit.guards.outputs import Output, TupleOf, apply
 from tracer.jit.guards.sources import Constant, Field, Source
 from tracer.jit.plan import Plan
 from tracer.jit.symbolic.tracker import TensorInput
-from tracer.padding.capacities import Choice
 from tracer.runtime.executable import executables_for
 from tracer.runtime.free import (
     FreeBlock,
+    Listener,
     call_differentiable,
     call_plain,
     call_stateful,
-    has_free_shape,
     require_rules_for,
 )
-from tracer.runtime.numbers import lift_changing, pack_numbers
+from tracer.runtime.numbers import Packer, lift_changing
 from tracer.runtime.partial import PartialProgram
 from tracer.runtime.reverse import dependence
-from tracer.runtime.state import StatefulCall
+from tracer.runtime.stages import has_exchanges, plain_call, stateful_call
 
 
 @dataclass(frozen=True)
@@ -80,29 +78,26 @@ class FreeDifferentiableLaunch(Launch):
     parents: list[Source]
 
 
-def choose_launch(
-    plan: Plan, donate: bool, on_variant: Callable[[Choice], None] = lambda choice: None
-) -> Launch | None:
+def choose_launch(plan: Plan, donate: bool, listener: Listener | None = None) -> Launch | None:
     """None if there is nothing to compute. A Program that may fail cannot donate its inputs.
 
-    `on_variant` hears when free sizes are about to be compiled for another capacity.
+    `listener` hears what becomes of free sizes.
     """
     block, inputs = _with_inputs(plan)
-    free = _Free(plan, on_variant) if plan.is_free else None
+    free = _Free(plan, listener or Listener()) if plan.is_free else None
     if plan.live:
         return _differentiable(plan, block, inputs, free)
     if donate and not plan.may_fail and (state := _state(plan, block)):
         return _stateful(plan, block, inputs, state, free)
-    if not block.outputs:
+    if not block.outputs and not has_exchanges(block):
         return None
     given, outputs = [inputs[value] for value in block.inputs], list(range(len(block.outputs)))
     if free is not None:
-        call = free.call(call_plain, block, lambda variant: executables_for(variant).plain)
+        call = free.call(call_plain, block, partial(plain_call, failure=plan.failure))
         return PlainLaunch([free.sizes, *given], outputs, call)
-    executables, is_bare = executables_for(block), len(outputs) == 1
-    return PlainLaunch(
-        given, outputs, executables.single if is_bare else executables.plain, is_bare
-    )
+    if len(outputs) == 1 and not has_exchanges(block):
+        return PlainLaunch(given, outputs, executables_for(block).single, is_bare=True)
+    return PlainLaunch(given, outputs, plain_call(block, plan.failure))
 
 
 def require_capacities(plan: Plan) -> None:
@@ -113,7 +108,7 @@ def require_capacities(plan: Plan) -> None:
 @dataclass(frozen=True)
 class _Free:
     plan: Plan
-    on_variant: Callable[[Choice], None]
+    listener: Listener
 
     @property
     def sizes(self) -> Output:
@@ -123,18 +118,18 @@ class _Free:
         self, function: Callable[..., object], block: Block, make: Callable[[Block], object]
     ) -> Callable[..., object]:
         dims = [number.size for number in self.plan.sizes]
-        return partial(function, FreeBlock(block, dims, self.plan.largest, make, self.on_variant))
+        return partial(function, FreeBlock(block, dims, self.plan.largest, make, self.listener))
 
 
 def _with_inputs(plan: Plan) -> tuple[Block, dict[Value, Input]]:
     block: Block = plan.program
     inputs: dict[Value, Input] = {
-        x.lazy.value: x.source if has_free_shape(x.lazy.value.type) else DataOf(x.source)
+        x.lazy.value: x.source if x.lazy.value.type.is_free else DataOf(x.source)
         for x in plan.tensors
     }
     if plan.numbers:
         numbers = TupleOf(tuple([apply(x.kind, x.source) for x in plan.numbers]))
-        inputs[block.inputs[-1]] = apply(pack_numbers, numbers)
+        inputs[block.inputs[-1]] = apply(Packer(), numbers)
     if plan.has_pins:
         block, packed = lift_changing(block)
         if packed is not None:
@@ -149,7 +144,6 @@ def _state(plan: Plan, block: Block) -> list[TensorInput]:
         x
         for x in plan.overwrites
         if x.original.persistable and x.stand_in._type is x.lazy.value.type
-        if not is_wide(x.stand_in._type)
     ]
     return sorted(state, key=lambda x: order.get(block.outputs[plan.overwrites[x]], -1))
 
@@ -167,16 +161,12 @@ def _stateful(
     wanted = sorted(plan.uses - collections.Counter(successors))
     outputs = [block.outputs[i] for i in (*successors, *wanted)]
     block, given = Block([*first, *others], block.ops, outputs), [inputs[x] for x in others]
-    make = partial(_stateful_call, len(state))
+    make = partial(stateful_call, count=len(state))
     if free is None:
         return StatefulLaunch(given, wanted, make(block), state)
     return StatefulLaunch(
         [free.sizes, *given], wanted, free.call(call_stateful, block, make), state
     )
-
-
-def _stateful_call(count: int, block: Block) -> StatefulCall:
-    return StatefulCall(executables_for(block), count)
 
 
 def _differentiable(

@@ -12,11 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from tracer.core.dispatch import Composite
-from tracer.core.gradients import CLEARED, CLEARED_SPARSE, Gradient
-from tracer.core.ranges import sure
+from tracer.core.autograd.gradients import CLEARED, CLEARED_SPARSE, Gradient
+from tracer.core.dispatch import Composite, copy_of
+from tracer.core.modes import ModeScope
+from tracer.core.ranges.intervals import sure
 from tracer.core.tensor import Tensor
-from tracer.ir.block import Value
+from tracer.core.views import read_only, write_back
+from tracer.ir.block import Block, Value
 from tracer.ir.passes import remove_dead_code
 from tracer.ir.types import TensorType
 from tracer.jit.errors import Unsupported
@@ -49,18 +51,17 @@ from tracer.jit.guards.outputs import (
     apply,
 )
 from tracer.jit.guards.sources import NONE, Constant, Field, Source
-from tracer.jit.kinds import CONTAINERS, UNBOUND, builtin_base, is_atom, is_free_size, is_trace_only
+from tracer.jit.kinds import CONTAINERS, UNBOUND, builtin_base, is_atom, is_trace_only
+from tracer.jit.linking import link_views
 from tracer.jit.results import ResultBuilder
 from tracer.jit.symbolic.links import ancestors
 from tracer.jit.symbolic.locations import Contained
-from tracer.jit.symbolic.numbers import DeviceNumber, HostNumber
+from tracer.jit.symbolic.numbers import HostNumber
 from tracer.jit.symbolic.overlay import Appended, OutsideVariable, Report, WorkingCopy, Write
 from tracer.jit.symbolic.readback import Late, Slot
 from tracer.jit.symbolic.speculation import LOST
 from tracer.jit.symbolic.templates import Choice
 from tracer.jit.symbolic.tracker import UNREAD_GRADIENT, TensorInput
-from tracer.runtime.floats import float_of
-from tracer.runtime.free import has_free_shape
 from tracer.runtime.lowering import declarations
 from tracer.runtime.numbers import with_number_input
 from tracer.runtime.program import Program
@@ -109,6 +110,7 @@ class _Planner(ResultBuilder[Output]):
         self._made: dict[int, Made] = {}  # by the id of the traced object
         self._names = map(Made, itertools.count())
         self._merged: list[Tensor] = []  # new tensors that a later one may turn out to be
+        self._tensors: list[Tensor] = []  # all the new ones
 
     def plan(self, result: object) -> Plan:
         graph = self.trace.graph
@@ -118,8 +120,10 @@ class _Planner(ResultBuilder[Output]):
         output = self.build(result)
         for write in list(self.trace.overlay.log):
             self._replay(write)
+        self.tracker.require_apart()
         for tracked in self.tracker.inputs:
             self._replay_tensor(tracked)
+        self.effects += link_views(self.trace, self._tensors, self.build)
         failure = self.failure()
         self._require_nothing_left_open()
         self.trace.overlay.require_distinct()
@@ -154,6 +158,12 @@ class _Planner(ResultBuilder[Output]):
                 "a custom backward reads outside state, which may change before it runs",
                 "Read it in forward and put it on `ctx`, or use save_for_backward.",
             )
+        reads_back = any(type(x) is Require for x in self.constructions)
+        if self.trace.graph.exchanged and (self.live or reads_back):
+            raise Unsupported(
+                "processes exchange tensors, and the backward pass or a value's check comes later",
+                "Compile the whole step, with its backward(), and read its results outside.",
+            )
         if self.trace.generators:
             raise Unsupported("a generator is left inside a `try` or `with`")
 
@@ -161,7 +171,9 @@ class _Planner(ResultBuilder[Output]):
         graph, outputs = self.trace.graph, [value for value, _ in self.outputs]
         tensors = {tracked.lazy.value: tracked for tracked in self.tracker.inputs}
         numbers = {lazy.value: number for number, lazy in graph.numbers.operands.values()}
-        block, _ = remove_dead_code([*tensors, *numbers], graph.speculation.root.ops, outputs)
+        needed = [*outputs, *graph.exchanged]
+        block, _ = remove_dead_code([*tensors, *numbers], graph.speculation.root.ops, needed)
+        block = Block(block.inputs, block.ops, outputs)
         used = [value for value in block.inputs if value in numbers]
         if used:
             block = with_number_input(block, used)
@@ -178,8 +190,6 @@ class _Planner(ResultBuilder[Output]):
     def build(self, item: object) -> Output:
         if id(item) in self._made:
             return self._made[id(item)]
-        if type(item) is DeviceNumber and item.is_wide:
-            return apply(float_of, Array(self.output(item.tensor)))
         if type(item) is Slot:
             return self._slot(item)
         if isinstance(item, Late):
@@ -212,8 +222,6 @@ class _Planner(ResultBuilder[Output]):
         return DictOf(tuple([(self.build(key), self.build(x)) for key, x in table.items()]))
 
     def atom(self, item: object) -> Output:
-        if is_free_size(item):
-            return self.build(self.trace.graph.size_as_number(item))
         return Constant(item)
 
     def host_number(self, number: HostNumber) -> Output:
@@ -277,13 +285,14 @@ class _Planner(ResultBuilder[Output]):
         return made
 
     def tensor(self, tensor: Tensor) -> Output:
-        if tensor._on_write is not None:
-            raise Unsupported("a tensor's .data outlives the call", "Clone it.")
         place = self._tape_place(tensor)
         made = self._made[id(tensor)] = next(self._names)
         bounds = self._range(tensor)
         kind = _type_of(Array(place.position), tensor._type)
         self.constructions.append(MakeTensor(made, type(tensor), kind, place, bounds))
+        self._tensors.append(tensor)
+        if tensor._read_only is not None:
+            self.constructions.append(Invoke(apply(read_only, made, Constant(tensor._read_only))))
         if tensor._grad is not None:
             gradient = self._gradient(tensor._grad)
             self.constructions.append(Invoke(apply(setattr, made, Constant("_grad"), gradient)))
@@ -375,7 +384,13 @@ class _Planner(ResultBuilder[Output]):
 
         tensor = tracked.stand_in
         has_moved = tensor._edge != tracked.edge
-        if tensor._data is not tracked.lazy:
+        if tensor._data is not tracked.lazy and tracked.original._view is not None:
+            with ModeScope("grad", True):
+                value = self.build(copy_of(tensor, keep_gradient=has_moved))
+            self.effects.append(
+                Invoke(apply(write_back, tracked.source, value, Constant(has_moved)))
+            )
+        elif tensor._data is not tracked.lazy:
             if has_moved:
                 place = self._tape_place(tensor)
                 self.effects.append(MoveOnTape(tracked.source, place))
@@ -385,13 +400,13 @@ class _Planner(ResultBuilder[Output]):
             if not tensor._type.inexact:
                 assign("_bounds", self._range(tensor))
         if tensor._stop != tracked.stop and (tensor._stop or not has_moved):
-            assign("_stop", Constant(tensor._stop))
+            assign("stop_gradient", Constant(tensor._stop))
         if tensor._grad is not UNREAD_GRADIENT and tensor._grad is not tracked.gradient:
             assign("_grad", self._gradient(tensor._grad))
 
 
 def _type_of(array: Array, kind: TensorType) -> Output:
-    if not has_free_shape(kind):
+    if not kind.is_free:
         return Constant(kind)
     return apply(replay.type_of, array, Constant(kind))
 

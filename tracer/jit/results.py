@@ -9,6 +9,7 @@ from typing import Generic, TypeVar
 from tracer.core.dispatch import Composite
 from tracer.core.tensor import Tensor
 from tracer.ir.block import Value
+from tracer.ir.sizes import is_free
 from tracer.jit.frontend.state import Trace
 from tracer.jit.kinds import is_atom
 from tracer.jit.symbolic.links import Liveness
@@ -46,6 +47,8 @@ class ResultBuilder(abc.ABC, Generic[T]):
         return self.output(code.tensor) if type(code) is DeviceNumber else None
 
     def build(self, item: object) -> T:
+        if is_free(item):  # in the steps of a view
+            return self.build(self.trace.graph.sizes.number(item))
         if is_atom(item):
             return self.atom(item)
         if type(item) is HostNumber:
@@ -55,7 +58,7 @@ class ResultBuilder(abc.ABC, Generic[T]):
         if type(item) is Choice:
             return self.choice(item)
         if isinstance(item, Tensor):
-            return self.tensor(item)
+            return self.tensor(item._refresh())
         if isinstance(item, Composite):
             return self.composite(item, [self.build(part) for part in item._parts()])
         return self.container(item)

@@ -9,6 +9,7 @@ from tracer.core.dtypes import DTypeLike
 from tracer.core.tensor import Parameter, Tensor
 from tracer.nn.functional.arguments import Rows, is_channel_last, require_rank
 from tracer.nn.functional.common import check_probability, dropout, embedding, linear
+from tracer.nn.functional.dropouts import alpha_dropout, dropout3d
 from tracer.nn.layer import Layer
 from tracer.nn.parameter import Attr, refuse_device
 
@@ -33,6 +34,17 @@ class Flatten(Layer):
 
     def forward(self, input: Tensor) -> Tensor:
         return input.flatten(self.start_axis, self.stop_axis)
+
+
+class Unflatten(Layer):
+    """Splits `axis` into the sizes `shape`, of which one may be -1."""
+
+    def __init__(self, axis: int, shape: Sequence[int] | Tensor, name: str | None = None) -> None:
+        super().__init__()
+        self.axis, self.shape, self.name = axis, shape, name
+
+    def forward(self, input: Tensor) -> Tensor:
+        return input.unflatten(self.axis, self.shape)
 
 
 class Linear(Layer):
@@ -168,6 +180,36 @@ class Dropout2D(Layer):
     def forward(self, input: Tensor) -> Tensor:
         require_rank(input, (4,), "Dropout2D")
         return dropout(input, self.p, self._axes, self.training)
+
+    def extra_repr(self) -> str:
+        return f"p={self.p}"
+
+
+class Dropout3D(Layer):
+    """In training, zeroes each whole channel of each volume with probability `p`."""
+
+    def __init__(self, p: float = 0.5, data_format: str = "NCDHW", name: str | None = None) -> None:
+        super().__init__()
+        check_probability(p)
+        self.p, self.data_format, self.name = p, data_format, name
+
+    def forward(self, input: Tensor) -> Tensor:
+        return dropout3d(input, self.p, self.training, self.data_format)
+
+    def extra_repr(self) -> str:
+        return f"p={self.p}"
+
+
+class AlphaDropout(Layer):
+    """Dropout for `SELU`: in training, it keeps a mean of 0 and a variance of 1."""
+
+    def __init__(self, p: float = 0.5, name: str | None = None) -> None:
+        super().__init__()
+        check_probability(p)
+        self.p, self.name = p, name
+
+    def forward(self, input: Rows) -> Rows:
+        return alpha_dropout(input, self.p, self.training)
 
     def extra_repr(self) -> str:
         return f"p={self.p}"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 from tracer.core.tensor import Parameter
 from tracer.nn.layer import Layer
@@ -188,3 +188,46 @@ class ParameterList(Layer):
         """Add a parameter at the end."""
         self.add_parameter(str(len(self._parameter_table)), parameter)
         return self
+
+
+class ParameterDict(Layer):
+    """An ordered dict of parameters that belong to the layer that holds the dict."""
+
+    def __init__(self, parameters: _NamedParameters | None = None) -> None:
+        super().__init__()
+        if parameters is not None:
+            self.update(parameters)
+
+    def __getitem__(self, key: str) -> Any:
+        return self._parameter_table[key]
+
+    def __setitem__(self, key: str, parameter: Parameter) -> None:
+        self.add_parameter(key, parameter)
+
+    def __len__(self) -> int:
+        return len(self._parameter_table)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._parameter_table)
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._parameter_table
+
+    def keys(self) -> KeysView[str]:
+        return self._parameter_table.keys()
+
+    def values(self) -> ValuesView[Any]:
+        return self._parameter_table.values()
+
+    def items(self) -> ItemsView[str, Any]:
+        return self._parameter_table.items()
+
+    def update(self, parameters: _NamedParameters) -> None:
+        """Add or replace parameters, from a mapping or from (name, parameter) pairs."""
+        for key, parameter in dict(parameters).items():
+            self.add_parameter(key, parameter)
+
+
+_NamedParameters: TypeAlias = (
+    ParameterDict | Mapping[str, Parameter] | Iterable[tuple[str, Parameter]]
+)

@@ -12,7 +12,7 @@ from tracer.core.tensor import Tensor
 from tracer.nn import functional as F
 from tracer.nn.functional.arguments import (
     Padding,
-    Sizes,
+    PerAxis,
     is_channel_last,
     one_of,
     padding_pairs,
@@ -31,10 +31,10 @@ class _Conv(Layer):
         self,
         dims: int,
         channels: tuple[int, int],
-        kernel_size: Sizes,
-        stride: Sizes,
+        kernel_size: PerAxis,
+        stride: PerAxis,
         padding: Padding,
-        dilation: Sizes,
+        dilation: PerAxis,
         groups: int,
         data_format: str,
         padding_mode: str = "zeros",
@@ -85,10 +85,10 @@ class _ForwardConv(_Conv):
         self,
         in_channels: int,
         out_channels: int,
-        kernel_size: Sizes,
-        stride: Sizes = 1,
+        kernel_size: PerAxis,
+        stride: PerAxis = 1,
         padding: Padding = 0,
-        dilation: Sizes = 1,
+        dilation: PerAxis = 1,
         groups: int = 1,
         *,
         bias: bool = True,
@@ -146,14 +146,14 @@ class Conv3D(_ForwardConv, data_format="NCDHW"):
 
 
 class _TransposedConv(_Conv):
-    def _create(self, output_padding: Sizes, weight_attr: Attr, bias_attr: Attr) -> None:
+    def _create(self, output_padding: PerAxis, weight_attr: Attr, bias_attr: Attr) -> None:
         self.output_padding = output_padding
         self._param_attr, self._bias_attr = weight_attr, bias_attr
         shape = [self._in_channels, self._out_channels // self._groups, *self._kernel_size]
         self.weight = self.create_parameter(shape, weight_attr)
         self.bias = self.create_parameter([self._out_channels], bias_attr, is_bias=True)
 
-    def _convolve(self, function: Callable[..., Tensor], x: Tensor, size: Sizes | None) -> Tensor:
+    def _convolve(self, function: Callable[..., Tensor], x: Tensor, size: PerAxis | None) -> Tensor:
         return function(
             x,
             self.weight,
@@ -175,12 +175,12 @@ class Conv1DTranspose(_TransposedConv):
         self,
         in_channels: int,
         out_channels: int,
-        kernel_size: Sizes,
-        stride: Sizes = 1,
+        kernel_size: PerAxis,
+        stride: PerAxis = 1,
         padding: Padding = 0,
-        output_padding: Sizes = 0,
+        output_padding: PerAxis = 0,
         groups: int = 1,
-        dilation: Sizes = 1,
+        dilation: PerAxis = 1,
         weight_attr: Attr = None,
         bias_attr: Attr = None,
         data_format: str = "NCL",
@@ -190,7 +190,7 @@ class Conv1DTranspose(_TransposedConv):
         self._configure(1, channels, kernel_size, stride, padding, dilation, groups, data_format)
         self._create(output_padding, weight_attr, bias_attr)
 
-    def forward(self, x: Tensor, output_size: Sizes | None = None) -> Tensor:
+    def forward(self, x: Tensor, output_size: PerAxis | None = None) -> Tensor:
         return self._convolve(F.conv1d_transpose, x, output_size)
 
 
@@ -201,11 +201,11 @@ class Conv2DTranspose(_TransposedConv):
         self,
         in_channels: int,
         out_channels: int,
-        kernel_size: Sizes,
-        stride: Sizes = 1,
+        kernel_size: PerAxis,
+        stride: PerAxis = 1,
         padding: Padding = 0,
-        output_padding: Sizes = 0,
-        dilation: Sizes = 1,
+        output_padding: PerAxis = 0,
+        dilation: PerAxis = 1,
         groups: int = 1,
         weight_attr: Attr = None,
         bias_attr: Attr = None,
@@ -216,7 +216,7 @@ class Conv2DTranspose(_TransposedConv):
         self._configure(2, channels, kernel_size, stride, padding, dilation, groups, data_format)
         self._create(output_padding, weight_attr, bias_attr)
 
-    def forward(self, x: Tensor, output_size: Sizes | None = None) -> Tensor:
+    def forward(self, x: Tensor, output_size: PerAxis | None = None) -> Tensor:
         return self._convolve(F.conv2d_transpose, x, output_size)
 
 
@@ -227,11 +227,11 @@ class Conv3DTranspose(_TransposedConv):
         self,
         in_channels: int,
         out_channels: int,
-        kernel_size: Sizes,
-        stride: Sizes = 1,
+        kernel_size: PerAxis,
+        stride: PerAxis = 1,
         padding: Padding = 0,
-        output_padding: Sizes = 0,
-        dilation: Sizes = 1,
+        output_padding: PerAxis = 0,
+        dilation: PerAxis = 1,
         groups: int = 1,
         weight_attr: Attr = None,
         bias_attr: Attr = None,
@@ -242,5 +242,5 @@ class Conv3DTranspose(_TransposedConv):
         self._configure(3, channels, kernel_size, stride, padding, dilation, groups, data_format)
         self._create(output_padding, weight_attr, bias_attr)
 
-    def forward(self, x: Tensor, output_size: Sizes | None = None) -> Tensor:
+    def forward(self, x: Tensor, output_size: PerAxis | None = None) -> Tensor:
         return self._convolve(F.conv3d_transpose, x, output_size)

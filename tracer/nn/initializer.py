@@ -10,11 +10,13 @@ import numpy as np
 
 from tracer.core.dtypes import DType
 from tracer.core.errors import located
+from tracer.core.modes import require_python
 from tracer.core.random import host_generator
 from tracer.core.tensor import Tensor
 
 __all__ = [
     "Assign",
+    "Bilinear",
     "Constant",
     "Initializer",
     "KaimingNormal",
@@ -26,6 +28,7 @@ __all__ = [
     "XavierNormal",
     "XavierUniform",
     "calculate_gain",
+    "set_global_initializer",
 ]
 
 _Shape = tuple[int, ...]
@@ -154,6 +157,23 @@ class Orthogonal(Initializer):
         return np.reshape(q.T if rows < columns else q, shape)
 
 
+class Bilinear(Initializer):
+    """Square filters with which a transposed convolution enlarges an image bilinearly.
+
+    For a factor f, give it a stride of f and a kernel of 2 * f - f % 2.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+
+    def _draw(self, shape: _Shape, dtype: DType) -> np.ndarray:
+        if len(shape) != 4 or shape[2] != shape[3]:
+            raise ValueError(f"Bilinear needs square 2-D filters, not the shape {list(shape)}.")
+        factor = (shape[3] + 1) // 2
+        slope = 1 - np.abs(np.arange(shape[3]) - (2 * factor - 1 - factor % 2) / 2) / factor
+        return np.broadcast_to(np.outer(slope, slope), shape).copy()
+
+
 class _Xavier(Initializer):
     def __init__(
         self,
@@ -217,6 +237,23 @@ class KaimingUniform(_Kaiming):
     def _draw(self, shape: _Shape, dtype: DType) -> np.ndarray:
         limit = math.sqrt(3) * self._std(shape)
         return _uniform(shape, dtype, -limit, limit)
+
+
+global_initializers: list[Initializer | None] = [None, None]  # of weights, and of biases
+
+
+def set_global_initializer(
+    weight_init: Initializer | None, bias_init: Initializer | None = None
+) -> None:
+    """Fill later parameters with these, unless their ParamAttr has an initializer.
+
+    They replace each layer's own default, a norm's ones too. None brings that back.
+    """
+    require_python("the global initializer is set")
+    for given in (weight_init, bias_init):
+        if not isinstance(given, Initializer | None):
+            raise TypeError(located(f"Expected an initializer or None, not {given!r}."))
+    global_initializers[:] = weight_init, bias_init
 
 
 def calculate_gain(nonlinearity: str, param: float | None = None) -> float:

@@ -8,23 +8,26 @@ import typing
 import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from types import SimpleNamespace
 from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
 from tracer.core import names
-from tracer.core.dispatch import cast, copy_of, value_for
-from tracer.core.dtypes import DTypeLike, as_dtype
+from tracer.core.autograd.gradients import clear_gradient
+from tracer.core.autograd.tape import HookHandle
+from tracer.core.dispatch import cast, copy_of
+from tracer.core.dtypes import DTypeLike, as_dtype, is_floating
 from tracer.core.errors import located
-from tracer.core.gradients import clear_gradient
-from tracer.core.modes import interpreted_as, modes, native, require_python
-from tracer.core.tape import HookHandle
-from tracer.core.tensor import Parameter, Tensor, assign_all, placed_like
+from tracer.core.modes import interpreted_as, modes, require_python, traceable
+from tracer.core.tensor import Parameter, Tensor, assign_all
+from tracer.core.views import move_out
 from tracer.nn.blame import blame
 from tracer.nn.initializer import Initializer
 from tracer.nn.members import Buffers, Hooks, Members
 from tracer.nn.parameter import Attr, make_parameter
+from tracer.nn.restoring import restored
 from tracer.tensor.device import Place, check_place
 
 P = TypeVar("P", bound=Parameter | None)
@@ -37,12 +40,21 @@ _TABLES = {
     "_sub_layers": "_sublayer_table",
 }
 _WORD_START = re.compile(r"(?<=.)(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])")
+_wants_live_state = ContextVar("wants_live_state", default=False)
 
 
 def _call(self: Layer, /, *inputs: Any, **kwargs: Any) -> Any:
     if self._forward_hooks:
         return self._call_with_hooks(inputs, kwargs)
     return self.forward(*inputs, **kwargs)
+
+
+def _after_hook(
+    layer: Layer, inputs: Any, kwargs: Any, outputs: Any, hook: Callable[..., Any], *options: str
+) -> Any:
+    given = (inputs, kwargs) if "with_kwargs" in options else (inputs,)
+    changed = hook(layer, *given, outputs)
+    return outputs if changed is None else changed
 
 
 class Layer:
@@ -57,10 +69,11 @@ class Layer:
     _buffer_table: dict[str, Tensor | None]
     _sublayer_table: dict[str, Any]
     _unsaved_buffers: set[str]
-    _forward_hooks: dict[int, tuple[str, Callable[..., Any]]]
+    _forward_hooks: dict[int, tuple[Any, ...]]  # "pre" or "post", the hook, and its options
     _dtype: DTypeLike
     _name_scope: str
     _unique_name: str | None = None
+    _save_dtype: str | None = None  # of the floats in `state_dict`; see `amp.decorate`
     _helper: ClassVar[Any]  # see `compat.layer_helper`
 
     def __init__(self, name_scope: str | None = None, dtype: DTypeLike = None) -> None:
@@ -110,24 +123,59 @@ class Layer:
 
     def _call_with_hooks(self, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         hooks = list(self._forward_hooks.values())
-        for when, hook in hooks:
-            if when == "pre" and (changed := hook(self, inputs)) is not None:
-                inputs = changed if isinstance(changed, tuple) else (changed,)
-        outputs = self.forward(*inputs, **kwargs)
-        for when, hook in hooks:
-            if when == "post" and (changed := hook(self, inputs, outputs)) is not None:
-                outputs = changed
+        waiting = [entry[1:] for entry in hooks if entry[0] == "post"]
+        outputs = None
+        try:
+            for when, hook, *options in hooks:
+                if when == "pre" and "with_kwargs" in options:
+                    inputs, kwargs = hook(self, inputs, kwargs) or (inputs, kwargs)
+                elif when == "pre" and (changed := hook(self, inputs)) is not None:
+                    inputs = changed if isinstance(changed, tuple) else (changed,)
+            outputs = self.forward(*inputs, **kwargs)
+            while waiting:
+                outputs = _after_hook(self, inputs, kwargs, outputs, *waiting.pop(0))
+        finally:
+            for hook, *options in waiting:  # an exception skipped them
+                if "always_call" in options:
+                    _after_hook(self, inputs, kwargs, outputs, hook, *options)
         return outputs
 
-    def register_forward_pre_hook(self, hook: Callable[..., Any]) -> HookHandle:
-        """Call `hook(layer, inputs)` before `forward`; a result replaces the inputs."""
-        require_python("a forward hook is registered")
-        return HookHandle(self._forward_hooks, ("pre", hook))
+    def register_forward_pre_hook(
+        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
+    ) -> HookHandle:
+        """Call `hook(layer, inputs)` before `forward`; a result replaces the inputs.
 
-    def register_forward_post_hook(self, hook: Callable[..., Any]) -> HookHandle:
-        """Call `hook(layer, inputs, outputs)` after `forward`; a result replaces the outputs."""
+        `prepend` puts it before the other hooks. With `with_kwargs` it is
+        `hook(layer, inputs, kwargs)`, and a result is the pair of those two.
+        """
+        return self._add_hook("pre", hook, prepend, with_kwargs=with_kwargs)
+
+    def register_forward_post_hook(
+        self,
+        hook: Callable[..., Any],
+        *,
+        prepend: bool = False,
+        with_kwargs: bool = False,
+        always_call: bool = False,
+    ) -> HookHandle:
+        """Call `hook(layer, inputs, outputs)` after `forward`; a result replaces the outputs.
+
+        With `with_kwargs` it is `hook(layer, inputs, kwargs, outputs)`. With `always_call` it also
+        runs if `forward` raises, and is then given None for the outputs.
+        """
+        options = {"with_kwargs": with_kwargs, "always_call": always_call}
+        return self._add_hook("post", hook, prepend, **options)
+
+    def _add_hook(
+        self, when: str, hook: Callable[..., Any], prepend: bool, **options: bool
+    ) -> HookHandle:
         require_python("a forward hook is registered")
-        return HookHandle(self._forward_hooks, ("post", hook))
+        table = self._forward_hooks
+        others = list(table)
+        handle = HookHandle(table, (when, hook, *[name for name, on in options.items() if on]))
+        for key in others if prepend else ():
+            table[key] = table.pop(key)
+        return handle
 
     @property
     def _forward_pre_hooks(self) -> Hooks:
@@ -224,11 +272,13 @@ class Layer:
         dtype: DTypeLike = None,
         is_bias: bool = False,
         default_initializer: Initializer | None = None,
+        device: Place | str | None = None,
     ) -> Any:
         """A new parameter, or None if `attr` is False. Assign it to an attribute to own it."""
         if attr is False:
             return None
         require_python("a parameter is created")
+        check_place(device)
         dtype = self._dtype if dtype is None else dtype
         return make_parameter(self.full_name(), shape, dtype, attr, is_bias, default_initializer)
 
@@ -278,10 +328,17 @@ class Layer:
         return (layer for _, layer in self.named_children())
 
     def named_sublayers(
-        self, prefix: str = "", include_self: bool = False, remove_duplicate: bool = True
+        self,
+        prefix: str = "",
+        include_self: bool = False,
+        layers_set: set[Layer] | None = None,
+        remove_duplicate: bool = True,
     ) -> Iterator[tuple[str, Layer]]:
-        """All layers below this one, depth first, with dotted names."""
-        seen = set()
+        """All layers below this one, depth first, with dotted names.
+
+        Those in `layers_set` are skipped, and those that are found are added to it.
+        """
+        seen = {id(layer) for layer in layers_set or ()}
         stack: list[tuple[str, Layer]] = [(prefix, self)]
         while stack:
             name, layer = stack.pop()
@@ -289,6 +346,8 @@ class Layer:
                 continue
             seen.add(id(layer))
             if include_self or layer is not self:
+                if layers_set is not None:
+                    layers_set.add(layer)
                 yield name, layer
             for key, child in reversed(list(layer._sublayer_table.items())):
                 if child is not None:
@@ -302,7 +361,9 @@ class Layer:
         self, registry: str, prefix: str, deep: bool, unique: bool
     ) -> Iterator[tuple[str, Any]]:
         seen = set()
-        for path, layer in self.named_sublayers(prefix, True, unique) if deep else [(prefix, self)]:
+        for path, layer in (
+            self.named_sublayers(prefix, True, None, unique) if deep else [(prefix, self)]
+        ):
             for name, member in getattr(layer, registry).items():
                 if member is not None and not (unique and id(member) in seen):
                     seen.add(id(member))
@@ -335,10 +396,10 @@ class Layer:
         fn(self)
         return self
 
-    def train(self) -> Self:
-        """Put this layer and all below it in training mode."""
+    def train(self, mode: bool = True) -> Self:
+        """Put this layer and all below it in training mode, or with False in evaluation mode."""
         for layer in self.sublayers(include_self=True):
-            layer.training = True
+            layer.training = bool(mode)
         return self
 
     def eval(self) -> Self:
@@ -362,21 +423,38 @@ class Layer:
         state = OrderedDict() if destination is None else destination
         for name, tensor in (*self._parameter_table.items(), *self._buffer_table.items()):
             if tensor is not None and name not in self._unsaved_buffers:
-                state[structured_name_prefix + name] = tensor
+                is_cast = self._save_dtype is not None and is_floating(tensor.dtype)
+                is_cast = is_cast and not _wants_live_state.get()
+                saved = cast(copy_of(tensor), dtype=self._save_dtype) if is_cast else tensor
+                state[structured_name_prefix + name] = saved
         for name, layer in self._sublayer_table.items() if include_sublayers else ():
             if layer is not None:
                 layer.state_dict(state, True, f"{structured_name_prefix}{name}.")
         return state
 
-    def set_state_dict(self, state_dict: Mapping[str, Any]) -> tuple[list[str], list[str]]:
+    def set_state_dict(
+        self, state_dict: Mapping[str, Any], use_structured_name: bool = True
+    ) -> tuple[list[str], list[str]]:
         """Load tensors or arrays by name, and return the missing and the unexpected keys.
 
-        Missing keys also give a warning. A wrong shape raises ValueError, and nothing changes.
+        Missing keys also give a warning. Values are rounded to each tensor's dtype. If one does not
+        fit that or its shape, or if no key matches, ValueError is raised and nothing changes.
+        Without `use_structured_name`, the keys are the tensors' own names, such as `linear_0.w_0`.
         """
-        own = self.state_dict()
+        own = live_state(self)
+        if not use_structured_name:
+            own = {tensor.name: tensor for tensor in own.values()}
         missing = [name for name in own if name not in state_dict]
         unexpected = [name for name in state_dict if name not in own]
         keys = [name for name in own if name in state_dict]
+        if own and not keys:
+            raise ValueError(
+                located(
+                    f"set_state_dict found none of this layer's keys, {_some(missing)}. The dict "
+                    f"has {_some(list(map(str, unexpected))) or 'no keys'}. Pass the part of it "
+                    "that holds the weights, or rename its keys."
+                )
+            )
         wrong = [
             f"{name} is {own[name].shape} here but {_shape(state_dict[name])} in the dict"
             for name in keys
@@ -384,7 +462,7 @@ class Layer:
         ]
         if wrong:
             raise ValueError(located(f"set_state_dict changed nothing: {_some(wrong)}."))
-        values = [placed_like(value_for(own[name], state_dict[name]), own[name]) for name in keys]
+        values = [restored(own[name], state_dict[name], name) for name in keys]
         if missing:
             extra = f"; it has no use for {_some(unexpected)}" if unexpected else ""
             warnings.warn(
@@ -400,18 +478,18 @@ class Layer:
         device: Place | str | None = None,
         dtype: DTypeLike = None,
         blocking: bool | None = None,
+        non_blocking: bool | None = None,
     ) -> Self:
-        """Cast all float parameters and buffers in place. Make the optimizer afterwards.
+        """Cast all float parameters and buffers in place.
 
-        `device` must be the one in use. Nothing moves, so nothing blocks.
+        `device` must be the one in use. Nothing moves, so nothing blocks. An optimizer keeps
+        float64 state only if it is made afterwards.
         """
         require_python("a layer's dtype is changed")
         check_place(device)
         for tensor in (*self.parameters(), *self.buffers()) if dtype is not None else ():
-            if tensor._type.inexact:
-                result = cast(copy_of(tensor), dtype=as_dtype(dtype).name)
-                tensor._data, tensor._type, tensor._grad = result._data, result._type, None
-                tensor._bounds = result._bounds
+            if is_floating(tensor.dtype):
+                cast_in_place(tensor, dtype)
         return self
 
     def astype(self, dtype: DTypeLike) -> Self:
@@ -437,12 +515,35 @@ class Layer:
         return f"{type(self).__name__}({body})"
 
 
-@native
+def cast_in_place(tensor: Tensor, dtype: DTypeLike) -> None:
+    """Give a parameter or a buffer another dtype. It loses its gradient."""
+    if tensor.dtype != as_dtype(dtype):
+        result = cast(copy_of(tensor), dtype=as_dtype(dtype).name)
+        move_out(tensor)
+        tensor._data, tensor._type, tensor._grad = result._data, result._type, None
+        tensor._bounds = result._bounds
+
+
+def _state_dict(layer: Layer) -> dict[str, Tensor]:
+    return layer.state_dict()
+
+
+@interpreted_as(_state_dict)  # with a `_save_dtype`, reading the variable defers
+def live_state(layer: Layer) -> dict[str, Tensor]:
+    """The `state_dict`, with the layer's own tensors even where it saves them in another dtype."""
+    token = _wants_live_state.set(True)
+    try:
+        return layer.state_dict()
+    finally:
+        _wants_live_state.reset(token)
+
+
+@traceable
 def _snake_case(name: str) -> str:
     return _WORD_START.sub("_", name).lower()
 
 
-@native
+@traceable
 def _numbered(scope: str) -> str | None:
     """A layer that is made inside a compiled call is numbered only if its name is asked for."""
     return names.generate(scope) if modes.recorder is None else None

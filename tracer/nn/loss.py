@@ -218,3 +218,89 @@ class CosineEmbeddingLoss(Layer):
 
     def forward(self, input1: Tensor, input2: Tensor, label: Tensor) -> Tensor:
         return F.cosine_embedding_loss(input1, input2, label, self.margin, self.reduction)
+
+
+class GaussianNLLLoss(Layer):
+    """(log(variance) + (input - label)² / variance) / 2."""
+
+    def __init__(
+        self,
+        full: bool = False,
+        epsilon: float = 1e-6,
+        reduction: str = "mean",
+        name: str | None = None,
+    ) -> None:
+        super().__init__()
+        self.name = name
+        self.full = full
+        self.epsilon = epsilon
+        self.reduction = reduction
+
+    def forward(self, input: Tensor, label: Tensor, variance: Tensor) -> Tensor:
+        return F.gaussian_nll_loss(input, label, variance, self.full, self.epsilon, self.reduction)
+
+
+class PoissonNLLLoss(Layer):
+    """rate - label * log(rate), where `input` is the rate's logarithm or else the rate itself."""
+
+    def __init__(
+        self,
+        log_input: bool = True,
+        full: bool = False,
+        epsilon: float = 1e-8,
+        reduction: str = "mean",
+        name: str | None = None,
+    ) -> None:
+        super().__init__()
+        self.name = name
+        self._log_input = log_input
+        self._full = full
+        self._epsilon = epsilon
+        self._reduction = reduction
+
+    def forward(self, input: Tensor, label: Tensor) -> Tensor:
+        return F.poisson_nll_loss(
+            input, label, self._log_input, self._full, self._epsilon, self._reduction
+        )
+
+
+class HingeEmbeddingLoss(Layer):
+    """The distance `input` where the label is 1, and max(0, margin - input) where it is -1."""
+
+    def __init__(
+        self, margin: float = 1.0, reduction: str = "mean", name: str | None = None
+    ) -> None:
+        super().__init__()
+        self.name = name
+        self.margin = margin
+        self.reduction = reduction
+
+    def forward(self, input: Tensor, label: Tensor) -> Tensor:
+        return F.hinge_embedding_loss(input, label, self.margin, self.reduction)
+
+
+class SoftMarginLoss(Layer):
+    """log(1 + exp(-label * input)), for labels of 1 and -1."""
+
+    def __init__(self, reduction: str = "mean", name: str | None = None) -> None:
+        super().__init__()
+        self.name = name
+        self.reduction = reduction
+
+    def forward(self, input: Tensor, label: Tensor) -> Tensor:
+        return F.soft_margin_loss(input, label, self.reduction)
+
+
+class MultiLabelSoftMarginLoss(Layer):
+    """The binary cross entropy of the logits, averaged over the last axis."""
+
+    def __init__(
+        self, weight: Tensor | None = None, reduction: str = "mean", name: str | None = None
+    ) -> None:
+        super().__init__()
+        self.name = name
+        self.weight = weight
+        self.reduction = reduction
+
+    def forward(self, input: Tensor, label: Tensor) -> Tensor:
+        return F.multi_label_soft_margin_loss(input, label, self.weight, self.reduction)

@@ -95,13 +95,13 @@ class Buffers(Members):
 class Hooks(MutableMapping[int, Callable[..., Any]]):
     """A layer's `_forward_pre_hooks` or `_forward_post_hooks`, which share one table."""
 
-    def __init__(self, table: dict[int, tuple[str, Callable[..., Any]]], when: str) -> None:
+    def __init__(self, table: dict[int, tuple[Any, ...]], when: str) -> None:
         self._table, self._when = table, when
 
     def __getitem__(self, key: int) -> Callable[..., Any]:
-        when, hook = self._table[key]
-        if when != self._when:
+        if self._table[key][0] != self._when:
             raise KeyError(key)
+        hook: Callable[..., Any] = self._table[key][1]
         return hook
 
     def __setitem__(self, key: int, hook: Callable[..., Any]) -> None:
@@ -114,7 +114,7 @@ class Hooks(MutableMapping[int, Callable[..., Any]]):
         del self._table[key]
 
     def __iter__(self) -> Iterator[int]:
-        return iter([key for key, (when, _) in self._table.items() if when == self._when])
+        return iter([key for key, (when, *_) in self._table.items() if when == self._when])
 
     def __len__(self) -> int:
         return len(list(iter(self)))

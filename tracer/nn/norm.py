@@ -8,12 +8,11 @@ from typing import Any
 
 from tracer.core import job
 from tracer.core.dtypes import DTypeLike, as_dtype
-from tracer.core.errors import located
-from tracer.core.modes import native
 from tracer.core.tensor import Tensor
 from tracer.nn import functional as F
 from tracer.nn.activations import named_activation
 from tracer.nn.functional.arguments import Rows, is_channel_last, require_rank
+from tracer.nn.functional.synced_norm import synced_batch_norm
 from tracer.nn.initializer import Constant
 from tracer.nn.layer import Layer
 from tracer.nn.parameter import Attr, ParamAttr, refuse_device
@@ -126,20 +125,11 @@ class BatchNorm3D(_BatchNorm):
         super().__init__(num_features, momentum, epsilon, *settings)
 
 
-@native
-def _require_one_process() -> None:
-    if job.size() > 1:
-        raise NotImplementedError(
-            located(
-                "SyncBatchNorm cannot train across processes. Use BatchNorm2D, which has each "
-                "process's own statistics under DataParallel, and the whole batch's with "
-                "shard_tensor."
-            )
-        )
-
-
 class SyncBatchNorm(_BatchNorm):
-    """Batch norm for 2 to 5 axes, over all the devices of one process."""
+    """Batch norm for 2 to 5 axes, over the batches of all processes together.
+
+    In training, every process must call it, and take its gradient, equally often.
+    """
 
     def __init__(
         self,
@@ -156,9 +146,14 @@ class SyncBatchNorm(_BatchNorm):
         super().__init__(num_features, momentum, epsilon, weight, bias, data_format, None, name)
 
     def forward(self, x: Rows) -> Rows:
-        if self.training:
-            _require_one_process()
-        return super().forward(x)
+        stats = self._use_global_stats
+        if not (self.training if stats is None else not stats) or not job.has_peers(
+            "SyncBatchNorm"
+        ):
+            return super().forward(x)
+        require_rank(x, self._ranks, "SyncBatchNorm")
+        state = (self._mean, self._variance, self.weight, self.bias)
+        return synced_batch_norm(x, *state, self._momentum, self._epsilon, self._data_format)
 
     @classmethod
     def convert_sync_batchnorm(cls, layer: Layer) -> Layer:
@@ -316,8 +311,35 @@ class InstanceNorm1D(Layer):
         )
 
 
-class InstanceNorm2D(Layer):
+class _InstanceNorm(Layer):
+    """A group norm with one group for each channel."""
+
+    _dims: int
+
+    def _configure(
+        self,
+        num_features: int,
+        epsilon: float,
+        momentum: float,
+        weight_attr: Attr,
+        bias_attr: Attr,
+        data_format: str,
+    ) -> None:
+        self._channel_axis = self._dims + 1 if is_channel_last(data_format, self._dims) else 1
+        self._num_features, self._momentum = num_features, momentum
+        self._epsilon, self._data_format = epsilon, data_format
+        self.scale, self.bias = _scale_and_shift(self, num_features, None, weight_attr, bias_attr)
+
+    def forward(self, input: Tensor) -> Tensor:
+        require_rank(input, (self._dims + 2,), f"InstanceNorm{self._dims}D")
+        groups = input.shape[self._channel_axis]
+        return F.group_norm(input, groups, self._epsilon, self.scale, self.bias, self._data_format)
+
+
+class InstanceNorm2D(_InstanceNorm):
     """Normalises each channel of each image. It keeps no running statistics for `momentum`."""
+
+    _dims = 2
 
     def __init__(
         self,
@@ -330,13 +352,23 @@ class InstanceNorm2D(Layer):
         name: str | None = None,
     ) -> None:
         super().__init__()
-        self._channel_axis = 3 if is_channel_last(data_format, 2) else 1
-        self._num_features, self._momentum = num_features, momentum
-        self._epsilon = epsilon
-        self._data_format = data_format
-        self.scale, self.bias = _scale_and_shift(self, num_features, None, weight_attr, bias_attr)
+        self._configure(num_features, epsilon, momentum, weight_attr, bias_attr, data_format)
 
-    def forward(self, input: Tensor) -> Tensor:
-        require_rank(input, (4,), "InstanceNorm2D")
-        groups = input.shape[self._channel_axis]
-        return F.group_norm(input, groups, self._epsilon, self.scale, self.bias, self._data_format)
+
+class InstanceNorm3D(_InstanceNorm):
+    """Normalises each channel of each volume. It keeps no running statistics for `momentum`."""
+
+    _dims = 3
+
+    def __init__(
+        self,
+        num_features: int,
+        epsilon: float = 1e-5,
+        momentum: float = 0.9,
+        weight_attr: Attr = None,
+        bias_attr: Attr = None,
+        data_format: str = "NCDHW",
+        name: str | None = None,
+    ) -> None:
+        super().__init__()
+        self._configure(num_features, epsilon, momentum, weight_attr, bias_attr, data_format)

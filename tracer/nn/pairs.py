@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from tracer.core.tensor import Tensor
 from tracer.nn import functional as F
 from tracer.nn.functional.arguments import Rows
 from tracer.nn.layer import Layer
 from tracer.nn.parameter import Attr
+from tracer.tensor.arguments import keywords
 
 
 class Bilinear(Layer):
@@ -40,3 +42,17 @@ class CosineSimilarity(Layer):
 
     def forward(self, x1: Rows, x2: Rows) -> Rows:
         return F.cosine_similarity(x1, x2, self._axis, self._eps)
+
+
+class PairwiseDistance(Layer):
+    """The p-norm of x - y + epsilon along the last axis."""
+
+    @keywords
+    def __init__(
+        self, p: float = 2.0, epsilon: float = 1e-6, keepdim: bool = False, name: str | None = None
+    ) -> None:
+        super().__init__()
+        self.p, self.epsilon, self.keepdim, self.name = p, epsilon, keepdim, name
+
+    def forward(self, x: Tensor, y: Tensor) -> Tensor:
+        return F.pairwise_distance(x, y, self.p, self.epsilon, self.keepdim)

@@ -9,11 +9,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tracer.core import names
-from tracer.core.dtypes import DTypeLike, as_dtype, is_floating, wraps
+from tracer.core.dtypes import DTypeLike, as_dtype, is_floating
 from tracer.core.errors import located
 from tracer.core.modes import require_python
 from tracer.core.tensor import Parameter, adopt_host
-from tracer.nn.initializer import Constant, Initializer, XavierUniform
+from tracer.nn.initializer import Constant, Initializer, XavierUniform, global_initializers
 
 
 class ParamAttr:
@@ -59,8 +59,8 @@ def create_parameter(
 ) -> Any:
     """A new parameter, or None if `attr` is False.
 
-    It is filled by `attr`'s initializer, else `default_initializer`, else with zeros for a bias
-    and by XavierUniform for a weight.
+    It is filled by `attr`'s initializer, else the global one, else `default_initializer`, else
+    with zeros for a bias and by XavierUniform for a weight.
     """
     if attr is False:
         return None
@@ -86,14 +86,12 @@ def make_parameter(
     sizes, stored = tuple(map(operator.index, shape)), as_dtype(dtype)
     if any(size < 0 for size in sizes):
         raise ValueError(located(f"A parameter cannot have the shape {list(sizes)}."))
-    fill = options.initializer or default_initializer
+    fill = options.initializer or global_initializers[bool(is_bias)] or default_initializer
     if fill is None:
         fill = XavierUniform() if is_floating(stored) and not is_bias else Constant(0)
     built_in = type(fill).__module__ == Initializer.__module__
     values = fill._draw(fill._shape_for(sizes), stored) if built_in else np.zeros(sizes, stored)
-    parameter = Parameter(
-        adopt_host(np.asarray(values, stored), wraps=wraps(dtype)), options.trainable
-    )
+    parameter = Parameter(adopt_host(np.asarray(values, stored)), options.trainable)
     if not built_in:
         fill(parameter, None)
     parameter.optimize_attr["learning_rate"] = options.learning_rate

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from tracer.core.tensor import Tensor
 from tracer.nn import functional as F
-from tracer.nn.functional.arguments import Padding, Sizes
+from tracer.nn.functional.arguments import Padding, PerAxis
 from tracer.nn.layer import Layer
 
 
@@ -43,8 +43,8 @@ class MaxPool1D(_Bound):
 
     def __init__(
         self,
-        kernel_size: Sizes,
-        stride: Sizes | None = None,
+        kernel_size: PerAxis,
+        stride: PerAxis | None = None,
         padding: Padding = 0,
         return_mask: bool = False,
         ceil_mode: bool = False,
@@ -61,8 +61,8 @@ class MaxPool2D(_Bound):
 
     def __init__(
         self,
-        kernel_size: Sizes,
-        stride: Sizes | None = None,
+        kernel_size: PerAxis,
+        stride: PerAxis | None = None,
         padding: Padding = 0,
         return_mask: bool = False,
         ceil_mode: bool = False,
@@ -80,8 +80,8 @@ class MaxPool3D(_Bound):
 
     def __init__(
         self,
-        kernel_size: Sizes,
-        stride: Sizes | None = None,
+        kernel_size: PerAxis,
+        stride: PerAxis | None = None,
         padding: Padding = 0,
         return_mask: bool = False,
         ceil_mode: bool = False,
@@ -94,18 +94,18 @@ class MaxPool3D(_Bound):
 class MaxUnPool2D(_Bound):
     """Zeros, with each value back at the position that max pooling reported for it."""
 
-    ksize: Sizes
-    stride: Sizes | None
-    padding: Sizes
+    ksize: PerAxis
+    stride: PerAxis | None
+    padding: PerAxis
     data_format: str
     output_size: Sequence[int] | None
     _settings = ("ksize", "stride", "padding", "data_format", "output_size")
 
     def __init__(
         self,
-        kernel_size: Sizes,
-        stride: Sizes | None = None,
-        padding: Sizes = 0,
+        kernel_size: PerAxis,
+        stride: PerAxis | None = None,
+        padding: PerAxis = 0,
         data_format: str = "NCHW",
         output_size: Sequence[int] | None = None,
         name: str | None = None,
@@ -128,8 +128,8 @@ class AvgPool1D(_Bound):
 
     def __init__(
         self,
-        kernel_size: Sizes,
-        stride: Sizes | None = None,
+        kernel_size: PerAxis,
+        stride: PerAxis | None = None,
         padding: Padding = 0,
         exclusive: bool = True,
         ceil_mode: bool = False,
@@ -146,8 +146,8 @@ class AvgPool2D(_Bound):
 
     def __init__(
         self,
-        kernel_size: Sizes,
-        stride: Sizes | None = None,
+        kernel_size: PerAxis,
+        stride: PerAxis | None = None,
         padding: Padding = 0,
         ceil_mode: bool = False,
         exclusive: bool = True,
@@ -168,8 +168,8 @@ class AvgPool3D(_Bound):
 
     def __init__(
         self,
-        kernel_size: Sizes,
-        stride: Sizes | None = None,
+        kernel_size: PerAxis,
+        stride: PerAxis | None = None,
         padding: Padding = 0,
         ceil_mode: bool = False,
         exclusive: bool = True,
@@ -207,6 +207,21 @@ class AdaptiveAvgPool2D(_Bound):
         super().__init__(name, output_size, data_format)
 
 
+class AdaptiveAvgPool3D(_Bound):
+    """The means of a grid of `output_size` windows that cover the volume."""
+
+    _function = F.adaptive_avg_pool3d
+    _settings = ("_output_size", "_data_format")
+
+    def __init__(
+        self,
+        output_size: int | Sequence[int | None],
+        data_format: str = "NCDHW",
+        name: str | None = None,
+    ) -> None:
+        super().__init__(name, output_size, data_format)
+
+
 class AdaptiveMaxPool1D(_Bound):
     """The largest values of `output_size` windows that cover the length."""
 
@@ -234,6 +249,21 @@ class AdaptiveMaxPool2D(_Bound):
         super().__init__(name, output_size, return_mask)
 
 
+class AdaptiveMaxPool3D(_Bound):
+    """The largest values of a grid of `output_size` windows that cover the volume."""
+
+    _function = F.adaptive_max_pool3d
+    _settings = ("_output_size", "_return_mask")
+
+    def __init__(
+        self,
+        output_size: int | Sequence[int | None],
+        return_mask: bool = False,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(name, output_size, return_mask)
+
+
 class Upsample(_Bound):
     """Resizes to `size`, or by `scale_factor`."""
 
@@ -250,7 +280,7 @@ class Upsample(_Bound):
 
     def __init__(
         self,
-        size: Sizes | Tensor | None = None,
+        size: PerAxis | Tensor | None = None,
         scale_factor: float | Sequence[float] | Tensor | None = None,
         mode: str = "nearest",
         align_corners: bool = False,
@@ -279,7 +309,7 @@ class UpsamplingNearest2D(_Bound):
 
     def __init__(
         self,
-        size: Sizes | Tensor | None = None,
+        size: PerAxis | Tensor | None = None,
         scale_factor: float | Sequence[float] | Tensor | None = None,
         data_format: str = "NCHW",
         name: str | None = None,
@@ -295,7 +325,7 @@ class UpsamplingBilinear2D(_Bound):
 
     def __init__(
         self,
-        size: Sizes | Tensor | None = None,
+        size: PerAxis | Tensor | None = None,
         scale_factor: float | Sequence[float] | Tensor | None = None,
         data_format: str = "NCHW",
         name: str | None = None,
@@ -308,7 +338,7 @@ class _Pad(_Bound):
     _settings = ("padding", "_mode", "value", "_data_format")
 
 
-def _sides(padding: Sizes | Tensor, dims: int) -> Sequence[int] | Tensor:
+def _sides(padding: PerAxis | Tensor, dims: int) -> Sequence[int] | Tensor:
     return [padding] * 2 * dims if isinstance(padding, int) else padding
 
 
@@ -317,7 +347,7 @@ class Pad1D(_Pad):
 
     def __init__(
         self,
-        padding: Sizes | Tensor,
+        padding: PerAxis | Tensor,
         mode: str = "constant",
         value: float = 0.0,
         data_format: str = "NCL",
@@ -331,7 +361,7 @@ class Pad2D(_Pad):
 
     def __init__(
         self,
-        padding: Sizes | Tensor,
+        padding: PerAxis | Tensor,
         mode: str = "constant",
         value: float = 0.0,
         data_format: str = "NCHW",
@@ -345,7 +375,7 @@ class Pad3D(_Pad):
 
     def __init__(
         self,
-        padding: Sizes | Tensor,
+        padding: PerAxis | Tensor,
         mode: str = "constant",
         value: float = 0.0,
         data_format: str = "NCDHW",
@@ -358,9 +388,37 @@ class ZeroPad2D(Pad2D):
     """Pads an image with zeros."""
 
     def __init__(
-        self, padding: Sizes | Tensor, data_format: str = "NCHW", name: str | None = None
+        self, padding: PerAxis | Tensor, data_format: str = "NCHW", name: str | None = None
     ) -> None:
         super().__init__(padding, "constant", 0.0, data_format, name)
+
+
+class ChannelShuffle(_Bound):
+    """Splits the channels into `groups` runs, and takes one from each run in turn."""
+
+    _function = F.channel_shuffle
+    _settings = ("_groups", "_data_format")
+
+    def __init__(self, groups: int, data_format: str = "NCHW", name: str | None = None) -> None:
+        super().__init__(name, groups, data_format)
+
+
+class LocalResponseNorm(_Bound):
+    """x / (k + alpha * m) ** beta, where m is the mean square of the `size` nearest channels."""
+
+    _function = F.local_response_norm
+    _settings = ("size", "alpha", "beta", "k", "data_format")
+
+    def __init__(
+        self,
+        size: int,
+        alpha: float = 1e-4,
+        beta: float = 0.75,
+        k: float = 1.0,
+        data_format: str = "NCHW",
+        name: str | None = None,
+    ) -> None:
+        super().__init__(name, size, alpha, beta, k, data_format)
 
 
 class PixelShuffle(_Bound):
@@ -395,10 +453,10 @@ class Unfold(_Bound):
 
     def __init__(
         self,
-        kernel_sizes: Sizes,
-        dilations: Sizes = 1,
-        paddings: Sizes = 0,
-        strides: Sizes = 1,
+        kernel_sizes: PerAxis,
+        dilations: PerAxis = 1,
+        paddings: PerAxis = 0,
+        strides: PerAxis = 1,
         name: str | None = None,
     ) -> None:
         super().__init__(name, kernel_sizes, strides, paddings, dilations)
@@ -412,11 +470,11 @@ class Fold(_Bound):
 
     def __init__(
         self,
-        output_sizes: Sizes,
-        kernel_sizes: Sizes,
-        dilations: Sizes = 1,
-        paddings: Sizes = 0,
-        strides: Sizes = 1,
+        output_sizes: PerAxis,
+        kernel_sizes: PerAxis,
+        dilations: PerAxis = 1,
+        paddings: PerAxis = 0,
+        strides: PerAxis = 1,
         name: str | None = None,
     ) -> None:
         super().__init__(name, output_sizes, kernel_sizes, strides, paddings, dilations)

@@ -13,6 +13,8 @@ from tracer.optimizer.rules import (
     AdamW,
     Lamb,
     Momentum,
+    NAdam,
+    RAdam,
     RMSProp,
 )
 
@@ -25,8 +27,10 @@ __all__ = [
     "LBFGS",
     "Lamb",
     "Momentum",
+    "NAdam",
     "Optax",
     "Optimizer",
+    "RAdam",
     "RMSProp",
     "SGD",
     "lr",

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
-from tracer.core.dispatch import copy_of
-from tracer.core.dtypes import DType, float32
-from tracer.core.modes import require_python
-from tracer.core.tensor import Tensor, adopt_host, assign_all, from_host
+from tracer.core.dispatch import copies_of
+from tracer.core.dtypes import DType, float32, float64
+from tracer.core.errors import located
+from tracer.core.modes import require_python, traceable
+from tracer.core.tensor import Tensor, adopt_host, assign_all
 from tracer.nn.clip import ClipGradByGlobalNorm, ClipGradByNorm, ClipGradByValue, GradientClip
+from tracer.nn.restoring import restored
 from tracer.optimizer import paddle_state
 from tracer.optimizer.lr import LRScheduler
 from tracer.optimizer.update import Unseen, apply_update, clear_gradients
@@ -124,8 +127,8 @@ class Optimizer:
         self._state_names = tuple(names)
         self._state = [[zeros_for(p) for p in self._parameter_list] for _ in names]
         if multi_precision:
-            halves = [(i, p) for i, p in enumerate(self._parameter_list) if p.dtype.itemsize == 2]
-            self._masters = {i: zeros_for(p) for i, p in halves}
+            # Any parameter may yet be cast to half precision. Untouched zeros take no memory.
+            self._masters = dict(enumerate(map(zeros_for, self._parameter_list)))
 
     def _settings(self, group: dict[str, Any]) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
         """For one group: the rule's numbers, and its options as (name, value) pairs."""
@@ -139,12 +142,17 @@ class Optimizer:
         """Update the parameters from their gradients, all at once or not at all."""
         self._step(None)
 
+    def _require_same_parameters(self) -> None:
+        groups = [
+            group["params"] if isinstance(group, dict) else () for group in self._param_groups
+        ]
+        _require_same(self._parameter_list, groups, self._sizes)
+
     def _step(self, proceed: Tensor | None) -> None:
         parameters: list[Any] = self._parameter_list
         groups = []
         clips = False
-        if len(self._param_groups) != len(self._sizes):
-            raise RuntimeError("Groups cannot be added to an optimizer or removed. Make a new one.")
+        self._require_same_parameters()
         for group, size in zip(self._param_groups, self._sizes):
             clip = _clip_rule(group.get("grad_clip", self._grad_clip))
             decay = _decay_rule(self._group_decay(group))
@@ -220,7 +228,9 @@ class Optimizer:
             for name, column in zip(self._state_names, self._state)
             for i, tensor in enumerate(column)
         }
-        named.update({f"master.{i}": tensor for i, tensor in self._masters.items()})
+        for i, master in self._masters.items():
+            if self._parameter_list[i].dtype.itemsize == 2:
+                named[f"master.{i}"] = master
         return named if self._counts is None else {**named, "steps": self._counts}
 
     def _betas(self, group: dict[str, Any]) -> list[float]:
@@ -229,7 +239,8 @@ class Optimizer:
 
     def state_dict(self) -> dict[str, Any]:
         """A snapshot of the state and the schedule. Keys go by position, as in `moment1.0`."""
-        state: dict[str, Any] = {key: copy_of(x) for key, x in self._named_state().items()}
+        named = self._named_state()
+        state: dict[str, Any] = dict(zip(named, copies_of(list(named.values()))))
         if isinstance(self._learning_rate, LRScheduler):
             state[_SCHEDULE] = self._learning_rate.state_dict()
         return state
@@ -257,13 +268,26 @@ class Optimizer:
                 f"unexpected {unexpected[:3]}. The state must come from the same kind of "
                 "optimizer, with the same parameters in the same order."
             )
-        loaded = [from_host(np.asarray(given[key]), x.dtype) for key, x in own.items()]
+        loaded = [restored(x, np.asarray(given[key]), key) for key, x in own.items()]
         for (key, old), new in zip(own.items(), loaded):
             if old.shape != new.shape:
                 raise ValueError(f"{who}: {key} should have shape {old.shape}, not {new.shape}.")
         if isinstance(rate, LRScheduler):
             rate.set_state_dict(state_dict[_SCHEDULE])
         assign_all(list(own.values()), loaded)
+
+
+@traceable
+def _require_same(parameters: list[Tensor], groups: list[Any], sizes: tuple[int, ...]) -> None:
+    listed = [parameter for group in groups for parameter in group]
+    is_same = tuple(map(len, groups)) == sizes and len(listed) == len(parameters)
+    if not is_same or any(map(operator.is_not, listed, parameters)):
+        raise RuntimeError(
+            located(
+                "Parameters and groups cannot be added to an optimizer, removed or replaced. Make "
+                "a new one, or list them all at first and set stop_gradient on those that wait."
+            )
+        )
 
 
 def state_tensor(array: np.ndarray) -> Tensor:
@@ -274,7 +298,7 @@ def state_tensor(array: np.ndarray) -> Tensor:
 
 
 def state_dtype(parameter: Tensor) -> DType:
-    return parameter.dtype if parameter.dtype.itemsize > 4 else float32
+    return float64 if parameter.dtype == float64 else float32
 
 
 def zeros_for(parameter: Tensor) -> Tensor:

@@ -68,6 +68,7 @@ class LBFGS(Optimizer):
         Returns its first loss.
         """
         require_python("LBFGS decides by the values of the loss")
+        self._require_same_parameters()
         state, parameters = self.state, [p for p in self._parameter_list if not p.stop_gradient]
         budget = state["func_evals"] + self.max_eval
 

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from tracer.core.autograd.gradients import gradient_for_update
+from tracer.core.autograd.sparse import densified
 from tracer.core.dispatch import op
-from tracer.core.gradients import gradient_for_update
-from tracer.core.modes import native
-from tracer.core.sparse import densified
+from tracer.core.dtypes import is_double
+from tracer.core.modes import traceable
 from tracer.core.storage import Opaque
 from tracer.core.tensor import Tensor, assign_all
 from tracer.optimizer.base import Optimizer, Parameters, state_dtype, state_tensor
@@ -43,7 +45,8 @@ class Optax(Optimizer):
                     "Say that in the transformation, with optax.masked or optax.multi_transform."
                 )
         values = [np.asarray(p, state_dtype(p)) for p in tensors]
-        leaves, structure = jax.tree.flatten(jax.jit(transform.init)(values))
+        with _precision_of(values):
+            leaves, structure = jax.tree.flatten(jax.jit(transform.init)(values))
         self._state_names = ("state",)
         self._state = [[state_tensor(np.array(leaf)) for leaf in leaves]]
         self._rule = Opaque(functools.partial(_update, transform, structure))
@@ -55,6 +58,7 @@ class Optax(Optimizer):
         return groups
 
     def _step(self, proceed: Tensor | None) -> None:
+        self._require_same_parameters()
         _run(self._rule, self._parameter_list, self._state[0], proceed)
 
     def get_lr(self) -> float:
@@ -67,11 +71,17 @@ class Optax(Optimizer):
         raise _no_rate()
 
 
+def _precision_of(values: Iterable[Any]) -> AbstractContextManager[None]:
+    """The transformation is the user's JAX code. It sees 64 bits only if a parameter has them."""
+    scope: AbstractContextManager[None] = jax.enable_x64(any(is_double(x.dtype) for x in values))
+    return scope
+
+
 def _no_rate() -> NotImplementedError:
     return NotImplementedError("The transformation owns the learning rate. Use an optax schedule.")
 
 
-@native
+@traceable
 def _run(
     rule: Opaque, parameters: list[Tensor], state: list[Tensor], proceed: Tensor | None
 ) -> None:
@@ -97,7 +107,8 @@ def _update(
     state = jax.tree.unflatten(structure, operands[3 * count :])
     wide = [x.astype(jnp.promote_types(x.dtype, jnp.float32)) for x in values]
     gradients = [jnp.zeros_like(x) if g is None else g.astype(x.dtype) for x, g in zip(wide, given)]
-    changes, moved = transform.update(gradients, state, wide)
+    with _precision_of(wide):
+        changes, moved = transform.update(gradients, state, wide)
     flags = tuple(False if g is None else flag for g, flag in zip(given, flags))
     # What parameters share, such as a count of steps, moves if any of them does.
     anything = None

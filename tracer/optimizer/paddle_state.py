@@ -17,7 +17,9 @@ from tracer.core.tensor import Tensor
 
 _MASTERS = "master_weights"
 _POWERS = ("beta1_pow_acc", "beta2_pow_acc")
-_UNUSED = ("mean_grad",)  # Paddle's RMSProp keeps it even where it is not centered
+_PLAIN_POWER = "beta2_pow"  # of NAdam and RAdam: `beta2 ** steps`, in the parameter's shape
+# Paddle's RMSProp keeps the first even where it is not centered. The others follow from the steps.
+_UNUSED = ("mean_grad", "beta1_pow", "momentum_decay_pow", "rho")
 _TINY = float(np.finfo(np.float32).tiny)
 
 
@@ -36,7 +38,9 @@ def by_position(
     positions = {parameter.name: i for i, parameter in enumerate(parameters)}
     if len(positions) < len(parameters):
         raise ValueError("Paddle's state goes by name, but two of these parameters share theirs.")
-    kinds = "|".join([*accumulators, *(_POWERS if "steps" in own else ()), *_UNUSED])
+    kinds = "|".join(
+        [*accumulators, *((*_POWERS, _PLAIN_POWER) if "steps" in own else ()), *_UNUSED]
+    )
     pattern = re.compile(rf"(.+?)(?:_fp32_master_\d+)?__?({kinds})_\d+")
     found: dict[int, dict[str, Any]] = {}
     for key, value in given.items():
@@ -55,7 +59,11 @@ def by_position(
     if "steps" in own:
         state["steps"] = steps = own["steps"].numpy()
         for i, values in found.items():
-            steps[i] = _steps_taken(betas[i], [values[x] for x in _POWERS if x in values])
+            if _PLAIN_POWER in values:
+                power = np.max(np.asarray(values[_PLAIN_POWER]), initial=0) * betas[i][1]
+                steps[i] = _steps_taken(betas[i][1:], [power])
+            else:
+                steps[i] = _steps_taken(betas[i], [values[x] for x in _POWERS if x in values])
     return state
 
 

@@ -97,6 +97,7 @@ def _adam(
     count: Array,
     *numbers: Array,
     in_place: bool = False,
+    rows: Array | None = None,
 ) -> Moved:
     """AdamW's decay is a fourth number."""
     beta1, beta2, epsilon, *decay = numbers
@@ -105,7 +106,8 @@ def _adam(
     keep = 1 - rate * decay[0] if decay else 1.0
     arrays, factors = (value, state[0], state[1]), (keep, beta1, beta2)
     has_peak = len(state) > 2
-    new, *moved = adam_update(arrays, gradient, factors, step, epsilon, in_place and not has_peak)
+    in_place = in_place and not has_peak
+    new, *moved = adam_update(arrays, gradient, factors, step, epsilon, in_place, rows)
     if has_peak:
         moved.append(jnp.maximum(state[2], moved[1]))
         new = value * keep - step * (moved[0] / (jnp.sqrt(moved[2]) + epsilon))
@@ -328,6 +330,97 @@ class Adamax(Optimizer):
         self._beta1, self._beta2, self._epsilon = beta1, beta2, epsilon
         _check_ranges(self, beta1=1, beta2=1, epsilon=np.inf)
         self._make_state(("moment", "inf_norm"))
+        self._counts = state_tensor(np.zeros(len(self._parameter_list), np.int32))
+
+    def _settings(self, group: dict[str, Any]) -> Settings:
+        return _numbers(self, group), ()
+
+
+@update_rule("nadam")
+def _nadam(
+    value: Array, gradient: Array, state: State, rate: Array, count: Array, *numbers: Array
+) -> Moved:
+    beta1, beta2, epsilon, decay = numbers
+    first = beta1 * state[0] + (1 - beta1) * gradient
+    second = beta2 * state[1] + (1 - beta2) * gradient * gradient
+    now, soon = (beta1 * (1 - 0.5 * 0.96 ** (step * decay)) for step in (count, count + 1))
+    product = jnp.where(count == 1, 1, state[2]) * now
+    ahead = soon * first / (1 - product * soon) + (1 - now) * gradient / (1 - product)
+    spread = jnp.sqrt(second / (1 - beta2**count)) + epsilon
+    return value - rate * ahead / spread, (first, second, product)
+
+
+class NAdam(Optimizer):
+    """Adam with Nesterov's momentum, which grows to `beta1` at a pace set by `momentum_decay`."""
+
+    _op = "nadam"
+    _group_keys = ("beta1", "beta2", "epsilon", "momentum_decay")
+
+    def __init__(
+        self,
+        learning_rate: float | LRScheduler = 0.002,
+        beta1: float | Tensor = 0.9,
+        beta2: float | Tensor = 0.999,
+        epsilon: float = 1e-8,
+        momentum_decay: float = 0.004,
+        parameters: Parameters = None,
+        weight_decay: Decay = None,
+        grad_clip: GradientClip | None = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(learning_rate, parameters, weight_decay, grad_clip)
+        self._beta1, self._beta2, self._epsilon = beta1, beta2, epsilon
+        self._momentum_decay = momentum_decay
+        _check_ranges(self, beta1=1, beta2=1, epsilon=np.inf, momentum_decay=np.inf)
+        self._make_state(("moment1", "moment2", "mu_product"))
+        self._counts = state_tensor(np.zeros(len(self._parameter_list), np.int32))
+
+    def _settings(self, group: dict[str, Any]) -> Settings:
+        return _numbers(self, group), ()
+
+
+def _gap(x: Array) -> Array:
+    """1 / x - 1 / expm1(x), whose terms cancel for a small x."""
+    return jnp.where(x < 0.3, 0.5 - x / 12 + x**3 / 720, 1 / x - 1 / jnp.expm1(x))
+
+
+@update_rule("radam")
+def _radam(
+    value: Array, gradient: Array, state: State, rate: Array, count: Array, *numbers: Array
+) -> Moved:
+    beta1, beta2, epsilon = numbers
+    first = beta1 * state[0] + (1 - beta1) * gradient
+    second = beta2 * state[1] + (1 - beta2) * gradient * gradient
+    # The paper's `limit - 2 t β^t / (1 - β^t)` loses so many digits that it can pass 5 too early.
+    decay, limit = -jnp.log(beta2), 2 / (1 - beta2) - 1
+    length = 1 + 2 * (count * _gap(count * decay) - _gap(decay))
+    trust = (length - 4) * (length - 2) * limit / ((limit - 4) * (limit - 2) * length)
+    scale = jnp.sqrt(trust * -jnp.expm1(-count * decay)) / (jnp.sqrt(second) + epsilon)
+    step = rate / (1 - beta1**count) * first * jnp.where(length > 5, scale, 1)
+    return value - step, (first, second)
+
+
+class RAdam(Optimizer):
+    """Adam that starts with plain momentum steps, and phases in its scaling (Liu et al., 2020)."""
+
+    _op = "radam"
+    _group_keys = ("beta1", "beta2", "epsilon")
+
+    def __init__(
+        self,
+        learning_rate: float | LRScheduler = 0.001,
+        beta1: float | Tensor = 0.9,
+        beta2: float | Tensor = 0.999,
+        epsilon: float = 1e-8,
+        parameters: Parameters = None,
+        weight_decay: Decay = None,
+        grad_clip: GradientClip | None = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(learning_rate, parameters, weight_decay, grad_clip)
+        self._beta1, self._beta2, self._epsilon = beta1, beta2, epsilon
+        _check_ranges(self, beta1=1, beta2=1, epsilon=np.inf)
+        self._make_state(("moment1", "moment2"))
         self._counts = state_tensor(np.zeros(len(self._parameter_list), np.int32))
 
     def _settings(self, group: dict[str, Any]) -> Settings:

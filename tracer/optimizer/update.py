@@ -28,16 +28,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tracer.core import sparse
+from tracer.core import job
+from tracer.core.autograd import sparse
+from tracer.core.autograd.gradients import clear_gradient, gradient_for_update
 from tracer.core.dispatch import op
-from tracer.core.gradients import clear_gradient, gradient_for_update
-from tracer.core.modes import modes, native, settings
+from tracer.core.modes import modes, settings, traceable
 from tracer.core.storage import Symbolic
 from tracer.core.tensor import Tensor, assign_all
 from tracer.nn.clip import clip_stacks
 from tracer.runtime.in_place import is_worth_keeping_in_place, overwrite
 from tracer.runtime.state import MAX_PACKED
+from tracer_ops.adam import moves_rows
 from tracer_ops.segment import take_rows
+from tracer_ops.segment.coalesce import coalesce
 
 # (value, gradient, state, rate, count, *numbers, **options) -> (value, state)
 Rule = Callable[..., tuple[jax.Array, Sequence[jax.Array]]]
@@ -76,12 +79,14 @@ class _Stack:
     counted: jax.Array | None = None  # of MaskedRows: a column that says which rows may move
     ids: jax.Array | None = None  # of IndexedRows: which rows `value` and `state` are...
     tables: Sequence[jax.Array] = ()  # ...of these
+    in_place: bool = False
 
 
 def update_rule(name: str, native: bool = False) -> Callable[[Rule], Rule]:
     """Register the op `name`, which applies an element-wise rule to every parameter.
 
     A rule with a `native` kernel is given `in_place=True` where that may overwrite its operands.
+    It may then be given whole tables too, with the `rows` that the gradient is for.
     """
 
     def define(rule: Rule) -> Rule:
@@ -91,11 +96,10 @@ def update_rule(name: str, native: bool = False) -> Callable[[Rule], Rule]:
             proceed, counts, rate = operands[:3]
             rest = iter(operands[3:])
             stacks = [stack for part in parts for stack in _read(Part(*part), slots, limit, rest)]
-            is_certain = proceed is None and not any(
-                x.part.flagged or x.part.sparse for x in stacks
-            )
-            chosen = partial(rule, in_place=True) if native and limit and is_certain else rule
-            return _update(chosen, stacks, slots, proceed, counts, rate)
+            for stack in stacks:
+                is_certain = proceed is None and stack.present is None and stack.counted is None
+                stack.in_place = native and limit > 0 and is_certain
+            return _update(rule, stacks, slots, proceed, counts, rate)
 
         _UPDATES[name] = op(name, differentiable=False, native=native)(kernel)
         return rule
@@ -130,12 +134,12 @@ def _select_rows(stack: _Stack, index: jax.Array) -> None:
     if index.dtype == bool:
         stack.counted = sparse.counted(index, stack.gradient)[:, None]
         return
-    if jax.device_count() > 1:
+    if job.may_shard():
         # XLA shards the state as the table only if an op joins them. It drops this one later.
         always = jnp.ones((), bool)
         stack.state = [jnp.where(always, x, stack.value.astype(x.dtype)) for x in stack.state]
     stack.tables = [stack.value, *stack.state]
-    stack.ids, stack.gradient = sparse.coalesced(index, stack.gradient, stack.value.shape[0])
+    stack.ids, stack.gradient = coalesce(index, stack.gradient, stack.value.shape[0])
     stack.value, *stack.state = [take_rows(x, stack.ids) for x in stack.tables]
 
 
@@ -183,20 +187,21 @@ def _update(
             stack.gradient = jax.lax.reshape(gradient, stack.gradient.shape)
     outputs: list[list[jax.Array]] = [[] for _ in range(2 + slots)]
     for stack in stacks:
-        new = _apply(rule, stack, counts, rate)
-        for flag in (stack.present, proceed, stack.counted):
-            if flag is not None:
-                new = [jnp.where(flag, x, old) for x, old in zip(new, [stack.value, *stack.state])]
-        for found, x in zip(outputs, new if stack.ids is None else _put_back(stack, new)):
+        new = _apply(rule, stack, proceed, counts, rate)
+        for found, x in zip(outputs, new):
             found += _unstacked(x, stack.like)
     results = [x for found in outputs for x in found]
     return results if counts is None else [*results, _counted(counts, stacks, proceed)]
 
 
-def _apply(rule: Rule, stack: _Stack, counts: jax.Array | None, rate: jax.Array) -> list[jax.Array]:
+def _apply(
+    rule: Rule, stack: _Stack, proceed: jax.Array | None, counts: jax.Array | None, rate: jax.Array
+) -> list[jax.Array]:
     """The stack's new value and state."""
     part, gradient, state = stack.part, stack.gradient, stack.state
-    ratio, decay, *numbers = stack.scalars[2:]
+    rate = rate.astype(gradient.dtype)
+    scalars: list[Any] = [x if x is None else x.astype(rate.dtype) for x in stack.scalars[2:]]
+    ratio, decay, *numbers = scalars
     value = stack.value.astype(gradient.dtype)
     if part.master:
         # A copy that does not round to the parameter is stale: the parameter was written to.
@@ -208,15 +213,24 @@ def _apply(rule: Rule, stack: _Stack, counts: jax.Array | None, rate: jax.Array)
     if counts is not None:
         first = 2 if part.sparse else 1  # as Paddle's lazy Adam counts on a CPU
         count = _column(_counts_of(counts, stack.members) + first).astype(value.dtype)
-    new, moved = rule(value, gradient, state, rate * ratio, count, *numbers, **dict(part.options))
-    results = [new, *moved, new] if part.master else [new, *moved]
-    return [x.astype(old.dtype) for x, old in zip(results, [stack.value, *stack.state])]
+    rule = partial(rule, **dict(part.options), **({"in_place": True} if stack.in_place else {}))
+    if stack.in_place and stack.tables and moves_rows(stack.tables, gradient):
+        table, *state = stack.tables
+        new, moved = rule(table, gradient, state, rate * ratio, count, *numbers, rows=stack.ids)
+        return [new, *moved]
+    new, moved = rule(value, gradient, state, rate * ratio, count, *numbers)
+    results, old = [new, *moved, new] if part.master else [new, *moved], [stack.value, *stack.state]
+    results = [x.astype(before.dtype) for x, before in zip(results, old)]
+    for flag in (stack.present, proceed, stack.counted):
+        if flag is not None:
+            results = [jnp.where(flag, x, before) for x, before in zip(results, old)]
+    return results if stack.ids is None else _put_back(stack, results)
 
 
 def _counts_of(counts: jax.Array, members: Sequence[int]) -> jax.Array:
     if len(members) > 1:
         return counts[np.array(members)]
-    count: jax.Array = _count_at(counts, np.array([members[0], -1], np.int32))
+    count: jax.Array = _count_at(counts, jnp.array([members[0], -1], jnp.int32))
     return count
 
 
@@ -257,7 +271,7 @@ def _split(gradient: Tensor | sparse.Sparse, by_rows: bool) -> tuple[Tensor | No
     return gradient[0], gradient.values
 
 
-@native
+@traceable
 def apply_update(
     name: str,
     parameters: list[Tensor],
@@ -282,6 +296,7 @@ def apply_update(
     operands: list[Any] = [proceed, counts, rate]
     parts: list[tuple[Any, ...]] = []
     order: list[int] = []
+    mastered: list[int] = []
     spared, end = set(exempt), 0
     for index, (size, ratio, clip, decay, numbers, options, unseen) in enumerate(groups):
         found: dict[Any, dict[int, tuple[Any, Any, Any]]] = {}
@@ -294,7 +309,8 @@ def apply_update(
                 clips = clip is not None and (clipped is None or bool(clipped[i]))
                 by_rows = unseen == "stay" or (unseen == "decay" and not (decays[i] or decay))
                 rows, values = _split(gradient, by_rows)
-                kinds = (present is not None, i in masters, rows is not None, i in spared)
+                master = i in masters and parameters[i]._type.dtype.itemsize == 2
+                kinds = (present is not None, master, rows is not None, i in spared)
                 key = (clips, *kinds, _key(ratios[i]), own)
                 found.setdefault(key, {})[i] = values, present, rows
         for (clips, flagged, master, by_rows, spare, *_), gradients in found.items():
@@ -312,12 +328,13 @@ def apply_update(
             operands += [gradients[i][1] for i in members if flagged]
             operands += [gradients[i][2] for i in members if by_rows]
             order += members
+            mastered += members if master else ()
     if parts:
         targets = [column[i] for column in (parameters, *state) for i in order]
-        targets += [masters[i] for i in order if i in masters]
+        targets += [masters[i] for i in mastered]
         targets += [] if counts is None else [counts]
         # Only a whole step packs its state. With several devices even a small one may be sharded.
-        packed = modes.recorder is not None and modes.recorder.whole and jax.device_count() == 1
+        packed = modes.recorder is not None and modes.recorder.whole and not job.may_shard()
         attrs = {"parts": tuple(parts), "slots": len(state), "limit": MAX_PACKED if packed else 0}
         tables = [parameters[i] for members, *_, by_rows in parts if by_rows for i in members]
         in_place = not settings.check_numerics and any(map(is_worth_keeping_in_place, tables))
@@ -325,7 +342,7 @@ def apply_update(
             assign_all(targets, _UPDATES[name](*operands, **attrs))
 
 
-@native
+@traceable
 def clear_gradients(parameters: list[Tensor], set_to_zero: bool) -> None:
     for parameter in parameters:
         if not parameter.stop_gradient:

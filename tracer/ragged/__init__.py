@@ -2,6 +2,6 @@
 
 from tracer.ragged.ragged import Ragged
 
-__native__ = True  # `to_static` calls these functions as they are; see `core.modes.native`
+__traceable__ = True  # `to_static` calls these as they are; see `core.modes.traceable`
 
 __all__ = ["Ragged"]

@@ -72,7 +72,7 @@ class RaggedBase(Composite):
     @property
     def shape(self) -> list[int]:
         """The shape of `values`, with -1 for the number of rows. Arithmetic on that raises."""
-        return [ROWS, *self._rows._type.shape[1:]]  # type: ignore[list-item]
+        return [ROWS, *self._rows.shape[1:]]  # type: ignore[list-item]
 
     @property
     def lod_level(self) -> int:

@@ -13,29 +13,28 @@ from typing import Any, TypeAlias
 import jax
 import numpy as np
 
+from tracer.core.autograd.tape import with_backward
 from tracer.core.checks import check, is_within
 from tracer.core.dispatch import cast, copy_of
-from tracer.core.dtypes import DTypeLike, attribute_for, float32
+from tracer.core.dtypes import DTypeLike, as_dtype, float32
 from tracer.core.errors import located
 from tracer.core.modes import modes
-from tracer.core.registry import x64
 from tracer.core.storage import Symbolic
-from tracer.core.tape import with_backward
-from tracer.core.tensor import Tensor, adopt_host, from_host, host_dtype
+from tracer.core.tensor import Tensor, adopt_host, from_host
 from tracer.ragged import layout
 from tracer.ragged.layout import (
     adopt_offsets,
-    capacity_for,
     host_values,
     is_computed,
     is_whole_trace,
     lies_on_accelerator,
     move_rows,
 )
+from tracer.sizes.capacities import capacity_for
 
 Parts: TypeAlias = tuple[Tensor, ...]  # the rows, then the offsets of each level
 Rows: TypeAlias = Tensor | jax.Array | np.ndarray | Sequence[Any]
-Sizes: TypeAlias = Tensor | jax.Array | np.ndarray | Sequence[int]  # lengths or offsets
+Integers: TypeAlias = Tensor | jax.Array | np.ndarray | Sequence[int]  # lengths or offsets
 
 _PLAIN = frozenset([list, tuple])
 
@@ -64,11 +63,11 @@ def from_list(sequences: Sequence[Any], dtype: DTypeLike) -> Parts:
         raise TypeError(
             located("Ragged.from_list takes a list of sequences, such as [[4, 8], [15], []].")
         ) from None
-    offsets = adopt_offsets(_packed(ends, len(ends)))
+    offsets = adopt_offsets(_packed(ends, len(ends), np.int32))
     kinds = set(map(type, sequences))
     if kinds <= _PLAIN:
         flat: list[Any] = functools.reduce(operator.iadd, sequences, [])
-        if dtype is None and flat and type(flat[0]) is int and not x64.value:
+        if dtype is None and flat and type(flat[0]) is int:
             if not is_whole_trace() and (ids := _token_ids(flat)) is not None:
                 return ids, offsets
         return at_capacity(_read(flat, "int64" if dtype is None and not flat else dtype)), offsets
@@ -77,16 +76,17 @@ def from_list(sequences: Sequence[Any], dtype: DTypeLike) -> Parts:
     return _host_rows(_join_arrays(sequences), dtype), offsets
 
 
-def _packed(numbers: list[Any], size: int) -> np.ndarray:
+def _packed(numbers: list[Any], size: int, dtype: type[np.integer[Any]]) -> np.ndarray:
     """Python ints, then zeros up to `size`. `struct` reads them several times faster than NumPy."""
-    packing = struct.Struct(f"{len(numbers)}i{4 * (size - len(numbers))}x")
-    return np.frombuffer(packing.pack(*numbers), np.int32)
+    kind = np.dtype(dtype)
+    packing = struct.Struct(f"{len(numbers)}{kind.char}{kind.itemsize * (size - len(numbers))}x")
+    return np.frombuffer(packing.pack(*numbers), kind)
 
 
 def _token_ids(flat: list[Any]) -> Tensor | None:
     """The rows, if `flat` is all integers that fit."""
     try:
-        rows = _packed(flat, capacity_for(len(flat)))
+        rows = _packed(flat, capacity_for(len(flat)), np.int64)
     except (struct.error, TypeError, OverflowError):
         return None
     return adopt_host(rows, (rows.item(rows.argmin()), rows.item(rows.argmax())))
@@ -140,17 +140,17 @@ def _join_tensors(sequences: Sequence[Any], dtype: DTypeLike) -> Tensor:
     if len({piece._type.shape[1:] for piece in pieces}) > 1:
         raise _uneven()
     arrays = [host_values(piece) for piece in pieces]
-    if len({piece._type.dtype_name for piece in pieces}) > 1 or any(x is None for x in arrays):
+    if len({piece._type.dtype.name for piece in pieces}) > 1 or any(x is None for x in arrays):
         values: Tensor = layout.join(*pieces)
     else:
-        values = from_host(_join_arrays(arrays), host_dtype(pieces[0]._type))
+        values = from_host(_join_arrays(arrays), pieces[0].dtype)
         ends = [0, *itertools.accumulate(map(len, pieces))]
 
         def backward(gradient: Tensor) -> list[Tensor]:
             return [rows_between(gradient, *span) for span in itertools.pairwise(ends)]
 
         values = with_backward(pieces, [values], backward)[0]
-    return values if dtype is None else cast(values, dtype=attribute_for(dtype))
+    return values if dtype is None else cast(values, dtype=as_dtype(dtype).name)
 
 
 def rows_between(rows: Tensor, start: int, stop: int) -> Tensor:
@@ -180,7 +180,7 @@ def _integers(caller: str, name: str, sizes: Any, read: bool = True) -> Tensor |
     return result
 
 
-def level(caller: str, sizes: Sizes, rows: int, lengths: bool) -> Tensor | np.ndarray:
+def level(caller: str, sizes: Integers, rows: int, lengths: bool) -> Tensor | np.ndarray:
     """Checked offsets that divide up `rows` rows, from lengths or from offsets."""
     name = "lengths" if lengths else "offsets"
     found = _integers(caller, name, sizes)
@@ -225,7 +225,7 @@ def _problem_with_offsets(offsets: np.ndarray, rows: int) -> str | None:
     return None
 
 
-def from_level(caller: str, values: Rows, sizes: Sizes, lengths: bool) -> Parts:
+def from_level(caller: str, values: Rows, sizes: Integers, lengths: bool) -> Parts:
     values = values if type(values) is np.ndarray else as_tensor(values)
     if values.ndim == 0:
         raise ValueError(located(f"{caller}: values is a scalar, but needs a first axis of rows."))
@@ -234,7 +234,7 @@ def from_level(caller: str, values: Rows, sizes: Sizes, lengths: bool) -> Parts:
     return rows, offsets if isinstance(offsets, Tensor) else adopt_offsets(offsets)
 
 
-def nest(caller: str, parts: Parts, sizes: Sizes, lengths: bool) -> Parts:
+def nest(caller: str, parts: Parts, sizes: Integers, lengths: bool) -> Parts:
     """Group the sequences of a one-level batch."""
     if len(parts) > 2:
         raise ValueError(located(f"{caller}: a Ragged has one or two levels, not three."))
@@ -253,7 +253,7 @@ def padded_places(lengths: np.ndarray, width: int) -> np.ndarray:
     return np.flatnonzero(np.arange(width) < lengths[:, None])
 
 
-def from_padded(caller: str, x: Rows, lengths: Sizes) -> Parts:
+def from_padded(caller: str, x: Rows, lengths: Integers) -> Parts:
     remote = isinstance(lengths, Tensor) and lies_on_accelerator(lengths)
     x, found = as_tensor(x), _integers(caller, "lengths", lengths, read=not remote)
     if x.ndim < 2 or x.shape[0] != found.shape[0]:

@@ -6,7 +6,6 @@ check. Spare floats may be anything, NaN included, but the gradient that reaches
 
 from __future__ import annotations
 
-import functools
 import math
 from typing import Any, TypeAlias
 
@@ -14,33 +13,25 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tracer.core import range_rules, ranges
+from tracer.core.autograd.tape import with_backward
 from tracer.core.dispatch import op
 from tracer.core.dtypes import DType
+from tracer.core.eager.padded import Padded, trimmed
 from tracer.core.errors import located
 from tracer.core.modes import modes
+from tracer.core.ranges import intervals
+from tracer.core.ranges import rules as range_rules
 from tracer.core.recorder import Lazy
 from tracer.core.registry import OPS
-from tracer.core.storage import Host, Indirect, is_on_accelerator, pinned, to_host
-from tracer.core.tape import with_backward
+from tracer.core.storage import Host, is_on_accelerator, pinned, to_host
 from tracer.core.tensor import Tensor, adopt_host, wrap
 from tracer.ir.types import tensor_type
+from tracer.sizes.capacities import capacity_for, with_room
 from tracer_ops import segment_ids
 
 Places: TypeAlias = slice | np.ndarray
 Shape: TypeAlias = tuple[int, ...]
-
-
-def capacity_for(rows: int, row_size: int = 1) -> int:
-    """`rows` rounded up to one of a few sizes, so that batches of a similar size share compiles.
-
-    These are powers of two up to 16,384. Beyond that spare rows cost more, so the steps are finer.
-    """
-    if rows <= 512 and row_size <= 1024:
-        return 512
-    octave = 1 << max(rows - 1, 7).bit_length()
-    step = octave if octave <= 1 << 14 else octave >> 2 if octave <= 1 << 18 else octave >> 3
-    return max(-(-rows // step), 1) * step
+_NOWHERE = np.iinfo(np.int32).max
 
 
 def is_whole_trace() -> bool:
@@ -65,7 +56,7 @@ def lies_on_accelerator(tensor: Tensor) -> bool:
     data = tensor._data
     if type(data) is Host or not is_computed(tensor):
         return False
-    return type(data) is Trimmed or is_on_accelerator(tensor._fetch())
+    return is_on_accelerator(data.stored if type(data) is Padded else tensor._fetch())
 
 
 def adopt_offsets(offsets: np.ndarray) -> Tensor:
@@ -76,51 +67,21 @@ def adopt_offsets(offsets: np.ndarray) -> Tensor:
     return tensor
 
 
-class Trimmed(Indirect):
-    """A tensor's data as the first of some `rows` at a capacity, on an accelerator.
-
-    Cutting them to `shape` costs a compile for each shape, so it waits until an op needs it.
-    """
-
-    __slots__ = ("array", "count", "rows", "shape")
-
-    def __init__(self, rows: jax.Array, count: int, shape: Shape) -> None:
-        self.rows, self.count, self.shape = rows, count, shape
-        self.array: jax.Array | None = None
-
-    def fetch(self) -> Any:
-        if self.array is None:
-            with jax.ensure_compile_time_eval():
-                self.array = _trim(self.rows, self.count, self.shape)
-        return self.array
-
-    def peek(self) -> Any:
-        return to_host(self.rows)[: self.count].reshape(self.shape)
-
-    def device_array(self) -> jax.Array | None:
-        return self.array
-
-
-@functools.partial(jax.jit, static_argnums=(1, 2))
-def _trim(rows: jax.Array, count: int, shape: Shape) -> jax.Array:
-    return rows[:count].reshape(shape)
-
-
-def with_zero(bounds: ranges.Range | None) -> ranges.Range | None:
+def with_zero(bounds: intervals.Range | None) -> intervals.Range | None:
     """The range of some numbers once zeros are added to them, if their range is known."""
-    return bounds and ranges.union([bounds, (0, 0)])
+    return bounds and intervals.union([bounds, (0, 0)])
 
 
-def range_of_lengths(offsets: Tensor) -> ranges.Range | ranges.Varying | None:
+def range_of_lengths(offsets: Tensor) -> intervals.Range | intervals.Varying | None:
     """The range of the sequences' lengths, if the host can tell it."""
     if offsets._lengths is None and modes.recorder is not None and modes.recorder.whole:
         return modes.recorder.measured(offsets, _measure_lengths)
     return _measure_lengths(offsets)
 
 
-def _measure_lengths(offsets: Tensor) -> ranges.Range | None:
+def _measure_lengths(offsets: Tensor) -> intervals.Range | None:
     if offsets._lengths is None and (host := host_values(offsets)) is not None:
-        offsets._lengths = ranges.of_array(host[1:] - host[:-1]) or (0, 0)
+        offsets._lengths = intervals.of_array(host[1:] - host[:-1]) or (0, 0)
     return offsets._lengths
 
 
@@ -128,7 +89,7 @@ def longest(offsets: Tensor) -> int:
     return int(np.diff(offsets.numpy()).max(initial=0))
 
 
-def range_of_positions(lengths: ranges.Range | None) -> ranges.Range | None:
+def range_of_positions(lengths: intervals.Range | None) -> intervals.Range | None:
     return lengths and (0, max(lengths[1] - 1, 0))
 
 
@@ -153,7 +114,7 @@ def move_rows(x: Tensor, axes: int, source: Places, target: Places, lead: Shape)
     else:
         moved = np.zeros((math.prod(lead), *features), x._type.dtype)
         moved[target] = to_host(x._peek()).reshape(count, *features)[source]
-        result = adopt_host(moved.reshape(*lead, *features), wraps=x._type.wraps)
+        result = adopt_host(moved.reshape(*lead, *features))
     result._bounds = with_zero(x._bounds)
     if x._stop or not modes.grad:
         return result
@@ -166,21 +127,22 @@ def move_rows(x: Tensor, axes: int, source: Places, target: Places, lead: Shape)
 
 def _move_on_device(x: Tensor, axes: int, source: Places, target: Places, lead: Shape) -> Tensor:
     data, shape = x._data, x._type.shape
-    features, count = shape[axes:], math.prod(shape[:axes])
-    if type(data) is Trimmed and data.rows.shape[1:] == features:
-        x, axes = wrap(data.rows, x._type.with_shape(data.rows.shape)), 1
-    wanted = math.prod(lead)
-    origins = np.full(capacity_for(wanted, math.prod(features)), np.iinfo(np.int32).max, np.int32)
-    origins[:wanted][target] = np.arange(count)[source]
-    kernel = OPS["ragged_gather"].kernel(
-        [x._type, tensor_type(origins.shape, np.int32)], {"axes": axes}
-    )
+    features = shape[axes:]
+    stored = data.stored if type(data) is Padded and data.stored.shape[axes:] == features else None
+    stored = x._fetch() if stored is None else stored
+    places = np.arange(math.prod(stored.shape[:axes])).reshape(stored.shape[:axes])
+    origins = np.full(math.prod(lead), _NOWHERE, np.int32)
+    origins[target] = places[tuple(map(slice, shape[:axes]))].ravel()[source]
+    least = 64 if math.prod(features) <= 1024 else 1
+    room = [with_room(max(size, least)) for size in lead]
+    room = room if lead[1:] else [capacity_for(lead[0], math.prod(features))]
+    spare = [(0, most - size) for size, most in zip(lead, room)]
+    origins = np.pad(origins.reshape(lead), spare, constant_values=_NOWHERE)
+    types = [tensor_type(each.shape, each.dtype) for each in (stored, origins)]
     with jax.ensure_compile_time_eval():
-        (rows,) = kernel.call(x._fetch(), origins)
+        (rows,) = OPS["ragged_gather"].kernel(types, {"axes": axes}).call(stored, origins)
     made = x._type.with_shape((*lead, *features))
-    result: Tensor = wrap(
-        rows if lead == origins.shape else Trimmed(rows, wanted, made.shape), made
-    )
+    result: Tensor = wrap(trimmed(rows, made.shape), made)
     return result
 
 
@@ -214,7 +176,7 @@ def per_row(flags: jax.Array, like: jax.Array) -> jax.Array:
 
 def live(rows: jax.Array, offsets: jax.Array) -> jax.Array:
     """A mask, broadcastable to `rows`, of those that are in a sequence."""
-    return per_row(jnp.arange(rows.shape[0]) < offsets[-1], rows)
+    return per_row(jnp.arange(rows.shape[0], dtype=np.int32) < offsets[-1], rows)
 
 
 def take_or_zero(rows: jax.Array, places: jax.Array, wanted: jax.Array) -> jax.Array:
@@ -237,7 +199,7 @@ def _gather(x: jax.Array, origins: jax.Array, *, axes: int) -> jax.Array:
     return take_or_zero(flat, origins, origins < flat.shape[0])
 
 
-@op("ragged_resize", bounds=range_rules.among(0, zero=True))
+@op("ragged_resize", sizes=("capacity",), bounds=range_rules.among(0, zero=True))
 def resize(rows: jax.Array, *, capacity: int) -> jax.Array:
     """`rows` at another capacity, which must still hold the live ones. New rows are zero."""
     change = [(0, capacity - rows.shape[0], 0)] + [(0, 0, 0)] * (rows.ndim - 1)
@@ -250,20 +212,20 @@ def mask(rows: jax.Array, offsets: jax.Array, value: jax.Array) -> jax.Array:
     return jnp.where(live(rows, offsets), rows, jnp.asarray(value).astype(rows.dtype))
 
 
-@op("ragged_fill")
+@op("ragged_fill", complex=True)
 def fill(rows: jax.Array, offsets: jax.Array) -> jax.Array:
     """`rows` with the first one copied to the spare ones, so that they add no NaN to a gradient."""
     filler = jnp.where(offsets[-1] > 0, rows[:1], jnp.ones((), rows.dtype))
     return jnp.where(live(rows, offsets), rows, jax.lax.stop_gradient(filler))
 
 
-@op("ragged_gate")
+@op("ragged_gate", complex=True)
 def gate(weight: jax.Array, offsets: jax.Array) -> jax.Array:
     """`weight`, with a zero gradient if the batch has no rows."""
     return jnp.where(offsets[-1] > 0, weight, jax.lax.stop_gradient(weight))
 
 
-@op("ragged_spread", bounds=range_rules.among(0, zero=True))
+@op("ragged_spread", sizes=("capacity",), bounds=range_rules.among(0, zero=True))
 def spread(x: jax.Array, offsets: jax.Array, *, capacity: int) -> jax.Array:
     """Row `i` of `x` in every row of sequence `i`."""
     sequence, _, is_live = locate(offsets, capacity)
@@ -289,13 +251,13 @@ def lengths_of(offsets: jax.Array) -> jax.Array:
     return jnp.diff(offsets).astype(int)
 
 
-@op("ragged_positions")
+@op("ragged_positions", sizes=("capacity",))
 def positions(offsets: jax.Array, *, capacity: int) -> jax.Array:
     _, position, is_live = locate(offsets, capacity)
     return jnp.where(is_live, position, 0).astype(int)
 
 
-@op("ragged_offsets")
+@op("ragged_offsets", sizes=("rows",))
 def checked_offsets(sizes: jax.Array, *, lengths: bool, rows: int) -> tuple[jax.Array, jax.Array]:
     """Offsets from lengths or offsets, and whether they divide up exactly `rows` rows."""
     offsets = jnp.cumulative_sum(sizes, dtype=int, include_initial=True) if lengths else sizes
@@ -314,7 +276,7 @@ def unpad(x: jax.Array, lengths: jax.Array) -> tuple[jax.Array, jax.Array, jax.A
     return rows, offsets, jnp.all((lengths >= 0) & (lengths <= width))
 
 
-@op("sequence_pad", bounds=range_rules.among(0, 2))
+@op("sequence_pad", sizes=("maxlen",), bounds=range_rules.among(0, 2))
 def pad(
     rows: jax.Array, offsets: jax.Array, value: jax.Array, *, maxlen: int
 ) -> tuple[jax.Array, jax.Array]:

@@ -7,25 +7,32 @@ from __future__ import annotations
 
 import itertools
 import math
-import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from tracer.core import gradients, ranges, tape, views
+from tracer.core import views
+from tracer.core.autograd import gradients, tape
 from tracer.core.checks import check, check_index
 from tracer.core.dispatch import copy_of, filled
 from tracer.core.dtypes import DTypeLike
 from tracer.core.errors import located
-from tracer.core.measures import lies_within
 from tracer.core.modes import modes
+from tracer.core.ranges import intervals
+from tracer.core.ranges.measures import lies_within
 from tracer.core.registry import OpDef
 from tracer.core.storage import as_size
 from tracer.core.tensor import Tensor, from_host
 from tracer.ragged import build, layout, rowwise
 from tracer.ragged.base import RaggedBase
-from tracer.ragged.layout import capacity_for, host_values, move_rows
+from tracer.ragged.layout import host_values, move_rows
+from tracer.sizes.capacities import capacity_for
+
+_NEVER_CHANGES = (
+    "This tensor is part of a Ragged, which never changes. Write to a clone() of it, and make "
+    "a new Ragged from that."
+)
 
 
 class Ragged(RaggedBase):
@@ -67,17 +74,17 @@ class Ragged(RaggedBase):
         return cls.from_lengths(inner, [len(group) for group in sequences])
 
     @classmethod
-    def from_lengths(cls, values: build.Rows | Ragged, lengths: build.Sizes) -> Ragged:
+    def from_lengths(cls, values: build.Rows | Ragged, lengths: build.Integers) -> Ragged:
         """Cut `values` into runs of `lengths` rows. If it is a Ragged, group its sequences."""
         return cls._divided("Ragged.from_lengths", values, lengths, True)
 
     @classmethod
-    def from_offsets(cls, values: build.Rows | Ragged, offsets: build.Sizes) -> Ragged:
+    def from_offsets(cls, values: build.Rows | Ragged, offsets: build.Integers) -> Ragged:
         """Sequence `i` is `values[offsets[i]:offsets[i + 1]]`. `values` may be a Ragged."""
         return cls._divided("Ragged.from_offsets", values, offsets, False)
 
     @classmethod
-    def from_lod(cls, values: build.Rows | Ragged, lod: Sequence[build.Sizes]) -> Ragged:
+    def from_lod(cls, values: build.Rows | Ragged, lod: Sequence[build.Integers]) -> Ragged:
         """From a list of one or two lists of offsets, outermost first, as `lod` gives them."""
         if len(lod) not in (1, 2) or not all(isinstance(x, Tensor) or np.ndim(x) for x in lod):
             raise ValueError(
@@ -91,13 +98,13 @@ class Ragged(RaggedBase):
         )
 
     @classmethod
-    def from_padded(cls, x: build.Rows, lengths: build.Sizes) -> Ragged:
+    def from_padded(cls, x: build.Rows, lengths: build.Integers) -> Ragged:
         """Sequence `i` is `x[i, :lengths[i]]`."""
         return cls._from_parts(build.from_padded("Ragged.from_padded", x, lengths))
 
     @classmethod
     def _divided(
-        cls, caller: str, values: build.Rows | Ragged, sizes: build.Sizes, lengths: bool
+        cls, caller: str, values: build.Rows | Ragged, sizes: build.Integers, lengths: bool
     ) -> Ragged:
         if isinstance(values, Ragged):
             return cls._from_parts(build.nest(caller, values._parts(), sizes, lengths))
@@ -113,7 +120,7 @@ class Ragged(RaggedBase):
     def values(self) -> Tensor:
         """All rows, one sequence after another."""
         rows = build.rows_between(self._rows, 0, int(self._levels[-1].numpy()[-1]))
-        return views.note(rows, self._rows, views.REARRANGED, sys._getframe(1))
+        return views.read_only(rows, _NEVER_CHANGES)
 
     @property
     def lengths(self) -> Tensor:
@@ -130,7 +137,7 @@ class Ragged(RaggedBase):
         """Each row's index in its sequence."""
         offsets = self._levels[-1]
         rows = layout.positions(offsets, capacity=self._type.shape[0])
-        rows._bounds = ranges.derive(layout.range_of_positions, layout.range_of_lengths(offsets))
+        rows._bounds = intervals.derive(layout.range_of_positions, layout.range_of_lengths(offsets))
         return self._with_rows(rows)
 
     @property
@@ -186,14 +193,11 @@ class Ragged(RaggedBase):
     clear_grad = clear_gradient
 
     def __len__(self) -> int:
-        return self._levels[0]._type.shape[0] - 1
+        return self._levels[0].shape[0] - 1
 
     def __iter__(self) -> Iterator[Any]:
         levels = self._host_levels()
-        return (
-            views.note(self._item(levels, i), self._rows, views.REARRANGED, sys._getframe(1))
-            for i in range(len(self))
-        )
+        return (self._item(levels, i) for i in range(len(self)))
 
     def _select(self, index: build.Rows) -> Any:
         """One item for an integer; a Ragged for a slice, a list of positions or a mask."""
@@ -215,7 +219,7 @@ class Ragged(RaggedBase):
     def _item(self, levels: list[np.ndarray], position: int) -> Any:
         start, stop = levels[0][position : position + 2].tolist()
         if len(levels) == 1:
-            return build.rows_between(self._rows, start, stop)
+            return views.read_only(build.rows_between(self._rows, start, stop), _NEVER_CHANGES)
         return self._gather(levels[1:], np.arange(start, stop))
 
     def _gather(self, levels: list[np.ndarray], chosen: np.ndarray) -> Ragged:
@@ -268,7 +272,7 @@ class Ragged(RaggedBase):
         return op.ragged(op, operands, attrs)
 
 
-def as_ragged(caller: str, x: build.Rows | Ragged, lengths: build.Sizes | None) -> Ragged:
+def as_ragged(caller: str, x: build.Rows | Ragged, lengths: build.Integers | None) -> Ragged:
     """One level of sequences, from a Ragged or from `[sequences, steps, ...]` and lengths."""
     if not isinstance(x, Ragged):
         if lengths is None:

@@ -6,23 +6,25 @@
 from __future__ import annotations
 import itertools
 import math
-import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 import numpy as np
-from tracer.core import gradients, ranges, tape, views
+from tracer.core import views
+from tracer.core.autograd import gradients, tape
 from tracer.core.checks import check, check_index
 from tracer.core.dispatch import copy_of, filled
 from tracer.core.dtypes import DTypeLike
 from tracer.core.errors import located
-from tracer.core.measures import lies_within
 from tracer.core.modes import modes
+from tracer.core.ranges import intervals
+from tracer.core.ranges.measures import lies_within
 from tracer.core.registry import OpDef
 from tracer.core.storage import as_size
 from tracer.core.tensor import Tensor, from_host
 from tracer.ragged import build, layout, rowwise
 from tracer.ragged.base import RaggedBase
-from tracer.ragged.layout import capacity_for, host_values, move_rows
+from tracer.ragged.layout import host_values, move_rows
+from tracer.sizes.capacities import capacity_for
 from tracer.core.dtypes import DTypeLike
 from tracer.tensor.arguments import Ints
 from tracer.tensor.arguments import Operand
@@ -30,6 +32,7 @@ from tracer.tensor.device import Place
 from tracer.tensor.sorting import TopK
 from typing import Any
 import builtins
+_NEVER_CHANGES = 'This tensor is part of a Ragged, which never changes. Write to a clone() of it, and make a new Ragged from that.'
 
 class Ragged(RaggedBase):
     """A batch of sequences: rows, and offsets that say where each sequence starts.
@@ -56,23 +59,23 @@ class Ragged(RaggedBase):
         """
 
     @classmethod
-    def from_lengths(cls, values: build.Rows | Ragged, lengths: build.Sizes) -> Ragged:
+    def from_lengths(cls, values: build.Rows | Ragged, lengths: build.Integers) -> Ragged:
         """Cut `values` into runs of `lengths` rows. If it is a Ragged, group its sequences."""
 
     @classmethod
-    def from_offsets(cls, values: build.Rows | Ragged, offsets: build.Sizes) -> Ragged:
+    def from_offsets(cls, values: build.Rows | Ragged, offsets: build.Integers) -> Ragged:
         """Sequence `i` is `values[offsets[i]:offsets[i + 1]]`. `values` may be a Ragged."""
 
     @classmethod
-    def from_lod(cls, values: build.Rows | Ragged, lod: Sequence[build.Sizes]) -> Ragged:
+    def from_lod(cls, values: build.Rows | Ragged, lod: Sequence[build.Integers]) -> Ragged:
         """From a list of one or two lists of offsets, outermost first, as `lod` gives them."""
 
     @classmethod
-    def from_padded(cls, x: build.Rows, lengths: build.Sizes) -> Ragged:
+    def from_padded(cls, x: build.Rows, lengths: build.Integers) -> Ragged:
         """Sequence `i` is `x[i, :lengths[i]]`."""
 
     @classmethod
-    def _divided(cls, caller: str, values: build.Rows | Ragged, sizes: build.Sizes, lengths: builtins.bool) -> Ragged:
+    def _divided(cls, caller: str, values: build.Rows | Ragged, sizes: build.Integers, lengths: builtins.bool) -> Ragged:
         ...
 
     @property
@@ -286,6 +289,9 @@ class Ragged(RaggedBase):
     def amin(self, axis: Ints=None, keepdim: builtins.bool=False, name: str | None=None) -> Any:
         """The smallest. Ties share the gradient."""
 
+    def angle(self, name: str | None=None) -> Ragged:
+        """The phase, in [-pi, pi]. Its gradient at 0 is 0."""
+
     def any(self, axis: Ints=None, keepdim: builtins.bool=False, name: str | None=None) -> Any:
         """Whether some element is non-zero."""
 
@@ -305,7 +311,7 @@ class Ragged(RaggedBase):
         """The inverse hyperbolic sine. Integers give floats."""
 
     def astype(self, dtype: DTypeLike) -> Ragged:
-        """`x` in another dtype. A float tensor that already has the dtype is returned as it is."""
+        """`x` in another dtype. A tensor that already has the dtype is returned as it is."""
 
     def atan(self, name: str | None=None) -> Ragged:
         """The inverse tangent. Integers give floats."""
@@ -319,11 +325,17 @@ class Ragged(RaggedBase):
     def bitwise_and(self, y: Operand, out: Tensor | Ragged | None=None, name: str | None=None) -> Ragged:
         """`x & y`, on integers or booleans."""
 
+    def bitwise_left_shift(self, y: Operand, is_arithmetic: builtins.bool=True, out: Tensor | Ragged | None=None, name: str | None=None) -> Ragged:
+        """`x << y`. To the left, an arithmetic shift and a logical one are the same."""
+
     def bitwise_not(self, out: Tensor | Ragged | None=None, name: str | None=None) -> Ragged:
         """`~x`, on integers or booleans."""
 
     def bitwise_or(self, y: Operand, out: Tensor | Ragged | None=None, name: str | None=None) -> Ragged:
         """`x | y`, on integers or booleans."""
+
+    def bitwise_right_shift(self, y: Operand, is_arithmetic: builtins.bool=True, out: Tensor | Ragged | None=None, name: str | None=None) -> Ragged:
+        """`x >> y`. Unless `is_arithmetic`, zeros come in from the left in place of the sign."""
 
     def bitwise_xor(self, y: Operand, out: Tensor | Ragged | None=None, name: str | None=None) -> Ragged:
         """`x ^ y`, on integers or booleans."""
@@ -332,7 +344,9 @@ class Ragged(RaggedBase):
         """`astype("bool")`."""
 
     def broadcast_to(self, shape: Ints, name: str | builtins.int | None=None, *sizes: builtins.int) -> Ragged:
-        """`x` broadcast to `shape`, in which -1 keeps the size of that axis."""
+        """`x` broadcast to `shape`, in which -1 keeps the size of that axis.
+
+        If that repeats elements, the result cannot be written to."""
 
     def cast(self, dtype: DTypeLike) -> Ragged:
         """`x` in another dtype. Floats become integers by rounding towards 0."""
@@ -360,6 +374,12 @@ class Ragged(RaggedBase):
     def concat(self, axis: builtins.int=0, name: str | None=None) -> Ragged:
         """The tensors joined along an axis that they have."""
 
+    def conj(self, name: str | None=None) -> Ragged:
+        """`x` with its imaginary part negated."""
+
+    def copysign(self, y: Operand, name: str | None=None) -> Ragged:
+        """The magnitude of `x` with the sign of `y`."""
+
     def cos(self, name: str | None=None) -> Ragged:
         """The cosine. Integers give floats."""
 
@@ -375,17 +395,26 @@ class Ragged(RaggedBase):
     def cummax(self, axis: builtins.int | None=None, dtype: DTypeLike='int64', name: str | None=None) -> tuple[Ragged, Ragged]:
         """The largest so far along `axis`, or of the flattened tensor, and where it last was."""
 
+    def cummin(self, axis: builtins.int | None=None, dtype: DTypeLike='int64', name: str | None=None) -> tuple[Ragged, Ragged]:
+        """The smallest so far along `axis`, or of the flattened tensor, and where it last was."""
+
     def cumprod(self, dim: builtins.int | None=None, *, dtype: DTypeLike=None, name: str | None=None) -> Ragged:
         """The running product along `dim`, or of the flattened tensor."""
 
     def cumsum(self, axis: builtins.int | None=None, dtype: DTypeLike=None, name: str | None=None) -> Ragged:
         """The running sum along `axis`, or of the flattened tensor."""
 
+    def deg2rad(self, name: str | None=None) -> Ragged:
+        """Degrees as radians."""
+
     def diagonal(self, offset: builtins.int=0, axis1: builtins.int=0, axis2: builtins.int=1, name: str | None=None) -> Ragged:
         """A diagonal of two axes, as a new last axis in their place."""
 
     def diff(self, n: builtins.int=1, axis: builtins.int=-1, prepend: Tensor | Ragged | None=None, append: Tensor | Ragged | None=None, name: str | None=None) -> Ragged:
         """`x[i + 1] - x[i]` along `axis`, `n` times over, after `prepend` and `append` are added."""
+
+    def digamma(self, name: str | None=None) -> Ragged:
+        """The derivative of `lgamma`."""
 
     def dim(self) -> builtins.int:
         """The number of axes."""
@@ -415,7 +444,9 @@ class Ragged(RaggedBase):
         """`e ** x`. Integers give floats."""
 
     def expand(self, shape: Ints, name: str | builtins.int | None=None, *sizes: builtins.int) -> Ragged:
-        """`x` broadcast to `shape`, in which -1 keeps the size of that axis."""
+        """`x` broadcast to `shape`, in which -1 keeps the size of that axis.
+
+        If that repeats elements, the result cannot be written to."""
 
     def expm1(self, name: str | None=None) -> Ragged:
         """`exp(x) - 1`, accurate near 0. Integers give floats."""
@@ -438,11 +469,23 @@ class Ragged(RaggedBase):
     def floor_mod(self, y: Operand, name: str | None=None) -> Ragged:
         """`x % y`, with the sign of `y` as in Python."""
 
+    def fmax(self, y: Operand, name: str | None=None) -> Ragged:
+        """`maximum`, but NaN loses."""
+
+    def fmin(self, y: Operand, name: str | None=None) -> Ragged:
+        """`minimum`, but NaN loses."""
+
+    def frac(self, name: str | None=None) -> Ragged:
+        """`x - trunc(x)`."""
+
     def gather(self, index: Any, axis: Any=None, name: str | None=None, out: Tensor | Ragged | None=None, *, dim: builtins.int | None=None) -> Ragged:
         """The slices at `index` along `axis`, by default 0.
 
         `gather(x, dim, index)` and `gather(x, dim=..., index=...)` pick single elements instead, as
         `take_along_axis` does without broadcasting."""
+
+    def gcd(self, y: Operand, name: str | None=None) -> Ragged:
+        """The greatest common divisor of integers."""
 
     def ge(self, y: Operand, name: str | None=None) -> Ragged:
         """`x >= y`."""
@@ -462,11 +505,20 @@ class Ragged(RaggedBase):
     def heaviside(self, y: Operand, name: str | None=None) -> Ragged:
         """1 where `x` is positive, `y` where it is 0, and 0 elsewhere."""
 
+    def hypot(self, y: Operand, name: str | None=None) -> Ragged:
+        """`sqrt(x ** 2 + y ** 2)`, with no overflow."""
+
+    def i0(self, name: str | None=None) -> Ragged:
+        """The modified Bessel function of the first kind and order 0."""
+
+    def imag(self, name: str | None=None) -> Ragged:
+        """The imaginary part. Of a complex tensor it is a view."""
+
     def int(self) -> Ragged:
         """`astype("int32")`."""
 
     def is_complex(self) -> builtins.bool:
-        """False for every tensor: there are no complex dtypes."""
+        """Whether the dtype is complex."""
 
     def is_floating_point(self) -> builtins.bool:
         """Whether the dtype is a float."""
@@ -489,8 +541,17 @@ class Ragged(RaggedBase):
     def isnan(self, name: str | None=None) -> Ragged:
         """Which elements are NaN."""
 
+    def isneginf(self, name: str | None=None) -> Ragged:
+        """Which elements are `-inf`."""
+
+    def isposinf(self, name: str | None=None) -> Ragged:
+        """Which elements are `inf`."""
+
     def kthvalue(self, k: builtins.int, axis: builtins.int | None=None, keepdim: builtins.bool=False, name: str | None=None) -> tuple[Any, Any]:
         """The `k`-th smallest along `axis`, by default the last, and where it is. `k` counts from 1."""
+
+    def lcm(self, y: Operand, name: str | None=None) -> Ragged:
+        """The least common multiple of integers."""
 
     def le(self, y: Operand, name: str | None=None) -> Ragged:
         """`x <= y`."""
@@ -581,6 +642,9 @@ class Ragged(RaggedBase):
     def mod(self, y: Operand, name: str | None=None) -> Ragged:
         """`x % y`, with the sign of `y` as in Python."""
 
+    def mode(self, axis: builtins.int=-1, keepdim: builtins.bool=False, name: str | None=None) -> tuple[Any, Any]:
+        """The most frequent element along `axis`, or the least of several, and where it last is."""
+
     def moveaxis(self, source: Ints, destination: Ints, name: str | None=None) -> Ragged:
         """`x` with some axes moved, and the others in their old order."""
 
@@ -595,6 +659,20 @@ class Ragged(RaggedBase):
 
     def nan_to_num(self, nan: builtins.float=0.0, posinf: builtins.float | None=None, neginf: builtins.float | None=None, name: str | None=None) -> Ragged:
         """Replace NaN and the infinities, the latter by default with the dtype's extremes."""
+
+    def nanmean(self, axis: Ints=None, keepdim: builtins.bool=False, name: str | None=None) -> Any:
+        """`mean` without the NaNs. Integers give floats."""
+
+    def nanmedian(self, axis: Ints=None, keepdim: builtins.bool=False, mode: str='avg', name: str | None=None) -> Any:
+        """`median` without the NaNs.
+
+        "min" along an `axis` that is an int gives the positions too, with -1 where all is NaN."""
+
+    def nanquantile(self, q: Operand, axis: Ints=None, keepdim: builtins.bool=False, interpolation: str='linear') -> Any:
+        """`quantile` without the NaNs."""
+
+    def nansum(self, axis: Ints=None, dtype: DTypeLike=None, keepdim: builtins.bool=False, name: str | None=None) -> Any:
+        """`sum` without the NaNs."""
 
     def ndimension(self) -> builtins.int:
         """The number of axes."""
@@ -614,8 +692,8 @@ class Ragged(RaggedBase):
     def not_equal(self, y: Operand, name: str | None=None) -> Ragged:
         """`x != y`."""
 
-    def permute(self, dims: Ints, second: builtins.int | None=None, *rest: builtins.int) -> Ragged:
-        """`x` with its axes in the order `dims`, given as a list or one by one."""
+    def permute(self, dims: Ints, *more: builtins.int) -> Ragged:
+        """`input` with its axes in the order `dims`, given as a list or one by one."""
 
     def pow(self, y: Operand, name: str | None=None) -> Ragged:
         """`x ** y`."""
@@ -627,6 +705,12 @@ class Ragged(RaggedBase):
         """The value below which a share `q` of the elements lie. Several shares add a first axis.
 
         `interpolation` is "linear", "lower", "higher", "nearest" or "midpoint". NaN propagates."""
+
+    def rad2deg(self, name: str | None=None) -> Ragged:
+        """Radians as degrees."""
+
+    def real(self, name: str | None=None) -> Ragged:
+        """The real part. Of a complex tensor it is a view."""
 
     def reciprocal(self, name: str | None=None) -> Ragged:
         """`1 / x`. Integers give floats."""
@@ -664,8 +748,14 @@ class Ragged(RaggedBase):
     def sign(self, name: str | None=None) -> Ragged:
         """-1, 0 or 1, by the sign of `x`."""
 
+    def signbit(self, name: str | None=None) -> Ragged:
+        """Which elements are negative, -0.0 included."""
+
     def sin(self, name: str | None=None) -> Ragged:
         """The sine. Integers give floats."""
+
+    def sinc(self, name: str | None=None) -> Ragged:
+        """`sin(pi * x) / (pi * x)`, and 1 at 0."""
 
     def sinh(self, name: str | None=None) -> Ragged:
         """The hyperbolic sine. Integers give floats."""
@@ -698,7 +788,10 @@ class Ragged(RaggedBase):
         """`x - alpha * y`."""
 
     def sum(self, axis: Ints=None, dtype: DTypeLike=None, keepdim: builtins.bool=False, name: str | None=None) -> Any:
-        """The sum, after a cast to `dtype`. Booleans and small integers give int64."""
+        """The sum, after a cast to `dtype`. Booleans and integers give int64."""
+
+    def swapaxes(self, perm: Ints, name: str | builtins.int | None=None) -> Ragged:
+        """`x` with its axes in the order `perm`. `transpose(x, 0, 1)` swaps two axes."""
 
     def take_along_axis(self, indices: Tensor | Ragged, axis: builtins.int, broadcast: builtins.bool=True) -> Ragged:
         """For each element of `indices`, the element of `arr` at that position along `axis`."""
@@ -747,18 +840,18 @@ class Ragged(RaggedBase):
         """`x` with new axes of size 1, inserted one after the other."""
 
     def unstack(self, axis: builtins.int=0, num: builtins.int | None=None) -> list[Ragged]:
-        """Like `unbind`. `num`, if given, must be the number of slices."""
+        """Like `unbind`, but copies. `num`, if given, must be the number of slices."""
 
     def var(self, axis: Ints=None, unbiased: builtins.bool | None=None, keepdim: builtins.bool=False, name: str | None=None, *, correction: builtins.float=1) -> Any:
         """The variance, with divisor `n - correction`. `unbiased=False` means a correction of 0."""
 
-    def view(self, shape: Ints, second: builtins.int | None=None, *rest: builtins.int) -> Ragged:
-        """Like `reshape`: a write to the result does not reach `x`."""
+    def view(self, shape_or_dtype: Any, name: str | builtins.int | None=None, *sizes: builtins.int) -> Ragged:
+        """`reshape`; or with a dtype, the same bytes as that, which can resize the last axis."""
 
     def where(self, x: Operand=None, y: Operand=None, name: str | None=None) -> Any:
         """`x` where `condition` holds and `y` elsewhere. With neither, `nonzero` as a tuple."""
 
-def as_ragged(caller: str, x: build.Rows | Ragged, lengths: build.Sizes | None) -> Ragged:
+def as_ragged(caller: str, x: build.Rows | Ragged, lengths: build.Integers | None) -> Ragged:
     """One level of sequences, from a Ragged or from `[sequences, steps, ...]` and lengths."""
 
 def _pad(rows: Tensor, offsets: Tensor, maxlen: Any, value: Any) -> Tensor:

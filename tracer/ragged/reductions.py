@@ -13,7 +13,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tracer.core import range_rules
 from tracer.core.checks import check
 from tracer.core.dispatch import cast, op
 from tracer.core.dtypes import DType, is_floating
@@ -21,6 +20,7 @@ from tracer.core.errors import located
 from tracer.core.registry import OpDef, RaggedRule
 from tracer.ragged import layout
 from tracer.ragged.rowwise import axes_of, dispatcher_of, on_rows
+from tracer_ops.exact import quotient
 
 Scalar: TypeAlias = float | np.ndarray
 Identity: TypeAlias = Callable[[DType], Scalar]  # the element that leaves a reduction unchanged
@@ -31,7 +31,13 @@ def deviation(variance: jax.Array) -> jax.Array:
     return jnp.where(variance == 0, 0, jnp.sqrt(jnp.where(variance == 0, 1, variance)))
 
 
-@op("ragged_moment", amp="full", bounds=range_rules.mean)
+def integer_mean(total: jax.Array, count: jax.Array, dtype: DType) -> jax.Array:
+    """Rounded towards 0. With nothing to count it is the least integer, which stands for NaN."""
+    found = jax.lax.div(total, jnp.maximum(count, 1).astype(total.dtype)).astype(dtype)
+    return jnp.where(count == 0, lowest(dtype), found)
+
+
+@op("ragged_moment", amp="full")
 def _moment(
     rows: jax.Array,
     offsets: jax.Array,
@@ -48,15 +54,14 @@ def _moment(
         raise TypeError("it needs floats")
     if rows.dtype.kind in "iu":
         total = jnp.where(is_live, rows, 0).sum(axis, int, keepdims=keepdim)
-        return jax.lax.div(total, jnp.maximum(count, 1).astype(int)).astype(rows.dtype)
+        return integer_mean(total, count, rows.dtype)
     wide = jnp.where(is_live, rows, 0).astype(jnp.promote_types(rows.dtype, np.float32))
     if kind == "mean":
-        result = wide.sum(axis, keepdims=keepdim) / count
+        result = quotient(wide.sum(axis, keepdims=keepdim), count)
     else:
-        centred = jnp.where(is_live, wide - wide.sum(axis, keepdims=True) / count, 0)
-        result = jnp.square(centred).sum(axis, keepdims=keepdim) / jnp.maximum(
-            count - correction, 0
-        )
+        centred = jnp.where(is_live, wide - quotient(wide.sum(axis, keepdims=True), count), 0)
+        squares = jnp.square(centred).sum(axis, keepdims=keepdim)
+        result = quotient(squares, jnp.maximum(count - correction, 0))
     result = deviation(result) if kind == "std" else result
     return result.astype(rows.dtype) if is_floating(rows.dtype) else result
 

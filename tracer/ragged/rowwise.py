@@ -15,13 +15,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from tracer.core.causes import Rejection, caused_by
+from tracer.core import x64
 from tracer.core.checks import check
 from tracer.core.dispatch import dispatcher
 from tracer.core.errors import located
-from tracer.core.modes import modes, settings
-from tracer.core.registry import OpDef, RaggedRule, Rowwise, is_wide, x64
-from tracer.core.storage import Symbolic, pinned
+from tracer.core.modes import guarded_size, modes, settings
+from tracer.core.registry import OpDef, RaggedRule, Rowwise
+from tracer.core.storage import Symbolic, as_dims, pinned
 from tracer.core.tensor import Tensor, from_host
 from tracer.ir.types import TensorType, number_type, tensor_type
 from tracer.ragged import layout
@@ -123,7 +123,7 @@ def rows_like(batch: RaggedBase, x: Tensor | RaggedBase, what: str) -> Tensor:
     for depth in range(given, len(levels)):
         size = capacity if depth == len(levels) - 1 else levels[-1]._type.shape[0] - 1
         rows = layout.spread(rows, levels[depth], capacity=size)
-    return rows if rows.shape[0] == capacity else layout.resize(rows, capacity=capacity)
+    return rows if rows._type.shape[0] == capacity else layout.resize(rows, capacity=capacity)
 
 
 def check_same_lengths(what: str, ours: Sequence[Tensor], theirs: Sequence[Tensor]) -> None:
@@ -151,17 +151,23 @@ def _row_operands(
 ) -> tuple[bool, ...]:
     """Which operands have rows: the Raggeds or, failing that, also per-sequence Tensors."""
     types = tuple(map(_type_of, operands))
-    key = tuple([(name, pinned(item)) for name, item in attrs.items()])
+    key = tuple(
+        [
+            (name, as_dims(item) if name in op.sizes else pinned(item))
+            for name, item in attrs.items()
+        ]
+    )
     ragged = tuple([isinstance(x, RaggedBase) for x in operands])
     fault = _why_not_rowwise(op, types, ragged, key)
     if fault is None:
         return ragged
-    count = first._levels[0]._type.shape[0] - 1
+    count = first._levels[0].shape[0] - 1
     ranks = {x.ndim for x, on in zip(operands, ragged) if on}
-    widened = tuple(
-        on or (t is not None and len(t.shape) in ranks and t.shape[0] == count)
-        for t, on in zip(types, ragged)
-    )
+
+    def is_per_sequence(shape: tuple[int, ...]) -> bool:
+        return len(shape) in ranks and bool(guarded_size(shape[0]) == count)
+
+    widened = tuple(on or bool(t and is_per_sequence(t.shape)) for t, on in zip(types, ragged))
     if widened != ragged and _why_not_rowwise(op, types, widened, key) is None:
         return widened
     shown = [f"Ragged{x.shape}" if on else str(t) for x, t, on in zip(operands, types, ragged) if t]
@@ -171,8 +177,7 @@ def _row_operands(
             f"many axes as it and be a Ragged or a Tensor with {count} rows, one for each "
             "sequence. unsqueeze(-1) adds an axis."
         )
-    error = ValueError(located(f"{op.name} cannot take ({', '.join(shown)}): {fault}"))
-    raise caused_by(error, Rejection.of(op.name, types))
+    raise ValueError(located(f"{op.name} cannot take ({', '.join(shown)}): {fault}"))
 
 
 def _type_of(x: Any) -> TensorType | None:
@@ -180,8 +185,6 @@ def _type_of(x: Any) -> TensorType | None:
         x = x.operand()
     if x is None or isinstance(x, Tensor | RaggedBase):
         return getattr(x, "_type", None)
-    if jax.export.is_symbolic_dim(x):  # a size that is None in `jit.save`
-        return number_type(int)
     if x is ROWS:
         ROWS.refuse()
     x = x.item() if isinstance(x, np.generic) else x
@@ -203,8 +206,8 @@ def _why_not_rowwise(
         for t, on in zip(types, ragged)
     ]
     try:
-        with x64(x64.value or any(map(is_wide, types))):
-            found = jax.eval_shape(functools.partial(op.function, **dict(attrs)), *probed)
+        with x64.enabled():
+            found = jax.eval_shape(op.with_attrs(dict(attrs)), *probed)
     except (TypeError, ValueError, IndexError) as error:
         return str(error).strip().replace(str(_PROBE), "rows").rstrip(".") + "."
     shapes = [x.shape for x in jax.tree.leaves(found)]

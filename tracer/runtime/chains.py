@@ -15,10 +15,9 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from tracer.core.registry import forward_name, is_wide, lookup
-from tracer.core.sparse import LOOKUP
+from tracer.core.autograd.sparse import LOOKUP
+from tracer.core.registry import forward_name, lookup
 from tracer.ir.block import Block, Value
-from tracer.ir.types import tensor_type
 
 MAX_CHAIN = 128  # ops
 # A piece's results may be copied, so the limit is well above the train steps of common models.
@@ -50,8 +49,6 @@ def cut(x: T) -> T:
 
     if not isinstance(x, jax.Array) or jax.typeof(x).weak_type or jax.default_backend() != "cpu":
         return x
-    if is_wide(tensor_type((), x.dtype)):  # control flow takes no 64-bit integers
-        return x
     result: T = lax.cond(lax.optimization_barrier(True), lambda x: x, jnp.zeros_like, x)
     return result
 
@@ -72,7 +69,7 @@ def pieces_of(block: Block) -> list[Block]:
             Block([x for x in used if x not in made], ops, [x for x in made if x in needed])
         )
         needed.update(used)
-    return [] if any(is_wide(x.type) for x in needed) else pieces[::-1]
+    return pieces[::-1]
 
 
 def apart(run: Callable[[], list[jax.Array]], outputs: Sequence[Value]) -> list[jax.Array]:

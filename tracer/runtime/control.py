@@ -18,9 +18,9 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from tracer.core.autograd.reach import Reach, reach_from
+from tracer.core.autograd.recomputation import fence, is_fenced
 from tracer.core.dispatch import op
-from tracer.core.reach import Reach, reach_from
-from tracer.core.recomputation import fence, is_fenced
 from tracer.core.registry import Signature, strong
 from tracer.ir.block import Block, Value
 from tracer.ir.passes import outline_segments
@@ -37,6 +37,11 @@ Arrays = tuple[jax.Array, ...]
 
 def _run(block: Block, inputs: Sequence[jax.Array]) -> Arrays:
     return tuple(evaluate(block, inputs, guarded=any(op.diff for op in block.ops)))
+
+
+def _conjugates(gradients: Sequence[Any]) -> list[Any]:
+    """JAX's gradients as the tape's, or back. They differ if complex; see `registry.pull`."""
+    return [jnp.conj(x) if x is not None and x.dtype.kind == "c" else x for x in gradients]
 
 
 def _positions(mask: Sequence[bool]) -> list[int]:
@@ -195,8 +200,9 @@ class _WhileRule(_LoopRule):
         reversal = _Reversal(attrs, wanted)
         first, captured = tuple(xs[: reversal.carried]), xs[reversal.carried :]
         advance = jax.jit(lambda state: tuple(evaluate(reversal.body, [*state, *captured])))
+        zero = jnp.zeros((), jnp.int32)
         steps = lax.while_loop(
-            lambda loop: loop[1][0], lambda loop: (loop[0] + 1, advance(loop[1])), (0, first)
+            lambda loop: loop[1][0], lambda loop: (loop[0] + 1, advance(loop[1])), (zero, first)
         )[0]
 
         def undo_step(loop: Any) -> Any:
@@ -218,7 +224,7 @@ class _WhileRule(_LoopRule):
             return step - 1, top - 1, times, stack, flows
 
         stack = tuple(jnp.broadcast_to(x, (CHECKPOINTS, *jnp.shape(x))) for x in first)
-        start = (steps - 1, 0, jnp.zeros(CHECKPOINTS, int), stack, reversal.start(seeds))
+        start = (steps - 1, zero, jnp.full(CHECKPOINTS, zero), stack, reversal.start(seeds))
         flows = lax.while_loop(lambda loop: loop[0] >= 0, undo_step, start)[-1]
         return [flows[i] for i in wanted]
 
@@ -237,11 +243,12 @@ def while_loop(*xs: jax.Array, body: Block, carried: int) -> Arrays:
 
     def backward(xs: Arrays, cotangents: Arrays) -> tuple[jax.Array | None, ...]:
         wanted = [i for i, value in enumerate(body.inputs) if value.type.inexact]
-        seeds = [(c, True) if v.type.inexact else None for c, v in zip(cotangents, body.outputs)]
+        given = zip(_conjugates(cotangents), body.outputs)
+        seeds = [(c, True) if v.type.inexact else None for c, v in given]
         flows = dict(
             zip(wanted, _WHILE.pull(xs, seeds, wanted, {"body": body, "carried": carried}))
         )
-        return tuple(flows[i][0] if i in flows else None for i in range(len(xs)))
+        return tuple(_conjugates([flows[i][0] if i in flows else None for i in range(len(xs))]))
 
     # For `jax.grad` from outside: `lax.while_loop` has no reverse mode of its own.
     loop = jax.custom_vjp(forward)
@@ -278,7 +285,7 @@ class _ScanRule(_LoopRule):
         return [flows[i] for i in wanted]
 
 
-@op("scan", reverse=_ScanRule(), infer=_infer_loop)
+@op("scan", sizes=("length",), reverse=_ScanRule(), infer=_infer_loop)
 def scan(*xs: jax.Array, body: Block, carried: int, scanned: int, length: int) -> Arrays:
     def step(state: Arrays, row: Arrays) -> tuple[Arrays, Arrays]:
         outputs = _run(body, [*state, *row, *xs[carried + scanned :]])
@@ -312,13 +319,13 @@ def recompute(*xs: jax.Array, body: Block) -> Arrays:
     return tuple(jax.checkpoint(lambda *xs: _run(outline_segments(body), xs))(*xs))
 
 
-@op("custom_gradient")
+@op("custom_gradient", complex=True)
 def custom_gradient(*xs: jax.Array, backward: Block, outputs: int, inputs: int) -> Arrays:
     """The first `outputs` operands. `backward(*cotangents, *the operands after the inputs)` gives
     the gradients of the next `inputs` operands."""
 
     def pull(kept: Arrays, cotangents: Arrays) -> tuple[jax.Array | None, ...]:
-        gradients = evaluate(backward, [*cotangents, *kept])
+        gradients = _conjugates(evaluate(backward, [*_conjugates(cotangents), *kept]))
         return (*[None] * outputs, *gradients, *[None] * len(kept))
 
     identity = jax.custom_vjp(lambda *xs: xs[:outputs])

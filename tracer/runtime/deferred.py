@@ -13,17 +13,17 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tracer.core.autograd.node import Parent
+from tracer.core.eager.free_kernels import Sharing
+from tracer.core.eager.padded import exact
 from tracer.core.errors import user_source
-from tracer.core.free_kernels import Sharing
 from tracer.core.modes import modes
-from tracer.core.node import Parent
-from tracer.core.padded import exact
 from tracer.core.recorder import Lazy, Recorder
 from tracer.core.registry import Kernel
 from tracer.ir.block import Op, Source, Value
+from tracer.ir.cache import BoundedCache
 from tracer.ir.locks import Lock
 from tracer.ir.passes import remove_dead_code
-from tracer.runtime.cache import BoundedCache
 from tracer.runtime.executable import MAX_EXECUTABLES, executables_for
 from tracer.runtime.numbers import lift_changing
 
@@ -32,14 +32,9 @@ PATIENCE = 5  # calls that compiled a graph for sizes which keep changing
 CALM_CALLS = 16  # in a row with no op at a capacity, after which a function is deferred again
 
 
-class _Compiled:
-    """What graphs of one structure run as, by their numbers: (executable, kept inputs, packed)."""
-
-    def __init__(self) -> None:
-        self.by_numbers: dict[Hashable, tuple[Any, list[int], tuple[Any, ...]]] = {}
-
-
-_compiled: BoundedCache[Hashable, _Compiled] = BoundedCache(MAX_EXECUTABLES)
+# What graphs of one structure run as, by their numbers: (executable, kept inputs, packed).
+_ByNumbers = BoundedCache[str, tuple[Any, list[int], tuple[Any, ...]]]
+_compiled: BoundedCache[Hashable, _ByNumbers] = BoundedCache(MAX_EXECUTABLES)
 
 
 class PendingGraph:
@@ -75,20 +70,17 @@ class PendingGraph:
         live = [x for x in (ref() for ref in self.results) if x is not None and x.array is None]
         if live:
             wanted = tuple([lazy.value for lazy in live])
-            compiled = _compiled.get((tuple(self.steps), wanted), _Compiled)
-            numbers = repr(self.numbers)
-            found = compiled.by_numbers.get(numbers)
-            if found is None:
-                if len(compiled.by_numbers) >= 8:
-                    compiled.by_numbers.clear()
-                recorder = self.recorder()
-                if recorder is not None and not compiled.by_numbers:
-                    recorder.met_new_sizes |= any(step[0].at_capacity for step in self.steps)
-                found = compiled.by_numbers[numbers] = self._compile(wanted)
+            by_numbers = _compiled.get((tuple(self.steps), wanted), self._note_new)
+            found = by_numbers.get(repr(self.numbers), lambda: self._compile(wanted))
             executable, kept, packed = found
             arrays = executable(*exact([self.inputs[i] for i in kept]), *packed)
             collections.deque(map(setattr, live, itertools.repeat("array"), arrays), 0)
         self.steps, self.inputs, self.results = [], [], []
+
+    def _note_new(self) -> _ByNumbers:
+        if (recorder := self.recorder()) is not None:
+            recorder.met_new_sizes |= any(step[0].at_capacity for step in self.steps)
+        return BoundedCache(8)
 
     def _compile(self, wanted: tuple[Any, ...]) -> tuple[Any, list[int], tuple[Any, ...]]:
         inputs: dict[int, Value] = {}
@@ -157,22 +149,22 @@ class Deferred(Recorder):
 
 
 @dataclass
-class _Sizes:
+class _Steadiness:
     """How the sizes of one function have behaved."""
 
     misses: int = 0
     calm: int = 0
 
 
-_sizes: weakref.WeakKeyDictionary[object, _Sizes] = weakref.WeakKeyDictionary()
+_steadiness: weakref.WeakKeyDictionary[object, _Steadiness] = weakref.WeakKeyDictionary()
 
 
-def _sizes_of(function: Callable[..., object]) -> _Sizes:
+def _steadiness_of(function: Callable[..., object]) -> _Steadiness:
     plain = getattr(function, "__func__", function)
     try:
-        return _sizes.get(plain) or _sizes.setdefault(plain, _Sizes())
+        return _steadiness.get(plain) or _steadiness.setdefault(plain, _Steadiness())
     except TypeError:  # it has no hash, or takes no weak reference
-        return _Sizes()
+        return _Steadiness()
 
 
 def run_deferred(
@@ -183,7 +175,7 @@ def run_deferred(
 ) -> object:
     """`function(*args, **kwargs)`, with its ops run in as few XLA calls as it allows."""
     __tracebackhide__ = True
-    sizes = _sizes_of(function)
+    sizes = _steadiness_of(function)
     if sizes.misses >= PATIENCE:
         before = Sharing.calls
         result = function(*args, **kwargs)

@@ -10,11 +10,11 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from tracer.ir.block import Block
-from tracer.padding import declare, run_at_capacity
-from tracer.padding.extents import Shape
 from tracer.runtime.lookups import Rows, plus
 from tracer.runtime.lowering import declarations, evaluate
 from tracer.runtime.reverse import dependence, sweep
+from tracer.sizes import declare, run_at_capacity
+from tracer.sizes.extents import Shape, positions
 
 Passes = tuple[Callable[..., Any], Callable[..., Any]]
 Key = tuple[Sequence[int], Sequence[int]]  # the outputs that have cotangents, and the inputs wanted
@@ -47,7 +47,7 @@ def both_passes(block: Block) -> Passes:
 
 def padded_passes(block: Block) -> Passes:
     """The same at a capacity. The true sizes are saved too, and the backward pass declares them."""
-    declared, count = declarations(block), len(block.outputs)
+    declared, count = declarations(block, inner=False), len(block.outputs)
     sizes = [op.outputs[0] for op in declared]
     forward, backward = both_passes(Block(block.inputs, block.ops, [*block.outputs, *sizes]))
     saved_shapes: list[Shape] = []
@@ -78,5 +78,5 @@ def _without_spare_rows(gradient: Any, count: jax.Array | None, table: Shape) ->
     """A sparse gradient stays at its capacity, where an id past the table stands for no row."""
     if count is None:
         return gradient
-    live = jnp.arange(len(gradient.ids)) < count
+    live = positions(len(gradient.ids)) < count
     return Rows(jnp.where(live, gradient.ids, table[0]), jnp.where(live, gradient.values.T, 0).T)

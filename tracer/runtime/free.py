@@ -14,32 +14,32 @@ from typing import Any, Generic, TypeVar
 
 import jax
 
-from tracer.core.node import Cotangent, Parent
-from tracer.core.padded import at_capacity, jax_checks_results, trimmed
-from tracer.core.sparse import IndexedRows
+from tracer.core import x64
+from tracer.core.autograd.node import Cotangent, Parent
+from tracer.core.autograd.sparse import IndexedRows
+from tracer.core.eager.padded import at_capacity, trimmed
+from tracer.core.storage import jax_checks_results
 from tracer.core.tensor import Tensor
 from tracer.ir.block import Block, Op, Value
-from tracer.ir.passes import outline_segments
-from tracer.ir.sizes import evaluate_size, names_in
+from tracer.ir.cache import BoundedCache
+from tracer.ir.locks import Lock
+from tracer.ir.passes import free_sizes_of, outline_segments
+from tracer.ir.sizes import evaluate_size, loses_zero, names_in
 from tracer.ir.substitution import Substitution
 from tracer.ir.types import TensorType, number_type
-from tracer.padding import NoRule, capacity_of, is_free, require_rules
-from tracer.padding.capacities import Capacities, Choice, Sizes
-from tracer.padding.extents import Dim, Shape
-from tracer.runtime.cache import BoundedCache
 from tracer.runtime.differentiation import both_passes
 from tracer.runtime.executable import Executables
-from tracer.runtime.lowering import evaluate, kernel_of
+from tracer.runtime.lowering import declarations, evaluate, kernel_of
 from tracer.runtime.numbers import pack_numbers, with_number_input
 from tracer.runtime.partial import PartialProgram, ProgramNode
+from tracer.sizes import NoRule, capacity_of, require_rules
+from tracer.sizes.capacities import Capacities, Choice, Sizes
+from tracer.sizes.extents import Dim, Shape
 
 T = TypeVar("T")
 MAX_VARIANTS = 32  # of one Block
+SEVERAL = 3  # combinations of sizes, which a short last batch does not make
 MAX_REMEMBERED = 1024  # combinations of sizes
-
-
-def has_free_shape(kind: TensorType) -> bool:
-    return any(map(is_free, kind.shape))
 
 
 def declaring(block: Block, dims: Sequence[Dim], capacities: Sizes) -> Block:
@@ -75,9 +75,8 @@ class Shapes:
         if type(dim) is int:
             return dim
         if dim not in self._known:
-            text = str(dim)
-            counts = {x: int(self._counts[x]) for x in names_in(text) if x in self._counts}
-            self._known[dim] = evaluate_size(text, self._sizes | counts)
+            counts = {x: int(self._counts[x]) for x in names_in(dim) if x in self._counts}
+            self._known[dim] = evaluate_size(dim, self._sizes | counts)
         return self._known[dim]
 
     def trim(self, array: jax.Array, shape: Shape) -> Any:
@@ -90,11 +89,18 @@ class Shapes:
         return Substitution(self._sizes | {name: int(x) for name, x in self._counts.items()})
 
 
-class FreeBlock(Generic[T]):
-    """The variants of `block`, whose variables `dims` each call gives. `make` compiles one.
+class Listener:
+    """Hears what becomes of a Block's free sizes."""
 
-    `on_variant` hears of each but the first.
-    """
+    def compiles_again(self, choice: Choice) -> None:
+        """For each variant but the first."""
+
+    def keeps_changing(self) -> None:
+        """The calls have had several different sizes."""
+
+
+class FreeBlock(Generic[T]):
+    """The variants of `block`, whose variables `dims` each call gives. `make` compiles one."""
 
     def __init__(
         self,
@@ -102,26 +108,27 @@ class FreeBlock(Generic[T]):
         dims: Sequence[Dim],
         largest: Sizes,
         make: Callable[[Block], T],
-        on_variant: Callable[[Choice], None],
+        listener: Listener,
     ) -> None:
         counted = {str(op.attrs["dim"]): op for op in block.ops if op.type == "free_size"}
         counts = [op.outputs[0] for op in counted.values()]
         self.block = Block(block.inputs, block.ops, [*block.outputs, *counts])
-        self._counted = {name: op.attrs["capacity"] for name, op in counted.items()}
-        self._dims, self._make, self._on_variant = dims, make, on_variant
+        self._counted = list(counted)
+        self._most = {str(op.attrs["dim"]): op.attrs["capacity"] for op in declarations(block)}
+        self._dims, self._make, self._listener = dims, make, listener
         self._names = list(map(str, dims))
         self._outputs = block.outputs
-        self._free_outputs = [i for i, x in enumerate(block.outputs) if has_free_shape(x.type)]
+        self._free_outputs = [i for i, x in enumerate(block.outputs) if x.type.is_free]
         self._capacities = Capacities(self._work, largest)
         self._variants: BoundedCache[Choice, Variant[T]] = BoundedCache(MAX_VARIANTS)
         self._sizes: dict[Sizes, tuple[Any, Shapes]] = {}
         self._values = collections.Counter(x.shape for op in block.walk() for x in op.outputs)
-        self._has_variant, self._several_devices = False, jax.device_count() > 1
+        self._several_devices, self._lock = jax.device_count() > 1, Lock()
 
     def _work(self, capacities: Sizes) -> int:
         """The number of elements that the ops compute."""
         known = dict(zip(self._names, capacities))
-        for name, most in self._counted.items():
+        for name, most in self._most.items():
             known[name] = capacity_of(most, known)
         stored = {dim: capacity_of(dim, known) for dim in set().union(*self._values)}
         return sum(n * math.prod(map(stored.__getitem__, x)) for x, n in self._values.items())
@@ -139,7 +146,10 @@ class FreeBlock(Generic[T]):
         is_sharded = self._several_devices and any(map(_is_sharded, arrays))
         if is_sharded or jax_checks_results():
             choice = Choice(sizes, True)
-        variant = self._variants.get(choice, lambda: self._variant(choice))
+        variant = self._variants.find(choice)
+        if variant is None:
+            with self._lock:
+                variant = self._variants.get(choice, lambda: self._variant(choice))
         for position, shape in variant.padded:
             tensor = arrays[position - first]
             stored = tensor._fetch() if variant.is_exact else at_capacity(tensor, shape)
@@ -150,16 +160,18 @@ class FreeBlock(Generic[T]):
                 self._sizes = {}
             known = pack_numbers(sizes), Shapes(dict(zip(self._names, sizes)), {})
             self._sizes[sizes] = known
+            if len(self._sizes) == SEVERAL:
+                self._listener.keeps_changing()
         if not variant.is_exact:
             arrays.append(known[0])
         return variant, arrays, known[1]
 
     def _variant(self, choice: Choice) -> Variant[T]:
-        if self._has_variant:
-            self._on_variant(choice)
-        self._has_variant = True
+        if self._variants.items():
+            self._listener.compiles_again(choice)
         known, is_exact = dict(zip(self._names, choice.capacities)), choice.is_exact
-        is_exact = is_exact or not known
+        dims = {dim for op in self.block.ops for dim in free_sizes_of(op)} if self._most else ()
+        is_exact = (is_exact and not any(loses_zero(dim, known) for dim in dims)) or not known
         if is_exact:
             block = Substitution(known).block(self.block) if known else self.block
         else:
@@ -167,7 +179,7 @@ class FreeBlock(Generic[T]):
         padded = [
             (i, tuple([capacity_of(dim, known) for dim in x.shape]))
             for i, x in enumerate(self.block.inputs)
-            if has_free_shape(x.type)
+            if x.type.is_free
         ]
         return Variant(block, self._make(block), is_exact, padded)
 
@@ -224,7 +236,7 @@ def _has_rules(op: Op, with_gradient: bool) -> bool:
 
 def _jaxpr(function: Callable[..., object], signature: Sequence[TensorType | type | None]) -> Any:
     types = [number_type(x) if isinstance(x, type) else x for x in signature]
-    return jax.make_jaxpr(function)(
+    return x64.scoped(jax.make_jaxpr(function))(
         *[x and jax.core.ShapedArray(x.shape, x.dtype, weak_type=x.weak) for x in types]
     )
 
@@ -235,11 +247,15 @@ def call_plain(free: FreeBlock[Any], sizes: Sizes, *inputs: Any) -> list[Any]:
 
 
 def call_stateful(
-    free: FreeBlock[Any], state: Sequence[Tensor], data: Sequence[Any], inputs: Sequence[Any]
+    free: FreeBlock[Any],
+    state: Sequence[Tensor],
+    data: Sequence[Any],
+    inputs: Sequence[Any],
+    done: list[Any],
 ) -> list[Any]:
     """As a StatefulCall, with the sizes before the other inputs."""
     variant, arrays, shapes = free.prepare(inputs[0], inputs[1:], len(state))
-    return free.finish(variant.executable(state, data, arrays), shapes, len(state))[0]
+    return free.finish(variant.executable(state, data, arrays, done), shapes, len(state))[0]
 
 
 def call_differentiable(
@@ -260,7 +276,7 @@ class PaddedNode(ProgramNode):
     shapes: Shapes
 
     def add_to_leaves(self, cotangents: dict[int, Cotangent]) -> bool:
-        is_fixed = not any(map(has_free_shape, self.program.types))
+        is_fixed = not any(kind.is_free for kind in self.program.types)
         return is_fixed and super().add_to_leaves(cotangents)
 
     def _seeds(self, cotangents: dict[int, Cotangent]) -> list[Any]:
@@ -268,7 +284,7 @@ class PaddedNode(ProgramNode):
         return [at_capacity(seed, outputs[i].shape) for i, (seed, _) in cotangents.items()]
 
     def _wrapped(self, gradient: Any, kind: TensorType) -> Tensor | IndexedRows:
-        if has_free_shape(kind):
+        if kind.is_free:
             kind = kind.with_shape(map(self.shapes.size, kind.shape))
             gradient = trimmed(gradient, kind.shape)
         return super()._wrapped(gradient, kind)

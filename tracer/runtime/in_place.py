@@ -14,13 +14,13 @@ from typing import Any
 import jax
 import numpy as np
 
+from tracer.core.autograd.watching import open_logs
 from tracer.core.modes import modes
 from tracer.core.registry import OPS, Kernel
 from tracer.core.tensor import Tensor, wrap
-from tracer.core.watching import open_logs
 from tracer.ir.block import Block, Op, Value
+from tracer.ir.cache import BoundedCache
 from tracer.ir.types import number_type
-from tracer.runtime.cache import BoundedCache
 from tracer.runtime.executable import MAX_EXECUTABLES, executables_for
 from tracer.runtime.state import LARGE, Slot, StatefulCall
 
@@ -81,11 +81,9 @@ def overwrite(
     others = sorted(set(range(len(given))) - set(state))
     call = _calls.get(kernel, lambda: _stateful(kernel, state, others))
     inputs = [x._fetch() if isinstance(x, Tensor) else x for x in map(given.__getitem__, others)]
-    call(tuple(targets), [x._data for x in targets], inputs)
+    call(tuple(targets), [x._data for x in targets], inputs, [])
     for tensor in targets:
         tensor._bounds = None
-        if tensor._on_write is not None:
-            tensor._on_write(tensor)
     return True
 
 

@@ -14,9 +14,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from tracer.core.autograd.sparse import LOOKUP, looked_up, scattered
 from tracer.core.dispatch import op
 from tracer.core.registry import Kernel, lookup
-from tracer.core.sparse import LOOKUP, looked_up, scattered
 from tracer.ir.block import Block, Op, Operand, Value
 from tracer.runtime.lowering import evaluate, scan_for
 

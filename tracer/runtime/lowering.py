@@ -14,11 +14,12 @@ from typing import Any
 import jax
 from jax.typing import ArrayLike
 
+from tracer.core import x64
+from tracer.core.autograd.sparse import LOOKUP
 from tracer.core.registry import Kernel, forward_name, lookup, pull, vjp
-from tracer.core.sparse import LOOKUP
 from tracer.ir.block import Block, Op, Operand, Value
-from tracer.padding import is_free, run_at_capacity
 from tracer.runtime.chains import Chains, apart, cut, pieces_of
+from tracer.sizes import is_free, run_at_capacity
 
 _CREATORS = ("full", "full_like", "arange", "linspace")  # ops that make a tensor of their numbers
 
@@ -28,11 +29,13 @@ def kernel_of(op: Op) -> Kernel:
     return lookup(op.type).kernel(signature, op.attrs)
 
 
-def declarations(block: Block) -> list[Op]:
+def declarations(block: Block, inner: bool = True) -> list[Op]:
     """The ops that declare free sizes. If there are any, the Block runs at a capacity."""
-    return [op for op in block.ops if op.type == "free_size" and is_free(op.attrs["dim"])]
+    ops = block.walk() if inner else block.ops
+    return [op for op in ops if op.type == "free_size" and is_free(op.attrs["dim"])]
 
 
+@x64.scoped
 def run(block: Block, inputs: Sequence[ArrayLike], guarded: bool = False) -> list[jax.Array]:
     """`evaluate` for a whole Program, whose arrays may be at a capacity."""
     if not declarations(block):
@@ -44,6 +47,7 @@ def run(block: Block, inputs: Sequence[ArrayLike], guarded: bool = False) -> lis
     return outputs
 
 
+@x64.scoped
 def evaluate(
     block: Block, inputs: Sequence[ArrayLike], guarded: bool = False, saved: list[Any] | None = None
 ) -> list[jax.Array]:

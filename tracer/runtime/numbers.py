@@ -10,39 +10,43 @@ import numpy as np
 from jax import lax
 
 from tracer.core.dispatch import op
-from tracer.core.registry import x64
+from tracer.core.storage import Host
 from tracer.ir.block import Block, Op, Value
+from tracer.ir.cache import BoundedCache
 from tracer.ir.types import number_type, tensor_type
-from tracer.runtime.cache import BoundedCache
 
 KINDS = {"bool": bool, "int": int, "float": float}
-_OVERFLOWS = 2.0**128 - 2.0**103  # the least that rounds to infinity in float32, with a warning
+LARGEST = 2**53  # of the ints that a float64 holds exactly
 
 
 @op("number", weak=True)
 def _number(packed: jax.Array, *, position: int, kind: str) -> jax.Array:
-    """One number out of the packed array, which holds the bits of each float in an integer."""
+    """One number out of the packed array."""
     item = packed[position]
-    if kind == "float":
-        item = lax.bitcast_convert_type(item, number_type(float).dtype)
     return item != 0 if kind == "bool" else lax.full_like(KINDS[kind](0), item)
 
 
 def pack_numbers(numbers: Sequence[float]) -> np.ndarray:
-    integer, real = (np.int64, np.float64) if x64.value else (np.int32, np.float32)
-    packed = np.empty(len(numbers), integer)
-    floats = packed.view(real)
-    for position, number in enumerate(numbers):
-        if isinstance(number, float):
-            floats[position] = number if abs(number) < _OVERFLOWS or x64.value else number * np.inf
-        else:
-            packed[position] = number
-    return packed
+    return np.array(numbers, np.float64)
+
+
+class Packer:
+    """`pack_numbers` for one caller. Numbers that stay the same are kept on the device."""
+
+    def __init__(self) -> None:
+        self._last = Host(pack_numbers(()))
+
+    def __call__(self, numbers: Sequence[float]) -> jax.Array | np.ndarray:
+        packed, last = pack_numbers(numbers), self._last
+        if packed.tobytes() != last.array.tobytes():
+            last = self._last = Host(packed)
+        found: jax.Array | np.ndarray = last.fetch()
+        return found
 
 
 def with_number_input(block: Block, values: Sequence[Value]) -> Block:
     """`block`, taking a last input from which it unpacks the scalars `values`."""
-    packed = Value(tensor_type((len(values),), number_type(int).dtype), "Python numbers")
+    packed = Value(tensor_type((len(values),), np.float64), "Python numbers")
     kinds = {"b": "bool", "i": "int", "f": "float"}
     unpack = [
         Op("number", (packed,), (value,), {"position": i, "kind": kinds[value.dtype.kind]})

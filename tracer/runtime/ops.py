@@ -13,22 +13,21 @@ import numpy as np
 from jax import lax
 
 from tracer.core.dispatch import op
-from tracer.core.registry import x64
 from tracer.ir.block import Constant
-from tracer.padding import declare, is_free
-from tracer.padding.extents import Dim
+from tracer.sizes import declare, fit, is_free
+from tracer.sizes.extents import Dim
 
 COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
+_ROUNDINGS = {"trunc": jnp.trunc, "floor": jnp.floor, "ceil": jnp.ceil, "rint": jnp.rint}
 SERIAL_BITS = 14  # the low bits of a tag; the others count loop iterations since it was made
 
 
 @op("constant", differentiable=False)
 def constant(*, value: Constant) -> jax.Array:
-    with x64(x64.value or value.array.dtype == np.int64):
-        return jnp.asarray(value.array)
+    return jnp.asarray(value.array)
 
 
-@op("tie")
+@op("tie", complex=True)
 def tie(value: jax.Array, home: jax.Array) -> jax.Array:
     """`value`, with its gradient going to `home`: a tensor was overwritten unseen by the tape."""
     tied = jax.custom_jvp(lambda value, home: value)
@@ -37,7 +36,19 @@ def tie(value: jax.Array, home: jax.Array) -> jax.Array:
     return result
 
 
-@op("free_size", differentiable=False)
+@op("dimension", sizes=("size",), weak=True)
+def dimension(*, size: int) -> jax.Array:
+    """A free size as a number."""
+    return lax.full_like(0, jnp.asarray(size))
+
+
+@op("resize", sizes=("shape",), complex=True)
+def resize(x: jax.Array, *, shape: tuple[int, ...]) -> jax.Array:
+    """`x` cut, or extended with zeros, at the end of each axis."""
+    return fit(x, shape)
+
+
+@op("free_size", sizes=("dim", "capacity"), differentiable=False)
 def free_size(size: jax.Array, *, dim: Dim, capacity: Dim) -> jax.Array:
     """Declares that the variable `dim` is `size`, and at most `capacity`. The result is `size`."""
     return declare(size, dim, capacity) if is_free(dim) else size
@@ -66,17 +77,18 @@ def in_range(
 
 @op("calculate", differentiable=False)
 def calculate(a: jax.Array, b: jax.Array, *, name: str) -> tuple[jax.Array, jax.Array]:
-    """`operator.<name>(a, b)`, and whether Python's wider ints and floats are sure to agree."""
+    """`operator.<name>(a, b)`, and whether Python gives that too, and no error or larger int."""
     function = getattr(operator, name)
-    value = function(a, b)
+    if name in COMPARISONS:
+        return function(a, b), jnp.asarray(True)
     if jnp.issubdtype(a.dtype, jnp.floating):
-        if name in COMPARISONS:
-            whole = (a == jnp.round(a)) & (b == jnp.round(b)) & (a == 0)
-            return value, whole | ~(jnp.abs(a - b) <= 1e-4 * jnp.abs(a)) | jnp.isinf(a)
-        if name in ("floordiv", "mod"):
-            return value, jnp.abs(a / b - jnp.round(a / b)) > 1e-3
-        size = jnp.abs(value)
-        return value, (size < 1e30) & ((size > 1e-30) | (value == 0))
+        # Behind the barrier XLA cannot regroup constants, or divide by multiplying.
+        value = function(*lax.optimization_barrier((a, b)))
+        # The selection keeps a product from fusing with a later sum, which would round only once.
+        value = jnp.where(jnp.isnan(value), jnp.nan, value)
+        divides = name in ("truediv", "floordiv", "mod")
+        return value, jnp.isfinite(value) if name == "pow" else (b != 0) | (not divides)
+    value = function(a, b)
     if name in ("floordiv", "mod"):
         return value, b != 0
     if name in ("add", "sub", "mul", "pow"):
@@ -91,7 +103,7 @@ def weak(x: jax.Array) -> jax.Array:
     return x if x.dtype == bool else lax.full_like(0.0 if x.dtype.kind == "f" else 0, x)
 
 
-@op("truth", differentiable=False)
+@op("truth", differentiable=False, complex=True)
 def truth(x: jax.Array) -> jax.Array:
     return x.reshape(()) != 0
 
@@ -101,7 +113,18 @@ def integer(x: jax.Array) -> jax.Array:
     return x.reshape(()).astype(int)
 
 
-@op("select", differentiable=False)
+@op("python_float", differentiable=False)
+def real(x: jax.Array, *, dtype: str) -> jax.Array:
+    return x.reshape(()).astype(dtype)
+
+
+@op("rounded", differentiable=False)
+def rounded(x: jax.Array, *, name: str) -> tuple[jax.Array, jax.Array]:
+    """A float as an int, by `trunc`, `floor`, `ceil` or `rint`, and whether it fits in one."""
+    return _ROUNDINGS[name](x).astype(int), jnp.abs(x) < 2.0**62
+
+
+@op("select", differentiable=False, complex=True)
 def where(test: jax.Array, a: jax.Array, b: jax.Array) -> jax.Array:
     return jnp.where(test, a, b)
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from tracer.core.gradients import Gradient
+from tracer.core.autograd.gradients import Gradient
+from tracer.core.autograd.node import Cotangent, Node, Parent, second_backward
+from tracer.core.autograd.sparse import IndexedRows
+from tracer.core.autograd.watching import note, open_logs
 from tracer.core.modes import modes
-from tracer.core.node import Cotangent, Node, Parent, second_backward
-from tracer.core.sparse import IndexedRows
 from tracer.core.tensor import Tensor, from_jax_array, wrap
-from tracer.core.watching import note, open_logs
 from tracer.ir.block import Block, Operand
 from tracer.ir.types import TensorType
 from tracer.runtime.executable import executables_for
@@ -24,7 +24,8 @@ class PartialProgram:
     def __init__(self, block: Block, wrt: Sequence[int]) -> None:
         self.block = block
         self.wrt = tuple(wrt)
-        self.residuals = executables_for(block).differentiable
+        self.executables = executables_for(block)  # held, so that equal Programs share them
+        self.residuals = self.executables.differentiable
         self.forward = self.residuals.forward
         self.types = [block.inputs[i].type for i in wrt]
         self.behind = _ops_behind(block)

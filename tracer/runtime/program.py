@@ -10,13 +10,15 @@ from typing import Any, ClassVar
 import jax
 from jax.typing import ArrayLike
 
+from tracer.core import x64
+from tracer.core.dtypes import DType
 from tracer.ir.block import Block
 from tracer.ir.passes import outline_segments
 from tracer.ir.printing import format_block
 from tracer.ir.verify import verify
+from tracer.runtime import enclosed
 from tracer.runtime.cost import Cost
 from tracer.runtime.executable import Executables, optimised
-from tracer.runtime.free import has_free_shape
 from tracer.runtime.lowering import declarations, kernel_of, run
 from tracer_ops import portable
 
@@ -34,22 +36,20 @@ class Program(Block):
         """A pure JAX function from one array for each input to a tuple of the outputs.
 
         It raises nothing that depends on values. Where the function could (an `assert`, an index
-        computed on the device), the last output is an int32 that is nonzero if it would have.
+        computed on the device), the last output is an integer that is nonzero if it would have.
+        It computes in its own dtypes whatever JAX's x64 switch says, and widens a 32-bit array
+        that it is given for a 64-bit input.
         """
-        if declarations(self) and any(map(has_free_shape, (x.type for x in self.outputs))):
-            raise ValueError(
-                "An output's size depends on values, and a JAX function cannot return that. "
-                "Reduce it first, or keep the shape by using where()."
-            )
-        block = outline_segments(optimised(self))
-        guarded = any(op.diff for op in block.ops)
+        function = as_function(self)
+
+        def widening(*inputs: jax.Array) -> tuple[jax.Array, ...]:
+            return function(*[widened(x, value.dtype) for x, value in zip(inputs, self.inputs)])
 
         def program(*inputs: ArrayLike) -> tuple[jax.Array, ...]:
-            if len(inputs) != len(block.inputs):
-                raise TypeError(
-                    f"This Program takes {len(block.inputs)} arrays, not {len(inputs)}."
-                )
-            return tuple(run(block, inputs, guarded))
+            if len(inputs) != len(self.inputs):
+                raise TypeError(f"This Program takes {len(self.inputs)} arrays, not {len(inputs)}.")
+            outputs: tuple[jax.Array, ...] = enclosed.call(widening, *inputs)
+            return outputs
 
         return program
 
@@ -101,7 +101,33 @@ class Program(Block):
         return format_block(self)
 
 
+def as_function(program: Block) -> Callable[..., tuple[jax.Array, ...]]:
+    """`Program.to_jax` for a caller that traces, transforms and lowers it with x64 on."""
+    if declarations(program) and any(x.type.is_free for x in program.outputs):
+        raise ValueError(
+            "An output's size depends on values, and a JAX function cannot return that. "
+            "Reduce it first, or keep the shape by using where()."
+        )
+    block = outline_segments(optimised(program))
+    guarded = any(op.diff for op in block.ops)
+    return lambda *inputs: tuple(run(block, inputs, guarded))
+
+
+@x64.scoped
+def widened(array: jax.Array, dtype: DType) -> jax.Array:
+    """`array` in `dtype`, if that has 64 bits and `array` has what JAX makes of it with x64 off."""
+    halved = array.dtype.kind == dtype.kind and 2 * array.dtype.itemsize == dtype.itemsize
+    return array.astype(dtype) if halved and dtype.itemsize >= 8 else array
+
+
 def _lowered(program: Block, platform: str | None) -> Any:
     # Not the shared executables: those may carry the layer names of an equal Program.
-    traced = Executables(program).plain.trace(*[value.type.abstract() for value in program.inputs])
-    return traced.lower(lowering_platforms=platform and (platform,))
+    block = Executables(program).lowered
+
+    def main(*inputs: ArrayLike) -> tuple[jax.Array, ...]:
+        return tuple(run(block, inputs))
+
+    main.__name__ = "program"
+    with x64.enabled():
+        traced = jax.jit(main).trace(*[value.type.abstract() for value in program.inputs])
+        return traced.lower(lowering_platforms=(platform,) if platform else None)

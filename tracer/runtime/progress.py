@@ -1,7 +1,4 @@
-"""Shows that a long compile is working, in a terminal or a notebook. A file gets nothing.
-
-JAX compiles inside whichever call first needs an executable, so this listens to its events.
-"""
+"""Shows that a long compile is working, in a terminal or a notebook. A file gets nothing."""
 
 from __future__ import annotations
 
@@ -12,13 +9,11 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import TextIO
 
-import jax
 from tqdm import tqdm
 
 from tracer.core.errors import is_library_file
 
 QUIET_SECONDS = 3.0
-_EVENT = "/jax/core/compile/backend_compile_duration"
 _tickers: dict[int, _Ticker] = {}  # by the thread that compiles
 
 
@@ -34,7 +29,11 @@ class _Ticker(threading.Thread):
         if self._ends_within(QUIET_SECONDS):
             return
         # Through tqdm, so that the line keeps clear of a training loop's own bar.
-        with tqdm(desc=self._text(), bar_format="{desc}", file=self.stream, leave=False) as line:
+        # A notebook cannot move up a line, so there it covers that bar until the next step.
+        position = 0 if self.stream is sys.stdout else None
+        with tqdm(
+            desc=self._text(), bar_format="{desc}", file=self.stream, leave=False, position=position
+        ) as line:
             while not self._ends_within(1):
                 line.set_description_str(self._text())
 
@@ -48,7 +47,7 @@ class _Ticker(threading.Thread):
         return f"tracer is compiling ({time.monotonic() - self.began:.0f} s)"
 
 
-def _screen() -> TextIO | None:
+def screen() -> TextIO | None:
     """The stream that someone is watching, if there is one."""
     kernel = sys.modules.get("ipykernel.iostream")
     if kernel is not None and issubclass(type(sys.stdout), kernel.OutStream):
@@ -65,23 +64,19 @@ def _stack(frame: FrameType | None) -> Iterator[FrameType]:
         frame = frame.f_back
 
 
-def _begin(event: str, value: float, **details: object) -> None:
-    if event != _EVENT or (stream := _screen()) is None:
+def begin() -> None:
+    """A compile begins on this thread."""
+    if (stream := screen()) is None:
         return
-    ours = (x for x in _stack(sys._getframe(1)) if is_library_file(x.f_code.co_filename))
+    frames = _stack(sys._getframe(2))  # from above the listener
+    ours = (x for x in frames if is_library_file(x.f_code.co_filename))
     if (caller := next(ours, None)) is not None:  # or else it is the user's own JAX
         ticker = _Ticker(stream, caller)
         ticker.start()
         _tickers[threading.get_ident()] = ticker
 
 
-def _end(event: str, duration_secs: float, **details: object) -> None:
-    if event == _EVENT and (ticker := _tickers.pop(threading.get_ident(), None)) is not None:
+def end() -> None:
+    if (ticker := _tickers.pop(threading.get_ident(), None)) is not None:
         ticker.done.set()
         ticker.join()
-
-
-def show_long_compiles() -> None:
-    """Start listening."""
-    jax.monitoring.register_scalar_listener(_begin)
-    jax.monitoring.register_event_duration_secs_listener(_end)

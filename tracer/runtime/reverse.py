@@ -13,9 +13,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from tracer.core.reach import Reach
+from tracer.core.autograd.reach import Reach
+from tracer.core.autograd.sparse import LOOKUP, entries, looked_up
 from tracer.core.registry import lookup, pull
-from tracer.core.sparse import LOOKUP, entries, looked_up
 from tracer.ir.block import Block, Op, Operand, Value
 from tracer.ir.passes import outline_segments
 from tracer.runtime.chains import Chains, cut

@@ -4,10 +4,11 @@ A donated array is dead once the executable has run. If each tensor held its own
 between the call and the last assignment would lose the weights. So a Store owns the arrays of a
 step's state, and the tensors only hold Slots that point into it. The step commits with
 
-    box[:] = itertools.starmap(executable, [arguments])
+    done[:] = itertools.starmap(executable, [arguments])
+    box[:] = done
 
-which calls the executable and stores its results without returning to Python's bytecode, where
-signals are handled. An interrupt finds the old arrays not yet donated, or the new ones in place.
+which calls the executable and stores its results with no call or jump in Python, where signals
+are handled. An interrupt finds the old arrays not yet donated, or the new ones in place.
 
 JAX charges for every array that crosses a call, so small tensors share one flat buffer for each
 dtype. An array that was lent out (to an op, a clone, the tape, the user) is copied before the next
@@ -36,7 +37,15 @@ import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
-from tracer.core.storage import Host, Indirect, is_on_accelerator, to_host, while_unchanging
+from tracer.core import x64
+from tracer.core.storage import (
+    Host,
+    Indirect,
+    is_on_accelerator,
+    jax_checks_results,
+    to_host,
+    while_unchanging,
+)
 from tracer.core.tensor import Tensor
 from tracer.ir.block import Block, Value
 from tracer.ir.locks import Lock
@@ -51,11 +60,9 @@ LARGE = 1 << 20  # elements, from which it is worth some trouble to avoid a copy
 MIN_PACK = 3  # tensors; fewer gain nothing from sharing a buffer
 MANY = 8  # tensors in one buffer, from which compile time is worth a slower slice
 _KEY, _NONE = itertools.repeat("key"), itertools.repeat(None)
-_debug_nans: Any = jax.debug_nans
-_debug_infs: Any = jax.debug_infs
 
 
-class Layout:
+class Packing:
     """Which buffer each state tensor is in, and at what offset (None if it has it to itself)."""
 
     def __init__(self, types: tuple[TensorType, ...], packable: tuple[bool, ...]) -> None:
@@ -107,18 +114,18 @@ def _slice_at(buffer: jax.Array, choices: jax.Array, shape: tuple[int, ...]) -> 
     entry. That is false for every x, NaN included, but XLA does not prove it, so the offset stays
     an operand and equal layers share a kernel. Should XLA learn to, only compile time suffers.
     """
-    first = lax.convert_element_type(lax.index_in_dim(buffer, 0, keepdims=False), np.float32)
+    first = lax.convert_element_type(lax.index_in_dim(buffer, 0, keepdims=False).real, np.float32)
     never = lax.convert_element_type(lax.bitwise_and(first > 1, first * first < 0.5), np.uint32)
     offset = lax.dynamic_index_in_dim(choices, never, keepdims=False)
     return lax.dynamic_slice(buffer, [offset], [math.prod(shape)]).reshape(shape)
 
 
-@functools.partial(jax.jit, static_argnums=1)
+@functools.partial(x64.jit, static_argnums=1)
 def _split(buffer: jax.Array, shapes: tuple[tuple[int, ...], ...]) -> list[jax.Array]:
     return list(map(lax.reshape, lax.split(buffer, list(map(math.prod, shapes))), shapes))
 
 
-@jax.jit
+@x64.jit
 def _join(arrays: Sequence[jax.Array]) -> jax.Array:
     return lax.concatenate([lax.reshape(x, (x.size,)) for x in arrays], 0)
 
@@ -126,22 +133,23 @@ def _join(arrays: Sequence[jax.Array]) -> jax.Array:
 class Store:
     """The arrays of one step's state. `box[0]` is its buffers, and the call's other results."""
 
-    def __init__(self, layout: Layout, buffers: Sequence[jax.Array]) -> None:
-        self.layout = layout
+    def __init__(self, packing: Packing, buffers: Sequence[jax.Array]) -> None:
+        self.packing = packing
         self.box: list[Any] = [(buffers, ())]
         self.lock = Lock()
         self.trainer = threading.get_ident()  # the thread that ran the last step
+        self.steps = 0
         self.lent: set[int] = set()
         # What was read since the last step: a tensor by its index, a buffer's copy on the host by
         # ~index, and its parts on an accelerator by (index,).
         self.reads: dict[Any, Any] = {}
         # One for each of its Slots. Holding the Slots would be a cycle, and keep the memory longer.
-        self.keys = tuple(object() for _ in layout.types)
+        self.keys = tuple(object() for _ in packing.types)
 
     def read(self, index: int, for_host: bool) -> Any:
         """One tensor's numbers, `for_host` to be copied at once. The caller holds the lock."""
-        layout, reads = self.layout, self.reads
-        buffer, offset = layout.places[index]
+        packing, reads = self.packing, self.reads
+        buffer, offset = packing.places[index]
         array = self.box[0][0][buffer]
         if offset is None:
             # The trainer makes its copy for the host before its next step.
@@ -151,14 +159,14 @@ class Store:
         if (buffer,) in reads and not for_host:
             return reads[buffer,][index]
         if not for_host and ~buffer not in reads and is_on_accelerator(array):
-            members = layout.buffers[buffer]
+            members = packing.buffers[buffer]
             with jax.ensure_compile_time_eval():  # inside a user's jax.jit too
-                parts = _split(array, tuple([layout.types[i].shape for i in members]))
+                parts = _split(array, tuple([packing.types[i].shape for i in members]))
             reads[buffer,] = dict(zip(members, parts))
             return reads[buffer,][index]
         if ~buffer not in reads:
             reads[~buffer] = np.array(to_host(array))
-        type = layout.types[index]
+        type = packing.types[index]
         return reads[~buffer][offset : offset + type.size].reshape(type.shape)
 
 
@@ -175,6 +183,10 @@ class Slot(Indirect):
     @property
     def lock(self) -> Any:
         return self.store.lock
+
+    @property
+    def version(self) -> int:  # type: ignore[override]
+        return self.store.steps
 
     def peek(self) -> Any:
         with self.store.lock:
@@ -201,7 +213,7 @@ def _is_spread(tensor: Tensor) -> bool:
     """Whether the tensor has been placed on particular devices, which packing would undo."""
     data = tensor._data
     if type(data) is Slot:
-        buffer, offset = data.store.layout.places[data.index]
+        buffer, offset = data.store.packing.places[data.index]
         data = None if offset is not None else data.store.box[0][0][buffer]
     return isinstance(data, jax.Array) and len(data.sharding.device_set) > 1
 
@@ -218,14 +230,14 @@ def _gather(tensors: Sequence[Tensor]) -> Store:
 def _gather_locked(tensors: Sequence[Tensor]) -> Store:
     types = tuple(tensor._type for tensor in tensors)
     spread = any(map(_is_spread, tensors))
-    layout = Layout(types, tuple(not spread and type.size <= MAX_PACKED for type in types))
-    owned = [len(members) == 1 and _is_owned(tensors[members[0]]) for members in layout.buffers]
+    packing = Packing(types, tuple(not spread and type.size <= MAX_PACKED for type in types))
+    owned = [len(members) == 1 and _is_owned(tensors[members[0]]) for members in packing.buffers]
     arrays = [
         _packed([tensors[i] for i in members]) if len(members) > 1 else _array(tensors[members[0]])
-        for members in layout.buffers
+        for members in packing.buffers
     ]
     copies = iter(_own([array for array, mine in zip(arrays, owned) if not mine]))
-    store = Store(layout, tuple(x if mine else next(copies) for x, mine in zip(arrays, owned)))
+    store = Store(packing, tuple(x if mine else next(copies) for x, mine in zip(arrays, owned)))
     for tensor in tensors:
         tensor._bounds = None
     slots = [Slot(store, i) for i in range(len(tensors))]
@@ -250,7 +262,7 @@ def _is_owned(tensor: Tensor) -> bool:
     """Whether it has a buffer in some Store to itself, which it can take along to another."""
     if type(slot := tensor._data) is not Slot:
         return False
-    buffer, offset = slot.store.layout.places[slot.index]
+    buffer, offset = slot.store.packing.places[slot.index]
     mine = slot.store.trainer == threading.get_ident()
     return mine and offset is None and buffer not in slot.store.lent
 
@@ -273,12 +285,12 @@ def _with_copies(buffers: Sequence[jax.Array], chosen: Sequence[int]) -> tuple[j
     return tuple([copies.get(i, array) for i, array in enumerate(buffers)])
 
 
-def _with_separate_readers(block: Block, layout: Layout) -> tuple[Block, list[int]]:
+def _with_separate_readers(block: Block, packing: Packing) -> tuple[Block, list[int]]:
     """Give packed state a second input, for all ops but the one that computes its successor.
 
     An optimizer concatenates what `unpack` split, and XLA cancels the two. Other ops need a slice.
     """
-    packed = [i for members in layout.buffers if len(members) > MANY for i in members]
+    packed = [i for members in packing.buffers if len(members) > MANY for i in members]
     twins = {block.inputs[i]: (i, Value(block.inputs[i].type)) for i in packed}
     used: dict[int, Value] = {}
     ops = []
@@ -292,11 +304,13 @@ def _with_separate_readers(block: Block, layout: Layout) -> tuple[Block, list[in
     return Block([*block.inputs, *used.values()], ops, block.outputs), list(used)
 
 
-def _call_first(executable: Any, box: list[Any], buffers: Sequence[jax.Array], inputs: Any) -> None:
+def _call_first(
+    executable: Any, box: list[Any], done: list[Any], buffers: Sequence[jax.Array], inputs: Any
+) -> None:
     """A first call goes through JAX's Python, where Ctrl-C could follow donation."""
 
     def call(donated: Sequence[jax.Array]) -> None:
-        box[:] = [executable(donated, *inputs)]
+        box[:] = done[:] = [executable(donated, *inputs)]
 
     if all(buffer.size < LARGE for buffer in buffers):
         return call(_own(buffers))
@@ -310,23 +324,31 @@ class StatefulCall:
     def __init__(self, executables: Executables, count: int) -> None:
         self.executables = executables
         self.count = count
-        self.layout: Layout | None = None
+        self.packing: Packing | None = None
         self.compiled: Any = None
         self.several_devices = jax.device_count() > 1
 
-    def __call__(self, tensors: tuple[Tensor, ...], data: list[Any], inputs: Any) -> Any:
-        """Run a step and return its other outputs. `data` is each state tensor's `_data`."""
+    @x64.scoped
+    def __call__(
+        self, tensors: tuple[Tensor, ...], data: list[Any], inputs: Any, done: list[Any]
+    ) -> Any:
+        """Run a step and return its other outputs. `data` is each state tensor's `_data`.
+
+        `done` is empty until the step has run. A second call with it only gives the outputs again.
+        """
+        if done:
+            return done[0][1]
         store = data[0].store if type(data[0]) is Slot else None
         if store is not None and store.trainer != threading.get_ident():
             with store.lock:  # the last trainer may still be reading, or have taken tensors out
-                store.lent.update(range(len(store.layout.buffers)))
+                store.lent.update(range(len(store.packing.buffers)))
                 store.trainer = threading.get_ident()
             data = [tensor._data for tensor in tensors]
         if store is None or store.keys != tuple(map(getattr, data, _KEY, _NONE)):
             data.clear()  # or it would keep the arrays that are being replaced
             store = _gather(tensors)
-        if store.layout is not self.layout:
-            self.compiled, self.layout = self._compile(store.layout), store.layout
+        if store.packing is not self.packing:
+            self.compiled, self.packing = self._compile(store.packing), store.packing
         executable, undonating, warm = self.compiled
         box = store.box
         signature: tuple[Any, ...] = tuple(map(type, inputs))
@@ -334,31 +356,36 @@ class StatefulCall:
             signature += tuple([getattr(x, "sharding", None) for x in (*box[0][0], *inputs)])
         with store.lock:
             store.reads = {}
-            if _debug_nans.value or _debug_infs.value:  # JAX raises after the call has run
-                box[:] = itertools.starmap(undonating, ((box[0][0], *inputs),))
+            store.steps += 1
+            if jax_checks_results():  # JAX raises after the call has run
+                done[:] = itertools.starmap(undonating, ((box[0][0], *inputs),))
+                box[:] = done
             else:
                 buffers = box[0][0]
                 if store.lent:
                     buffers = _with_copies(buffers, sorted(store.lent))
                 if signature in warm:
-                    box[:] = itertools.starmap(executable, ((buffers, *inputs),))
+                    done[:] = itertools.starmap(executable, ((buffers, *inputs),))
+                    box[:] = done
                 else:
-                    _call_first(executable, box, buffers, inputs)
+                    _call_first(executable, box, done, buffers, inputs)
                 store.lent.clear()
                 warm.add(signature)
             buffers, results = box[0]
             box[0] = buffers, ()
         return results
 
-    def _compile(self, layout: Layout) -> tuple[Any, Any, set[Any]]:
+    def _compile(self, packing: Packing) -> tuple[Any, Any, set[Any]]:
         count = self.count
 
         def program(buffers: Sequence[jax.Array], *inputs: Any) -> Any:
-            block, apart = _with_separate_readers(self.executables.lowered, layout)
-            read = [layout.unpack_one(buffers, i) for i in apart]
-            outputs = run(block, [*layout.unpack(buffers), *inputs, *read])
-            return tuple(layout.pack(outputs[:count])), tuple(outputs[count:])
+            block, apart = _with_separate_readers(self.executables.lowered, packing)
+            read = [packing.unpack_one(buffers, i) for i in apart]
+            outputs = run(block, [*packing.unpack(buffers), *inputs, *read])
+            return tuple(packing.pack(outputs[:count])), tuple(outputs[count:])
 
         made = (jax.jit(program, donate_argnums=0), jax.jit(program), set[Any]())
-        compiled: tuple[Any, Any, set[Any]] = self.executables.stateful.setdefault(layout.key, made)
+        compiled: tuple[Any, Any, set[Any]] = self.executables.stateful.setdefault(
+            packing.key, made
+        )
         return compiled

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from tracer.core.dtypes import DType, DTypeLike, as_dtype, int32, wraps
+from tracer.core.dtypes import DType, DTypeLike, as_dtype, int32, int64
 from tracer.core.tensor import Tensor
 from tracer.ragged import Ragged
 from tracer.ragged.base import ROWS
@@ -43,7 +44,7 @@ class InputSpec:
             )
         if name is not None and not isinstance(name, str):
             raise TypeError(f"InputSpec: name must be a string, not {name!r}.")
-        self.dtype: DType = int32 if wraps(dtype) else as_dtype(dtype)
+        self.dtype: DType = as_dtype(dtype)
         self.name = name
         self.stop_gradient = stop_gradient
         self.lod_level = lod_level
@@ -78,6 +79,15 @@ class InputSpec:
     def _require_dense(self, method: str) -> None:
         if self.lod_level:
             raise ValueError(f"InputSpec.{method}: a Ragged is a batch already. Set lod_level.")
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"dtype": self.dtype.name}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A pickle of version 0.1 has a copy of NumPy's int32 for int64, and ours for int32.
+        dtype = state["dtype"]
+        is_int64 = isinstance(dtype, np.dtype) and dtype == int32 and dtype is not int32
+        vars(self).update(state, dtype=int64 if is_int64 else as_dtype(dtype))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, InputSpec) and vars(self) == vars(other)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import base64
 import contextlib
 import io
@@ -15,13 +16,14 @@ from typing import Any
 import jax
 import numpy as np
 
+from tracer.core.dtypes import bfloat16
 from tracer.core.modes import require_python
 from tracer.core.tensor import Tensor, from_host, from_jax_array
 from tracer.ragged import Ragged
-from tracer.storage import paddle_file, tensor_file
+from tracer.storage import paddle_file, shards, tensor_file
 from tracer.storage.tensor_file import DTYPES, MAX_DEPTH, MAX_VALUES, Array, FilePath, unreadable
 
-KIND, VERSION = "checkpoint", 1
+KIND, VERSION = "checkpoint", 2  # version 1 is the same, without complex numbers
 
 
 class _Fault(Exception):
@@ -34,47 +36,64 @@ class _WrongType(_Fault):
     kind = TypeError
 
 
-def save(obj: Any, path: FilePath | io.BytesIO, protocol: int = 4) -> None:
+def save(
+    obj: Any,
+    path: FilePath | io.BytesIO,
+    protocol: int | None = None,
+    *,
+    safetensors: bool | None = None,
+) -> None:
     """Write tensors, arrays, Raggeds and plain values, nested in dicts, lists and tuples.
 
-    The file is safetensors, whatever its name. It replaces `path` in one step, so a save that
-    fails or is killed leaves the previous one. `protocol` is Paddle's choice of pickle format;
-    nothing is pickled, so only its default is accepted.
+    The file is safetensors, whatever its name. With `safetensors=False`, or a pickle `protocol` of
+    2, 3 or 4, it is one that `paddle.load` reads. It replaces `path` in one step, so a save that
+    fails or is killed leaves the previous one.
     """
     require_python("a file is saved")
-    if protocol != 4:
-        raise NotImplementedError("save writes no pickle, so it takes no protocol.")
+    if protocol not in (None, 2, 3, 4):
+        raise ValueError(f"save: protocol must be 2, 3 or 4, not {protocol!r}.")
+    if protocol and safetensors:
+        raise ValueError("save: protocol chooses a pickle, so leave it out with safetensors=True.")
     if isinstance(path, io.BytesIO):
         with _scratch_file() as scratch:
-            save(obj, scratch)
+            save(obj, scratch, protocol, safetensors=safetensors)
             path.write(scratch.read_bytes())
         return
     name, encoder = _checked_path(path), _Encoder()
     try:
         document = encoder.encode(obj, ())
+        arrays = tensor_file.host_arrays(encoder.arrays)
+        if safetensors or (safetensors is None and protocol is None):
+            tensor_file.write(name, KIND, VERSION, document, arrays)
+        else:
+            paddle_file.write(name, _ForPaddle(arrays).decode(document, 0), protocol or 4)
     except _Fault as fault:
         raise fault.kind(f"Cannot save {name}: {fault}") from None
-    tensor_file.write(name, KIND, VERSION, document, tensor_file.host_arrays(encoder.arrays))
 
 
-def load(path: FilePath | io.BytesIO, *, return_numpy: bool = False) -> Any:
-    """Read a file from `save`, from `paddle.save`, or in plain safetensors. It runs no code.
+def load(
+    path: FilePath | io.BytesIO, *, return_numpy: bool = False, safetensors: bool = False
+) -> Any:
+    """Read a file from `save` or `paddle.save`, plain safetensors, or an index of such shards.
 
-    With `return_numpy`, tensors come back as NumPy arrays in the file's own dtypes. A file that
-    is cut, altered or too new raises ValueError.
+    It runs no code. With `return_numpy`, tensors come back as NumPy arrays. With `safetensors`, a
+    pickle is refused. A file that is cut, altered or too new raises ValueError.
     """
     require_python("a file is loaded")
     if isinstance(path, io.BytesIO):
         with _scratch_file() as scratch:
             scratch.write_bytes(path.read())
-            return load(scratch, return_numpy=return_numpy)
+            return load(scratch, return_numpy=return_numpy, safetensors=safetensors)
     name = _checked_path(path)
     start = tensor_file.first_bytes(name)
     pickled = start[:1] == b"\x80" and start[1:2] in (b"\x02", b"\x03", b"\x04", b"\x05")
     try:
         if pickled and not (tensor_file.is_safetensors(start) and start[4] == 0):
+            if safetensors:
+                raise _Fault("it is a pickle. Leave out safetensors=True to read it.")
             return _Decoder({}, return_numpy).from_paddle(paddle_file.read(name), 0)
-        version, document, arrays = tensor_file.read(name, KIND, VERSION)
+        read = shards.read if shards.is_index(start) else tensor_file.read
+        version, document, arrays = read(name, KIND, VERSION)
         decoder = _Decoder(arrays, return_numpy)
         if version:
             return decoder.decode(document, 0)
@@ -118,6 +137,8 @@ class _Encoder(_Walk):
             return {"scalar": self.store(item, path)}
         if isinstance(item, float):
             return item if math.isfinite(item) else {"float": str(float(item))}
+        if isinstance(item, complex):
+            return {"complex": repr(complex(item))}
         if item is None or isinstance(item, int | str):
             return item
         if isinstance(item, bytes):
@@ -152,12 +173,18 @@ class _Encoder(_Walk):
             source = from_jax_array(item) if isinstance(item, jax.Array) else item
             array = source if isinstance(source, Tensor) else np.asarray(item)
             if array.dtype.name not in DTYPES:
-                raise _WrongType(f"{_place(path)} holds {array.dtype}, not real numbers.")
-            name = ".".join(map(str, path)).encode(errors="replace").decode() or "value"
-            while name in self.arrays or name == "__metadata__":
-                name += f"#{len(self.arrays)}"
-            self.arrays[name], self.stored[id(item)] = array, (name, item)
+                raise _WrongType(f"{_place(path)} holds {array.dtype}, not numbers.")
+            self.stored[id(item)] = self.add(array, path), item
+        elif isinstance(path[-1], str):  # they look for a tied weight under each of its keys
+            self.add(self.arrays[self.stored[id(item)][0]], path)
         return self.stored[id(item)][0]
+
+    def add(self, array: Array | Tensor, path: tuple[Any, ...]) -> str:
+        name = ".".join(map(str, path)).encode(errors="replace").decode() or "value"
+        while name in self.arrays or name == "__metadata__":
+            name += f"#{len(self.arrays)}"
+        self.arrays[name] = array
+        return name
 
 
 def _place(path: tuple[Any, ...]) -> str:
@@ -178,11 +205,7 @@ class _Decoder(_Walk):
     def convert(self, array: Array) -> Any:
         if self.as_numpy:
             return array if array.flags.writeable else array.copy()
-        dtype = array.dtype.newbyteorder("=") if array.dtype.byteorder == ">" else array.dtype
-        try:
-            return from_host(array, dtype)
-        except OverflowError as error:
-            raise _Fault(f"{error} Or pass return_numpy=True.") from None
+        return from_host(array)
 
     def decode(self, node: Any, depth: int) -> Any:
         if type(node) is list:
@@ -216,19 +239,50 @@ class _Decoder(_Walk):
                 return self.made[tuple(body)]
             case "float":
                 return float(str(body))
+            case "complex":
+                return complex(str(body))
             case "bytes":
                 return base64.b64decode(body, validate=True)
         raise KeyError(tag)
 
     def from_paddle(self, item: Any, depth: int) -> Any:
         if isinstance(item, paddle_file.Pending) and isinstance(item.value, np.ndarray):
-            return self.tensor(item.value)
+            return item.value.copy() if item.value.dtype.kind in "SU" else self.tensor(item.value)
+        if isinstance(item, paddle_file.Pending) and isinstance(item.value, paddle_file.Unread):
+            return item.value
+        if isinstance(item, paddle_file.Unread):
+            if item.name == paddle_file.NAMESPACE and isinstance(item.state, dict):
+                namespace = argparse.Namespace()
+                vars(namespace).update(self.from_paddle(item.state, depth))
+                return namespace
+            if item.items:  # a kind of dict
+                return self.from_paddle(item.items, depth)
+            return paddle_file.Unread(item.name)
         if isinstance(item, dict):
             self.visit(depth + 1, len(item))
             return {key: self.from_paddle(x, depth + 1) for key, x in item.items()}
         if isinstance(item, list | tuple):
             self.visit(depth + 1, len(item))
             return type(item)([self.from_paddle(x, depth + 1) for x in item])
-        if item is None or isinstance(item, int | float | str | bytes):
+        if item is None or isinstance(item, int | float | complex | str | bytes | set | frozenset):
             return item
         raise _Fault("it holds something that is not an array or a plain value.")
+
+
+class _ForPaddle(_Decoder):
+    """Turns a document back into plain values, with tensors as Paddle writes them."""
+
+    def __init__(self, arrays: dict[str, Array]) -> None:
+        native = {k: np.asarray(x, x.dtype.newbyteorder("=")) for k, x in arrays.items()}
+        super().__init__(native, as_numpy=True)
+
+    def tagged(self, tag: str, body: Any, depth: int) -> Any:
+        if tag == "ragged":
+            raise _WrongType("Paddle has no Ragged. Save its values and its lengths.")
+        if tag in ("tensor", "array", "scalar"):
+            array = self.arrays[body]
+            if tag == "tensor" and array.dtype == np.uint16:
+                raise _WrongType(f"Paddle would read the uint16 {body!r} as bfloat16. Cast it.")
+            if tag == "tensor" or array.dtype == bfloat16:
+                return self.made.setdefault(body, paddle_file.Named(body, array))
+        return super().tagged(tag, body, depth)

@@ -1,4 +1,4 @@
-"""Reads the pickles that `paddle.save` writes, without unpickling them.
+"""The pickles of `paddle.save`: writing one, and reading one without unpickling it.
 
 `pickletools` parses the opcodes, and the small machine here builds plain containers and arrays
 from them. It imports and calls nothing that a file names. An `Unpickler` with an allow-list would
@@ -8,27 +8,45 @@ still hand a file's bytes to NumPy's `__setstate__` and let it size the memo.
 from __future__ import annotations
 
 import mmap
+import pickle
 import pickletools
 import re
-import warnings
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from tracer.core.dtypes import bfloat16
+from tracer.storage.atomic import replacing
 from tracer.storage.tensor_file import MAX_VALUES, Array, FilePath, unreadable
 
 _LITERALS = frozenset(
     "INT BININT BININT1 BININT2 LONG1 BINFLOAT SHORT_BINUNICODE BINUNICODE BINUNICODE8 "
-    "SHORT_BINBYTES BINBYTES BINBYTES8".split()
+    "SHORT_BINBYTES BINBYTES BINBYTES8 BYTEARRAY8 SHORT_BINSTRING BINSTRING".split()
 )
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False, "EMPTY_TUPLE": ()}
-_ATOMS = (str, bytes, int, float, type(None))
+_EMPTY = {"EMPTY_LIST": list, "EMPTY_DICT": dict, "EMPTY_SET": set}
+_NAMES = "StructuredToParameterName@@"  # the key of a flat state dict's table of names
+NAMESPACE = "argparse.Namespace"  # its attributes are all that there is to it
+_TORCH = 0x1950A86A20F9469CFC6C  # the first of the pickles in an old torch file
 
 
 class _Refused(Exception):
     """The file asks for something that is not data."""
+
+
+@dataclass(eq=False)
+class Unread:
+    """Stands for an object that only running the file's code could make. `name` is its class."""
+
+    name: str
+    # What the file would have put in it: the attributes of an object, or the items of a dict.
+    state: Any = field(default=None, repr=False)
+    items: dict[Any, Any] = field(default_factory=dict, repr=False)
+
+    def __getitem__(self, key: object) -> Any:
+        raise TypeError(f"load runs no code from a file, so it left this {self.name} unread.")
 
 
 class Pending:
@@ -36,33 +54,47 @@ class Pending:
 
     def __init__(self, value: Any = None) -> None:
         self.value = value
-        self.is_tensor = False
 
     def fill(self, state: tuple[Any, ...]) -> None:
         if isinstance(self.value, np.dtype):
             self.value = self.value.newbyteorder(state[1])
+            return
+        _, shape, dtype, fortran, data = state
+        if isinstance(dtype, Unread):
+            self.value = Unread(f"array of {dtype.name}")
         else:
-            _, shape, dtype, fortran, data = state
-            self.value = _numbers(dtype, data).reshape(shape, order="F" if fortran else "C")
+            self.value = _elements(dtype, data).reshape(shape, order="F" if fortran else "C")
 
 
-def _dtype(code: str, *flags: Any) -> Pending:
-    if not re.fullmatch(r"b1|[iu][1248]|f[248]", code):
-        raise _Refused(f"it holds an array of type {code[:20]!r}, and only numbers are read")
-    return Pending(np.dtype(code))
+def _dtype(code: str, *flags: Any) -> Pending | Unread:
+    if re.fullmatch(r"b1|[iu][1248]|f[248]|c8|c16|[SU][1-9][0-9]{0,6}", code):
+        return Pending(np.dtype(code))
+    return Unread(f"dtype {code[:20]}")
 
 
-def _numbers(dtype: Pending, data: bytes) -> Array:
+def _scalar(dtype: Pending | Unread, data: bytes) -> Any:
+    return dtype if isinstance(dtype, Unread) else _elements(dtype, data).item()
+
+
+def _elements(dtype: Pending, data: bytes | str) -> Array:
     if not isinstance(dtype.value, np.dtype):
         raise TypeError("an array has no dtype")
-    return np.frombuffer(data, dtype.value)
+    raw = data.encode("latin-1") if isinstance(data, str) else data  # as Python 2 wrote it
+    return np.frombuffer(raw, dtype.value)
+
+
+def _from_buffer(data: bytes, dtype: Pending, shape: Any, order: str, axes: Any = None) -> Pending:
+    """An array in protocol 5, which is the default from Python 3.14 on."""
+    array = Pending()
+    array.fill((1, shape, dtype, order == "F", data))
+    array.value = array.value if axes is None else array.value.transpose(axes)
+    return array
 
 
 def _as_tensor(array: object) -> Pending:
     """A Paddle tensor is never uint16: that is how bfloat16 is written. A NumPy array can be."""
     if not isinstance(array, Pending):
         raise TypeError("a tensor has no array")
-    array.is_tensor = True
     if _is_uint16(array):
         array.value = array.value.view(bfloat16)
     return array
@@ -82,27 +114,28 @@ _BUILDERS: dict[str, Callable[..., Any]] = {
     "collections OrderedDict": lambda: {},  # noqa: PIE807 (it must take no arguments)
     "builtins tuple": _named_tensor,
     "builtins bytes": lambda: b"",
+    "builtins complex": lambda real, imaginary: complex(real, imaginary),
+    "builtins set": lambda items: set(map(_key, items)),
+    "builtins frozenset": lambda items: frozenset(map(_key, items)),
     "_codecs encode": lambda text, _: str.encode(text, "latin-1"),
     "numpy ndarray": lambda: None,  # only ever an argument of _reconstruct
     "numpy dtype": _dtype,
     "numpy.core.multiarray _reconstruct": lambda *_: Pending(),
-    "numpy.core.multiarray scalar": lambda dtype, data: _numbers(dtype, data).item(),
+    "numpy.core.multiarray scalar": _scalar,
+    "numpy.core.numeric _frombuffer": _from_buffer,
 }
 
 
-def _builder(name: str) -> Callable[..., Any]:
+def _global(name: str) -> Callable[..., Any] | Unread:
     found = _BUILDERS.get(name.replace("._core.", ".core.").replace("__builtin__", "builtins"))
-    if found is None:
-        shown = name.replace(" ", ".")[:80]
-        raise _Refused(f"it asks for {shown}, and only arrays and plain containers are read")
-    return found
+    return found or Unread(name.replace(" ", ".")[:80])
 
 
 def _key(key: Any) -> Any:
     # Hashing a deep tuple would overflow the C stack.
     parts = key if type(key) is tuple and len(key) <= 16 else (key,)
-    if not all(isinstance(part, _ATOMS) for part in parts):
-        raise _Refused("a dict in it has a key that is not a plain value")
+    if not all(isinstance(part, str | bytes | int | float | Unread | None) for part in parts):
+        raise _Refused("a dict or a set in it has a key that is not a plain value")
     return key
 
 
@@ -112,6 +145,8 @@ class _Machine:
         self.stack: list[Any] = []
         self.marks: list[int] = []
         self.memo: dict[int, Any] = {}
+        self.unread: list[Unread] = []
+        self.has_numbers = False  # whether there are weights to be had, despite what is unread
 
     def take(self, count: int | None = None) -> list[Any]:
         """Pop `count` items, or all since the last mark."""
@@ -123,7 +158,12 @@ class _Machine:
 
     def spend(self, made: Any) -> None:
         """Count bytes against a budget: a small pickle can reuse its memo to fill all memory."""
-        self.allowance -= len(made) if type(made) is bytes else getattr(made, "nbytes", 0)
+        made = made.value if isinstance(made, Pending) else made
+        is_sized = type(made) in (bytes, str, set, frozenset)
+        self.allowance -= len(made) if is_sized else getattr(made, "nbytes", 0)
+        self.has_numbers |= isinstance(made, np.ndarray)
+        if isinstance(made, Unread) and made.name != NAMESPACE:
+            self.unread.append(made)
         if self.allowance < 0:
             raise _Refused("its arrays are larger than the file")
 
@@ -131,8 +171,8 @@ class _Machine:
         stack = self.stack
         if name in _LITERALS or name in _CONSTANTS:
             stack.append(_CONSTANTS.get(name, argument))
-        elif name in ("EMPTY_LIST", "EMPTY_DICT"):
-            stack.append([] if name == "EMPTY_LIST" else {})
+        elif name in _EMPTY:
+            stack.append(_EMPTY[name]())
         elif name == "MARK":
             self.marks.append(len(stack))
         elif name in ("MEMOIZE", "BINPUT", "LONG_BINPUT"):
@@ -143,21 +183,32 @@ class _Machine:
             stack.append(tuple(self.take(None if name == "TUPLE" else int(name[-1]))))
         elif name in ("APPEND", "APPENDS"):
             items = self.take(1 if name == "APPEND" else None)
-            list.extend(stack[-1], items)
+            if not isinstance(stack[-1], Unread):
+                list.extend(stack[-1], items)
+        elif name == "ADDITEMS":
+            items = self.take()
+            set.update(stack[-1], map(_key, items))
+        elif name == "FROZENSET":
+            stack.append(frozenset(map(_key, self.take())))
         elif name in ("SETITEM", "SETITEMS"):
             items = self.take(2 if name == "SETITEM" else None)
-            dict.update(stack[-1], zip(map(_key, items[::2]), items[1::2], strict=True))
+            target = stack[-1].items if isinstance(stack[-1], Unread) else stack[-1]
+            dict.update(target, zip(map(_key, items[::2]), items[1::2], strict=True))
         elif name in ("GLOBAL", "STACK_GLOBAL"):
-            stack.append(_builder(argument or " ".join(self.take(2))))
-        elif name == "REDUCE":
-            builder, arguments = self.take(2)
-            stack.append(builder(*arguments))
+            stack.append(_global(argument or " ".join(self.take(2))))
+            self.spend(stack[-1])
+        elif name in ("REDUCE", "NEWOBJ", "NEWOBJ_EX"):
+            maker, arguments, *_ = self.take(3 if name == "NEWOBJ_EX" else 2)
+            stack.append(Unread(maker.name) if isinstance(maker, Unread) else maker(*arguments))
             self.spend(stack[-1])
         elif name == "BUILD":
             state = stack.pop()
-            stack[-1].fill(state)
-            self.spend(stack[-1].value)
-        elif name not in ("PROTO", "FRAME", "STOP"):
+            if isinstance(stack[-1], Unread):
+                stack[-1].state = state
+            elif type(stack[-1]) is not dict:  # the attributes of an OrderedDict are not data
+                stack[-1].fill(state)
+                self.spend(stack[-1].value)
+        elif name not in ("PROTO", "FRAME", "STOP", "READONLY_BUFFER"):
             raise _Refused(f"it uses the pickle opcode {name}, which plain data does not need")
 
 
@@ -165,34 +216,61 @@ def read(path: FilePath) -> Any:
     """The file's plain values, with a Pending for each array. Depth is not checked yet."""
     # A map never reads past the end, whatever length the file claims for a string.
     with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        machine = _Machine(len(data))
-        try:
-            for count, (code, argument, _) in enumerate(pickletools.genops(data)):  # type: ignore[arg-type]
-                if count > 2 * MAX_VALUES:
-                    raise _Refused(f"it holds more than {MAX_VALUES:,} values")
-                machine.run(code.name, argument)
-            (found,) = machine.stack
-            return _tidied(found, path) if type(found) is dict else found
-        except _Refused as error:
-            raise unreadable(path, f"{error}.") from None
-        except (ValueError, TypeError, LookupError, AttributeError, OverflowError) as error:
-            raise unreadable(path, f"it is cut short or damaged ({str(error)[:200]}).") from None
+        return parse(data, path)
 
 
-def _tidied(state: dict[Any, Any], path: FilePath) -> dict[Any, Any]:
+def parse(data: bytes | mmap.mmap, path: FilePath) -> Any:
+    """`read`, of the bytes that came from `path`."""
+    machine = _Machine(len(data))
+    try:
+        for count, (code, argument, position) in enumerate(pickletools.genops(data)):  # type: ignore[arg-type]
+            if count > 2 * MAX_VALUES:
+                raise _Refused(f"it holds more than {MAX_VALUES:,} values")
+            machine.run(code.name, argument)
+            end = (position or 0) + 1
+        (found,) = machine.stack
+        if found == _TORCH:
+            raise _Refused("it is a torch file. Save it again as safetensors")
+        if end < len(data):
+            raise _Refused("it has bytes added, or holds several saves. Keep one in each file")
+        if machine.unread and not machine.has_numbers:
+            raise _Refused(
+                f"it asks for {machine.unread[0].name}, and only numbers, strings and plain "
+                "containers are read"
+            )
+        return _tidied(found) if type(found) is dict else found
+    except _Refused as error:
+        raise unreadable(path, f"{error}.") from None
+    except (ValueError, TypeError, LookupError, AttributeError, OverflowError) as error:
+        raise unreadable(path, f"it is cut short or damaged ({str(error)[:200]}).") from None
+
+
+def _tidied(state: dict[Any, Any]) -> dict[Any, Any]:
     """Drop Paddle's table of names, and join the arrays that it wrote in slices."""
-    tensors = state.pop("StructuredToParameterName@@", {})
+    tensors = state.pop(_NAMES, {})
     for name, entry in state.pop("UnpackBigParamInfor@@", {}).items():
         slices = [state.pop(_key(part)).value for part in entry["slices"]]
         state[name] = Pending(np.concatenate(slices).reshape(entry["OriginShape"]))
     for name in state.keys() & tensors.keys():
         _as_tensor(state[name])
-    unsure = [name for name, item in state.items() if _is_uint16(item)]
-    if unsure and all(isinstance(x, Pending) and not x.is_tensor for x in state.values()):
-        warnings.warn(
-            f"{unsure[0]!r} in {path} was saved as a NumPy array of uint16, and is loaded as one. "
-            "Paddle may read such an array as bfloat16. If it holds that, load with "
-            "return_numpy=True and use array.view(tracer.bfloat16).",
-            stacklevel=4,
-        )
     return state
+
+
+class Named:
+    """A tensor to be written. It pickles as Paddle's do."""
+
+    def __init__(self, name: str, array: Array) -> None:
+        self.name = name
+        self.array = array.view(np.uint16) if array.dtype == bfloat16 else array
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return tuple, ((self.name, self.array),)
+
+
+def write(path: FilePath, content: Any, protocol: int) -> None:
+    """Replace `path` atomically with plain values, arrays and Nameds."""
+    if type(content) is dict and content and all(type(x) is Named for x in content.values()):
+        names = {key: x.name for key, x in content.items()}
+        content = {key: x.array for key, x in content.items()} | {_NAMES: names}
+    with replacing(path) as scratch, open(scratch, "wb") as file:
+        pickle.dump(content, file, protocol)

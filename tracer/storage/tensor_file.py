@@ -18,7 +18,7 @@ import safetensors
 import safetensors.numpy
 
 from tracer.core.storage import to_host
-from tracer.core.tensor import Tensor, host_dtype, peek_all
+from tracer.core.tensor import Tensor, read_all
 from tracer.storage.atomic import replacing
 
 Array: TypeAlias = np.ndarray
@@ -28,13 +28,16 @@ MAX_HEADER = 32 * 2**20  # bytes of names, shapes and the document
 MAX_DEPTH = 64
 MAX_VALUES = 1_000_000
 DTYPES = frozenset(
-    {"bool", "float16", "bfloat16", "float32", "float64"}
+    {"bool", "float16", "bfloat16", "float32", "float64", "complex64", "complex128"}
     | {f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)}
 )
 _LOADERS = {"checkpoint": " Read it with tracer.load.", "Program": " Read it with tracer.jit.load."}
 _KIND, _VERSION, _DOCUMENT, _CHECKSUM = _KEYS = tuple(
     f"tracer.{name}" for name in ("kind", "version", "document", "sha256")
 )
+
+# safetensors has no complex128. This key lists the complex arrays, which are stored as pairs.
+_COMPLEX = "tracer.complex"
 
 
 class Contents(NamedTuple):
@@ -57,9 +60,9 @@ def host_array(tensor: Tensor) -> Array:
 def host_arrays(items: Mapping[str, Array | Tensor]) -> dict[str, Array]:
     """`items` with `host_array` of each tensor. They are all from one step, whoever is training."""
     tensors = {name: x for name, x in items.items() if isinstance(x, Tensor)}
-    found = dict(zip(tensors, peek_all(list(tensors.values()))))
+    found = dict(zip(tensors, read_all(list(tensors.values()), Tensor._peek)))
     return {
-        name: np.asarray(to_host(found[name]), host_dtype(x._type)) if isinstance(x, Tensor) else x
+        name: np.asarray(to_host(found[name])) if isinstance(x, Tensor) else x
         for name, x in items.items()
     }
 
@@ -75,6 +78,9 @@ def write(
     text = json.dumps(document, separators=(",", ":"), allow_nan=False)
     metadata = {_KIND: kind, _VERSION: str(version), _DOCUMENT: text}
     metadata[_CHECKSUM] = _checksum(metadata, dense)
+    if paired := [name for name, x in dense.items() if x.dtype.kind == "c"]:
+        metadata[_COMPLEX] = json.dumps(paired)
+        dense |= {name: dense[name][..., None].view(dense[name].real.dtype) for name in paired}
     too_large = ValueError(
         f"Cannot save {os.fspath(path)}: all but the tensors' numbers must fit in "
         f"{MAX_HEADER >> 20} MiB. Keep long lists as arrays."
@@ -129,6 +135,12 @@ def read(path: FilePath, kind: str, newest: int) -> Contents:
         raise unreadable(path, f"{cause} ({str(error)[:200]}).") from None
     if not version:
         return Contents(0, None, arrays)
+    try:
+        for name in json.loads(metadata.get(_COMPLEX, "[]")):
+            pairs = arrays[name]
+            arrays[name] = pairs.view(f"c{2 * pairs.itemsize}").squeeze(-1)
+    except (TypeError, ValueError, LookupError, RecursionError):
+        raise unreadable(path, "its header is damaged: its complex arrays are not pairs.") from None
     if metadata[_CHECKSUM] != _checksum(metadata, arrays):
         raise unreadable(path, "its checksum is wrong: it was altered or damaged after saving.")
     try:

@@ -2,30 +2,41 @@
 
 from tracer.tensor import (  # noqa: F401  (importing a module runs its declarations)
     arithmetic,
+    arranging,
+    complex,
     constants,
     conversion,
+    counting,
+    covariance,
     creation,
     device,
     elementwise,
+    frames,
     indexing,
     logic,
     manipulation,
     matrices,
+    matrix_functions,
     methods,
+    missing,
     norms,
     operators,
+    parts,
     products,
     reduction,
+    reinterpreting,
     sampling,
     selection,
     shorthands,
     sorting,
+    special,
+    spectra,
     statistics,
     writing,
 )
 from tracer.tensor.declarations import FUNCTIONS
 
-__native__ = True  # `to_static` calls these functions as they are; see `core.modes.native`
+__traceable__ = True  # `to_static` calls these as they are; see `core.modes.traceable`
 
 __all__ = list(FUNCTIONS)
 globals().update(FUNCTIONS)

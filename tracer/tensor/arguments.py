@@ -12,10 +12,18 @@ import jax.numpy as jnp
 import numpy as np
 
 from tracer.core import dispatch
-from tracer.core.dtypes import DTypeLike, attribute_for, float32, is_floating
+from tracer.core.dtypes import (
+    DType,
+    DTypeLike,
+    as_dtype,
+    float32,
+    int32,
+    int64,
+    is_floating,
+    is_inexact,
+)
 from tracer.core.errors import located
 from tracer.core.modes import modes, settings
-from tracer.core.registry import x64
 from tracer.core.storage import as_size
 from tracer.core.tensor import Tensor
 from tracer.ragged.base import ROWS
@@ -40,12 +48,18 @@ _ALIASES = {
     "exponent": ("y",),
     "mat2": ("y",),
     "vec2": ("y",),
-    "dim": ("axis",),
+    "dim": ("axis", "axes"),
+    "dimension": ("axis",),
     "dims": ("axis", "repeat_times", "perm"),
     "keepdims": ("keepdim",),
     "start_dim": ("start_axis",),
     "end_dim": ("stop_axis",),
-    "size": ("shape",),
+    "size": ("shape", "shape_or_dtype"),
+    "shape": ("shape_or_dtype",),
+    "dtype": ("shape_or_dtype",),
+    "indices_or_sections": ("num_or_indices",),
+    "batch1": ("x",),
+    "batch2": ("y",),
     "source": ("value",),
     "ord": ("p",),
     "end": ("stop",),
@@ -88,6 +102,8 @@ def keywords(function: Callable[P, R]) -> Callable[P, R]:
 def _call_respelled(
     function: Callable[..., Any], known: frozenset[str], args: Any, kwargs: dict[str, Any]
 ) -> Any:
+    if "perm" in known and kwargs.keys() >= {"dim0", "dim1"}:  # the axes that `transpose` swaps
+        kwargs["perm"], kwargs["name"] = kwargs.pop("dim0"), kwargs.pop("dim1")
     named, options = {}, {}
     for key, value in kwargs.items():
         name = next((n for n in (key, *_ALIASES.get(key, ())) if n in known), key)
@@ -119,7 +135,7 @@ def deliver(result: R, out: Any) -> R:
 
 
 def integer(item: Any) -> int:
-    """A size or an axis as an attribute. A symbolic size passes through."""
+    """A size or an axis as an attribute."""
     if type(item) is int:
         return item
     if isinstance(item, Tensor) and item.size == 1 and not item._type.inexact:
@@ -140,6 +156,16 @@ def integers(items: Ints) -> tuple[int, ...]:
             return (-1 if items is ROWS else integer(items),)
         items = np.ravel(values_of(items) if isinstance(items, Tensor) else items).tolist()
     return tuple([n if type(n) is int else -1 if n is ROWS else integer(n) for n in items])
+
+
+def broadcast_shape(*tensors: Tensor) -> list[int]:
+    """The shape to expand them all to. `expand` sees to it that free sizes agree."""
+    fixed = [[n if type(n) is int else 1 for n in x._type.shape] for x in tensors]
+    shape = list(np.broadcast_shapes(*fixed))
+    for x in tensors:
+        for axis, size in enumerate(x.shape, -x.ndim):
+            shape[axis] = size if type(shape[axis]) is int and shape[axis] == 1 else shape[axis]
+    return shape
 
 
 def spread(first: Ints, second: int | str | None, rest: tuple[int, ...]) -> tuple[int, ...]:
@@ -164,21 +190,21 @@ def axis_in(axis: int | Tensor, rank: int, what: str) -> int:
 
 def dtype_name(dtype: DTypeLike) -> str:
     """A dtype as an attribute; None means the default float."""
-    return _stored_name(settings.default_dtype if dtype is None else dtype, x64.value)
+    return settings.default_dtype if dtype is None else _name_of(dtype)
+
+
+@functools.lru_cache(maxsize=128, typed=True)
+def _name_of(dtype: DTypeLike) -> str:
+    return as_dtype(dtype).name  # which NumPy takes microseconds to spell
 
 
 def optional_dtype(dtype: DTypeLike) -> str | None:
     return None if dtype is None else dtype_name(dtype)
 
 
-@functools.lru_cache(maxsize=128, typed=True)
-def _stored_name(dtype: DTypeLike, wide: bool) -> str:
-    return attribute_for(dtype)
-
-
 def floating(x: jax.Array) -> jax.Array:
     """In a kernel: integers and booleans as float32."""
-    return x if is_floating(x.dtype) else x.astype(float32)
+    return x if is_inexact(x.dtype) else x.astype(float32)
 
 
 def summable(x: jax.Array) -> jax.Array:
@@ -187,6 +213,20 @@ def summable(x: jax.Array) -> jax.Array:
     A scatter adds in its operand's dtype, and so does the gradient of a gather.
     """
     return x.astype(float32) if is_floating(x.dtype) and x.dtype.itemsize < 4 else x
+
+
+def index_dtype(size: int) -> DType:
+    """For positions below `size` inside a kernel, where 32 bits are cheaper."""
+    return int64 if type(size) is int and size >= 2**31 else int32
+
+
+def sorting_order(x: jax.Array, axis: int, descending: bool = False) -> jax.Array:
+    """In a kernel: a stable `argsort`, which moves positions of `index_dtype`."""
+    places = jax.lax.broadcasted_iota(index_dtype(x.shape[axis]), x.shape, axis)
+    if descending:
+        x, places = jnp.flip(x, axis), jnp.flip(places, axis)
+    order = jax.lax.sort_key_val(x, places, axis)[1]
+    return jnp.flip(order, axis) if descending else order
 
 
 def last_of_each(indices: Sequence[jax.Array], sizes: Sequence[int]) -> tuple[jax.Array, ...]:

@@ -11,17 +11,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tracer.core import range_rules
 from tracer.core.checks import check, is_within
-from tracer.core.dtypes import is_floating
+from tracer.core.dtypes import is_floating, is_inexact
 from tracer.core.errors import located
+from tracer.core.ranges import rules as range_rules
 from tracer.core.registry import OPS, Rowwise
 from tracer.core.tensor import Tensor
 from tracer.ragged import Ragged
 from tracer.tensor import elementwise, reduction
 from tracer.tensor.arguments import Operand, floating, keywords, op, promoted
 from tracer.tensor.declarations import public
-from tracer.tensor.opaque import opaque, quotient
+from tracer.tensor.manipulation import MAX_PIECES, in_groups
+from tracer_ops.exact import opaque, quotient
 
 
 def binary(
@@ -35,7 +36,7 @@ def binary(
 
 
 def _power(x: jax.Array, y: jax.Array) -> jax.Array:
-    if is_floating(x.dtype):
+    if is_inexact(x.dtype):
         base = jnp.where((x == 0) & (y == 0), 1, x)  # or the gradient would be 0 * inf
         return opaque(base**y)
     return jnp.where(y >= 0, x**y, jnp.where(jnp.abs(x) == 1, x ** (y & 1), 0))
@@ -57,10 +58,12 @@ def _divide_to_zero(x: jax.Array, y: jax.Array) -> jax.Array:
 
 
 # These are the operators themselves, with no Python between the user and dispatch.
-plus = binary("add", jnp.add, ragged="linear", bounds=range_rules.add)
-minus = binary("subtract", jnp.subtract, ragged="linear", bounds=range_rules.subtract)
-times = binary("multiply", jnp.multiply, ragged="bilinear", bounds=range_rules.multiply)
-over = binary("divide", _divide)
+plus = binary("add", jnp.add, ragged="linear", bounds=range_rules.add, complex=True)
+minus = binary("subtract", jnp.subtract, ragged="linear", bounds=range_rules.subtract, complex=True)
+times = binary(
+    "multiply", jnp.multiply, ragged="bilinear", bounds=range_rules.multiply, complex=True
+)
+over = binary("divide", _divide, complex=True)
 _floor_divide = binary(
     "floor_divide", jnp.floor_divide, differentiable=False, bounds=range_rules.quotient
 )
@@ -68,7 +71,7 @@ _trunc_divide = binary(
     "trunc_divide", _divide_to_zero, differentiable=False, bounds=range_rules.quotient
 )
 _remainder = binary("remainder", jnp.remainder, bounds=range_rules.remainder)
-_pow = binary("pow", _power, amp="full", bounds=range_rules.power)
+_pow = binary("pow", _power, amp="full", complex=True)
 _maximum = binary("maximum", jnp.maximum, bounds=range_rules.maximum)
 _minimum = binary("minimum", jnp.minimum, bounds=range_rules.minimum)
 _atan2 = binary("atan2", lambda x, y: jnp.arctan2(floating(x), floating(y)))
@@ -139,7 +142,7 @@ def remainder(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
     return _whole_division(_remainder, x, y)
 
 
-@op("cube", ragged="rowwise", amp="full")
+@op("cube", ragged="rowwise", amp="full", complex=True)
 def _cube(x: jax.Array) -> jax.Array:
     return x**3
 
@@ -149,7 +152,7 @@ def _cube(x: jax.Array) -> jax.Array:
 def pow(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
     """`x ** y`."""
     # A general power is 30 times slower than these, but it compiles once for all exponents.
-    if (type(y) is int or type(y) is float) and y in (2, 3) and is_floating(x.dtype):
+    if (type(y) is int or type(y) is float) and y in (2, 3) and is_inexact(x.dtype):
         return elementwise.square(x) if y == 2 else _cube(x)
     return _pow(x, y)
 
@@ -221,7 +224,9 @@ def _clip(x: jax.Array, low: jax.Array | None, high: jax.Array | None) -> jax.Ar
             bound = bound.reshape(()) if bound.size == 1 else bound
             if not is_floating(x.dtype) and not is_floating(bound.dtype):
                 limits = np.iinfo(x.dtype)  # a bound that the dtype cannot hold must not wrap
-                bound = jnp.clip(bound.astype(int), limits.min, limits.max).astype(x.dtype)
+                if bound.dtype != x.dtype:
+                    most = min(limits.max, 2**63 - 1)
+                    bound = jnp.clip(bound.astype(int), limits.min, most).astype(x.dtype)
             x, bound = promoted(x, bound)
             x = jnp.where(beyond(x, bound), bound, x)
     return x
@@ -238,7 +243,7 @@ def clip(x: Tensor, min: Operand = None, max: Operand = None, name: str | None =
     return _clip(x, min, max)
 
 
-@op("lerp", ragged="rowwise")
+@op("lerp", ragged="rowwise", floats=1)
 def _lerp(x: jax.Array, y: jax.Array, weight: jax.Array) -> jax.Array:
     x, y, weight = promoted(x, y, weight)
     return jnp.where(jnp.abs(weight) < 0.5, x + weight * (y - x), y - (y - x) * (1 - weight))
@@ -251,7 +256,7 @@ def lerp(x: Tensor, y: Tensor, weight: Operand, name: str | None = None) -> Tens
     return _lerp(x, y, weight)
 
 
-@op("add_n", ragged="rowwise", bounds=range_rules.add)
+@op("add_n", ragged="rowwise", bounds=range_rules.add, complex=True)
 def _add_n(*terms: jax.Array) -> jax.Array:
     if len({term.shape or (1,) for term in terms}) != 1:  # losses are often a mix of [] and [1]
         raise ValueError("it needs one or more tensors of the same shape")
@@ -261,4 +266,7 @@ def _add_n(*terms: jax.Array) -> jax.Array:
 @public(Tensor, Ragged)
 def add_n(inputs: Tensor | Sequence[Tensor], name: str | None = None) -> Tensor:
     """The sum of tensors of one shape."""
-    return _add_n(*inputs) if isinstance(inputs, list | tuple) else _add_n(inputs)
+    terms: Any = inputs if isinstance(inputs, list | tuple) else [inputs]
+    while len(terms) > MAX_PIECES:
+        terms = in_groups(lambda group: _add_n(*group), terms)
+    return _add_n(*terms)

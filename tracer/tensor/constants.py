@@ -40,7 +40,7 @@ class IntegerLimits(NamedTuple):
 
 @public()
 def finfo(dtype: DTypeLike) -> FloatLimits:
-    """The limits of the float dtype that stores `dtype`, as Python numbers."""
+    """The limits of a float dtype, or of a complex one's parts, as Python numbers."""
     stored = as_dtype(dtype)
     known = jnp.finfo(stored)  # type: ignore[no-untyped-call]
     low, high, eps, tiny = map(float, (known.min, known.max, known.eps, known.tiny))
@@ -49,7 +49,7 @@ def finfo(dtype: DTypeLike) -> FloatLimits:
 
 @public()
 def iinfo(dtype: DTypeLike) -> IntegerLimits:
-    """The limits of the integer dtype that stores `dtype`."""
+    """The limits of an integer dtype."""
     known = np.iinfo(as_dtype(dtype))
     return IntegerLimits(known.min, known.max, known.bits, known.dtype.name)
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import operator
 from typing import Any
 
-from tracer.core.dtypes import DTypeLike, WideDType, as_dtype, is_floating
+from tracer.core import views
+from tracer.core.dtypes import DTypeLike, as_dtype, is_floating
 from tracer.core.modes import require_python, settings
 from tracer.core.tensor import Tensor
 from tracer.ragged import Ragged
@@ -20,12 +21,8 @@ _PLATFORMS = ("cpu", "gpu", "tpu", "xpu", "cuda")
 
 @method(Tensor, Ragged)
 def astype(x: Tensor, dtype: DTypeLike) -> Tensor:
-    """`x` in another dtype. A float tensor that already has the dtype is returned as it is."""
-    if x.dtype != as_dtype(dtype) or x.dtype.kind == "i":
-        return cast(x, dtype)
-    # 32-bit storage hides whether Paddle would have converted, so integers always get a copy.
-    wide = isinstance(dtype, WideDType) or str(dtype) == "float64"
-    return x if is_floating(x.dtype) and not wide else clone(x)
+    """`x` in another dtype. A tensor that already has the dtype is returned as it is."""
+    return x if x.dtype == as_dtype(dtype) else cast(x, dtype)
 
 
 @method(Tensor, Ragged)
@@ -71,14 +68,14 @@ def place(x: Tensor) -> Place:
 
 @method(Tensor)
 def contiguous(x: Tensor) -> Tensor:
-    """`x` itself: XLA chooses the layout."""
-    return x
+    """`x` itself if it `is_contiguous`, and otherwise a copy."""
+    return x if views.is_contiguous(x) else clone(x)
 
 
 @method(Tensor)
 def is_contiguous(x: Tensor) -> bool:
-    """True: there are no strided views."""
-    return True
+    """False for a view that skips or reorders elements. It has no bearing on speed."""
+    return views.is_contiguous(x)
 
 
 @method(Tensor)
@@ -103,7 +100,7 @@ def is_integer(x: Tensor) -> bool:
 @public(Tensor, Ragged)
 @keywords
 def is_complex(x: Tensor) -> bool:
-    """False for every tensor: there are no complex dtypes."""
+    """Whether the dtype is complex."""
     return x.dtype.kind == "c"
 
 
@@ -134,9 +131,9 @@ def set_printoptions(
 @method(Tensor)
 def __dlpack__(x: Tensor, **options: Any) -> Any:
     """The DLPack capsule of the JAX array, with no copy. The consumer must not write to it."""
-    return x.__jax_array__().__dlpack__(**options)
+    return x._array().__dlpack__(**options)
 
 
 @method(Tensor)
 def __dlpack_device__(x: Tensor) -> Any:
-    return x.__jax_array__().__dlpack_device__()  # type: ignore[attr-defined]
+    return x._array().__dlpack_device__()  # type: ignore[attr-defined]

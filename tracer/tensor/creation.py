@@ -9,13 +9,24 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tracer.core import dispatch, range_rules
+from tracer.core import dispatch, x64
 from tracer.core.checks import check
 from tracer.core.dispatch import copy_of
-from tracer.core.dtypes import DTypeLike, as_dtype, float32, is_floating, is_integer
+from tracer.core.dtypes import (
+    DType,
+    DTypeLike,
+    as_dtype,
+    converted,
+    float32,
+    float64,
+    int64,
+    is_floating,
+    is_integer,
+)
 from tracer.core.errors import located
 from tracer.core.modes import ModeScope, modes, require_python
-from tracer.core.storage import Symbolic
+from tracer.core.ranges import rules as range_rules
+from tracer.core.storage import Symbolic, at_least
 from tracer.core.tensor import Tensor, adopt_host, from_host, from_jax_array
 from tracer.ragged import Ragged
 from tracer.tensor.arguments import (
@@ -33,6 +44,7 @@ from tracer.tensor.declarations import method, public
 from tracer.tensor.device import Place, check_place
 from tracer.tensor.inplace import overwrite
 from tracer.tensor.manipulation import cast, reshape, stack
+from tracer_ops.exact import quotient
 
 _full: Any = dispatch.full
 
@@ -72,7 +84,7 @@ def _from_anything(data: Any, dtype: DTypeLike) -> Tensor:
         kind = data.__class__.__name__ if isinstance(data, np.generic) else kind
         return full((), data, kind if dtype is None else dtype)
     return (
-        made if dtype is None or made._type.dtype_name == dtype_name(dtype) else cast(made, dtype)
+        made if dtype is None or made._type.dtype.name == dtype_name(dtype) else cast(made, dtype)
     )
 
 
@@ -83,13 +95,13 @@ def _holds_traced(data: Any) -> bool:
         return any(map(_holds_traced, data if modes.recorder is not None else data[:1]))
     if type(data) is int or type(data) is float:
         return False
-    return isinstance(data, Tensor | Symbolic) or jax.export.is_symbolic_dim(data)
+    return isinstance(data, Tensor | Symbolic)
 
 
 @public()
 def to_dlpack(x: Tensor) -> jax.Array:
     """An object that any library's `from_dlpack` reads with no copy. It must not be written to."""
-    return x.__jax_array__()
+    return x._array()
 
 
 class _OnCpu:
@@ -117,18 +129,21 @@ def from_dlpack(
         try:
             shared = dlpack if isinstance(dlpack, np.ndarray) else np.from_dlpack(dlpack)
         except (RuntimeError, BufferError):  # NumPy reads any strides, but only JAX has bfloat16
-            shared = np.asarray(jnp.from_dlpack(_OnCpu(dlpack)))
+            with x64.enabled():
+                shared = np.asarray(jnp.from_dlpack(_OnCpu(dlpack)))
         return from_host(shared)
-    return from_jax_array(jnp.array(jnp.from_dlpack(dlpack), copy=True).block_until_ready())
+    with x64.enabled():
+        copied = jnp.array(jnp.from_dlpack(dlpack), copy=True)
+    return from_jax_array(copied.block_until_ready())
 
 
-def _check_fits(number: Any, limits: np.iinfo[Any]) -> None:
+def check_fits(number: Any, limits: np.iinfo[Any]) -> None:
     """Fail on each call where a number that varies is outside an integer dtype, or is NaN."""
     is_float = isinstance(number, float | np.floating)
     error = OverflowError(located(f"The number does not fit in {limits.dtype}."))
-    if is_float or limits.min > -(2**31):  # a Program takes no wider integer
+    if is_float or limits.min > -(2**63):  # a Program takes no wider integer
         check(number > limits.min - 1, error)
-    if is_float or limits.max < 2**31 - 1:
+    if is_float or limits.max < 2**63 - 1:
         check(number < limits.max + 1, error)
 
 
@@ -139,11 +154,13 @@ def fill_value_for(value: Operand, dtype: str) -> Operand:
     if isinstance(value, Tensor):
         return reshape(value, ()) if value.ndim else value
     if isinstance(value, Symbolic) and as_dtype(dtype).kind in "iu":
-        _check_fits(value, np.iinfo(as_dtype(dtype)))
-    if isinstance(value, Symbolic) or jax.export.is_symbolic_dim(value):
+        check_fits(value, np.iinfo(as_dtype(dtype)))
+    if isinstance(value, Symbolic):
         return value
     if is_floating(as_dtype(dtype)):
         return float(value)
+    if as_dtype(dtype).kind == "c":
+        return from_host(value, dtype)
     return from_host(float(value) if isinstance(value, str) else value, dtype).item()
 
 
@@ -153,6 +170,8 @@ def full(
     shape: Ints, fill_value: Operand, dtype: DTypeLike = None, name: str | None = None
 ) -> Tensor:
     """`fill_value` everywhere. The dtype defaults to bool for a bool, else to the default float."""
+    if dtype is None and isinstance(fill_value, complex):
+        dtype = "complex128"  # as in Paddle
     stored = dtype_name("bool" if dtype is None and isinstance(fill_value, bool) else dtype)
     made: Tensor = _full(fill_value_for(fill_value, stored), shape=integers(shape), dtype=stored)
     return made
@@ -160,7 +179,7 @@ def full(
 
 def shape_and_dtype(shape: Ints, dtype: Any, name: Any, more: Any) -> tuple[tuple[int, ...], str]:
     """The attributes of `f([2, 3], dtype)` or of `f(2, 3)`."""
-    if isinstance(dtype, int) or jax.export.is_symbolic_dim(dtype):
+    if isinstance(dtype, int):
         return integers([n for n in (shape, dtype, name, *more) if n is not None]), dtype_name(None)
     return integers(shape), dtype_name(dtype)
 
@@ -197,9 +216,9 @@ def empty(
     return zeros(shape, dtype, name, *sizes)
 
 
-@op("full_like", ragged="rowwise", differentiable=False, bounds=range_rules.among(1))
+@op("full_like", ragged="rowwise", differentiable=False, bounds=range_rules.among(1), complex=True)
 def _full_like(x: jax.Array, value: jax.Array, *, dtype: str) -> jax.Array:
-    return jnp.full(x.shape, value, as_dtype(dtype))
+    return jnp.full(x.shape, converted(value, as_dtype(dtype)))
 
 
 @public()
@@ -245,9 +264,29 @@ def zero_(x: Tensor) -> Tensor:
     return x._become(overwrite(x, 0))
 
 
-@op("arange", differentiable=False, bounds=range_rules.arange)
+def _working_float(dtype: DType) -> DType:
+    """The float in which to compute numbers of `dtype`. A TPU has no float64."""
+    return float32 if is_floating(dtype) and dtype != float64 else float64
+
+
+@op("arange", sizes=("count",), differentiable=False, bounds=range_rules.arange)
 def _arange(start: jax.Array, step: jax.Array, *, count: int, dtype: str) -> jax.Array:
-    return (start + step * jnp.arange(count)).astype(as_dtype(dtype))
+    stored = as_dtype(dtype)
+    is_whole = not (is_floating(start.dtype) or is_floating(step.dtype))
+    exact = int64 if is_whole else _working_float(stored)
+    return (start + step * jnp.arange(count, dtype=exact)).astype(stored)
+
+
+def _count_floats(start: float, end: float, step: float, dtype: str) -> int:
+    """How many steps stay short of `end`. One that misses it by a rounding error does not."""
+    ratio = float((end - start) / step)
+    whole = math.floor(ratio)
+    if whole < 1 or not 0 < ratio - whole < 0.01:
+        return math.ceil(ratio)
+    start, end, last = float(start), float(end), float(start) + float(step) * whole
+    is_noise = abs(end - last) <= 4 * math.ulp(max(abs(start), abs(end)))
+    is_stored_as_end = dtype != "float64" and np.float32(last) == np.float32(end)
+    return whole if is_noise or is_stored_as_end else whole + 1
 
 
 @public()
@@ -268,24 +307,29 @@ def arange(
     if step == 0:
         raise ValueError(located("arange: step must not be 0."))
     whole = not any(isinstance(x, float) for x in (start, end, step))
-    count = integer(-((start - end) // step)) if whole else math.ceil(float((end - start) / step))
-    count = max(count, 0) if type(count) is int else count
     stored = dtype_name("int64" if dtype is None and whole else dtype)
+    count = -((start - end) // step) if whole else _count_floats(start, end, step, stored)
+    count = at_least(integer(count), 0)
     made = _arange(start, step, count=count, dtype=stored)
     if type(start) is type(step) is type(count) is int and count and is_integer(made.dtype):
         from_host([start, start + step * (count - 1)], stored)  # raises if they do not fit
     return made
 
 
-@op("linspace", differentiable=False)
+@op("linspace", sizes=("num",), differentiable=False)
 def _linspace(start: jax.Array, stop: jax.Array, *, num: int, dtype: str) -> jax.Array:
-    first, last = [jnp.reshape(x, ()).astype(as_dtype(float)) for x in (start, stop)]
+    exact = _working_float(as_dtype(dtype))
+    first, last = [jnp.reshape(x, ()).astype(exact) for x in (start, stop)]
     if is_integer(as_dtype(dtype)):
         first, last = jnp.trunc(first), jnp.trunc(last)
-    position, step = jnp.arange(num), (last - first) / max(num - 1, 1)
+    position, gaps = jnp.arange(num, dtype=np.int32), jnp.maximum(jnp.asarray(num, np.int32) - 1, 1)
     # Counting from the nearer end makes both ends exact.
-    from_last = last - step * (num - 1 - position)
-    points = jnp.where(position < max(num // 2, 1), first + step * position, from_last)
+    is_early = 2 * position < gaps
+    steps = jnp.where(is_early, position, position - gaps)
+    # A fraction of a step is rounded, so then the division comes last: 10 / 6 * 3 must be 5.
+    step = quotient(last - first, gaps)
+    distance = jnp.where(step % 1 == 0, step * steps, quotient((last - first) * steps, gaps))
+    points = jnp.where(is_early, first, last) + jnp.where(steps == 0, 0, distance)
     return points.astype(as_dtype(dtype))
 
 
@@ -300,7 +344,7 @@ def linspace(
     return _linspace(start, stop, num=integer(num), dtype=dtype_name(dtype))
 
 
-@op("eye", bounds=range_rules.unit)
+@op("eye", sizes=("rows", "columns"), bounds=range_rules.unit)
 def _eye(*, rows: int, columns: int, dtype: str) -> jax.Array:
     return jnp.eye(rows, columns, dtype=as_dtype(dtype))
 
@@ -315,12 +359,12 @@ def eye(
     return _eye(rows=integer(num_rows), columns=integer(columns), dtype=dtype_name(dtype))
 
 
-@op("tril", bounds=range_rules.among(0, zero=True))
+@op("tril", sizes=("diagonal",), bounds=range_rules.among(0, zero=True))
 def _tril(x: jax.Array, *, diagonal: int) -> jax.Array:
     return jnp.tril(x, diagonal)
 
 
-@op("triu", bounds=range_rules.among(0, zero=True))
+@op("triu", sizes=("diagonal",), bounds=range_rules.among(0, zero=True))
 def _triu(x: jax.Array, *, diagonal: int) -> jax.Array:
     return jnp.triu(x, diagonal)
 
@@ -355,7 +399,7 @@ def diag(x: Tensor, offset: int = 0, padding_value: float = 0, name: str | None 
     return _diag(x, padding_value, offset=integer(offset))
 
 
-@dispatch.op("meshgrid")
+@dispatch.op("meshgrid", complex=True)
 def _meshgrid(*vectors: jax.Array, indexing: str) -> list[jax.Array]:
     return list(jnp.meshgrid(*map(jnp.atleast_1d, vectors), indexing=indexing))
 
@@ -406,3 +450,19 @@ def rank(input: Tensor) -> Tensor:
 def is_tensor(x: object) -> bool:
     """Whether `x` is a Tensor."""
     return isinstance(x, Tensor)
+
+
+@public()
+@keywords
+def logspace(
+    start: Operand,
+    stop: Operand,
+    num: int,
+    base: Operand = 10.0,
+    dtype: DTypeLike = None,
+    name: str | None = None,
+) -> Tensor:
+    """`base ** linspace(start, stop, num)`."""
+    exact = _working_float(as_dtype(dtype)).name
+    start, stop, base = [cast(full((), x, dtype), exact) for x in (start, stop, base)]
+    return cast(base ** linspace(start, stop, num, exact), dtype)

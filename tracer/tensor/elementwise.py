@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from tracer.core import range_rules
 from tracer.core.dtypes import is_floating
+from tracer.core.ranges import rules as range_rules
 from tracer.core.tensor import Tensor
 from tracer.ragged import Ragged
 from tracer.tensor.arguments import floating, integer, keywords, op, summable
 from tracer.tensor.declarations import public
-from tracer.tensor.opaque import opaque
+from tracer_ops.exact import opaque, quotient
 
 
 class Unary(Protocol):
@@ -48,42 +50,65 @@ def magnitude(x: jax.Array) -> jax.Array:
     return jnp.where(x == 0, 0, jnp.abs(x)) if is_floating(x.dtype) else jnp.abs(x)
 
 
+def _logarithm(base: int) -> Callable[[jax.Array], jax.Array]:
+    def kernel(x: jax.Array) -> jax.Array:
+        """The nearest power of `base` is divided out first, so that its logarithm is whole."""
+        scale, wide = 1 / math.log(base), summable(x)
+        if jnp.iscomplexobj(x):
+            return jnp.log(x) * scale
+        most = int(-math.log(np.finfo(wide.dtype).tiny, base))
+        whole = jnp.round(jnp.log(jax.lax.stop_gradient(wide)) * scale)
+        whole = jnp.where(jnp.isfinite(whole), jnp.clip(whole, -most, most), 0)
+        power = opaque(opaque(jnp.asarray(base, wide.dtype)) ** whole)
+        return (whole + jnp.log(quotient(wide, power)) * scale).astype(x.dtype)
+
+    return kernel
+
+
 abs = unary(
-    "abs", magnitude, "The absolute value. Its gradient at 0 is 0.", bounds=range_rules.absolute
+    "abs",
+    magnitude,
+    "The absolute value. Its gradient at 0 is 0.",
+    bounds=range_rules.absolute,
+    complex=True,
 )
-neg = unary("neg", jnp.negative, "`-x`.", bounds=range_rules.negative)
+neg = unary("neg", jnp.negative, "`-x`.", bounds=range_rules.negative, complex=True)
 sign = unary(
     "sign", jnp.sign, "-1, 0 or 1, by the sign of `x`.", in_place=False, bounds=range_rules.sign
 )
-square = unary("square", jnp.square, "`x * x`.", amp="full", bounds=range_rules.square)
+square = unary("square", jnp.square, "`x * x`.", amp="full", complex=True)
 floor = unary("floor", jnp.floor, "Round down.")
 ceil = unary("ceil", jnp.ceil, "Round up.")
-isnan = unary("isnan", jnp.isnan, "Which elements are NaN.", in_place=False)
-isinf = unary("isinf", jnp.isinf, "Which elements are infinite.", in_place=False)
+isnan = unary("isnan", jnp.isnan, "Which elements are NaN.", in_place=False, complex=True)
+isinf = unary("isinf", jnp.isinf, "Which elements are infinite.", in_place=False, complex=True)
 isfinite = unary(
-    "isfinite", jnp.isfinite, "Which elements are neither NaN nor infinite.", in_place=False
+    "isfinite",
+    jnp.isfinite,
+    "Which elements are neither NaN nor infinite.",
+    in_place=False,
+    complex=True,
 )
 
-exp = _real("exp", lambda x: opaque(jnp.exp(x)), "`e ** x`.", amp="full")
-expm1 = _real("expm1", jnp.expm1, "`exp(x) - 1`, accurate near 0.", amp="full")
-log = _real("log", jnp.log, "The natural logarithm.", amp="full")
-log2 = _real("log2", jnp.log2, "The logarithm to base 2.", amp="full")
-log10 = _real("log10", jnp.log10, "The logarithm to base 10.", amp="full")
-log1p = _real("log1p", jnp.log1p, "`log(1 + x)`, accurate near 0.")
-sqrt = _real("sqrt", lambda x: jnp.sqrt(opaque(x)), "The square root.")
+exp = _real("exp", lambda x: opaque(jnp.exp(x)), "`e ** x`.", amp="full", complex=True)
+expm1 = _real("expm1", jnp.expm1, "`exp(x) - 1`, accurate near 0.", amp="full", complex=True)
+log = _real("log", jnp.log, "The natural logarithm.", amp="full", complex=True)
+log2 = _real("log2", _logarithm(2), "The logarithm to base 2.", amp="full", complex=True)
+log10 = _real("log10", _logarithm(10), "The logarithm to base 10.", amp="full", complex=True)
+log1p = _real("log1p", jnp.log1p, "`log(1 + x)`, accurate near 0.", complex=True)
+sqrt = _real("sqrt", lambda x: jnp.sqrt(opaque(x)), "The square root.", complex=True)
 rsqrt = _real("rsqrt", jax.lax.rsqrt, "`1 / sqrt(x)`.", amp="full")
-reciprocal = _real("reciprocal", lambda x: opaque(1 / x), "`1 / x`.", amp="full")
+reciprocal = _real("reciprocal", lambda x: opaque(1 / x), "`1 / x`.", amp="full", complex=True)
 erf = _real("erf", jax.lax.erf, "The error function.")
 erfinv = _real("erfinv", jax.lax.erf_inv, "The inverse of the error function.")
-sin = _real("sin", jnp.sin, "The sine.")
-cos = _real("cos", jnp.cos, "The cosine.")
-tan = _real("tan", jnp.tan, "The tangent.", amp="full")
+sin = _real("sin", jnp.sin, "The sine.", complex=True)
+cos = _real("cos", jnp.cos, "The cosine.", complex=True)
+tan = _real("tan", jnp.tan, "The tangent.", amp="full", complex=True)
 asin = _real("asin", jnp.arcsin, "The inverse sine.", amp="full")
 acos = _real("acos", jnp.arccos, "The inverse cosine.", amp="full")
 atan = _real("atan", jnp.arctan, "The inverse tangent.")
-sinh = _real("sinh", jnp.sinh, "The hyperbolic sine.", amp="full")
-cosh = _real("cosh", jnp.cosh, "The hyperbolic cosine.", amp="full")
-tanh = _real("tanh", jnp.tanh, "The hyperbolic tangent.")
+sinh = _real("sinh", jnp.sinh, "The hyperbolic sine.", amp="full", complex=True)
+cosh = _real("cosh", jnp.cosh, "The hyperbolic cosine.", amp="full", complex=True)
+tanh = _real("tanh", jnp.tanh, "The hyperbolic tangent.", complex=True)
 asinh = _real("asinh", jnp.arcsinh, "The inverse hyperbolic sine.")
 acosh = _real("acosh", jnp.arccosh, "The inverse hyperbolic cosine.")
 atanh = _real("atanh", jnp.arctanh, "The inverse hyperbolic tangent.", amp="full")
@@ -121,11 +146,18 @@ def trunc(input: Tensor, name: str | None = None) -> Tensor:
 
 @op("round", ragged="rowwise")
 def _round(x: jax.Array, *, decimals: int) -> jax.Array:
-    if is_floating(x.dtype) or decimals >= 0:
-        return jnp.round(x, decimals)
+    if decimals == 0 or (decimals > 0 and not is_floating(x.dtype)):
+        return jnp.round(x)
+    if is_floating(x.dtype):
+        wide = summable(x)
+        factor = opaque(jnp.asarray(10.0 ** math.fabs(decimals), wide.dtype))
+        if decimals < 0:
+            return (jnp.round(quotient(wide, factor)) * factor).astype(x.dtype)
+        found = quotient(jnp.round(wide * factor), factor).astype(x.dtype)
+        return jnp.where(jnp.isfinite(found), found, jax.lax.stop_gradient(x))
     unit = 10**-decimals
-    quotient, rest = jnp.divmod(x, unit)
-    rounded: jax.Array = (quotient + (2 * rest + quotient % 2 > unit)) * unit
+    count, rest = jnp.divmod(x, unit)
+    rounded: jax.Array = (count + (2 * rest + count % 2 > unit)) * unit
     return rounded
 
 

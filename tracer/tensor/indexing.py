@@ -6,7 +6,6 @@ Integers and slice starts are operands, not attributes, so a loop over positions
 from __future__ import annotations
 
 import operator
-import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -14,14 +13,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tracer.core import range_rules, views
+from tracer.core import views
 from tracer.core.checks import check, check_index
-from tracer.core.dispatch import op
-from tracer.core.errors import is_library_file, located
+from tracer.core.dispatch import copy_of, op
+from tracer.core.dtypes import converted
+from tracer.core.errors import located
 from tracer.core.modes import modes
+from tracer.core.ranges import rules as range_rules
 from tracer.core.registry import OpDef
 from tracer.core.storage import Symbolic
+from tracer.core.strides import Strides
 from tracer.core.tensor import Tensor, from_host
+from tracer.ir.sizes import is_free
 from tracer.ragged import Ragged
 from tracer.ragged.rowwise import on_rows, refusal
 from tracer.tensor.arguments import integer, last_of_each, summable
@@ -30,7 +33,7 @@ from tracer.tensor.masks import true_positions
 
 # An index is stored as one step for each entry:
 #   None                          a new axis
-#   "..."                         an ellipsis of no axes, which still parts the arrays around it
+#   "..."                         only in files of version 0.1: parts the arrays around it
 #   "at"                          the next operand is one position
 #   "take"                        the next operand is an array of positions
 #   ("window", size)              the next operand is where a run of `size` starts
@@ -50,7 +53,7 @@ def _split(
             within.append(step and ...)
             continue
         if step == "take":
-            within.append(next(rest).astype(int))  # a narrow dtype could not hold the size
+            within.append(_as_index(next(rest), x.shape[axis]))
         elif step == "at":
             starts[axis], sizes[axis] = next(rest), 1
             within.append(0)
@@ -60,7 +63,13 @@ def _split(
         else:
             within.append(slice(*step[1:]))
         axis += 1
-    return [jnp.reshape(at, ()).astype(jnp.int32) for at in starts], sizes, tuple(within)
+    longest = max([n for n in x.shape if type(n) is int], default=0)
+    return [_as_index(jnp.reshape(at, ()), longest) for at in starts], sizes, tuple(within)
+
+
+def _as_index(positions: jax.Array, size: int) -> jax.Array:
+    """Positions that have been checked, in the narrowest dtype that is sure to hold them."""
+    return positions.astype(np.int64 if type(size) is int and size >= 2**31 else np.int32)
 
 
 def _getitem_ragged(op: OpDef, operands: Sequence[Any], attrs: dict[str, Any]) -> Any:
@@ -69,21 +78,40 @@ def _getitem_ragged(op: OpDef, operands: Sequence[Any], attrs: dict[str, Any]) -
     return on_rows(op, operands, attrs, "linear")
 
 
-@op("getitem", ragged=_getitem_ragged, keeps_bounds=True)
+@op("getitem", sizes=("steps",), ragged=_getitem_ragged, keeps_bounds=True)
 def _getitem(x: jax.Array, *operands: jax.Array, steps: tuple[Step, ...]) -> jax.Array:
     starts, sizes, within = _split(x, operands, steps)
+    if any(type(n) is int and n == 0 and size == 1 for n, size in zip(x.shape, sizes)):
+        x = jnp.zeros(sizes, x.dtype)  # the position was checked, so this code is never reached
     box = x if tuple(sizes) == x.shape else jax.lax.dynamic_slice(x, starts, sizes)
-    return summable(box)[within].astype(x.dtype) if "take" in steps else box[within]
+    if "take" in steps:
+        return summable(box)[within].astype(x.dtype)
+    axes = [i for i, entry in enumerate(within) if entry is not None and entry is not ...]
+    entries = list(within)
+    for axis, i in enumerate(axes):
+        if is_free(box.shape[axis]) and type(getattr(entry := entries[i], "step", None)) is int:
+            box, entries[i] = _strided(box, axis, entry), slice(None)
+    return box[tuple(entries)]
 
 
-@op("setitem", bounds=range_rules.among(0, 1))
+def _strided(x: jax.Array, axis: int, part: slice) -> jax.Array:
+    """For an axis of a free size. JAX would gather, which it cannot from one that may be empty."""
+    start, stop, step = part.start, part.stop, part.step
+    if step < 0:
+        x, step = jnp.flip(x, axis), -step
+        start, stop = (end if end is None else -1 - end for end in (start, stop))
+    x = x[(*[slice(None)] * axis, slice(start, stop))]
+    return jax.lax.slice_in_dim(x, 0, None, step, axis)
+
+
+@op("setitem", sizes=("steps",), bounds=range_rules.among(0, 1))
 def _setitem(
     x: jax.Array, value: jax.Array, *operands: jax.Array, steps: tuple[Step, ...]
 ) -> jax.Array:
     starts, sizes, within = _split(x, operands, steps)
     box = jax.lax.dynamic_slice(x, starts, sizes)
     target = jax.eval_shape(lambda: box[within]).shape
-    value = jnp.asarray(value).astype(x.dtype)
+    value = converted(value, x.dtype)
     while value.ndim > len(target) and value.shape[0] == 1:
         value = value[0]
     if "take" in steps and value.size != 1:
@@ -108,7 +136,7 @@ def _without_repeats(
 @op("setitem_masked", bounds=range_rules.among(0, 1))
 def _setitem_masked(x: jax.Array, value: jax.Array, mask: jax.Array) -> jax.Array:
     mask = mask.reshape(mask.shape + (1,) * (x.ndim - mask.ndim))
-    return jnp.where(mask, jnp.asarray(value).astype(x.dtype).reshape(()), x)
+    return jnp.where(mask, converted(value, x.dtype).reshape(()), x)
 
 
 _ALL = ("slice", None, None, None)
@@ -134,9 +162,7 @@ def _entries(x: Tensor, index: Any) -> list[Any]:
     if used > x.ndim or len(dots) > 1:
         raise IndexError(located(f"Too many indices for a tensor of shape {x.shape}."))
     if dots:
-        arrays = any(isinstance(entry, Tensor | Ragged) and entry.ndim for entry in entries)
-        if used < x.ndim or not arrays or dots[0] in (0, len(entries) - 1):
-            entries[dots[0] : dots[0] + 1] = [slice(None)] * (x.ndim - used)
+        entries[dots[0] : dots[0] + 1] = [slice(None)] * (x.ndim - used)
     return entries
 
 
@@ -146,13 +172,13 @@ def _check_mask(mask: Tensor, shape: Sequence[int]) -> None:
 
 
 def _encode(x: Tensor, entries: list[Any]) -> tuple[list[Any], tuple[Step, ...]]:
-    shape = x._type.shape
+    shape = x.shape
     operands: list[Any] = []
     steps: list[Step] = []
     axis = 0
     for entry in entries:
-        if entry is None or entry is ...:
-            steps.append(entry and "...")
+        if entry is None:
+            steps.append(None)
         elif isinstance(entry, bool) or (_is_mask(entry) and entry.ndim == 0):
             raise IndexError(located("A single boolean is not an index. Use an `if` or where()."))
         elif _is_mask(entry):
@@ -173,17 +199,13 @@ def _encode(x: Tensor, entries: list[Any]) -> tuple[list[Any], tuple[Step, ...]]
             steps.append("take")
             axis += 1
         else:
-            if not isinstance(entry, Tensor | int | np.integer) and not _is_size(entry):
+            if not isinstance(entry, Tensor | int | np.integer):
                 raise IndexError(located(f"A {type(entry).__name__} cannot index a tensor."))
             check_index(entry, -shape[axis], shape[axis], f"axis {axis}: index")
             operands.append(entry)
             steps.append("take" if isinstance(entry, Tensor) and entry.ndim else "at")
             axis += 1
     return operands, tuple(steps)
-
-
-def _is_size(item: Any) -> bool:
-    return bool(jax.export.is_symbolic_dim(item))
 
 
 def _window(entry: slice, size: int) -> tuple[Any, Step]:
@@ -197,29 +219,79 @@ def _window(entry: slice, size: int) -> tuple[Any, Step]:
         if inside is not False:
             check(inside, IndexError(located(f"A slice reaches outside an axis of size {size}.")))
             return start, ("window", length)
-        varying = all(isinstance(x, Symbolic) for x in (start, stop))
-        if varying and (start >= 0) & (stop <= size) & (start <= stop):
+        varying = all(isinstance(x, Symbolic) and not x.on_device for x in (start, stop))
+        is_fixed = varying and getattr(stop - start, "size", None) is None
+        if is_fixed and (start >= 0) & (stop <= size) & (start <= stop):
             return start, ("window", operator.index(stop - start))
     parts = [x if x is None else integer(x) for x in (start, stop, step)]
-    if parts[2] not in (None, 1) or any(map(_is_size, (*parts, size))):
+    if parts[2] not in (None, 1) or any(isinstance(x, Symbolic) for x in (*parts, size)):
         return None, ("slice", *parts)
     start, stop, _ = slice(*parts).indices(size)
     return start, ("window", max(stop - start, 0))
 
 
+_Index = tuple[list[Any], tuple[Step, ...]]
+
+
+def _integers_first(operands: list[Any], steps: tuple[Step, ...]) -> tuple[_Index | None, _Index]:
+    """An index with arrays as two: its integers, if they must be taken first, and the rest.
+
+    The op follows NumPy, where an integer that is parted from an array moves that array's axes to
+    the front. In Paddle `x[0, :, ids]` is `x[0][:, ids]`.
+    """
+    places = [i for i, step in enumerate(steps) if step in ("at", "take")]
+    if "at" not in steps or places[-1] - places[0] < len(places):
+        return None, (operands, steps)
+    takers = [step for step in steps if step and step[0] != "slice"]
+    integers = [x for x, step in zip(operands, takers, strict=True) if step == "at"]
+    others = [x for x, step in zip(operands, takers, strict=True) if step != "at"]
+    first = tuple([step if step == "at" else _ALL for step in steps if step])
+    return (integers, first), (others, tuple([step for step in steps if step != "at"]))
+
+
 @method(Tensor, name="__getitem__")
 def getitem(x: Tensor, index: Any) -> Tensor:
-    """`x[index]`, by NumPy's rules. The result is a copy, though `x[i][j] = v` reaches `x`."""
+    """`x[index]`: a view, unless the index has an array or a mask.
+
+    The rules are NumPy's, but integers are taken before arrays: `x[0, :, ids]` is `x[0][:, ids]`.
+    """
     operands, steps = _encode(x, _entries(x, index))
+    if "take" in steps:
+        first, (operands, steps) = _integers_first(operands, steps)
+        x = x if first is None else _getitem(x, *first[0], steps=first[1])
     result: Tensor = _getitem(x, *operands, steps=steps)
-    return result if "take" in steps else views.note(result, x, index, sys._getframe(1))
+    if "take" in steps:
+        return result
+    kept = [copy_of(at) if isinstance(at, Tensor) else at for at in operands]
+    return views.note(result, x, _INDEX, steps, *kept)
+
+
+def _strides(shape: Any, old: Strides, new: Any, steps: tuple[Step, ...], *_: Any) -> Strides:
+    found, rest = [], iter(old)
+    for step in steps:
+        stride = 1 if step is None else next(rest)
+        if step != "at":
+            found.append(stride * (step[3] or 1) if step and step[0] == "slice" else stride)
+    return (*found, *rest)
+
+
+_INDEX = views.Kind(
+    take=lambda x, steps, *operands: _getitem(x, *operands, steps=steps),
+    put=lambda x, value, steps, *operands: _setitem(x, value, *operands, steps=steps),
+    strides=_strides,
+)
+
+
+def note_slice(result: Tensor, x: Tensor, axis: int, position: Any) -> Tensor:
+    """`result`, which is what `x` has at `position` along `axis`, made a view."""
+    return views.note(result, x, _INDEX, (*[_ALL] * axis, "at"), position)
 
 
 @method(Ragged, name="__getitem__")
 def _select(x: Ragged, index: Any) -> Any:
     """`x[i]` is one item, `x[a:b]` or `x[[i, j]]` some of them, and `x[..., j]` a feature."""
     if not isinstance(index, tuple):
-        return views.note(x._select(index), x._rows, views.REARRANGED, sys._getframe(1))
+        return x._select(index)
     if index[:1] != () and index[0] is ...:
         return getitem(x, index)  # type: ignore[arg-type]
     raise IndexError(
@@ -232,34 +304,28 @@ def _select(x: Ragged, index: Any) -> Any:
 
 @method(Tensor, name="__setitem__")
 def setitem(x: Tensor, index: Any, value: Any) -> None:
-    """`x[index] = value`, by NumPy's rules."""
-    if x._view is not None:
-        x = x._view.up_to_date(x)
+    """`x[index] = value`, for the elements that `x[index]` gives."""
     entries = _entries(x, index)
     one_value = value.size == 1 if isinstance(value, Tensor) else isinstance(value, int | float)
     if len(entries) == 1 and _is_mask(entries[0]) and one_value:
         _check_mask(entries[0], x.shape)
-        x._become(_setitem_masked(x, value, entries[0]))
-    else:
-        operands, steps = _encode(x, entries)
-        x._become(_setitem(x, value, *operands, steps=steps))
+        x._become(views.shaped_like(x, _setitem_masked(x, value, entries[0])))
+        return
+    operands, steps = _encode(x, entries)
+    if "take" in steps:
+        first, rest = _integers_first(operands, steps)
+        if first is not None:
+            operands, steps = first
+            value = _setitem(_getitem(x, *operands, steps=steps), value, *rest[0], steps=rest[1])
+    x._become(views.shaped_like(x, _setitem(x, value, *operands, steps=steps)))
 
 
 def row(x: Tensor, position: Any) -> Tensor:
-    """`x[position]` for a position that is known to be in range."""
-    result: Tensor = _getitem(x, position, steps=("at",))
-    return result
+    """`x[position]`, for a position that is known to be in range."""
+    return note_slice(_getitem(x, position, steps=("at",)), x, 0, position)
 
 
 @method(Tensor, name="__iter__")
 def rows(x: Tensor) -> Iterator[Tensor]:
     """`iter(x)`."""
-    caller = sys._getframe(1).f_code
-
-    def selected(position: int) -> Tensor:
-        found = row(x, position)
-        if not is_library_file(caller.co_filename):
-            found._view = views.View(x, position, None, "in a loop's variable")
-        return found
-
-    return (selected(position) for position in range(len(x)))
+    return (row(x, position) for position in range(len(x)))

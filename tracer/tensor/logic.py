@@ -8,8 +8,8 @@ from typing import Protocol
 import jax
 import jax.numpy as jnp
 
-from tracer.core import range_rules
 from tracer.core.dtypes import is_integer
+from tracer.core.ranges import rules as range_rules
 from tracer.core.tensor import Tensor
 from tracer.ragged import Ragged
 from tracer.tensor.arguments import Operand, deliver, floating, keywords, op, promoted
@@ -22,13 +22,26 @@ class Predicate(Protocol):
     def __call__(self, x: Tensor, y: Operand, name: str | None = None) -> Tensor: ...
 
 
+def _compare_integers(
+    kernel: Callable[[jax.Array, jax.Array], jax.Array], x: jax.Array, y: jax.Array
+) -> jax.Array:
+    """Of two dtypes. A uint64 that int64 cannot hold is above every other integer."""
+    x_fits, y_fits = x.astype(int), y.astype(int)
+    result = kernel(x_fits, y_fits)
+    if x.dtype == "uint64":
+        return jnp.where(x_fits < 0, kernel(jnp.asarray(2), jnp.sign(y_fits)), result)
+    if y.dtype == "uint64":
+        return jnp.where(y_fits < 0, kernel(jnp.sign(x_fits), jnp.asarray(2)), result)
+    return result
+
+
 def _predicate(
-    title: str, kernel: Callable[[jax.Array, jax.Array], jax.Array], doc: str
+    title: str, kernel: Callable[[jax.Array, jax.Array], jax.Array], doc: str, complex: bool = False
 ) -> Predicate:
-    @op(title, ragged="rowwise")
+    @op(title, ragged="rowwise", complex=complex)
     def apply(x: jax.Array, y: jax.Array) -> jax.Array:
-        if is_integer(x.dtype) and is_integer(y.dtype):  # 300 must not wrap to meet a uint8
-            x, y = x.astype(int), y.astype(int)
+        if is_integer(x.dtype) and is_integer(y.dtype) and x.dtype != y.dtype:
+            return _compare_integers(kernel, x, y)  # 300 must not wrap to meet a uint8
         return kernel(*promoted(x, y))
 
     def function(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
@@ -39,8 +52,8 @@ def _predicate(
     return public(Tensor, Ragged, in_place=True)(keywords(function))
 
 
-equal = _predicate("equal", jnp.equal, "`x == y`.")
-not_equal = _predicate("not_equal", jnp.not_equal, "`x != y`.")
+equal = _predicate("equal", jnp.equal, "`x == y`.", complex=True)
+not_equal = _predicate("not_equal", jnp.not_equal, "`x != y`.", complex=True)
 greater_than = _predicate("greater_than", jnp.greater, "`x > y`.")
 greater_equal = _predicate("greater_equal", jnp.greater_equal, "`x >= y`.")
 less_than = _predicate("less_than", jnp.less, "`x < y`.")
@@ -92,7 +105,7 @@ def bitwise_not(x: Tensor, out: Tensor | None = None, name: str | None = None) -
     return deliver(_not(x), out)
 
 
-@op("equal_all")
+@op("equal_all", complex=True)
 def _equal_all(x: jax.Array, y: jax.Array) -> jax.Array:
     if x.ndim != y.ndim or x.shape == y.shape:
         return jnp.array_equal(x, y)
@@ -115,8 +128,10 @@ def _close(
     return jnp.isclose(floating(x), floating(y), rtol, atol, equal_nan)
 
 
-_isclose = op("isclose", ragged="rowwise")(_close)
-_allclose = op("allclose")(lambda *operands, **attrs: _close(*operands, **attrs).all())
+_isclose = op("isclose", ragged="rowwise", complex=True)(_close)
+_allclose = op("allclose", complex=True)(
+    lambda *operands, **attrs: _close(*operands, **attrs).all()
+)
 
 
 @public(Tensor, Ragged)

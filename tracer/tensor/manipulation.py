@@ -1,22 +1,23 @@
-"""The same elements in another shape, order or dtype. A result is a copy, never a view."""
+"""The same elements in another shape, order or dtype. A result is a view where Paddle's is."""
 
 from __future__ import annotations
 
 import builtins
 import itertools
 import math
-from collections.abc import Sequence
-from typing import Any
+import operator
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tracer.core import dispatch, range_rules, wide
-from tracer.core.dtypes import FULL_INT64, DTypeLike, is_int64
+from tracer.core import dispatch, views
+from tracer.core.dtypes import DTypeLike
 from tracer.core.errors import located
+from tracer.core.ranges import rules as range_rules
+from tracer.core.strides import reshaped
 from tracer.core.tensor import Tensor, from_host
-from tracer.core.views import rearranging
 from tracer.ragged import Ragged
 from tracer.ragged.rowwise import along_features
 from tracer.tensor import indexing
@@ -24,6 +25,7 @@ from tracer.tensor.arguments import (
     Ints,
     axes,
     axis_in,
+    broadcast_shape,
     dtype_name,
     integer,
     integers,
@@ -33,28 +35,19 @@ from tracer.tensor.arguments import (
 )
 from tracer.tensor.declarations import public
 
+# For one op to join or cut. XLA's time and memory grow faster than the pieces, so more make a tree.
+MAX_PIECES = 16
+
 
 @public(Tensor, Ragged, in_place="retypes")
 @keywords
 def cast(x: Tensor, dtype: DTypeLike) -> Tensor:
     """`x` in another dtype. Floats become integers by rounding towards 0."""
-    name = dtype_name(dtype)
-    if name == "int32" and x.dtype is FULL_INT64 and not is_int64(dtype):
-        result: Tensor = _in_32_bits(x)
-    else:
-        result = dispatch.cast(x, dtype=name)
+    result: Tensor = dispatch.cast(x, dtype=dtype_name(dtype))
     return result
 
 
-def _in_32_bits(x: Any) -> Any:
-    """For NumPy's int32 object, which may mean `int32`, or be what an `int64` tensor reported."""
-    if isinstance(x, Ragged):
-        return x._with_rows(_in_32_bits(x._rows))
-    what = 'a cast that names neither "int32", which wraps, nor "int64",'
-    return wide.checked_narrow(dispatch.dispatcher, x, what)
-
-
-@op("reshape", ragged="linear", keeps_bounds=True)
+@op("reshape", sizes=("shape",), ragged="linear", keeps_bounds=True)
 def _reshape(x: jax.Array, *, shape: tuple[int, ...]) -> jax.Array:
     if any(type(n) is int and n < -1 for n in shape):
         raise ValueError(f"the only negative size is -1, got {list(shape)}")
@@ -64,16 +57,32 @@ def _reshape(x: jax.Array, *, shape: tuple[int, ...]) -> jax.Array:
         shape = tuple(x.shape[i] if n == 0 else n for i, n in enumerate(shape))
     elif -1 in shape and 0 in shape:
         shape = tuple(x.shape[i] if n == 0 else n for i, n in enumerate(shape))
-        shape = tuple(0 if n == -1 else n for n in shape)
+        # An empty batch keeps its other sizes: [0, 3, 4] in the shape [0, -1] is [0, 12].
+        have, given = (
+            math.prod(n for n in sizes if n not in (0, -1)) for sizes in (x.shape, shape)
+        )
+        rest = have // given if 0 in shape else 0
+        shape = tuple(rest if n == -1 else n for n in shape)
     return x.reshape(shape)
 
 
+_RESHAPE = views.Kind(
+    take=lambda x, shape: _reshape(x, shape=shape),
+    put=lambda x, value, shape: _reshape(value, shape=x._type.shape),
+    strides=lambda shape, old, new, _: reshaped(shape, old, new),
+    may_copy=True,
+)
+
+
+def _reshaped(result: Tensor, x: Tensor) -> Tensor:
+    return views.note(result, x, _RESHAPE, result._type.shape)
+
+
 @public(Tensor, Ragged, in_place="retypes")
-@rearranging
 @keywords
 def reshape(x: Tensor, shape: Ints, name: str | int | None = None, *sizes: int) -> Tensor:
     """`x` in another shape. One size may be -1, and a 0 keeps the size of that axis."""
-    return _reshape(x, shape=spread(shape, name, sizes))
+    return _reshaped(_reshape(x, shape=spread(shape, name, sizes)), x)
 
 
 @op("transpose", ragged="linear", keeps_bounds=True)
@@ -81,19 +90,29 @@ def _transpose(x: jax.Array, *, perm: tuple[int, ...]) -> jax.Array:
     return jnp.transpose(x, perm)
 
 
+def _inverse(perm: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(sorted(range(len(perm)), key=lambda i: perm[i] % len(perm)))
+
+
+_TRANSPOSE = views.Kind(
+    take=lambda x, perm: _transpose(x, perm=perm),
+    put=lambda x, value, perm: _transpose(value, perm=_inverse(perm)),
+    strides=lambda shape, old, new, perm: tuple([old[axis] for axis in perm]),
+)
+
+
 @public(Tensor, Ragged, in_place="retypes")
-@rearranging
 @keywords
 def transpose(x: Tensor, perm: Ints, name: str | int | None = None) -> Tensor:
     """`x` with its axes in the order `perm`. `transpose(x, 0, 1)` swaps two axes."""
     if isinstance(name, int):
         perm, other = axis_in(perm, x.ndim, "transpose"), axis_in(name, x.ndim, "transpose")
         perm = [other if i == perm else perm if i == other else i for i in range(x.ndim)]
-    return _transpose(x, perm=integers(perm))
+    order = integers(perm)
+    return views.note(_transpose(x, perm=order), x, _TRANSPOSE, order)
 
 
 @public(Tensor, in_place="retypes")
-@rearranging
 def t(input: Tensor, name: str | None = None) -> Tensor:
     """The transpose of a matrix. Vectors and scalars stay as they are."""
     if input.ndim > 2:
@@ -107,11 +126,14 @@ def _moveaxis(x: jax.Array, *, source: tuple[int, ...], destination: tuple[int, 
 
 
 @public(Tensor, Ragged)
-@rearranging
 @keywords
 def moveaxis(x: Tensor, source: Ints, destination: Ints, name: str | None = None) -> Tensor:
     """`x` with some axes moved, and the others in their old order."""
-    return _moveaxis(x, source=integers(source), destination=integers(destination))
+    moved, places = integers(source), integers(destination)
+    result = _moveaxis(x, source=moved, destination=places)
+    # NumPy finds the order of the axes, from an array whose sizes are their numbers.
+    order = np.moveaxis(np.empty(range(x.ndim)), moved, places).shape
+    return views.note(result, x, _TRANSPOSE, order)
 
 
 @op("flatten", ragged="linear", keeps_bounds=True)
@@ -123,24 +145,27 @@ def _flatten(x: jax.Array, *, start: int, stop: int) -> jax.Array:
 
 
 @public(Tensor, Ragged, in_place="retypes")
-@rearranging
 @keywords
 def flatten(x: Tensor, start_axis: int = 0, stop_axis: int = -1, name: str | None = None) -> Tensor:
     """`x` with the axes from `start_axis` to `stop_axis`, both included, merged into one."""
-    return _flatten(x, start=integer(start_axis), stop=integer(stop_axis))
+    result: Tensor = _flatten(x, start=integer(start_axis), stop=integer(stop_axis))
+    return _reshaped(result, x) if x.ndim else result  # Paddle copies a 0-D tensor
 
 
-@op("unflatten", ragged=along_features("linear"), keeps_bounds=True)
+@op("unflatten", sizes=("shape",), ragged=along_features("linear"), keeps_bounds=True)
 def _unflatten(x: jax.Array, *, axis: int, shape: tuple[int, ...]) -> jax.Array:
+    if x.size == 0:  # from which `reshape` could not work out a -1
+        shape = jax.eval_shape(lambda: jnp.zeros(x.shape[axis]).reshape(shape)).shape
     return x.reshape(*x.shape[:axis], *shape, *x.shape[axis + 1 :])
 
 
 @public(Tensor, Ragged)
-@rearranging
 @keywords
 def unflatten(x: Tensor, axis: int, shape: Ints, name: str | None = None) -> Tensor:
     """`x` with `axis` split into axes of these sizes, of which one may be -1."""
-    return _unflatten(x, axis=axis_in(axis, x.ndim, "unflatten"), shape=integers(shape))
+    return _reshaped(
+        _unflatten(x, axis=axis_in(axis, x.ndim, "unflatten"), shape=integers(shape)), x
+    )
 
 
 @op("squeeze", ragged="linear", keeps_bounds=True)
@@ -150,11 +175,10 @@ def _squeeze(x: jax.Array, *, axis: tuple[int, ...] | None) -> jax.Array:
 
 
 @public(Tensor, Ragged, in_place="retypes")
-@rearranging
 @keywords
 def squeeze(x: Tensor, axis: Ints = None, name: str | None = None) -> Tensor:
     """`x` without those of the given axes, by default all, that have size 1."""
-    return _squeeze(x, axis=axes(axis))
+    return _reshaped(_squeeze(x, axis=axes(axis)), x)
 
 
 @op("unsqueeze", ragged="linear", keeps_bounds=True)
@@ -165,11 +189,15 @@ def _unsqueeze(x: jax.Array, *, axis: tuple[int, ...]) -> jax.Array:
 
 
 @public(Tensor, Ragged, in_place="retypes")
-@rearranging
 @keywords
 def unsqueeze(x: Tensor, axis: Ints, name: str | None = None) -> Tensor:
     """`x` with new axes of size 1, inserted one after the other."""
-    return _unsqueeze(x, axis=integers(axis))
+    return _reshaped(_unsqueeze(x, axis=integers(axis)), x)
+
+
+def in_groups(join: Callable[[Sequence[Tensor]], Tensor], parts: Sequence[Tensor]) -> list[Tensor]:
+    """`join` of each run of MAX_PIECES of `parts`."""
+    return [join(parts[i : i + MAX_PIECES]) for i in range(0, len(parts), MAX_PIECES)]
 
 
 @op("concat", ragged=along_features("linear"), bounds=range_rules.among())
@@ -182,7 +210,13 @@ def _concat(*parts: jax.Array, axis: int) -> jax.Array:
 @keywords
 def concat(x: Sequence[Tensor], axis: int = 0, name: str | None = None) -> Tensor:
     """The tensors joined along an axis that they have."""
-    return _concat(*x, axis=integer(axis))
+    parts, axis = list(x), integer(axis)
+    if len(parts) > MAX_PIECES:
+        rank = max(part.ndim for part in parts)
+        parts = [part for part in parts if part.ndim == rank or part.size != 0]
+    while len(parts) > MAX_PIECES:
+        parts = in_groups(lambda group: _concat(*group, axis=axis), parts)
+    return _concat(*parts, axis=axis)
 
 
 public(name="cat")(concat)
@@ -216,10 +250,13 @@ def _stack(*parts: jax.Array, axis: int) -> jax.Array:
 @keywords
 def stack(x: Sequence[Tensor], axis: int = 0, name: str | None = None) -> Tensor:
     """The tensors, all of one shape, joined along a new axis."""
-    return _stack(*x, axis=integer(axis))
+    parts, axis = list(x), integer(axis)
+    if len(parts) > MAX_PIECES:
+        return concat(in_groups(lambda group: _stack(*group, axis=axis), parts), axis)
+    return _stack(*parts, axis=axis)
 
 
-@dispatch.op("split", ragged=along_features("linear"), keeps_bounds=True)
+@dispatch.op("split", sizes=("sections",), ragged=along_features("linear"), keeps_bounds=True)
 def _split(x: jax.Array, *, sections: int | tuple[int, ...], axis: int) -> Sequence[jax.Array]:
     axis = axis_in(axis, x.ndim, "split")
     size = x.shape[axis]
@@ -238,7 +275,23 @@ def split(x: Tensor, num_or_sections: Ints, axis: int = 0, name: str | None = No
     """`x` cut into so many equal parts, or into parts of these sizes, of which one may be -1."""
     several = isinstance(num_or_sections, list | tuple) or getattr(num_or_sections, "ndim", 0) > 0
     sections = integers(num_or_sections) if several else integer(num_or_sections)
+    if isinstance(sections, tuple) and len(sections) > MAX_PIECES and sections.count(-1) < 2:
+        rest = x.shape[axis_in(axis, x.ndim, "split")] - sum(sections) - 1
+        return _in_pieces(x, [rest if n == -1 else n for n in sections], integer(axis))
+    if type(sections) is int and sections > MAX_PIECES:
+        size, left = divmod(x.shape[axis_in(axis, x.ndim, "split")], sections)
+        if not left:
+            return _in_pieces(x, [size] * sections, integer(axis))
     return list(_split(x, sections=sections, axis=integer(axis)))
+
+
+def _in_pieces(x: Tensor, sizes: Sequence[int], axis: int) -> list[Tensor]:
+    """`split`, by a tree of ops."""
+    if len(sizes) <= MAX_PIECES:
+        return list(_split(x, sections=integers(sizes), axis=axis))
+    runs = [sizes[i : i + MAX_PIECES] for i in range(0, len(sizes), MAX_PIECES)]
+    parts = zip(_in_pieces(x, list(map(sum, runs)), axis), runs)
+    return [piece for part, run in parts for piece in _in_pieces(part, run, axis)]
 
 
 @public(Tensor, Ragged)
@@ -253,25 +306,33 @@ def _unbind(x: jax.Array, *, axis: int) -> Sequence[jax.Array]:
     return jnp.unstack(x, axis=axis)
 
 
+def _slices(x: Tensor, axis: int) -> list[Tensor]:
+    count = x.shape[axis] if isinstance(x, Tensor) and -x.ndim <= axis < x.ndim else 0
+    if (count := operator.index(count)) <= MAX_PIECES:
+        return list(_unbind(x, axis=axis))
+    sizes = [min(MAX_PIECES, count - i) for i in range(0, count, MAX_PIECES)]
+    return [piece for part in _in_pieces(x, sizes, axis) for piece in _unbind(part, axis=axis)]
+
+
 @public(Tensor, Ragged)
-@rearranging
 @keywords
 def unbind(input: Tensor, axis: int = 0) -> list[Tensor]:
     """The slices along `axis`, each without that axis."""
-    return list(_unbind(input, axis=integer(axis)))
+    parts, before = _slices(input, integer(axis)), axis_in(axis, input.ndim, "unbind")
+    return [indexing.note_slice(part, input, before, i) for i, part in enumerate(parts)]
 
 
 @public(Tensor, Ragged)
 @keywords
 def unstack(x: Tensor, axis: int = 0, num: int | None = None) -> list[Tensor]:
-    """Like `unbind`. `num`, if given, must be the number of slices."""
-    parts = unbind(x, axis)
+    """Like `unbind`, but copies. `num`, if given, must be the number of slices."""
+    parts = _slices(x, integer(axis))
     if num is not None and num != len(parts):
         raise ValueError(located(f"unstack: num is {num}, but the axis has size {len(parts)}."))
     return parts
 
 
-@op("tile", ragged="rowwise", keeps_bounds=True)
+@op("tile", sizes=("repeats",), ragged="rowwise", keeps_bounds=True)
 def _tile(x: jax.Array, *, repeats: tuple[int, ...]) -> jax.Array:
     return jnp.tile(x, repeats)
 
@@ -283,7 +344,13 @@ def tile(x: Tensor, repeat_times: Ints, name: str | int | None = None, *more: in
     return _tile(x, repeats=spread(repeat_times, name, more))
 
 
-@op("expand", ragged="rowwise", keeps_bounds=True)
+_OVERLAPS = (
+    "This tensor was expanded, so several of its elements are one, and it cannot be written to. "
+    "Write to a clone() of it."
+)
+
+
+@op("expand", sizes=("shape",), ragged="rowwise", keeps_bounds=True)
 def _expand(x: jax.Array, *, shape: tuple[int, ...]) -> jax.Array:
     old = itertools.chain([-1] * (len(shape) - x.ndim), x.shape)
     return jnp.broadcast_to(x, [kept if n == -1 else n for n, kept in zip(shape, old)])
@@ -292,8 +359,13 @@ def _expand(x: jax.Array, *, shape: tuple[int, ...]) -> jax.Array:
 @public(Tensor, Ragged, aliases=["broadcast_to"])
 @keywords
 def expand(x: Tensor, shape: Ints, name: str | int | None = None, *sizes: int) -> Tensor:
-    """`x` broadcast to `shape`, in which -1 keeps the size of that axis."""
-    return _expand(x, shape=spread(shape, name, sizes))
+    """`x` broadcast to `shape`, in which -1 keeps the size of that axis.
+
+    If that repeats elements, the result cannot be written to.
+    """
+    result = _expand(x, shape=spread(shape, name, sizes))
+    repeats = isinstance(x, Tensor) and result._type.size not in (0, x._type.size)
+    return views.read_only(result, _OVERLAPS) if repeats else result
 
 
 @public(Tensor)
@@ -307,11 +379,11 @@ def expand_as(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
 def broadcast_tensors(input: Sequence[Tensor], name: str | None = None) -> list[Tensor]:
     """The tensors, each broadcast to their common shape."""
     try:
-        shape = jnp.broadcast_shapes(*[x._type.shape for x in input])
+        shape = tuple(broadcast_shape(*input))
     except (TypeError, ValueError):
         shapes = ", ".join(str(x.shape) for x in input)
         raise ValueError(located(f"broadcast_tensors: {shapes} have no common shape.")) from None
-    return [expand(x, shape) for x in input]
+    return [_expand(x, shape=shape) for x in input]
 
 
 @op("flip", ragged=along_features(), keeps_bounds=True)
@@ -331,7 +403,12 @@ def _roll(x: jax.Array, *shifts: jax.Array, axis: tuple[int, ...] | None) -> jax
     amounts = jnp.concatenate([jnp.ravel(shift) for shift in shifts])
     if len(amounts) != (1 if axis is None else len(axis)):
         raise ValueError("it needs one shift for each axis")
-    return jnp.roll(x, amounts, axis) if x.size != 0 else x
+    if x.size == 0:
+        return x
+    # `jnp.roll` would cut a shift to 32 bits first.
+    lengths = [x.size] if axis is None else [x.shape[i] for i in axis]
+    turns = [amounts[i].astype(int) % jnp.maximum(n, 1) for i, n in enumerate(lengths)]
+    return jnp.roll(x, jnp.stack(turns), axis)
 
 
 @public(Tensor, Ragged)
@@ -342,7 +419,6 @@ def roll(x: Tensor, shifts: Ints, axis: Ints = None, name: str | None = None) ->
 
 
 @public(Tensor)
-@rearranging
 @keywords
 def slice(input: Tensor, axes: Ints, starts: Ints, ends: Ints) -> Tensor:
     """`input[start:end]` along each of `axes`."""
@@ -368,7 +444,7 @@ def _sliced(what: str, x: Tensor, *columns: Ints) -> Tensor:
     return indexing.getitem(x, tuple(index))
 
 
-@op("repeat_interleave", ragged=along_features(), keeps_bounds=True)
+@op("repeat_interleave", sizes=("repeats",), ragged=along_features(), keeps_bounds=True)
 def _repeat(x: jax.Array, *, repeats: int, axis: int | None) -> jax.Array:
     return jnp.repeat(x, repeats, axis)
 

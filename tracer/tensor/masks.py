@@ -17,21 +17,27 @@ def _count_true(mask: jax.Array) -> jax.Array:
     return jnp.sum(mask != 0, dtype=np.int32)
 
 
-@op("true_positions", differentiable=False)
+@op("true_positions", sizes=("count",), differentiable=False)
 def _true_positions(mask: jax.Array, *, count: int) -> list[jax.Array]:
     flat = mask.ravel() != 0
     ranks = jnp.where(flat, jnp.cumsum(flat, dtype=np.int32) - 1, np.iinfo(np.int32).max)
-    places = jnp.zeros(count, int).at[ranks].set(jnp.arange(flat.shape[0]), mode="drop")
+    places = (
+        jnp.zeros(count, np.int32)
+        .at[ranks]
+        .set(jnp.arange(flat.shape[0], dtype=np.int32), mode="drop")
+    )
     found = []
     for size in reversed(mask.shape[1:]):
         found.append(places % size)
         places //= size
-    return [places, *reversed(found)]
+    return [each.astype(int) for each in (places, *reversed(found))]
 
 
 def true_positions(mask: Tensor) -> tuple[Tensor, ...]:
     """`np.nonzero(mask)`. In a whole trace their length is a free size."""
     recorder = modes.recorder
+    if type(mask.size) is int and not mask.size:
+        return tuple([from_host(np.zeros(0, np.int64)) for _ in mask.shape])
     if recorder is None or not mask.ndim or not recorder.can_count(mask):
         return tuple(map(from_host, np.nonzero(np.atleast_1d(mask.numpy()))))
     count = recorder.counted(_count_true(mask), mask.size)

@@ -9,11 +9,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from tracer.core import dispatch
+from tracer.core import dispatch, views
 from tracer.core.checks import check
+from tracer.core.dtypes import is_floating
 from tracer.core.errors import located
 from tracer.core.tensor import Tensor
-from tracer.core.views import rearranging
 from tracer.ragged import Ragged
 from tracer.ragged.rowwise import along_features
 from tracer.tensor import reduction
@@ -25,22 +25,43 @@ _RCOND = 1e-15
 
 @op("diagonal", ragged=along_features("linear"), keeps_bounds=True)
 def _diagonal(x: Array, *, offset: int, axis: tuple[int, int]) -> Array:
-    x = jnp.moveaxis(x, axis, (-2, -1))  # `jnp.diagonal` compares the sizes, which may be free
+    x = jnp.moveaxis(x, axis, (-2, -1))
+    return x[_on_diagonal(x, offset)]
+
+
+@op("put_diagonal", complex=True)
+def _put_diagonal(x: Array, value: Array, *, offset: int, axis: tuple[int, int]) -> Array:
+    x = jnp.moveaxis(x, axis, (-2, -1))
+    return jnp.moveaxis(x.at[_on_diagonal(x, offset)].set(value), (-2, -1), axis)
+
+
+def _on_diagonal(x: Array, offset: int) -> tuple[Any, ...]:
+    """An index. `jnp.diagonal` compares the sizes, which may be free."""
     row, column = max(-offset, 0), max(offset, 0)
     count = jax.core.min_dim(x.shape[-2] - row, x.shape[-1] - column)
-    steps = jnp.arange(jax.core.max_dim(count, 0))
-    return x[..., row + steps, column + steps]
+    steps = jnp.arange(jax.core.max_dim(count, 0), dtype=jnp.int32)
+    return ..., row + steps, column + steps
+
+
+_DIAGONAL = views.Kind(
+    take=lambda x, offset, axis: _diagonal(x, offset=offset, axis=axis),
+    put=lambda x, value, offset, axis: _put_diagonal(x, value, offset=offset, axis=axis),
+    strides=lambda shape, old, new, offset, axis: (
+        *[stride for i, stride in enumerate(old) if i not in axis],
+        old[axis[0]] + old[axis[1]],
+    ),
+)
 
 
 @public(Tensor, Ragged)
-@rearranging
 @keywords
 def diagonal(
     x: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1, name: str | None = None
 ) -> Tensor:
     """A diagonal of two axes, as a new last axis in their place."""
     pair = axis_in(axis1, x.ndim, "diagonal"), axis_in(axis2, x.ndim, "diagonal")
-    return _diagonal(x, offset=integer(offset), axis=pair)
+    offset = integer(offset)
+    return views.note(_diagonal(x, offset=offset, axis=pair), x, _DIAGONAL, offset, pair)
 
 
 @public(Tensor, Ragged)
@@ -49,10 +70,12 @@ def trace(
     x: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1, name: str | None = None
 ) -> Tensor:
     """The sum of `diagonal`."""
-    return reduction.sum(diagonal(x, offset, axis1, axis2), -1)
+    return reduction.sum(
+        diagonal(x, offset, axis1, axis2), -1, x.dtype if x.dtype == "int32" else None
+    )
 
 
-def _matrix_op(name: str, square: bool = True) -> Callable[[Callable[..., Any]], Any]:
+def matrix_op(name: str, square: bool = True, **traits: Any) -> Callable[[Callable[..., Any]], Any]:
     """Register an op on matrices. It computes in float32 or more, as LAPACK has no halves."""
 
     def define(kernel: Callable[..., Any]) -> Any:
@@ -61,9 +84,9 @@ def _matrix_op(name: str, square: bool = True) -> Callable[[Callable[..., Any]],
             if x.ndim < 2 or (square and x.shape[-1] != x.shape[-2]):
                 raise ValueError(f"the last two axes must hold {'square ' * square}matrices")
             results = kernel(*map(summable, (x, *others)), **attrs)
-            return jax.tree.map(lambda y: y if y.dtype == bool else y.astype(x.dtype), results)
+            return jax.tree.map(lambda y: y.astype(x.dtype) if is_floating(y.dtype) else y, results)
 
-        return dispatch.op(name)(apply)
+        return dispatch.op(name, **traits)(apply)
 
     return define
 
@@ -73,7 +96,7 @@ def _is_invertible(x: Array) -> Array:
     return jnp.all((factors != 0) | ~jnp.eye(x.shape[-1], dtype=bool))
 
 
-def _mirrored(x: Array, upper: bool) -> Array:
+def mirrored(x: Array, upper: bool) -> Array:
     """The symmetric matrix with this triangle of `x`. Both triangles share its gradient."""
     fixed = lax.stop_gradient(x.mT if upper else x)
     change = x - lax.stop_gradient(x)
@@ -85,7 +108,7 @@ def _unless_singular(results: tuple[Tensor, Tensor], what: str) -> Tensor:
     return results[0]
 
 
-@_matrix_op("inverse")
+@matrix_op("inverse")
 def _inverse(x: Array) -> tuple[Array, Array]:
     return jnp.linalg.inv(x), _is_invertible(x)
 
@@ -97,7 +120,7 @@ def inverse(x: Tensor, name: str | None = None) -> Tensor:
     return _unless_singular(_inverse(x), "inverse")
 
 
-@_matrix_op("solve")
+@matrix_op("solve")
 def _solve(x: Array, y: Array, *, left: bool) -> tuple[Array, Array]:
     if not left and y.ndim < 2:
         raise ValueError("with left=False, y must hold matrices")
@@ -115,7 +138,7 @@ def solve(x: Tensor, y: Tensor, left: bool = True, name: str | None = None) -> T
     return _unless_singular(_solve(x, y, left=bool(left)), "solve")
 
 
-@_matrix_op("triangular_solve")
+@matrix_op("triangular_solve")
 def _triangular_solve(x: Array, y: Array, *, upper: bool, transpose: bool, unit: bool) -> Array:
     batch = jnp.broadcast_shapes(x.shape[:-2], y.shape[:-2])
     x, y = (jnp.broadcast_to(each, batch + each.shape[-2:]) for each in (x, y))
@@ -139,9 +162,9 @@ def triangular_solve(
     return result
 
 
-@_matrix_op("cholesky")
+@matrix_op("cholesky")
 def _cholesky(x: Array, *, upper: bool) -> tuple[Array, Array]:
-    factor = jnp.linalg.cholesky(_mirrored(x, upper))
+    factor = jnp.linalg.cholesky(mirrored(x, upper))
     return factor.mT if upper else factor, ~jnp.isnan(factor).any()
 
 
@@ -155,8 +178,8 @@ def cholesky(x: Tensor, upper: bool = False, name: str | None = None) -> Tensor:
     return factor
 
 
-_det: Callable[..., Tensor] = _matrix_op("det")(jnp.linalg.det)
-_slogdet: Callable[..., Tensor] = _matrix_op("slogdet")(lambda x: jnp.stack(jnp.linalg.slogdet(x)))
+_det: Callable[..., Tensor] = matrix_op("det")(jnp.linalg.det)
+_slogdet: Callable[..., Tensor] = matrix_op("slogdet")(lambda x: jnp.stack(jnp.linalg.slogdet(x)))
 
 
 @keywords
@@ -172,7 +195,7 @@ def slogdet(x: Tensor, name: str | None = None) -> Tensor:
     return _slogdet(x)
 
 
-@_matrix_op("qr", square=False)
+@matrix_op("qr", square=False)
 def _qr(x: Array, *, mode: str) -> tuple[Array, ...]:
     return tuple(jnp.linalg.qr(x, mode))
 
@@ -186,7 +209,7 @@ def qr(x: Tensor, mode: str = "reduced", name: str | None = None) -> Any:
     return _qr(x, mode="reduced")[1] if mode == "r" else _qr(x, mode=mode)
 
 
-@_matrix_op("svd", square=False)
+@matrix_op("svd", square=False)
 def _svd(x: Array, *, full: bool) -> tuple[Array, ...]:
     return tuple(jnp.linalg.svd(x, full))
 
@@ -197,9 +220,9 @@ def svd(x: Tensor, full_matrices: bool = False, name: str | None = None) -> tupl
     return tuple(_svd(x, full=bool(full_matrices)))
 
 
-@_matrix_op("eigh")
+@matrix_op("eigh")
 def _eigh(x: Array, *, upper: bool) -> tuple[Array, ...]:
-    return tuple(jnp.linalg.eigh(_mirrored(x, upper)))
+    return tuple(jnp.linalg.eigh(mirrored(x, upper)))
 
 
 @keywords
@@ -210,11 +233,29 @@ def eigh(x: Tensor, UPLO: str = "L", name: str | None = None) -> tuple[Tensor, .
     return tuple(_eigh(x, upper=UPLO == "U"))
 
 
-@_matrix_op("pinv", square=False)
+def _turning(x: Array, rcond: float) -> Array:
+    """Zeros, with the part of the derivative that JAX's `pinv` leaves out.
+
+    It takes the dropped singular values for 0. If they are not, their vectors turn the kept ones.
+    """
+    fixed = lax.stop_gradient(x)
+    u, s, vh = jnp.linalg.svd(fixed, full_matrices=False)
+    change = u.mT @ (x - fixed) @ vh.mT
+    a, b, limit = s[..., :, None], s[..., None, :], rcond * s[..., :1, None]
+    high, low = jnp.maximum(a, b), jnp.minimum(a, b)
+    across = (high > limit) & (low <= limit)
+    weight = jnp.where(across, low / jnp.where(across, high**2 - low**2, 1), 0)
+    turn: Array = u @ (weight * (low * change + high * change.mT)) @ vh
+    return turn
+
+
+@matrix_op("pinv", square=False)
 def _pinv(x: Array, *, rcond: float, hermitian: bool) -> Array:
-    x = _mirrored(x, False) if hermitian else x
+    x = mirrored(x, False) if hermitian else x
     if rcond == _RCOND and x.dtype == "float32":
         rcond = 1e-6
+    elif rcond > 1e-6 and x.size:
+        x = x + _turning(x, rcond)
     return jnp.linalg.pinv(x, rcond, hermitian)
 
 

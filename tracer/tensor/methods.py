@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import sys
-import weakref
 from typing import Any
 
 import numpy as np
 
-from tracer.core import gradients, tape, views
+from tracer.core import views
+from tracer.core.autograd import gradients, tape
 from tracer.core.dispatch import copy_of, value_for
 from tracer.core.errors import located
 from tracer.core.tensor import Tensor, assign_all, placed_like
@@ -32,17 +31,24 @@ def gradient(x: Tensor) -> np.ndarray | None:
 
 @method(Tensor)
 def detach(x: Tensor) -> Tensor:
-    """The same numbers, cut off from the tape."""
-    return views.note(copy_of(x), x, views.DETACHED, sys._getframe(1))
+    """A view of all of `x`, cut off from the tape."""
+    result = copy_of(x)
+    views.link(result, x, (), tracks=False)
+    return result
 
 
 @method(Tensor)
 def set_value(x: Tensor, value: Any) -> None:
     """Replace the numbers by others of the same shape. The tape does not see it."""
+    x._require_writable()
+    assign_all([x], [_successor(x, value)])
+
+
+def _successor(x: Tensor, value: Any) -> Tensor:
     new = value_for(x, value)
     if new.shape != x.shape:
         raise ValueError(located(f"set_value: the tensor is {x.shape}, the value {new.shape}."))
-    assign_all([x], [placed_like(new, x)])
+    return placed_like(new, x)
 
 
 @method(Tensor)
@@ -52,32 +58,25 @@ def copy_(x: Tensor, src: Tensor, blocking: bool = True) -> Tensor:
     return x
 
 
-@tensor_property("data", set_value)
+def _set_data(x: Tensor, value: Any) -> None:
+    new = _successor(x, value)
+    views.move_out(x)
+    assign_all([x], [new])
+
+
+@tensor_property("data", _set_data)
 def _data(x: Tensor) -> Tensor:
-    """Detached; writing to it writes to the tensor."""
-    view, owner, origin = copy_of(x), weakref.ref(x), x._view
-
-    def write_through(written: Tensor) -> None:
-        target = owner()
-        if target is None and origin is not None:
-            origin.warn_if_rearranged()
-            target = origin.remade()
-        if target is not None:
-            set_value(target, written)
-
-    view._on_write = write_through
-    return view
+    """`detach()`. Assigning to it gives `x` new memory, and leaves its views the old."""
+    return detach(x)
 
 
 @tensor_property("T")
-@views.rearranging
 def _reversed_axes(x: Tensor) -> Tensor:
     """The tensor with its axes reversed."""
     return manipulation.transpose(x, range(x.ndim)[::-1])
 
 
 @tensor_property("mT")
-@views.rearranging
 def _matrix_transpose(x: Tensor) -> Tensor:
     """The tensor with its last two axes swapped."""
     return manipulation.transpose(x, -2, -1)

@@ -23,8 +23,10 @@ def p_norm(x: jax.Array, *, p: str, axis: tuple[int, ...] | None, keepdim: bool)
     """In a kernel: a vector norm. `p` is a string because JSON has no infinity."""
     order, x = float(p), floating(x)
     wide = x.astype(jnp.promote_types(x.dtype, "float32"))
+    axis = None if x.ndim == 0 and axis in ((0,), (-1,)) else axis
     if math.isinf(order):
-        result = (jnp.max if order > 0 else jnp.min)(magnitude(wide), axis, keepdims=keepdim)
+        find, start = (jnp.max, 0) if order > 0 else (jnp.min, math.inf)
+        result = find(magnitude(wide), axis, keepdims=keepdim, initial=start)
     elif order in (0, 1):
         result = jnp.sum(magnitude(wide) if order else wide != 0, axis, keepdims=keepdim)
     else:
@@ -136,3 +138,10 @@ def cdist(
         wanted = f"p >= 0 and a compute_mode among {list(_BY_PRODUCT)}"
         raise ValueError(located(f"cdist needs {wanted}, not {p} and {compute_mode!r}."))
     return _cdist(x, y, p=str(float(p)), by_product=bool(p == 2) and _BY_PRODUCT[compute_mode])
+
+
+@public(Tensor)
+@keywords
+def dist(x: Tensor, y: Tensor, p: float = 2, name: str | None = None) -> Tensor:
+    """The `p`-norm of all the elements of `x - y`."""
+    return vector_norm(x - y, p)

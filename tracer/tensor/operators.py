@@ -9,7 +9,6 @@ import jax
 import numpy as np
 
 from tracer.core.tensor import Tensor
-from tracer.padding import is_free
 from tracer.ragged import Ragged
 from tracer.tensor import arithmetic, creation, elementwise, logic, products
 from tracer.tensor.declarations import method
@@ -25,7 +24,7 @@ def _equality(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     """Leaves `x == None` and the like to Python, which compares identities."""
 
     def compare(x: Tensor, y: Any) -> Any:
-        return function(x, y) if isinstance(y, _COMPARABLE) or is_free(y) else NotImplemented
+        return function(x, y) if isinstance(y, _COMPARABLE) else NotImplemented
 
     return compare
 

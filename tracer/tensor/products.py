@@ -9,13 +9,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tracer.core import range_rules
 from tracer.core.errors import located
+from tracer.core.ranges import rules as range_rules
 from tracer.core.registry import OpDef
 from tracer.core.tensor import Tensor
-from tracer.padding import is_free
 from tracer.ragged import Ragged
 from tracer.ragged.rowwise import on_rows, refusal, rows_like
+from tracer.sizes import is_free
 from tracer.tensor.arguments import axis_in, integer, integers, keywords, op, values_of
 from tracer.tensor.arithmetic import minus, times
 from tracer.tensor.creation import to_tensor
@@ -25,7 +25,7 @@ from tracer.tensor.selection import where
 from tracer_ops.matrix import multiply
 
 
-@op("matmul", ragged="bilinear", amp="low", bounds=range_rules.sum_of_products)
+@op("matmul", ragged="bilinear", amp="low", complex=True)
 def _matmul(x: jax.Array, y: jax.Array, *, transpose_x: bool, transpose_y: bool) -> jax.Array:
     if not transpose_x and x.ndim and y.ndim == 2 and x.dtype == y.dtype:
         return multiply(x, y, transpose_y)
@@ -94,7 +94,7 @@ def _cross(x: Tensor, y: Tensor, axis: int) -> Tensor:
     return roll(minus(times(x, roll(y, -1, axis)), times(roll(x, -1, axis), y)), -1, axis)
 
 
-@op("tensordot", ragged="bilinear", amp="low", bounds=range_rules.contraction)
+@op("tensordot", ragged="bilinear", amp="low", complex=True)
 def _tensordot(
     x: jax.Array, y: jax.Array, *, left: tuple[int, ...], right: tuple[int, ...]
 ) -> jax.Array:
@@ -130,7 +130,7 @@ def tensordot(x: Tensor, y: Tensor, axes: Any = 2, name: str | None = None) -> T
     )
 
 
-@op("dot", ragged="rowwise", bounds=range_rules.sum_of_products)
+@op("dot", ragged="rowwise", complex=True)
 def _dot(x: jax.Array, y: jax.Array) -> jax.Array:
     if x.shape != y.shape or x.ndim not in (1, 2):
         raise ValueError("it needs two vectors, or two batches of vectors, of the same shape")
@@ -144,7 +144,7 @@ def dot(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     return _dot(x, y)
 
 
-@op("outer", bounds=range_rules.multiply)
+@op("outer", bounds=range_rules.multiply, complex=True)
 def _outer(x: jax.Array, y: jax.Array) -> jax.Array:
     return jnp.outer(x, y)
 
@@ -177,7 +177,7 @@ def _einsum_ragged(op: OpDef, operands: Sequence[Any], attrs: dict[str, Any]) ->
     return on_rows(op, spread, attrs)
 
 
-@op("einsum", ragged=_einsum_ragged, amp="low", bounds=range_rules.contraction)
+@op("einsum", ragged=_einsum_ragged, amp="low", complex=True)
 def _einsum(*operands: jax.Array, equation: str) -> jax.Array:
     return jnp.einsum(equation, *operands)
 
@@ -188,13 +188,14 @@ def einsum(equation: str, *operands: Tensor) -> Tensor:
     return _einsum(*operands, equation=equation)
 
 
-@op("addmm", amp="low")
+@op("addmm", amp="low", complex=True)
 def _addmm(
     base: jax.Array, x: jax.Array, y: jax.Array, beta: jax.Array, alpha: jax.Array
 ) -> jax.Array:
     if x.ndim != 2 or y.ndim != 2:
         raise ValueError("x and y must be matrices")
-    product = x @ y
+    # As in BLAS, a factor of 0 drops its term, NaN and all: `base` may come from `empty`.
+    base, product = jnp.where(beta == 0, 0, base), jnp.where(alpha == 0, 0, x @ y)
     return beta * jnp.broadcast_to(base, product.shape) + alpha * product
 
 
@@ -208,5 +209,32 @@ def addmm(
     alpha: float = 1.0,
     name: str | None = None,
 ) -> Tensor:
-    """`beta * input + alpha * (x @ y)`."""
+    """`beta * input + alpha * (x @ y)`. A factor of 0 drops its term, even if that is NaN."""
     return _addmm(input, x, y, beta, alpha)
+
+
+@public(Tensor, in_place=True)
+@keywords
+def baddbmm(
+    input: Tensor,
+    x: Tensor,
+    y: Tensor,
+    beta: float = 1.0,
+    alpha: float = 1.0,
+    name: str | None = None,
+) -> Tensor:
+    """`beta * input + alpha * bmm(x, y)`."""
+    product = bmm(x, y)
+    result: Tensor = input.expand(product.shape) * beta + product * alpha
+    return result
+
+
+@public(Tensor)
+@keywords
+def inner(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
+    """The dot product of each vector on the last axis of `x` with each of `y`. A number scales."""
+    if x.ndim and y.ndim and x.shape[-1] == y.shape[-1]:
+        return _tensordot(x, y, left=(x.ndim - 1,), right=(y.ndim - 1,))
+    if x.size != 1 and y.size != 1:
+        raise ValueError(located(f"inner needs last axes of one size: {x.shape}, {y.shape}."))
+    return times(x, y)

@@ -8,18 +8,20 @@ from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
+from numpy.lib.array_utils import normalize_axis_index
 
-from tracer.core import dispatch, range_rules
-from tracer.core.dtypes import DTypeLike, as_dtype, is_floating, is_integer
+from tracer.core import dispatch
+from tracer.core.dtypes import DTypeLike, as_dtype, converted, is_floating, is_inexact, is_integer
 from tracer.core.errors import located
-from tracer.core.ranges import RangeRule
-from tracer.core.registry import x64
+from tracer.core.ranges import rules as range_rules
+from tracer.core.ranges.intervals import RangeRule
 from tracer.core.tensor import Tensor
 from tracer.ragged import Ragged
 from tracer.ragged.reductions import (
     Identity,
     deviation,
     highest,
+    integer_mean,
     lowest,
     moment,
     one,
@@ -27,6 +29,7 @@ from tracer.ragged.reductions import (
     zero,
 )
 from tracer.ragged.rowwise import along_features
+from tracer.tensor import arguments
 from tracer.tensor.arguments import (
     Ints,
     axes,
@@ -41,6 +44,7 @@ from tracer.tensor.arguments import (
     summable,
 )
 from tracer.tensor.declarations import public
+from tracer_ops import exact
 
 
 class Reduction(Protocol):
@@ -59,7 +63,7 @@ def _reducer(title: str, kernel: Callable[..., jax.Array], **traits: Any) -> Cal
         if dtype is None:
             return kernel(x, axis=axis, keepdims=keepdim, **attrs)
         stored = as_dtype(dtype)
-        return kernel(x.astype(stored), axis=axis, keepdims=keepdim, **attrs).astype(stored)
+        return kernel(converted(x, stored), axis=axis, keepdims=keepdim, **attrs).astype(stored)
 
     return apply
 
@@ -86,19 +90,28 @@ def _extreme(
     title: str, kernel: Callable[..., jax.Array], doc: str, identity: Identity
 ) -> Reduction:
     rule = padded_with(identity, needs_rows=True)
-    return public(Tensor, Ragged)(_reduction(title, kernel, doc, ragged=rule, keeps_bounds=True))
+    function = _reduction(title, kernel, doc, ragged=rule, keeps_bounds=True, complex=False)
+    return public(Tensor, Ragged)(function)
 
 
 def _widened(x: jax.Array) -> jax.Array:
-    return x if is_floating(x.dtype) else x.astype(int)
+    return x if is_inexact(x.dtype) else x.astype(int)
+
+
+def _factors(x: jax.Array) -> jax.Array:
+    return x if x.dtype == "int32" else _widened(x)  # as in Paddle
+
+
+def _count(x: jax.Array, axis: tuple[int, ...] | None) -> int:
+    return x.size if axis is None else math.prod(x.shape[each] for each in axis)
 
 
 def _average(x: jax.Array, **options: Any) -> jax.Array:
     if not is_integer(x.dtype):
-        return jnp.mean(floating(x), **options)
+        return exact.mean(floating(x), **options)
     total = jnp.sum(x.astype(int), **options)
-    count = x.size // total.size if total.size else 1
-    return jax.lax.div(total, jnp.asarray(count, total.dtype)).astype(x.dtype)
+    count = jnp.asarray(_count(x, options["axis"]), total.dtype)
+    return integer_mean(total, count, x.dtype)
 
 
 def _variance(
@@ -107,20 +120,20 @@ def _variance(
     if not is_floating(x.dtype):
         raise TypeError("it needs floats")
     wide = x.astype(jnp.promote_types(x.dtype, "float32"))
-    squares = jnp.square(wide - wide.mean(axis, keepdims=True)).sum(axis, keepdims=keepdims)
-    count = x.size if axis is None else math.prod(x.shape[a] for a in axis)
-    return (squares / jnp.maximum(jnp.asarray(count) - correction, 0)).astype(x.dtype)
+    squares = jnp.square(wide - exact.mean(wide, axis, True)).sum(axis, keepdims=keepdims)
+    divisor = jnp.maximum(jnp.asarray(_count(x, axis)) - correction, 0)
+    return exact.quotient(squares, divisor).astype(x.dtype)
 
 
-def _finder(
-    find: Callable[..., jax.Array], extreme: Callable[..., jax.Array]
-) -> Callable[..., jax.Array]:
-    def position(x: jax.Array, index_dtype: str, **options: Any) -> jax.Array:
-        if x.dtype == "int64" and index_dtype != "int64":  # JAX lowers it with x64 off
-            found = x == extreme(x, options["axis"], keepdims=True)
-            with x64(False):
-                return jnp.argmax(found, **options)
-        return find(x, **options).astype(as_dtype(index_dtype))
+def _finder(find: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
+    def position(x: jax.Array, index_dtype: str, axis: int | None, keepdims: bool) -> jax.Array:
+        rows = x.ravel() if axis is None else x
+        along = normalize_axis_index(axis or 0, rows.ndim)
+        if rows.shape[along] == 0:
+            raise ValueError("an empty axis has no such position")
+        found = find(rows, along, arguments.index_dtype(rows.shape[along]))
+        kept = tuple(range(x.ndim)) if axis is None else along
+        return (jnp.expand_dims(found, kept) if keepdims else found).astype(as_dtype(index_dtype))
 
     return position
 
@@ -129,24 +142,32 @@ def _total(x: jax.Array, **options: Any) -> jax.Array:
     return jnp.sum(_widened(x), **options)
 
 
+def _log_total(x: jax.Array, **options: Any) -> jax.Array:
+    result: jax.Array = jax.nn.logsumexp(floating(x), **options)
+    return result
+
+
 def _product(x: jax.Array, **options: Any) -> jax.Array:
-    return jnp.prod(_widened(x), **options)
+    x = _factors(x)
+    return jnp.prod(x, dtype=x.dtype if is_integer(x.dtype) else None, **options)
 
 
 def _deviation(x: jax.Array, **options: Any) -> jax.Array:
     return deviation(_variance(x, **options))
 
 
-_sum = _reducer("sum", _total, ragged=padded_with(zero), amp="full", bounds=range_rules.total)
-_prod = _reducer("prod", _product, ragged=padded_with(one), amp="full", bounds=range_rules.product)
-_mean = _reducer("mean", _average, ragged=moment("mean"), amp="full", bounds=range_rules.mean)
+_sum = _reducer(
+    "sum", _total, ragged=padded_with(zero), amp="full", bounds=range_rules.total, complex=True
+)
+_prod = _reducer("prod", _product, ragged=padded_with(one), amp="full", complex=True)
+_mean = _reducer("mean", _average, ragged=moment("mean"), amp="full", complex=True)
 _var = _reducer("var", _variance, ragged=moment("var"), amp="full")
 _std = _reducer("std", _deviation, ragged=moment("std"), amp="full")
 _argmax = _reducer(
-    "argmax", _finder(jnp.argmax, jnp.max), ragged=along_features(), bounds=range_rules.position
+    "argmax", _finder(jax.lax.argmax), ragged=along_features(), bounds=range_rules.position
 )
 _argmin = _reducer(
-    "argmin", _finder(jnp.argmin, jnp.min), ragged=along_features(), bounds=range_rules.position
+    "argmin", _finder(jax.lax.argmin), ragged=along_features(), bounds=range_rules.position
 )
 
 # As in Paddle, `max` and `min` refuse `dim=`: code that says so expects the positions as well.
@@ -156,7 +177,7 @@ amax = public(Tensor, Ragged, name="amax")(keywords(max))
 amin = public(Tensor, Ragged, name="amin")(keywords(min))
 all = _plain("all", jnp.all, "Whether every element is non-zero.", one)
 any = _plain("any", jnp.any, "Whether some element is non-zero.", zero)
-logsumexp = _plain("logsumexp", jax.nn.logsumexp, "`log(sum(exp(x)))`, with no overflow.", lowest)
+logsumexp = _plain("logsumexp", _log_total, "`log(sum(exp(x)))`, with no overflow.", lowest)
 
 
 @public(Tensor, Ragged)
@@ -168,7 +189,7 @@ def sum(
     keepdim: bool = False,
     name: str | None = None,
 ) -> Tensor:
-    """The sum, after a cast to `dtype`. Booleans and small integers give int64."""
+    """The sum, after a cast to `dtype`. Booleans and integers give int64."""
     if isinstance(dtype, bool):  # sum(x, axis, keepdim), which Paddle also takes
         dtype, keepdim = keepdim or None, dtype
     return _sum(x, axis=axes(axis), keepdim=bool(keepdim), dtype=optional_dtype(dtype))
@@ -271,21 +292,23 @@ def argmin(
 
 
 def _running(
-    title: str, kernel: Callable[..., jax.Array], bounds: RangeRule
+    title: str,
+    kernel: Callable[..., jax.Array],
+    widen: Callable[[jax.Array], jax.Array],
+    bounds: RangeRule | None,
 ) -> Callable[..., Tensor]:
-    @op(title, ragged=along_features(), amp="full", bounds=bounds)
+    @op(title, ragged=along_features(), amp="full", bounds=bounds, complex=True)
     def apply(x: jax.Array, *, axis: int | None, dtype: str | None) -> jax.Array:
-        x = _widened(x) if dtype is None else x.astype(as_dtype(dtype))
+        x = widen(x) if dtype is None else converted(x, as_dtype(dtype))
         if x.ndim == 0 and axis in (0, -1):
             return x
-        exact = jnp.promote_types(x.dtype, "float32") if is_floating(x.dtype) else x.dtype
-        return kernel(x, axis, exact).astype(x.dtype)
+        return kernel(x, axis, summable(x).dtype).astype(x.dtype)
 
     return apply
 
 
-_cumsum = _running("cumsum", jnp.cumsum, range_rules.running_total)
-_cumprod = _running("cumprod", jnp.cumprod, range_rules.product)
+_cumsum = _running("cumsum", jnp.cumsum, _widened, range_rules.running_total)
+_cumprod = _running("cumprod", jnp.cumprod, _factors, None)
 
 
 @public(Tensor, Ragged, in_place=True)

@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tracer.core import range_rules
 from tracer.core.checks import check_index
-from tracer.core.dtypes import is_floating
+from tracer.core.dtypes import converted, is_floating
 from tracer.core.errors import located
-from tracer.core.modes import modes
+from tracer.core.modes import guarded_size, modes, settings
+from tracer.core.ranges import rules as range_rules
 from tracer.core.tensor import Tensor, from_host
 from tracer.ragged import Ragged
 from tracer.ragged.rowwise import picking
@@ -20,21 +20,24 @@ from tracer.tensor import indexing
 from tracer.tensor.arguments import (
     Operand,
     axis_in,
+    broadcast_shape,
     deliver,
+    index_dtype,
     keywords,
     last_of_each,
     op,
     promoted,
     summable,
 )
-from tracer.tensor.creation import fill_value_for, to_tensor
+from tracer.tensor.creation import fill_value_for, full, to_tensor
 from tracer.tensor.declarations import method, public
 from tracer.tensor.inplace import replace
 from tracer.tensor.manipulation import expand, flatten, stack, unbind
 from tracer.tensor.masks import true_positions
+from tracer_ops.exact import quotient
 
 
-@op("where", ragged="rowwise", bounds=range_rules.among(1, 2))
+@op("where", ragged="rowwise", bounds=range_rules.among(1, 2), complex=True)
 def _where(condition: jax.Array, x: jax.Array, y: jax.Array) -> jax.Array:
     x, y = promoted(x, y)
     return jnp.where(condition, x, y)
@@ -48,6 +51,12 @@ def where(condition: Tensor, x: Operand = None, y: Operand = None, name: str | N
         return nonzero(condition, as_tuple=True)
     if x is None or y is None:
         raise ValueError(located("where takes both x and y, or neither."))
+    if (
+        settings.default_dtype == "float64"
+        and isinstance(x, int | float)
+        and isinstance(y, int | float)
+    ):
+        x = full((), x) if isinstance(x, float) or isinstance(y, float) else x
     return _where(condition, x, y)
 
 
@@ -59,7 +68,7 @@ def where_(condition: Tensor, x: Tensor, y: Operand, name: str | None = None) ->
 
 @op("masked_fill", ragged="rowwise", bounds=range_rules.among(0, 2))
 def _masked_fill(x: jax.Array, mask: jax.Array, value: jax.Array) -> jax.Array:
-    return jnp.where(mask, value.astype(x.dtype), x)
+    return jnp.where(mask, converted(value, x.dtype), x)
 
 
 @public(Tensor, Ragged, in_place=True)
@@ -77,8 +86,8 @@ def masked_select(x: Tensor, mask: Tensor, name: str | None = None) -> Tensor:
     """The elements where `mask` holds, as a vector. Its size depends on the values."""
     if mask.dtype.kind != "b":
         raise TypeError(located(f"masked_select needs a bool mask, not {mask.dtype}."))
-    if x.shape != mask.shape:
-        shape = jnp.broadcast_shapes(tuple(x.shape), tuple(mask.shape))
+    if x._type.shape != mask._type.shape:
+        shape = broadcast_shape(x, mask)
         x, mask = expand(x, shape), expand(mask, shape)
     return indexing.getitem(x, mask) if x.ndim else indexing.getitem(flatten(x), flatten(mask))
 
@@ -99,7 +108,7 @@ def _checked(index: Any, x: Tensor, axis: Any, what: str) -> tuple[Tensor, int]:
         raise ValueError(located(f"{what} cannot index a 0-D tensor."))
     index = index if isinstance(index, Tensor | Ragged) else to_tensor(index)
     axis = axis_in(axis, x.ndim, what)
-    size = x._type.shape[axis]
+    size = guarded_size(x._type.shape[axis])
     check_index(index, -size, size, f"{what}: index")
     return index, axis
 
@@ -168,7 +177,7 @@ def gather_nd(x: Tensor, index: Tensor, name: str | None = None) -> Tensor:
     return _gather_nd(x, index)
 
 
-@op("scatter_nd_add", bounds=range_rules.scattered_sum)
+@op("scatter_nd_add")
 def _scatter_nd_add(x: jax.Array, index: jax.Array, updates: jax.Array) -> jax.Array:
     expected = index.shape[:-1] + x.shape[index.shape[-1] :]
     if updates.shape != expected:
@@ -188,7 +197,7 @@ def scatter_nd_add(x: Tensor, index: Tensor, updates: Tensor, name: str | None =
     return _scatter_nd_add(x, index, updates)
 
 
-@op("index_add", bounds=range_rules.scattered_sum)
+@op("index_add")
 def _index_add(
     x: jax.Array, index: jax.Array, value: jax.Array, alpha: jax.Array, *, axis: int
 ) -> jax.Array:
@@ -218,7 +227,7 @@ def _scatter(x: jax.Array, index: jax.Array, updates: jax.Array, *, overwrite: b
     updates = updates[: index.shape[0]] if index.ndim else updates
     if updates.shape != index.shape + x.shape[1:]:
         raise ValueError(f"updates must have shape {list(index.shape + x.shape[1:])}")
-    updates = updates.astype(x.dtype)
+    updates = converted(updates, x.dtype)
     if overwrite:
         return x.at[last_of_each([index], x.shape[:1])].set(updates)
     return summable(x).at[index].set(0).at[index].add(summable(updates)).astype(x.dtype)
@@ -307,9 +316,10 @@ def _put_along_axis(
     _corner(x, index, axis)
     is_one_value = values.size == 1
     values = values if broadcast or is_one_value else _corner(values, index)
-    values = jnp.broadcast_to(values, index.shape).astype(x.dtype)
-    grid = tuple(jax.lax.broadcasted_iota(int, index.shape, i) for i in range(index.ndim))
-    places = (*grid[:axis], index.astype(int), *grid[axis + 1 :])
+    values = jnp.broadcast_to(converted(values, x.dtype), index.shape)
+    narrow = index_dtype(x.size)
+    grid = tuple(jax.lax.broadcasted_iota(narrow, index.shape, i) for i in range(index.ndim))
+    places = (*grid[:axis], index.astype(narrow), *grid[axis + 1 :])
     if reduce == "assign":
         return x.at[places if is_one_value else last_of_each(places, x.shape)].set(values)
     if not include_self:
@@ -323,8 +333,8 @@ def _put_along_axis(
     total = summable(x).at[places].add(summable(values))
     if reduce == "add":
         return total.astype(x.dtype)
-    counts = jnp.maximum(jnp.full(x.shape, int(include_self)).at[places].add(1), 1)
-    return (total / counts if is_floating(x.dtype) else total // counts).astype(x.dtype)
+    counts = jnp.maximum(jnp.full(x.shape, int(include_self), narrow).at[places].add(1), 1)
+    return (quotient(total, counts) if is_floating(x.dtype) else total // counts).astype(x.dtype)
 
 
 @public(Tensor, in_place=True)

@@ -5,15 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from tracer.core.dtypes import DTypeLike
-from tracer.core.errors import located
 from tracer.core.tensor import Tensor
-from tracer.core.views import rearranging
-from tracer.padding import is_free
 from tracer.ragged import Ragged
 from tracer.tensor import creation, logic, manipulation
-from tracer.tensor.arguments import Ints, Operand, keywords, spread
+from tracer.tensor.arguments import Ints, Operand, keywords
 from tracer.tensor.conversion import astype
-from tracer.tensor.declarations import method, tensor_property
+from tracer.tensor.declarations import method, public, tensor_property
 
 
 def _as_type(dtype: str) -> Callable[..., Tensor]:
@@ -30,20 +27,13 @@ def type_as(x: Tensor, other: Tensor) -> Tensor:
     return astype(x, other.dtype)
 
 
-@method(Tensor, Ragged)
-@rearranging
-def permute(x: Tensor, dims: Ints, second: int | None = None, *rest: int) -> Tensor:
-    """`x` with its axes in the order `dims`, given as a list or one by one."""
-    return manipulation.transpose(x, spread(dims, second, rest))
+@public(Tensor, Ragged)
+def permute(input: Tensor, dims: Ints, *more: int) -> Tensor:
+    """`input` with its axes in the order `dims`, given as a list or one by one."""
+    return manipulation.transpose(input, (dims, *more) if more else dims)
 
 
-@method(Tensor, Ragged)
-@rearranging
-def view(x: Tensor, shape: Ints, second: int | None = None, *rest: int) -> Tensor:
-    """Like `reshape`: a write to the result does not reach `x`."""
-    if not isinstance(shape, int | list | tuple | Tensor) and not is_free(shape):
-        raise TypeError(located(f"view takes a shape, not {shape!r}. Use astype for a dtype."))
-    return manipulation.reshape(x, spread(shape, second, rest))
+public(Tensor, Ragged, name="swapaxes")(manipulation.transpose)
 
 
 def _set_requires_grad(x: Tensor, required: bool) -> None:

@@ -1,4 +1,4 @@
-"""Sorting, searching and counting. Equal elements keep their order, and NaN counts as largest."""
+"""Sorting and searching. Equal elements keep their order, and NaN counts as largest."""
 
 from __future__ import annotations
 
@@ -9,20 +9,29 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tracer.core import dispatch, range_rules
+from tracer.core import dispatch
 from tracer.core.checks import bounded
-from tracer.core.dtypes import DTypeLike, as_dtype, is_floating
+from tracer.core.dtypes import as_dtype, is_floating
 from tracer.core.errors import located
+from tracer.core.ranges import rules as range_rules
 from tracer.core.registry import OpDef
-from tracer.core.tensor import Tensor, from_host
+from tracer.core.tensor import Tensor
 from tracer.ragged import Ragged
 from tracer.ragged.rowwise import along_features, on_rows, refusal
-from tracer.tensor.arguments import axis_in, dtype_name, integer, keywords, op
+from tracer.sizes import is_free
+from tracer.tensor.arguments import (
+    axis_in,
+    dtype_name,
+    integer,
+    keywords,
+    op,
+    sorting_order,
+)
 from tracer.tensor.declarations import public
 from tracer.tensor.selection import take_along_axis
 
 
-@op("sort", ragged=along_features(), keeps_bounds=True)
+@op("sort", ragged=along_features(), keeps_bounds=True, complex=False)
 def _sort(x: jax.Array, *, axis: int, descending: bool) -> jax.Array:
     if x.ndim == 0:
         return x
@@ -43,7 +52,7 @@ def sort(
 
 @op("argsort", ragged=along_features(), bounds=range_rules.position)
 def _argsort(x: jax.Array, *, axis: int, descending: bool) -> jax.Array:
-    return jnp.argsort(jnp.atleast_1d(x), axis, descending=descending).reshape(x.shape).astype(int)
+    return sorting_order(jnp.atleast_1d(x), axis, descending).reshape(x.shape).astype(int)
 
 
 def positions(found: Tensor, x: Tensor, axis: int) -> Tensor:
@@ -70,7 +79,9 @@ class TopK(NamedTuple):
     indices: Tensor
 
 
-@dispatch.op("topk", ragged=along_features(), bounds=range_rules.among(0))
+@dispatch.op(
+    "topk", sizes=("k",), ragged=along_features(), bounds=range_rules.among(0), complex=False
+)
 def _topk(x: jax.Array, *, k: int, axis: int, largest: bool) -> tuple[jax.Array, jax.Array]:
     if x.ndim == 0 and k == 1:
         return x, jnp.zeros((), int)
@@ -81,9 +92,9 @@ def _topk(x: jax.Array, *, k: int, axis: int, largest: bool) -> tuple[jax.Array,
         key = jnp.where(jnp.isnan(key), np.copysign(np.nan, 1 if largest else -1).item(), key)
     elif not largest:
         key = ~key
-    places = jax.lax.top_k(key, k)[1].astype(int)
+    places = jax.lax.top_k(key, k)[1]
     values = jnp.take_along_axis(rows, places, -1)
-    return jnp.moveaxis(values, -1, axis), jnp.moveaxis(places, -1, axis)
+    return jnp.moveaxis(values, -1, axis), jnp.moveaxis(places, -1, axis).astype(int)
 
 
 @public(Tensor, Ragged)
@@ -105,10 +116,28 @@ def topk(
     return TopK(values, positions(places, x, axis))
 
 
+def _bisect(row: jax.Array, wanted: jax.Array, side: str) -> jax.Array:
+    """`jnp.searchsorted` in a row of a free size, of which JAX cannot take the logarithm."""
+    size = jnp.asarray(row.shape[0]).astype(np.int32)
+
+    def precedes(a: jax.Array, b: jax.Array) -> jax.Array:
+        return (a < b) | (jnp.isnan(b) & ~jnp.isnan(a))
+
+    def advance(state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        passed, stride = state
+        last = jnp.take(row, passed + stride - 1, mode="clip")
+        passes = precedes(last, wanted) if side == "left" else ~precedes(wanted, last)
+        return jnp.where(passes & (stride <= size - passed), passed + stride, passed), stride // 2
+
+    start = jnp.zeros(wanted.shape, np.int32), np.int32(1) << (31 - jax.lax.clz(size | 1))
+    return jax.lax.while_loop(lambda state: state[1] > 0, advance, start)[0]
+
+
 @op("searchsorted", bounds=range_rules.insertion_point)
 def _searchsorted(rows: jax.Array, values: jax.Array, *, side: str, dtype: str) -> jax.Array:
     def search(row: jax.Array, wanted: jax.Array) -> jax.Array:
-        return jnp.searchsorted(row, wanted, side).astype(as_dtype(dtype))
+        find = _bisect if is_free(row.shape[0]) else jnp.searchsorted
+        return find(row, wanted, side).astype(as_dtype(dtype))
 
     if rows.ndim == 1:
         return search(rows, values)
@@ -134,6 +163,8 @@ def searchsorted(
     if sorter is not None:
         sorted_sequence = take_along_axis(sorted_sequence, sorter, -1)
     side = side or ("right" if right else "left")
+    if side not in ("left", "right"):
+        raise ValueError(located(f"searchsorted: side is 'left' or 'right', not {side!r}."))
     dtype = dtype_name("int32" if out_int32 else "int64")
     return _searchsorted(sorted_sequence, values, side=side, dtype=dtype)
 
@@ -176,49 +207,3 @@ def isin(
 ) -> Tensor:
     """Which elements occur in `test_x`, or with `invert` do not. Repeats never matter."""
     return _isin(x, test_x, invert=bool(invert))
-
-
-@op("bincount")
-def _bincount(x: jax.Array, weights: jax.Array | None, *, length: int) -> jax.Array:
-    if weights is not None and weights.dtype != "float32":
-        weights = weights.astype(float)
-    return jnp.bincount(x, weights, length=length)
-
-
-@public(Tensor)
-@keywords
-def bincount(
-    x: Tensor, weights: Tensor | None = None, minlength: int = 0, name: str | None = None
-) -> Tensor:
-    """How often each of 0, 1, 2... occurs in `x`, or its total weight. The size depends on `x`."""
-    values = x.numpy()
-    if values.dtype.kind not in "iu" or values.min(initial=0) < 0 or minlength < 0:
-        raise ValueError(located("bincount needs integers, and a minlength, that are all >= 0."))
-    length = max(int(values.max()) + 1 if values.size else 0, integer(minlength))
-    return _bincount(x, weights, length=length)
-
-
-@public(Tensor)
-@keywords
-def unique(
-    x: Tensor,
-    return_index: bool = False,
-    return_inverse: bool = False,
-    return_counts: bool = False,
-    axis: int | None = None,
-    dtype: DTypeLike = "int64",
-    sorted: bool = True,
-    name: str | None = None,
-) -> Any:
-    """The distinct elements, or slices along `axis`, always sorted. It has no gradient.
-
-    Each flag adds to a tuple: where each first occurs, which one each of `x` is, and how often.
-    """
-    values = x.numpy()
-    exact = values.astype(np.float64) if is_floating(x.dtype) else values
-    axis = None if axis is None else axis_in(axis, x.ndim, "unique")
-    distinct, *extras = np.unique(exact, True, True, True, axis, equal_nan=False)
-    wanted = (return_index, return_inverse, return_counts)
-    results = [from_host(extra.ravel(), dtype) for extra, on in zip(extras, wanted) if on]
-    first = from_host(distinct, x.dtype)
-    return (first, *results) if results else first

@@ -10,10 +10,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from tracer.core import dispatch, range_rules
+from tracer.core import dispatch
 from tracer.core.checks import bounded, check
-from tracer.core.dtypes import DTypeLike, as_dtype
+from tracer.core.dtypes import DTypeLike, as_dtype, is_floating
 from tracer.core.errors import located
+from tracer.core.ranges import rules as range_rules
 from tracer.core.tensor import Tensor
 from tracer.ragged import Ragged
 from tracer.ragged.rowwise import along_features
@@ -25,20 +26,26 @@ from tracer.tensor.arguments import (
     axis_in,
     dtype_name,
     floating,
+    index_dtype,
     integer,
     keywords,
     op,
+    sorting_order,
     summable,
 )
 from tracer.tensor.arithmetic import minus
 from tracer.tensor.declarations import public
+from tracer.tensor.elementwise import neg
 from tracer.tensor.manipulation import concat, flatten, reshape, stack
 from tracer.tensor.sorting import positions
+from tracer_ops.exact import quotient
 
 _INTERPOLATIONS = ("linear", "lower", "higher", "nearest", "midpoint")
 
 
-@dispatch.op("kthvalue", ragged=along_features(), bounds=range_rules.among(0))
+@dispatch.op(
+    "kthvalue", sizes=("k",), ragged=along_features(), bounds=range_rules.among(0), complex=False
+)
 def _kthvalue(
     x: jax.Array, *, k: int | None, axis: int, keepdim: bool
 ) -> tuple[jax.Array, jax.Array]:
@@ -48,7 +55,7 @@ def _kthvalue(
     if size == 0 or (k is not None and not 1 <= k <= size):
         raise ValueError(f"an axis of size {size} has no element number {k or 1}")
     rank = jnp.asarray((size - 1) // 2 if k is None else k - 1)
-    places = jnp.take(jnp.argsort(rows, axis), rank[None], axis, mode="clip")
+    places = jnp.take(sorting_order(rows, axis), rank[None], axis, mode="clip")
     if k is None:
         missing = jnp.isnan(rows)
         first = jnp.argmax(missing, axis, keepdims=True)
@@ -75,25 +82,32 @@ def kthvalue(
 
 @op("quantile", ragged=along_features())
 def _quantile(
-    x: jax.Array, q: jax.Array, *, axis: tuple[int, ...] | None, keepdim: bool, interpolation: str
+    x: jax.Array,
+    q: jax.Array,
+    *,
+    axis: tuple[int, ...] | None,
+    keepdim: bool,
+    interpolation: str,
+    skip_nan: bool = False,
 ) -> jax.Array:
     x = floating(x)
     over = tuple(range(x.ndim)) if axis is None or not x.ndim else axis
     size = math.prod(x.shape[i] for i in over)
     if size == 0:
-        raise ValueError("there are no elements to rank")
+        return x.sum(over, keepdims=keepdim) + jnp.nan
     rows = jnp.moveaxis(summable(x), over, range(-len(over), 0))
     rows = jnp.sort(rows.reshape(*rows.shape[: x.ndim - len(over)], size))
-    place = q.astype(rows.dtype) * (jnp.asarray(size) - 1)
+    count = (~jnp.isnan(rows)).sum(-1, index_dtype(size))  # NaN sorts last
+    place = q.astype(rows.dtype) * jnp.maximum(count - 1, 0).astype(rows.dtype)
     rounding = {"lower": jnp.floor, "higher": jnp.ceil, "nearest": jnp.round}.get(interpolation)
     place = place if rounding is None else rounding(place)
     low, high = (
-        jnp.take(rows, end.astype(int), -1, mode="clip")
+        jnp.take_along_axis(rows, end.astype(int)[..., None], -1, mode="clip")[..., 0]
         for end in (jnp.floor(place), jnp.ceil(place))
     )
     share = 0.5 if interpolation == "midpoint" else place - jnp.floor(place)
     result = jnp.where(place == jnp.floor(place), low, low * (1 - share) + high * share)
-    result = jnp.where(jnp.isnan(rows).any(-1), jnp.nan, result).astype(x.dtype)
+    result = jnp.where(count == 0 if skip_nan else count < size, jnp.nan, result).astype(x.dtype)
     return jnp.expand_dims(result, over) if keepdim else result
 
 
@@ -111,19 +125,25 @@ def quantile(
 
     `interpolation` is "linear", "lower", "higher", "nearest" or "midpoint". NaN propagates.
     """
+    return quantiles("quantile", x, q, axis, keepdim, interpolation, skip_nan=False)
+
+
+def quantiles(
+    title: str, x: Tensor, q: Operand, axis: Ints, keepdim: bool, interpolation: str, skip_nan: bool
+) -> Tensor:
     if interpolation not in _INTERPOLATIONS:
         wanted = f"one of {_INTERPOLATIONS}, not {interpolation!r}"
-        raise ValueError(located(f"quantile: interpolation is {wanted}."))
+        raise ValueError(located(f"{title}: interpolation is {wanted}."))
     rank = 1 if isinstance(q, list | tuple) else getattr(q, "ndim", 0)
     shares = list(q) if rank else [q]
     if not shares or rank > 1:
-        raise ValueError(located("quantile: q is a number, or a vector of one or more."))
+        raise ValueError(located(f"{title}: q is a number, or a vector of one or more."))
     for share in shares:
-        check((share >= 0) & (share <= 1), ValueError(located("quantile: q must be in [0, 1].")))
+        check((share >= 0) & (share <= 1), ValueError(located(f"{title}: q must be in [0, 1].")))
     over = axes(axis)
-    over = over and tuple([axis_in(each, x.ndim, "quantile") for each in over])
+    over = over and tuple([axis_in(each, x.ndim, title) for each in over])
     options = {"axis": over, "keepdim": bool(keepdim), "interpolation": interpolation}
-    found = [_quantile(x, share, **options) for share in shares]
+    found = [_quantile(x, share, **options, skip_nan=skip_nan) for share in shares]
     return found[0] if len(found) == 1 else stack(found)
 
 
@@ -160,7 +180,7 @@ def median(
     return reshape(_ranked(flatten(x), None, 0, False)[0], [1] * x.ndim if keepdim else [])
 
 
-@dispatch.op("cummax", ragged=along_features(), bounds=range_rules.among(0))
+@dispatch.op("cummax", ragged=along_features(), bounds=range_rules.among(0), complex=False)
 def _cummax(x: jax.Array, *, axis: int) -> tuple[jax.Array, jax.Array]:
     rows = jnp.atleast_1d(x)
     leads = (rows == jax.lax.cummax(jax.lax.stop_gradient(rows), axis)) | jnp.isnan(rows)
@@ -198,15 +218,18 @@ def _histogram(
         raise ValueError("it needs at least one bin, and one weight for each element")
     x = summable(floating(x)).ravel()
     if low is None or high is None:
-        low, high = (jnp.nanmin(x), jnp.nanmax(x)) if x.size != 0 else jnp.zeros(2)
+        ends = jnp.nanmin(x, initial=math.inf), jnp.nanmax(x, initial=-math.inf)
+        low, high = (jnp.where(jnp.asarray(x.size) > 0, end, 0) for end in ends)
         low, high = low - (low == high), high + (low == high)
     inside = (x >= low) & (x <= high)
-    places = jnp.clip(((x - low) * bins / (high - low)).astype(int), 0, bins - 1)
-    amounts = inside.astype(int) if weight is None else jnp.where(inside, weight.ravel(), 0.0)
-    counts = jnp.zeros(bins, summable(amounts).dtype).at[places].add(summable(amounts))
-    return counts / counts.sum() * bins / (high - low) if density else counts, jnp.isfinite(
-        high - low
+    places = jnp.clip(quotient((x - low) * bins, high - low).astype(jnp.int32), 0, bins - 1)
+    amounts = (
+        inside.astype(int) if weight is None else jnp.where(inside, floating(weight).ravel(), 0)
     )
+    counts = jnp.zeros(bins, summable(amounts).dtype).at[places].add(summable(amounts))
+    if density:
+        counts = quotient(quotient(floating(counts), counts.sum()) * bins, high - low)
+    return counts, jnp.isfinite(high - low)
 
 
 @public(Tensor)
@@ -256,3 +279,36 @@ def diff(
         later, earlier = (indexing.getitem(x, (*before, s)) for s in (slice(1, None), slice(-1)))
         x = subtract(later, earlier)
     return x
+
+
+@public(Tensor, Ragged)
+@keywords
+def cummin(
+    x: Tensor, axis: int | None = None, dtype: DTypeLike = "int64", name: str | None = None
+) -> tuple[Tensor, Tensor]:
+    """The smallest so far along `axis`, or of the flattened tensor, and where it last was."""
+    reverse = neg if is_floating(x.dtype) else logic.bitwise_not
+    values, places = cummax(reverse(x), axis, dtype)
+    return reverse(values), places
+
+
+@op("trapezoid")
+def _trapezoid(y: jax.Array, x: jax.Array | None, dx: jax.Array, *, axis: int) -> jax.Array:
+    y = floating(y)
+    if x is not None and x.shape[axis if x.ndim > 1 else 0] != y.shape[axis]:
+        raise ValueError("x must have one point for each of y")
+    rows = jnp.moveaxis(summable(y), axis, -1)
+    steps = dx if x is None else jnp.diff(jnp.moveaxis(x, axis if x.ndim > 1 else 0, -1))
+    return ((rows[..., 1:] + rows[..., :-1]) * steps.astype(rows.dtype) / 2).sum(-1).astype(y.dtype)
+
+
+@public(Tensor)
+@keywords
+def trapezoid(
+    y: Tensor, x: Tensor | None = None, dx: Operand = None, axis: int = -1, name: str | None = None
+) -> Tensor:
+    """The integral of `y` by the trapezoidal rule, from samples at `x`, or `dx` or 1 apart."""
+    if (x is not None and dx is not None) or getattr(dx, "ndim", 0) > 0:
+        raise ValueError(located("trapezoid takes either the points x or one number dx."))
+    from_end = axis_in(axis, y.ndim, "trapezoid") - y.ndim
+    return _trapezoid(y, x, 1.0 if dx is None else dx, axis=from_end)

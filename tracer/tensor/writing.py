@@ -6,13 +6,16 @@ from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from tracer.core import dispatch, range_rules
+from tracer.core import dispatch
 from tracer.core.checks import check
+from tracer.core.dtypes import converted
 from tracer.core.errors import located
+from tracer.core.ranges import rules as range_rules
 from tracer.core.tensor import Tensor
 from tracer.tensor import indexing
-from tracer.tensor.arguments import Ints, Operand, axis_in, integer, keywords, op
+from tracer.tensor.arguments import Ints, Operand, axis_in, index_dtype, integer, keywords, op
 from tracer.tensor.arithmetic import plus
 from tracer.tensor.creation import clone, fill_value_for, to_tensor, zeros
 from tracer.tensor.declarations import method, public
@@ -63,8 +66,10 @@ def _masked_scatter(x: jax.Array, mask: jax.Array, value: jax.Array) -> tuple[ja
     enough = mask.sum() <= value.size
     if value.size == 0:
         return x, enough
-    taken = jnp.take(value.ravel(), jnp.cumsum(mask.ravel()) - 1, mode="clip").reshape(x.shape)
-    return jnp.where(mask, taken.astype(x.dtype), x), enough
+    taken = jnp.take(
+        value.ravel(), jnp.cumsum(mask.ravel(), dtype=index_dtype(x.size)) - 1, mode="clip"
+    ).reshape(x.shape)
+    return jnp.where(mask, converted(taken, x.dtype), x), enough
 
 
 @public(Tensor, in_place=True)
@@ -87,9 +92,9 @@ def scatter_nd(index: Tensor, updates: Tensor, shape: Ints, name: str | None = N
 def _fill_diagonal(x: jax.Array, value: jax.Array, *, offset: int, wrap: bool) -> jax.Array:
     if x.ndim < 2 or (x.ndim > 2 and len(set(x.shape)) > 1):
         raise ValueError("it needs a matrix, or more axes that all have one size")
-    row, *others, column = [jax.lax.broadcasted_iota(int, x.shape, i) for i in range(x.ndim)]
+    row, *others, column = [jax.lax.broadcasted_iota(jnp.int32, x.shape, i) for i in range(x.ndim)]
     row = row % (x.shape[-1] + 1) if wrap else row
-    chosen = (row < x.shape[-1]) & (column == row + offset)
+    chosen = (row < x.shape[-1]) & (column - row == np.clip(offset, -(2**31), 2**31 - 1).item())
     for other in others:
         chosen &= other == row
     return jnp.where(chosen, value.astype(x.dtype), x)

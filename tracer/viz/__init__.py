@@ -7,11 +7,12 @@ from tracer.ragged import Ragged
 from tracer.runtime.program import Program
 from tracer.viz.arrays import ragged_html, tensor_html
 from tracer.viz.explanation import explanation_html
+from tracer.viz.flops import flops
 from tracer.viz.layers import layer_html, summary
 from tracer.viz.picture import picture_of
 from tracer.viz.program import program_html
 
-__all__ = ["summary"]
+__all__ = ["flops", "summary"]
 
 for _owner, _display in (
     (Tensor, tensor_html),

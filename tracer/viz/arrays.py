@@ -103,7 +103,7 @@ def _table(rows: Sequence[str]) -> str:
 
 
 def _number(x: Any) -> str:
-    return f"{x:.4g}" if isinstance(x, np.floating) else str(x)
+    return f"{x:.4g}" if isinstance(x, np.inexact) else str(x)
 
 
 def _cells(array: Array) -> Callable[[Any], str]:
@@ -127,7 +127,8 @@ def _statistics(array: Array) -> str:
     if array.dtype == bool:
         return f'<span class="dim">{array.sum():,} of {array.size:,} true</span>'
     finite = array[np.isfinite(array)]
-    facts = {"min": finite.min(), "max": finite.max()} if finite.size else {}
+    is_ordered = finite.size and array.dtype.kind != "c"
+    facts = {"min": finite.min(), "max": finite.max()} if is_ordered else {}
     if finite.size and array.dtype.kind == "f":
         facts |= {"mean": finite.mean(dtype=np.float64), "std": finite.std(dtype=np.float64)}
     text = " · ".join(f"{name} {_number(x)}" for name, x in facts.items())

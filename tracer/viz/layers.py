@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -96,22 +96,30 @@ def summary(
     if not isinstance(net, Layer):
         raise TypeError(f"summary takes a Layer, not {type(net).__name__}.")
     if input is None:
-        input = _zeros_of(input_size, dtypes)
-    rows = [("Layer (type)", "Input shape", "Output shape", "Params"), *_calls(net, input)]
-    widths = [max(map(len, column)) for column in zip(*rows)]
-    lines = ["  ".join([*map(str.ljust, row[:3], widths), row[3].rjust(widths[3])]) for row in rows]
-    rule = "-" * len(lines[0])
+        input = zeros_of(input_size, dtypes)
+    print_calls(_calls(net, input), "Params")
     total, trainable = _count(net.parameters())
     megabytes = sum(x.size * x.dtype.itemsize for x in net.parameters()) / 1e6
-    print(lines[0], rule, *lines[1:], rule, sep="\n")
     print(f"Total params: {total:,} ({megabytes:,.2f} MB)")
     print(f"Trainable params: {trainable:,}\nNon-trainable params: {total - trainable:,}")
     return {"total_params": total, "trainable_params": trainable}
 
 
-def _zeros_of(input_size: Any, dtypes: Any) -> list[Tensor]:
+def print_calls(calls: Sequence[Sequence[str]], *counts: str) -> None:
+    """Print a table of each call's layer, input shape, output shape and `counts`."""
+    rows = [("Layer (type)", "Input shape", "Output shape", *counts), *calls]
+    widths = [max(map(len, column)) for column in zip(*rows)]
+    lines = [
+        "  ".join([*map(str.ljust, row[:3], widths), *map(str.rjust, row[3:], widths[3:])])
+        for row in rows
+    ]
+    rule = "-" * len(lines[0])
+    print(lines[0], rule, *lines[1:], rule, sep="\n")
+
+
+def zeros_of(input_size: Any, dtypes: Any) -> list[Tensor]:
     if input_size is None:
-        raise ValueError("summary needs an input_size, such as (1, 3, 224, 224), or an input.")
+        raise ValueError("Give an input_size, such as (1, 3, 224, 224).")
     sizes = input_size if isinstance(input_size, list | tuple) else [input_size]
     if all(size is None or isinstance(size, int) for size in sizes):
         sizes = [sizes]
@@ -139,16 +147,20 @@ def _calls(net: Layer, input: Any) -> list[tuple[str, str, str, str]]:
         parameters = layer.parameters(include_sublayers=innermost)
         if innermost or parameters:
             count = "shared" if parameters and id(layer) in seen else f"{_count(parameters)[0]:,}"
-            title = f"{name} ({type(layer).__name__})" if name else type(layer).__name__
-            rows.append((title, _shapes(inputs), _shapes(outputs), count))
+            rows.append((*described_call(name, layer, inputs, outputs), count))
         seen.add(id(layer))
 
+    watch_calls(net, input, note)
+    return rows
+
+
+def watch_calls(net: Layer, input: Any, note: Callable[[str, Layer, Any, Any], None]) -> None:
+    """Run `net` once and leave it as it was. `note` gets each layer's name, inputs and outputs."""
     with _left_as_it_was(net) as cleanup, no_grad():
         for name, layer in net.named_sublayers(include_self=True):
             cleanup.callback(layer.register_forward_post_hook(functools.partial(note, name)).remove)
         args, kwargs = _arguments(net, input)
         not_to_static(lambda: net(*args, **kwargs))()
-    return rows
 
 
 def _arguments(net: Layer, input: Any) -> tuple[Sequence[Any], Mapping[str, Any]]:
@@ -171,6 +183,11 @@ def _left_as_it_was(net: Layer) -> Iterator[contextlib.ExitStack]:
             cleanup.callback(setattr, layer, "training", layer.training)
         net.eval()
         yield cleanup
+
+
+def described_call(name: str, layer: Layer, inputs: Any, outputs: Any) -> tuple[str, str, str]:
+    title = f"{name} ({type(layer).__name__})" if name else type(layer).__name__
+    return title, _shapes(inputs), _shapes(outputs)
 
 
 def _shapes(tree: Any) -> str:

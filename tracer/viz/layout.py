@@ -60,10 +60,10 @@ def text_width(text: str) -> float:
 
 def lay_out(items: Sequence[Item], depth: int, upwards: bool) -> Panel:
     with _graphviz_lock:
-        return _Layout(upwards).run(items, depth)
+        return _Arranger(upwards).run(items, depth)
 
 
-class _Layout:
+class _Arranger:
     def __init__(self, upwards: bool) -> None:
         self.graph = graphviz().AGraph(
             directed=True, rankdir="BT" if upwards else "TB", nodesep=0.2, ranksep=0.3

@@ -104,8 +104,46 @@ struct Block {
   // Stores the queries' rows of `array` as [size, queries], with zeros in the lanes after them.
   void Transpose(const float* array, int64_t size, float factor, Rows to) const {
     for (int64_t d = 0; d < size; ++d) std::fill(to[d] + query_count(), to[d] + lanes(), 0.0f);
-    const Strided from = OfQueries(array, size);
-    RunWidest(Copy{query_count(), from.Transposed(), factor, to}, {0, size});
+    const Rows from = OfQueries(array, size);
+    CopyTransposed<kQueries>(from.data, from.row, query_count(), size, to.data, factor);
+  }
+};
+
+// Leaves out the padding at the end of a sequence: keys that are masked for all queries, and in the
+// backward pass queries whose gradient is zero. They would only add zeros, as long as no number is
+// so large that it could outweigh the mask or overflow.
+struct Trim {
+  static constexpr float kHuge = 1e15f, kVanishing = -200;  // the exp of which is 0
+
+  Block& block;
+  const float *y, *dy;  // or null
+
+  template <int>
+  TRACER_INLINE void Run(Range) const {
+    const Attention& all = block.all;
+    int64_t queries = block.query_count(), keys = block.key_count();
+    while (dy && queries && Largest(block.OfQueries(dy, all.value_size)[queries - 1], all.value_size) == 0) {
+      --queries;
+    }
+    const Strided bias = all.bias.data ? block.BiasOfScores() : kZeros;
+    const bool is_masked = bias.data && !bias.column && keys && *bias.From(keys - 1, 0).data < kVanishing;
+    if (!is_masked && queries == block.query_count()) return;
+    const float q = OfQueries(all.q, all.size), k = OfKeys(all.k, all.size);
+    const float rest = dy ? OfQueries(y, all.value_size) + OfQueries(dy, all.value_size) : 0;
+    if (!(q + k + rest + OfKeys(all.v, all.value_size) < kHuge)) return;
+    if (is_masked) {  // every query sees the first key
+      const float reach = all.size * std::abs(all.scale) * q * k + std::abs(*bias.data);
+      while (*bias.From(keys - 1, 0).data < kVanishing - 4 * reach) --keys;
+    }
+    block.queries.end = block.queries.begin + queries;
+    block.keys.end = block.keys.begin + keys;
+  }
+
+  TRACER_INLINE float OfQueries(const float* array, int64_t size) const {
+    return Largest(block.OfQueries(array, size).data, size, block.query_count(), block.all.heads * size);
+  }
+  TRACER_INLINE float OfKeys(const float* array, int64_t size) const {
+    return Largest(block.OfKeys(array, size).data, size, block.key_count(), block.all.heads * size);
   }
 };
 
@@ -244,7 +282,8 @@ void Score(const Block& tile, const Workspace& work) {
 
 // `statistics` gets each query's highest score and the log of its total. They stay apart, since a
 // bias of -1e9 on every key would swallow the second.
-void Attend(const Block& sequence, const Workspace& work, float* result, float* statistics) {
+void Attend(Block sequence, const Workspace& work, float* result, float* statistics) {
+  RunWidest(Trim{sequence}, {});
   const Attention& all = sequence.all;
   const int64_t width = all.value_size;
   sequence.ForEachTileOfQueries([&](const Block& block) {
@@ -254,25 +293,22 @@ void Attend(const Block& sequence, const Workspace& work, float* result, float* 
     float top[kQueries], total[kQueries] = {}, shrink[kQueries];
     std::fill_n(top, kQueries, std::numeric_limits<float>::lowest());
     block.Transpose(all.q, all.size, all.scale, work.q);
-    const auto scale_row = [&](int64_t i, float factor) {
-      RunWidest(Copy{width, y, factor, y}, {i, i + 1});
-    };
     block.ForEachTileOfKeys([&](const Block& tile) {
       const bool is_first = tile.keys.begin == block.keys.begin;
       Score(tile, work);
       RunWidest(Softmax{tile, work.scores, top, total, shrink}, {0, count});
-      for (int64_t i = 0; !is_first && i < count; ++i) {
-        if (shrink[i] != 1) scale_row(i, shrink[i]);
-      }
+      if (!is_first) RunWidest(Scale{width, shrink, y}, {0, count});
       Multiply(count, width, tile.key_count(), Strided(work.scores).Transposed(),
                tile.OfKeys(all.v, width), is_first ? kZeros : y, y);
     });
     for (int64_t i = 0; i < count; ++i) {
       const bool is_blind = total[i] == 0;
-      is_blind ? Clear(y.From(i, 0), 1, width) : scale_row(i, 1 / total[i]);
+      if (is_blind) Clear(y.From(i, 0), 1, width);
+      shrink[i] = is_blind ? 0 : 1 / total[i];
       kept[i][0] = top[i];
       kept[i][1] = is_blind ? 0 : std::log(total[i]);
     }
+    RunWidest(Scale{width, shrink, y}, {0, count});
   });
 }
 
@@ -281,12 +317,13 @@ struct Gradients {
   float *dq, *dk, *dv;
 };
 
-void AttendBackward(const Block& sequence, const Workspace& work, const Gradients& g) {
+void AttendBackward(Block sequence, const Workspace& work, const Gradients& g) {
   const Attention& all = sequence.all;
   const int64_t size = all.size, width = all.value_size;
   Clear(sequence.OfQueries(g.dq, size), sequence.query_count(), size);
   Clear(sequence.OfKeys(g.dk, size), sequence.key_count(), size);
   Clear(sequence.OfKeys(g.dv, width), sequence.key_count(), width);
+  RunWidest(Trim{sequence, g.y, g.dy}, {});
   sequence.ForEachTileOfQueries([&](const Block& block) {
     const int64_t count = block.query_count();
     const Rows y = block.OfQueries(g.y, width), dy = block.OfQueries(g.dy, width);
@@ -316,8 +353,8 @@ void AttendBackward(const Block& sequence, const Workspace& work, const Gradient
   });
 }
 
-// Calls `visit(block, workspace)` on each head of each sequence. The heads of a long sequence go to
-// different threads.
+// Calls `visit(block, workspace)` on each head of each sequence. A part has the heads of short
+// sequences together, since they share rows, and those of a long one go to different threads.
 template <class Visit>
 void ForEachHead(ffi::ThreadPool& pool, const Attention& all, const Visit& visit) {
   const auto block = [&](int64_t i, int64_t head) {
@@ -325,20 +362,21 @@ void ForEachHead(ffi::ThreadPool& pool, const Attention& all, const Visit& visit
     const Range keys{all.k_offsets[i], all.k_offsets[i + 1]};
     return Block{all, i, head, queries, keys, keys.begin - queries.begin};
   };
-  int64_t scores = 0, sequences = 0;  // empty ones at the end are left out
+  std::vector<int64_t> scores{0};  // of the heads before each one
   for (int64_t i = 0; i < all.sequences; ++i) {
     const Block first = block(i, 0);
-    scores += first.lanes() * first.key_count();
-    if (first.query_count() || first.key_count()) sequences = i + 1;
+    const int64_t own = first.lanes() * first.key_count() + 1;
+    for (int64_t head = 0; head < all.heads; ++head) scores.push_back(scores.back() + own);
   }
-  const int64_t tasks = sequences * all.heads;
-  const int64_t products = 4 * scores * all.heads * (all.size + all.value_size);
-  const int64_t parts = PartsFor(pool, products, tasks, 8);
+  const int64_t products = 4 * scores.back() * (all.size + all.value_size);
+  const int64_t parts = PartsFor(pool, products, scores.size() - 1, 8);
   ForEachPart(pool, parts, [&](int64_t part) {
     const Workspace work(all);
-    const Range own = Share(tasks, part, parts);
-    for (int64_t task = own.begin; task < own.end; ++task) {
-      visit(block(task % sequences, task / sequences), work);
+    const Range own = Share(scores.back(), part, parts);
+    int64_t task = std::lower_bound(scores.begin(), scores.end(), own.begin) - scores.begin();
+    for (; scores[task] < own.end; ++task) {
+      const Block head = block(task / all.heads, task % all.heads);
+      if (head.query_count() || head.key_count()) visit(head, work);
     }
   });
 }

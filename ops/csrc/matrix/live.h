@@ -1,6 +1,8 @@
 // Which rows of an array hold data, when the array is stored at a capacity.
 #pragma once
 
+#include <numeric>
+
 #include "vectors.h"
 
 namespace tracer {
@@ -9,20 +11,24 @@ namespace tracer {
 struct Live {
   int64_t groups, rows, stride;
 
-  static Live All(int64_t rows) { return {1, rows, rows}; }
-
   int64_t count() const { return groups * rows; }
 
-  // `range` counts live rows. Calls `visit(first stored row, rows, rows before)` on each run of
-  // them that lies together, and once if there are none.
+  // Where each live row is stored.
+  std::vector<int64_t> Listed() const {
+    std::vector<int64_t> found(count());
+    for (int64_t group = 0; group < groups; ++group) {
+      std::iota(found.begin() + group * rows, found.begin() + (group + 1) * rows, group * stride);
+    }
+    return found;
+  }
+
+  // `range` counts live rows. Calls `visit` on each run of them that is stored together.
   template <class Visit>
   void ForEachRun(Range range, const Visit& visit) const {
-    if (rows == stride || range.begin >= range.end) {
-      return visit(range.begin, std::max<int64_t>(range.end - range.begin, 0), 0);
-    }
     for (int64_t i = range.begin, run; i < range.end; i += run) {
-      run = std::min(rows - i % rows, range.end - i);
-      visit(i / rows * stride + i % rows, run, i - range.begin);
+      run = rows == stride ? range.end - i : std::min(rows - i % rows, range.end - i);
+      const int64_t first = i / rows * stride + i % rows;
+      visit(Range{first, first + run});
     }
   }
 

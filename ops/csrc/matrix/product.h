@@ -3,10 +3,9 @@
 // (2008).
 #pragma once
 
-#include <numeric>
+#include <optional>
 
 #include "launch.h"
-#include "matrix/live.h"
 
 namespace tracer {
 namespace {
@@ -28,6 +27,14 @@ struct Rows {
   float* operator[](int64_t i) const { return data + i * row; }
   Rows From(int64_t i, int64_t j) const { return {data + i * row + j, row}; }
   operator Strided() const { return {data, row}; }
+};
+
+// Some rows of a matrix: those `listed`, or without a list the first `count`.
+struct Chosen {
+  int64_t count;
+  const int64_t* listed = nullptr;
+
+  int64_t operator[](int64_t i) const { return listed ? listed[i] : i; }
 };
 
 constexpr Strided kZeros{nullptr, 0};
@@ -88,70 +95,209 @@ void Multiply(int64_t rows, int64_t columns, int64_t depth, Strided a, Strided b
   RunWidest(SmallProduct{columns, depth, a, b, start, c}, {0, rows});
 }
 
-// to = factor * from, for a range of rows.
-struct Copy {
+// Multiplies a range of rows by a factor each.
+struct Scale {
   int64_t columns;
-  Strided from;
-  float factor;
-  Rows to;
+  const float* factors;
+  Rows rows;
 
   template <int kLanes>
   TRACER_INLINE void Run(Range range) const {
-    const auto [columns, from, factor, to] = *this;  // a store could otherwise change the members
-    if (from.column == 1) {
-      for (int64_t i = range.begin; i < range.end; ++i) {
-        for (int64_t j = 0; j < columns; j += 16) __builtin_prefetch(from.From(i + 8, j).data);
-        for (int64_t j = 0; j < columns; ++j) to[i][j] = factor * from.data[i * from.row + j];
+    const auto [columns, factors, rows] = *this;  // a store could otherwise change the members
+    for (int64_t i = range.begin; i < range.end; ++i) {
+      const float factor = factors[i];
+      for (int64_t j = 0; j < columns; ++j) rows[i][j] *= factor;
+    }
+  }
+};
+
+// Copies `factor` times a matrix of up to kTile rows into `to`, transposed.
+template <int kTile>
+TRACER_INLINE void CopyTransposed(const float* from, int64_t from_row, int64_t rows,
+                                  int64_t columns, float* to, float factor = 1) {
+  typedef float Four __attribute__((vector_size(16)));
+  const int64_t whole_rows = rows / 4 * 4, whole_columns = columns / 4 * 4;
+  for (int64_t i = 0; i < whole_rows; i += 4) {
+    for (int64_t j = 0; j < whole_columns; j += 4) {
+      Four x[4];
+      TRACER_UNROLL for (int n = 0; n < 4; ++n) x[n] = Load<Four>(from + (i + n) * from_row + j);
+      TRACER_UNROLL for (int n = 0; n < 4; ++n) {
+        Store(to + (j + n) * kTile + i, factor * Four{x[0][n], x[1][n], x[2][n], x[3][n]});
+      }
+    }
+  }
+  for (int64_t i = 0; i < rows; ++i) {
+    for (int64_t j = i < whole_rows ? whole_columns : 0; j < columns; ++j) {
+      to[j * kTile + i] = factor * from[i * from_row + j];
+    }
+  }
+}
+
+// c = bias + a @ b for a block of `c`: these of its columns, and a range of the chosen rows of `a`.
+struct PanelProduct {
+  static constexpr int64_t kTileRows = 6, kBlockRows = 96, kDepth = 256, kColumns = 256;
+  static constexpr int64_t kOnStack = 4096;
+
+  Chosen of_a, of_b;
+  Range columns;
+  Strided a, b;
+  const float* bias;
+  Rows c;
+  float* sums;
+
+  template <int kLanes>
+  TRACER_INLINE void Run(Range rows) const {
+    constexpr int kTile = kLanes == 16 ? 64 : 2 * kLanes;  // as many as the registers hold
+    const int64_t depth = of_b.count, stretches = std::max<int64_t>((depth - 1) / kDepth + 1, 1);
+    const int64_t deepest = std::min(depth, kDepth), tallest = RoundUp(rows.end - rows.begin, 6);
+    const int64_t for_panels = deepest * std::min(kColumns, RoundUp(columns.end - columns.begin, kTile));
+    const int64_t needed = for_panels + deepest * std::min(kBlockRows, tallest);
+    alignas(64) float on_stack[kOnStack];  // a tiny product takes less time than an allocation
+    std::optional<Scratch> on_heap;
+    float* const panels = needed <= kOnStack ? on_stack : on_heap.emplace(needed);
+    float* const block = panels + for_panels;
+    for (int64_t j = columns.begin; j < columns.end; j += kColumns) {
+      const int64_t width = std::min(kColumns, columns.end - j);
+      for (int64_t stretch = 0; stretch < stretches; ++stretch) {
+        const Range deep = Share(depth, stretch, stretches);
+        const int64_t length = deep.end - deep.begin;
+        PackPanels<kTile>(deep, j, width, panels);
+        if (sums && rows.begin == 0) AddColumns<kTile>(panels, length, width, stretch, sums + j);
+        for (int64_t i = rows.begin; i < rows.end; i += kBlockRows) {
+          const Range own{i, std::min(i + kBlockRows, rows.end)};
+          const float* from[kBlockRows];
+          float* to[kBlockRows];
+          const int64_t step = FindRows(own, deep, block, from, to);
+          for (int64_t n = 0; n < width; n += kTile) {
+            const float* const start = stretch || !bias ? nullptr : bias + j + n;
+            for (int64_t m = 0; m < own.end - i; m += kTileRows) {
+              Fill<kLanes, kTile>(std::min(kTileRows, own.end - i - m), width - n, length, from + m,
+                                  step, panels + n * length, start, stretch > 0, to + m, j + n);
+            }
+          }
+        }
+      }
+    }
+  }
+
+  // Each panel is [depth, kTile], with zeros past the last column.
+  template <int kTile>
+  TRACER_INLINE void PackPanels(Range deep, int64_t first, int64_t width, float* panels) const {
+    const int64_t length = deep.end - deep.begin, whole = width / kTile * kTile;
+    if (whole < width) std::fill_n(panels + whole * length, kTile * length, 0.0f);
+    for (int64_t n = 0; b.column != 1 && n < width; n += kTile) {
+      CopyTransposed<kTile>(b.From(deep.begin, first + n).data, b.column,
+                            std::min<int64_t>(kTile, width - n), length, panels + n * length);
+    }
+    for (int64_t k = deep.begin; b.column == 1 && k < deep.end; ++k) {
+      const float* const from = b.From(of_b[k], first).data;
+      const float* const later = b.From(of_b[std::min(k + 4, deep.end - 1)], first).data;
+      float* const to = panels + (k - deep.begin) * kTile;
+      for (int64_t n = 0; n < whole; n += kTile) {
+        __builtin_prefetch(later + n);
+        std::memcpy(to + n * length, from + n, 4 * kTile);
+      }
+      std::copy(from + whole, from + width, to + whole * length);
+    }
+  }
+
+  template <int kTile>
+  TRACER_INLINE static void AddColumns(const float* panels, int64_t length, int64_t width, bool add,
+                                       float* sums) {
+    for (int64_t n = 0; n < width; n += kTile) {
+      float total[kTile] = {};
+      for (int64_t k = 0; k < length; ++k) {
+        for (int t = 0; t < kTile; ++t) total[t] += panels[n * length + k * kTile + t];
+      }
+      for (int t = 0; t < kTile && n + t < width; ++t) sums[n + t] = total[t] + (add ? sums[n + t] : 0);
+    }
+  }
+
+  // Points `from` at these rows of `a`, and `to` at those of `c`. Gives the step along a row of `a`.
+  // A transposed `a`, whose steps would each miss the cache, is copied into `block` first.
+  TRACER_INLINE int64_t FindRows(Range own, Range deep, float* block, const float** from,
+                                 float** to) const {
+    const int64_t height = own.end - own.begin, length = deep.end - deep.begin;
+    for (int64_t m = 0; m < height; ++m) {
+      from[m] = a.From(of_a[own.begin + m], deep.begin).data, to[m] = c[of_a[own.begin + m]];
+    }
+    const bool is_transposed = a.column != 1 || of_b.listed;
+    if (is_transposed) {
+      const int64_t whole = height / kTileRows * kTileRows;
+      for (int64_t k = deep.begin; k < deep.end; ++k) {
+        const float* const row = a.From(own.begin, of_b[k]).data;
+        const float* const later = a.From(own.begin, of_b[std::min(k + 6, deep.end - 1)]).data;
+        float* const place = block + (k - deep.begin) * kTileRows;
+        for (int64_t m = 0; m < height; m += 16) __builtin_prefetch(later + m);
+        for (int64_t m = 0; m < whole; m += kTileRows) {
+          std::memcpy(place + m * length, row + m, 4 * kTileRows);
+        }
+        std::copy(row + whole, row + height, place + whole * length);
+      }
+      for (int64_t m = 0; m < height; ++m) from[m] = block + (m - m % kTileRows) * length + m % kTileRows;
+    }
+    std::fill(from + height, from + RoundUp(height, kTileRows), from[0]);
+    return is_transposed ? kTileRows : 1;
+  }
+
+  // The corner [rows, columns] of a tile. It starts from `bias` if there is one, or with `add` from `c`.
+  template <int kLanes, int kTile>
+  TRACER_INLINE static void Fill(int64_t rows, int64_t columns, int64_t depth, const float* const* a,
+                                 int64_t step, const float* b, const float* bias, bool add,
+                                 float* const* c, int64_t first) {
+    // With Load and Store, which copy bytes, GCC keeps the sums in memory.
+    typedef float Floats __attribute__((vector_size(4 * kLanes), aligned(4), may_alias));
+    constexpr int kCount = kTile / kLanes;
+    typename Tile<kLanes, 1>::Floats sums[kTileRows][kCount];
+    const float* left[kTileRows];
+    TRACER_UNROLL for (int i = 0; i < kTileRows; ++i) {
+      left[i] = a[i];
+      if (i < rows) __builtin_prefetch(c[i] + first, 1);
+      TRACER_UNROLL for (int j = 0; j < kCount; ++j) sums[i][j] = Floats{};
+    }
+    _Pragma("GCC unroll 2") for (int64_t k = 0; k < depth * step; k += step, b += kTile) {
+      TRACER_UNROLL for (int i = 0; i < kTileRows; ++i) {
+        TRACER_UNROLL for (int j = 0; j < kCount; ++j) {
+          sums[i][j] += left[i][k] * reinterpret_cast<const Floats*>(b)[j];
+        }
+      }
+    }
+    if (rows == kTileRows && columns >= kTile) {
+      TRACER_UNROLL for (int i = 0; i < kTileRows; ++i) {
+        Floats* const to = reinterpret_cast<Floats*>(c[i] + first);
+        const Floats* const start = add ? to : reinterpret_cast<const Floats*>(bias);
+        TRACER_UNROLL for (int j = 0; j < kCount; ++j) to[j] = start ? start[j] + sums[i][j] : sums[i][j];
       }
       return;
     }
-    for (int64_t first = range.begin; first < range.end; first += 16) {
-      const int64_t last = std::min(first + 16, range.end);
-      for (int64_t j = 0; j < columns; ++j) {
-        for (int64_t i = first; i < last; ++i) to[i][j] = factor * *from.From(i, j).data;
+    Floats edge[kTileRows][kCount];
+    TRACER_UNROLL for (int i = 0; i < kTileRows; ++i) {
+      TRACER_UNROLL for (int j = 0; j < kCount; ++j) edge[i][j] = sums[i][j];
+    }
+    for (int64_t i = 0; i < rows; ++i) {
+      float* const to = c[i] + first;
+      const float *const start = add ? to : bias, *const sum = reinterpret_cast<float*>(edge[i]);
+      for (int64_t j = 0; j < std::min<int64_t>(columns, kTile); ++j) {
+        to[j] = sum[j] + (start ? start[j] : 0.0f);
       }
     }
   }
 };
 
-// c = bias + a @ b, over the live rows of `a` and of `b`. `bias` is one row or null. `sums`, unless
-// null, gets b's column sums.
-void MultiplyByPanels(ffi::ThreadPool& pool, Live of_a, int64_t columns, Live of_b, Strided a,
+// c = bias + a @ b, over the chosen rows of `a` and of `b`. `bias` is one row or null. `sums`,
+// unless null, gets b's column sums. If b's rows are listed, `a` is transposed and `b` is not.
+void MultiplyByPanels(ffi::ThreadPool& pool, Chosen of_a, int64_t columns, Chosen of_b, Strided a,
                       Strided b, const float* bias, Rows c, float* sums) {
-  const int64_t rows = of_a.count(), depth = of_b.count();
-  constexpr int64_t kPanel = 64, kDepth = 384, kMostRows = 1536;
-  constexpr float kOne = 1;
-  const int64_t panels = RoundUp(columns, kPanel) / kPanel;
-  const int64_t threads = PartsFor(pool, rows * columns * depth, panels * rows);
-  // Each block of rows copies its panels again, so there are only as many as keep threads busy.
-  const int64_t blocks = std::max(rows / kMostRows + 1, threads / std::gcd(threads, panels));
-  const int64_t stretches = std::max<int64_t>(RoundUp(depth, kDepth) / kDepth, 1);
+  const int64_t rows = of_a.count, most = std::max(rows / 24, columns / 64);
+  const int64_t parts = PartsFor(pool, rows * columns * of_b.count, most);
+  // Every part copies all of the operand that is not divided, so that is the smaller one.
+  const bool by_rows = rows >= columns;
   const auto work = [&](int64_t part) {
-    const Range own = Share(rows, part / panels, blocks, 6);
-    const int64_t j = part % panels * kPanel, width = std::min(kPanel, columns - j);
-    const Scratch scratch(kDepth * kPanel);
-    const Rows panel{scratch, kPanel};
-    for (int64_t stretch = 0; stretch < stretches; ++stretch) {
-      const Range deep = Share(depth, stretch, stretches);
-      of_b.ForEachRun(deep, [&](int64_t k, int64_t count, int64_t done) {
-        RunWidest(Copy{width, b.From(k, j), 1, panel.From(done, 0)}, {0, count});
-      });
-      of_a.ForEachRun(own, [&](int64_t i, int64_t height, int64_t) {
-        const Rows to = c.From(i, j);
-        of_b.ForEachRun(deep, [&](int64_t k, int64_t count, int64_t done) {
-          const Strided start = stretch || done ? to : bias ? Strided{bias + j, 0} : kZeros;
-          Multiply(height, width, count, a.From(i, k), panel.From(done, 0), start, to);
-        });
-      });
-      if (sums && part < panels) {
-        const Rows total{sums + j, 0};
-        const Strided start = stretch ? total : kZeros;
-        Multiply(1, width, deep.end - deep.begin, {&kOne, 0, 0}, panel, start, total);
-      }
-    }
+    const Range own = by_rows ? Range{0, columns} : Share(columns, part, parts, 16);
+    const Range its_rows = by_rows ? Share(rows, part, parts, 6) : Range{0, rows};
+    RunWidest(PanelProduct{of_a, of_b, own, a, b, bias, c, sums}, its_rows);
   };
-  if (threads > 1) return ForEachPart(pool, blocks * panels, work);
-  for (int64_t part = 0; part < blocks * panels; ++part) work(part);
+  parts > 1 ? ForEachPart(pool, parts, work) : work(0);
 }
 
 }  // namespace

@@ -49,57 +49,10 @@ struct ThinProduct {
   }
 };
 
-// result[:, range] = x @ matrix[range, :].T, with `matrix` of shape [columns, depth].
-struct ThinProductTransposed {
-  int64_t rows, depth, columns;
-  const float *x, *matrix;
-  float* result;
-
-  template <int kLanes>
-  TRACER_INLINE void Run(Range range) const {
-    int64_t column = range.begin;
-    for (; column + 8 <= range.end; column += 8) Fill<kLanes, 8>(column);
-    for (; column < range.end; ++column) Fill<kLanes, 1>(column);
-  }
-
-  template <int kLanes, int kWide>
-  TRACER_INLINE void Fill(int64_t column) const {
-    using Floats = typename Tile<kLanes, 1>::Floats;
-    const float* const right = matrix + column * depth;
-    const int64_t whole = depth / kLanes * kLanes;
-    for (int64_t i = 0; i < rows; ++i) {
-      const float* const left = x + i * depth;
-      Floats sums[kWide];
-      TRACER_UNROLL for (int j = 0; j < kWide; ++j) sums[j] = Floats{};
-      for (int64_t k = 0; k < whole; k += kLanes) {
-        const Floats factor = Load<Floats>(left + k);
-        TRACER_UNROLL for (int j = 0; j < kWide; ++j) {
-          sums[j] += factor * Load<Floats>(right + j * depth + k);
-        }
-        // The next rows of the matrix, in the order of memory.
-        for (int line = 0; line < kWide * kLanes; line += 16) {
-          __builtin_prefetch(right + kWide * (depth + k) + line);
-        }
-      }
-      TRACER_UNROLL for (int j = 0; j < kWide; ++j) {
-        float lanes[kLanes], total = 0;
-        Store(lanes, Floats{sums[j]});
-        for (int n = 0; n < kLanes; ++n) total += lanes[n];
-        for (int64_t k = whole; k < depth; ++k) total += left[k] * right[j * depth + k];
-        result[i * columns + column + j] = total;
-      }
-    }
-  }
-};
-
-// y = x @ matrix, or with the matrix transposed.
-void MultiplyThin(ffi::ThreadPool& pool, bool transposed, int64_t rows, int64_t depth,
-                  int64_t columns, const float* x, const float* matrix, float* y) {
-  const int64_t work = (32 + rows) * depth * columns;
-  if (transposed) {
-    const ThinProductTransposed kernel{rows, depth, columns, x, matrix, y};
-    return Spread(pool, kernel, columns, work, 16, 4);
-  }
+// y = x @ matrix. Each thread reads one stretch of the matrix, into a sum of its own.
+void MultiplyThin(ffi::ThreadPool& pool, int64_t rows, int64_t depth, int64_t columns,
+                  const float* x, const float* matrix, float* y) {
+  const int64_t work = (64 + rows) * depth * columns;
   const int64_t size = rows * columns, parts = PartsFor(pool, work, depth / 64);
   const Scratch sums((parts - 1) * Spaced(size));
   ForEachPart(pool, parts, [&](int64_t part) {

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "backward.h"
+#include "coalesce.h"
 #include "forward.h"
 #include "launch.h"
 
@@ -179,6 +180,20 @@ ffi::Error SegmentIds(Indices raw_offsets, ffi::Result<Indices> result) {
   return ffi::Error::Success();
 }
 
+ffi::Error Coalesce(ffi::ThreadPool pool, int32_t size, Indices ids, Matrix rows,
+                    ffi::Result<Indices> unique, ffi::Result<Matrix> sums) {
+  const int64_t count = Size(ids), width = Size(rows, 1);
+  if (Size(rows) != count || Size(*unique) != count || sums->size_bytes() != rows.size_bytes()) {
+    return Mismatch();
+  }
+  const auto places = NumberIds(ids.typed_data(), count, size, unique->typed_data());
+  const AddRows kernel{places.data(), count, width, rows.typed_data(), sums->typed_data()};
+  InParallel(pool, count * width, 1, [&](int64_t part, int64_t parts) {
+    RunWidest(kernel, Share(count, part, parts));
+  });
+  return ffi::Error::Success();
+}
+
 }  // namespace
 
 #pragma GCC visibility push(default)
@@ -213,6 +228,15 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(tracer_lookup_grad, LookupGrad,
 
 XLA_FFI_DEFINE_HANDLER_SYMBOL(tracer_segment_ids, SegmentIds,
                               ffi::Ffi::Bind().Arg<Indices>().Ret<Indices>());
+
+XLA_FFI_DEFINE_HANDLER_SYMBOL(tracer_coalesce, Coalesce,
+                              ffi::Ffi::Bind()
+                                  .Ctx<ffi::ThreadPool>()
+                                  .Attr<int32_t>("size")
+                                  .Arg<Indices>()
+                                  .Arg<Matrix>()
+                                  .Ret<Indices>()
+                                  .Ret<Matrix>());
 
 #pragma GCC visibility pop
 

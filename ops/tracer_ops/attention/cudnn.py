@@ -13,13 +13,14 @@ from jax import Array
 _Attention: TypeAlias = Callable[[Array, Array, Array], Array]
 _Arrays: TypeAlias = tuple[Array, ...]
 
+DTYPES = ("bfloat16", "float16")
+
 
 def takes(q: Array, k: Array, v: Array, causal: bool) -> bool:
     """Whether cuDNN has a kernel for these [batch, steps, heads, size]."""
     size = q.shape[3]
     return (
         q.dtype == k.dtype == v.dtype
-        and q.dtype in ("bfloat16", "float16")
         and k.shape == v.shape
         and all(type(n) is int for n in q.shape + k.shape)
         and size % 8 == 0

@@ -40,7 +40,7 @@ def dense_attention(
     lowering = Lowering.XLA
     if bias is None and dropout is None and cudnn.takes(q, k, v, causal):
         is_large = _count_scores(q, k) >= _LEAST_SCORES_FOR_CUDNN
-        lowering = choose([Lowering.CUDNN], q, k, v, worthwhile=is_large)
+        lowering = choose({Lowering.CUDNN: cudnn.DTYPES}, q, k, v, worthwhile=is_large)
     fused = partial(cudnn.attention, scale, causal, pure)
     return lower(lowering, lambda: fused(q, k, v), lambda: pure(q, k, v))
 
@@ -81,7 +81,8 @@ def _pure(
     alike = k.shape == v.shape and q.dtype == k.dtype == v.dtype
     if dropout is None and alike and q.dtype in ("float32", "bfloat16"):
         if bias is None:
-            return jax.nn.dot_product_attention(q, k, v, scale=scale, is_causal=causal)
+            mask = _causal_mask(0, q.shape[1], k.shape[1]) if causal else None
+            return jax.nn.dot_product_attention(q, k, v, mask=mask, scale=scale)
         bias, blind = _open_blind_rows(bias, causal, 0, q.shape[1], k.shape[1])
         y = jax.nn.dot_product_attention(q, k, v, bias, scale=scale)
         return jnp.where(blind.swapaxes(1, 2), 0, y)
@@ -120,7 +121,8 @@ def _by_blocks(
 
     q_blocks, q_rest = split(q, 1)
     bias_blocks, bias_rest = split(bias, 2) if bias is not None and has_rows else (None, None)
-    y: Array = lax.map(attend, (jnp.arange(0, whole, size), q_blocks, bias_blocks))
+    firsts = jnp.arange(0, whole, size, jnp.int32)
+    y: Array = lax.map(attend, (firsts, q_blocks, bias_blocks))
     y = jnp.moveaxis(y, 0, 1).reshape(len(q), whole, *y.shape[3:])
     return y if whole == queries else jnp.concatenate([y, attend((whole, q_rest, bias_rest))], 1)
 
@@ -139,7 +141,8 @@ def _attend(
     """The result and the weights for `q`, which starts at query `first` of `queries`."""
     k, v = (jnp.repeat(x, q.shape[2] // x.shape[2], axis=2) for x in (k, v))
     wide = jnp.promote_types(jnp.result_type(q, k), jnp.float32)
-    scores = jnp.einsum("bqhd,bkhd->bhqk", q * scale, k, preferred_element_type=wide)
+    q = q * jnp.asarray(scale, jnp.result_type(q, 1.0))  # NumPy's float64 must not widen it
+    scores = jnp.einsum("bqhd,bkhd->bhqk", q, k, preferred_element_type=wide)
     batch, head, query, key = (lax.broadcasted_iota(jnp.uint32, scores.shape, i) for i in range(4))
     query += jnp.asarray(first, jnp.uint32)
     if bias is None:
@@ -163,9 +166,14 @@ def _open_blind_rows(
     Their softmax would be NaN, in the gradient too. So their bias becomes zero.
     """
     if causal:
-        bias = jnp.where(jnp.arange(keys) <= first + jnp.arange(queries)[:, None], bias, -jnp.inf)
+        bias = jnp.where(_causal_mask(first, queries, keys), bias, -jnp.inf)
     blind = jnp.all(bias == -jnp.inf, 3, keepdims=True)
     return jnp.where(blind, 0, bias), blind
+
+
+def _causal_mask(first: Array | int, queries: int, keys: int) -> Array:
+    """JAX's own would compare positions of 64 bits."""
+    return lax.iota(jnp.int32, keys) <= first + lax.iota(jnp.int32, queries)[:, None]
 
 
 def _widen(x: Array) -> Array:

@@ -24,6 +24,7 @@ from jax import Array, lax
 from tracer_ops.attention.native import native_backward, native_forward, of_fixed_size
 from tracer_ops.backend import SEQUENCES, Lowering, lower
 from tracer_ops.dropout import Dropout
+from tracer_ops.indices import as_int32
 from tracer_ops.matrix import default_precision
 from tracer_ops.segment import segment_ids, segment_pool
 
@@ -56,12 +57,12 @@ def segment_attention(
     if 0 in (q.size, k.size, v.size, q_offsets.shape[0] - 1):
         return jnp.zeros((*q.shape[:2], v.shape[2]), dtype)
     k, v = (jnp.repeat(x.astype(dtype), q.shape[1] // x.shape[1], axis=1) for x in (k, v))
-    offsets = jnp.asarray(q_offsets, np.int32), jnp.asarray(k_offsets, np.int32)
+    offsets = as_int32(q_offsets), as_int32(k_offsets)
     qkv = (q.astype(dtype), k, v)
     lowering = Lowering.NATIVE if SEQUENCES.suits(*qkv) else Lowering.XLA
     if lowering is Lowering.NATIVE:
         offsets = of_fixed_size(*offsets, rows=q.shape[0] + k.shape[0])
-    y: Array = _attention(lowering, scale, causal, qkv, offsets, dropout)
+    y: Array = _attention(lowering, float(scale), causal, qkv, offsets, dropout)
     return y
 
 
@@ -74,6 +75,7 @@ class _Runs(NamedTuple):
 
 
 def _runs(own: Array, other: Array, rows: int, causal: bool, of_keys: bool = False) -> _Runs:
+    own, other = jnp.asarray(own), jnp.asarray(other)  # a gradient gets constants as NumPy's
     sequence = segment_ids(own, rows)
     start, end = other[sequence], other[jnp.minimum(sequence + 1, other.shape[0] - 1)]
     diagonal = start + lax.iota(np.int32, rows) - own[sequence]
@@ -111,7 +113,8 @@ def _sweep(
     start, end = (jnp.pad(x, (0, tiles * size - rows)).reshape(tiles, size) for x in runs[1:])
     first = jnp.min(start, 1, where=start < end, initial=other[0].shape[0])
     turns = -(-jnp.maximum(jnp.max(end, 1, where=start < end, initial=0) - first, 0) // span)
-    order = lax.iota(np.int32, tiles) if tiles == together else jnp.argsort(turns).astype(np.int32)
+    order = lax.iota(np.int32, tiles)
+    order = order if tiles == together else lax.sort_key_val(turns, order)[1]
 
     def read(arrays: _Arrays, numbers: Array) -> _Arrays:
         return tuple(x.at[numbers].get(mode="clip").swapaxes(1, 2) for x in arrays)

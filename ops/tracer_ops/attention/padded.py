@@ -62,10 +62,14 @@ def _attention(scale: float, causal: bool, qkv: Any, bias: Any, dropout: Any) ->
 
 
 def _forward(scale: float, causal: bool, *primals: Any) -> tuple[Array, Any]:
-    """The kernel gives no gradient for the bias, so if that is wanted no results are saved."""
+    """The kernel gives no gradient for the bias, so if that is wanted the saved results are empty.
+
+    They are not None, since JAX wants the same tree either way.
+    """
     given = jax.custom_derivatives.custom_vjp_primal_tree_values(primals)
     results = _results(scale, causal, *given)
-    return results[0], (*given, None if primals[1] and primals[1].perturbed else results)
+    is_wanted = primals[1] and primals[1].perturbed
+    return results[0], (*given, tuple(x[..., :0] if is_wanted else x for x in results))
 
 
 def _backward(scale: float, causal: bool, saved: Any, dy: Array) -> tuple[Any, ...]:
@@ -80,7 +84,7 @@ def _backward(scale: float, causal: bool, saved: Any, dy: Array) -> tuple[Any, .
         sizes = list(map(true_sizes, qkv[:2]))
         return native_backward(scale, causal, qkv, sizes, dropout, results, dy, bias)
 
-    if results is None:
+    if results[1].shape[-1] == 0:
         return (*pure(), None)
     return lower(Lowering.NATIVE, native, lambda: pure()[0]), None, None
 

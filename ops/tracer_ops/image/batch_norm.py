@@ -11,7 +11,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from tracer_ops.backend import LAYERS
+from tracer_ops import exact
+from tracer_ops.backend import LAYERS, Lowering, lower
 from tracer_ops.sharding import vary_alike
 
 
@@ -22,7 +23,10 @@ def normalise_batch(
     if LAYERS.suits(x, weight, bias):
         return _with_native_sums(epsilon, *vary_alike((x, weight, bias)))
     axes = tuple(range(x.ndim - 1))
-    return _apply(epsilon, x, weight, bias, jnp.mean(x, axes), jnp.var(x, axes))
+    count = jnp.maximum(jnp.asarray(math.prod(x.shape[:-1])), 1)  # an empty batch makes no NaN
+    mean = exact.quotient(x.sum(axes), count)
+    variance = exact.quotient(jnp.square(x - mean).sum(axes), count)
+    return _apply(epsilon, x, weight, bias, mean, variance)
 
 
 def _apply(
@@ -43,8 +47,7 @@ def _sums(a: Array, b: Array, shifts: Array) -> Array:
         rows = [x.reshape(-1, x.shape[-1]) for x in (a, b)]
         return LAYERS.compute("column_sums", shifts.shape, *rows, shifts)
 
-    sums: Array = lax.platform_dependent(cpu=native, default=lambda: _pure_sums(a, b, shifts))
-    return sums
+    return lower(Lowering.NATIVE, native, lambda: _pure_sums(a, b, shifts))
 
 
 _sums.defjvp(lambda primals, tangents: jax.jvp(_pure_sums, primals, tangents))
@@ -53,8 +56,8 @@ _sums.defjvp(lambda primals, tangents: jax.jvp(_pure_sums, primals, tangents))
 def _normalise(epsilon: float, x: Array, weight: Array, bias: Array) -> tuple[Array, Array, Array]:
     # One pass loses digits unless it measures from near the mean, which a few rows are enough for.
     rows = x.reshape(-1, x.shape[-1])
-    guess = lax.stop_gradient(jnp.mean(rows[:: len(rows) // 13 + 1], 0))
-    offset, square = _sums(x, x, jnp.stack([guess, guess])) / len(rows)
+    guess = lax.stop_gradient(exact.mean(rows[:: len(rows) // 13 + 1], 0))
+    offset, square = exact.quotient(_sums(x, x, jnp.stack([guess, guess])), len(rows))
     return _apply(epsilon, x, weight, bias, guess + offset, jnp.maximum(square - offset**2, 0))
 
 

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from tracer_ops.backend import LAYERS
+from tracer_ops.backend import LAYERS, Lowering, lower
 from tracer_ops.sharding import vary_alike
 
 
@@ -97,8 +97,7 @@ def _contract(steps: Steps, shapes: Any, wanted: int, a: Array, b: Array) -> Arr
         gradient: Array = pullback(b)[0]
         return gradient
 
-    result: Array = lax.platform_dependent(cpu=native, default=pure)
-    return result
+    return lower(Lowering.NATIVE, native, pure)
 
 
 def _forward(steps: Steps, shapes: Any, wanted: int, a: Array, b: Array) -> tuple[Array, Any]:

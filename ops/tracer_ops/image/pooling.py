@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jax import Array, lax
 
-from tracer_ops.backend import LAYERS
+from tracer_ops.backend import LAYERS, Lowering, lower
 from tracer_ops.image.convolution import Steps
 
 
@@ -51,11 +51,11 @@ def _unpool(
 ) -> Array:
     sizes = {"steps": steps.flat(), "rows": window[0], "columns": window[1]}
     operands = (images, pooled, cotangent)
-    gradient: Array = lax.platform_dependent(
-        cpu=lambda: LAYERS.compute("max_pool_images", images.shape, *operands, **sizes),
-        default=lambda: _pure_unpool(window, steps, images, cotangent),
+    return lower(
+        Lowering.NATIVE,
+        lambda: LAYERS.compute("max_pool_images", images.shape, *operands, **sizes),
+        lambda: _pure_unpool(window, steps, images, cotangent),
     )
-    return gradient
 
 
 @_unpool.defjvp

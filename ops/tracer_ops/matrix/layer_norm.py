@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array, lax
 
 from tracer_ops.backend import SEQUENCES, Lowering, lower
+from tracer_ops.exact import mean
 from tracer_ops.matrix.rows import grouped, is_live
 from tracer_ops.sharding import vary_alike
 
@@ -20,10 +21,7 @@ from tracer_ops.sharding import vary_alike
 def live_layer_norm(
     x: Array, count: Array | None, weight: Array, bias: Array, epsilon: float
 ) -> Array:
-    """`x[:count]` normalised along its last axis, scaled and shifted, then zeros.
-
-    With no `count`, symbolic sizes must be run at a capacity, not exported.
-    """
+    """`x[:count]` normalised along its last axis, scaled and shifted, then zeros."""
     operands = vary_alike((*grouped(x, count), weight, bias))
     is_native = SEQUENCES.suits(x, weight, bias, at_capacity=count is None)
     y: Array = (_normalize if is_native else _pure)(float(epsilon), *operands)
@@ -34,8 +32,8 @@ def _pure(epsilon: float, x: Array, sizes: Array, weight: Array, bias: Array) ->
     live = is_live(x, sizes)
     # Spare rows get a variance, so that not even an epsilon of 0 makes their gradient NaN.
     x = jnp.where(live, x, lax.broadcasted_iota(x.dtype, x.shape, 2))
-    centred = x - x.mean(2, keepdims=True)
-    scale = lax.rsqrt(jnp.square(centred).mean(2, keepdims=True) + epsilon)
+    centred = x - mean(x, 2, keepdims=True)
+    scale = lax.rsqrt(mean(jnp.square(centred), 2, keepdims=True) + epsilon)
     return jnp.where(live, centred * scale * weight + bias, 0)
 
 

@@ -1,10 +1,9 @@
 """A linear layer on the live rows of an array, whose number only the device may know.
 
 XLA would multiply the spare rows too, and they may be half of all. On the CPU, native kernels skip
-them. Each one's gradient is made of the two, so there are reverse-mode derivatives of any order.
+them, and also the rows whose gradient is zero, as that of padding is. There is no forward mode.
 """
 
-from functools import partial
 from typing import Any
 
 import jax
@@ -19,19 +18,16 @@ from tracer_ops.matrix.rows import grouped, is_live
 from tracer_ops.sharding import vary_alike
 
 _LEAST_WIDTH = 16  # a narrower matrix cannot fill the kernel's vectors
-# With no spare rows, the kernel beats XLA for a tiny matrix, and for many rows unless it is huge.
-_TINY, _MANY_ROWS, _HUGE = 1 << 13, 256, 1 << 20
+# With no spare rows, the kernel beats XLA for a tiny matrix, or with enough rows to repay packing.
+_TINY, _ENOUGH_ROWS = 1 << 14, 32
 
 
 def live_linear(x: Array, count: Array | None, weight: Array, bias: Array | None) -> Array:
-    """`x[:count] @ weight + bias`, then finite rows. The other rows of `x` may hold anything.
-
-    With no `count`, symbolic sizes must be run at a capacity, not exported.
-    """
+    """`x[:count] @ weight + bias`, then finite rows. The other rows of `x` may hold anything."""
     rows, sizes = grouped(x, count)
     arrays = [rows, weight] if bias is None else [rows, weight, bias]
     if _repays(rows, count, weight) and SEQUENCES.suits(*arrays, at_capacity=count is None):
-        y: Array = _product(False, *vary_alike((rows, sizes, weight, bias)))
+        y: Array = _linear(*vary_alike((rows, sizes, weight, bias)))
     else:
         y = multiply(x, weight) if count is None else _live(rows, sizes)[0] @ weight
         y = y if bias is None else y + bias
@@ -43,64 +39,59 @@ def _repays(rows: Array, count: Array | None, weight: Array) -> bool:
         return False
     if count is not None or type(rows.size) is not int:
         return True
-    return weight.size <= (_HUGE if rows.shape[1] >= _MANY_ROWS else _TINY)
+    return weight.size <= _TINY or rows.shape[1] >= _ENOUGH_ROWS
 
 
 def _live(rows: Array, sizes: Array) -> Array:
     return jnp.where(is_live(rows, sizes), rows, 0)
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(0,))
-@default_precision()
-def _product(transposed: bool, x: Array, sizes: Array, matrix: Array, bias: Array | None) -> Array:
-    """`x @ matrix + bias`, or with `matrix.T`, in the live rows, and zeros in the others."""
-
-    def native() -> Array:
-        shape = (*x.shape[:2], matrix.shape[not transposed])
-        start = jnp.zeros(shape[2], x.dtype) if bias is None else bias
-        operands = (x, sizes, matrix, start)
-        return SEQUENCES.compute("live_product", shape, *operands, transposed=transposed)
-
-    def pure() -> Array:
-        return _live(
-            x @ (matrix.T if transposed else matrix) + (0 if bias is None else bias), sizes
-        )
-
-    return lower(Lowering.NATIVE, native, pure)
-
-
-def _product_backward(transposed: bool, saved: Any, dy: Array) -> tuple[Array | None, ...]:
-    x, sizes, matrix, bias = saved
-    d_matrix, d_bias = _outer(x, sizes, dy)
-    dx = _product(not transposed, dy, sizes, matrix, None)
-    return dx, None, d_matrix.T if transposed else d_matrix, None if bias is None else d_bias
-
-
 @jax.custom_vjp
 @default_precision()
-def _outer(x: Array, sizes: Array, y: Array) -> tuple[Array, ...]:
-    """`x.T @ y` and `y.sum(0)`, over the live rows."""
+def _linear(x: Array, sizes: Array, weight: Array, bias: Array | None) -> Array:
+    def native() -> Array:
+        shape = (*x.shape[:2], weight.shape[1])
+        start = jnp.zeros(shape[2], x.dtype) if bias is None else bias
+        return SEQUENCES.compute("live_linear", shape, x, sizes, weight, start)
 
-    def native() -> tuple[Array, ...]:
-        shapes = (x.shape[2], y.shape[2]), y.shape[2:]
-        types = [jax.ShapeDtypeStruct(shape, np.float32) for shape in shapes]
-        return tuple(SEQUENCES.call("live_outer", types, x, sizes, y))
-
-    def pure() -> tuple[Array, ...]:
-        live = _live(y, sizes)
-        return jnp.einsum("gri,gro->io", _live(x, sizes), live), live.sum((0, 1))
+    def pure() -> Array:
+        return _live(x @ weight + (0 if bias is None else bias), sizes)
 
     return lower(Lowering.NATIVE, native, pure)
 
 
-def _outer_backward(saved: Any, cotangents: Any) -> tuple[Array | None, ...]:
-    x, sizes, y = saved
-    return (
-        _product(True, y, sizes, cotangents[0], None),
-        None,
-        _product(False, x, sizes, *cotangents),
-    )
+@default_precision()
+def _pure_gradients(x: Array, sizes: Array, weight: Array, dy: Array) -> tuple[Array, ...]:
+    dy = _live(dy, sizes)
+    return dy @ weight.T, jnp.einsum("gri,gro->io", _live(x, sizes), dy), dy.sum((0, 1))
 
 
-_product.defvjp(lambda flag, *given: (_product(flag, *given), given), _product_backward)
-_outer.defvjp(lambda *given: (_outer(*given), given), _outer_backward)
+@jax.custom_jvp
+def _gradients(x: Array, sizes: Array, weight: Array, dy: Array) -> tuple[Array, ...]:
+    """Those of `x`, the weight and the bias."""
+
+    def native() -> tuple[Array, ...]:
+        shapes = (*x.shape[:2], weight.shape[0]), (x.shape[2], dy.shape[2]), dy.shape[2:]
+        types = [jax.ShapeDtypeStruct(shape, np.float32) for shape in shapes]
+        return tuple(SEQUENCES.call("live_linear_grad", types, x, sizes, weight, dy))
+
+    return lower(Lowering.NATIVE, native, lambda: _pure_gradients(x, sizes, weight, dy))
+
+
+def _forward(*given: Any) -> tuple[Array, Any]:
+    x, sizes, weight, bias = jax.custom_derivatives.custom_vjp_primal_tree_values(given)
+    # A weight of no rows says that `x` needs no gradient. JAX wants the same tree either way.
+    saved = x, sizes, weight if given[0].perturbed else weight[:0], bias
+    return _linear(x, sizes, weight, bias), saved
+
+
+def _backward(saved: Any, dy: Any) -> tuple[Array | None, ...]:
+    if isinstance(dy, jax.custom_derivatives.SymbolicZero):
+        return (None,) * 4
+    x, sizes, weight, bias = saved
+    dx, d_weight, d_bias = _gradients(x, sizes, weight, dy)
+    return dx if weight.size else None, None, d_weight, None if bias is None else d_bias
+
+
+_linear.defvjp(_forward, _backward, symbolic_zeros=True)
+_gradients.defjvp(lambda primals, tangents: jax.jvp(_pure_gradients, primals, tangents))

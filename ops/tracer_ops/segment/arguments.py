@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
+from tracer_ops.indices import as_int32
+
 POOL_MODES = ("sum", "average", "sqrt", "max", "min", "first", "last")
 
 Array: TypeAlias = jax.Array | NDArray[Any]
@@ -122,7 +124,8 @@ def check_lookup(caller: str, ids: Indices, offsets: Indices, words: int) -> tup
         if outside.any():
             at = int(outside.argmax())
             raise IndexError(f"{caller}: ids[{at}] is {live[at]}, but the table has {words} rows.")
-    return ids, offsets
+    # With its x64 switch off, JAX would wrap NumPy's ids to 32 bits.
+    return as_int32(ids) if isinstance(ids, np.ndarray) else ids, offsets
 
 
 def _integer_vector(caller: str, name: str, indices: Indices) -> Array:

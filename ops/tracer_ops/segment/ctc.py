@@ -17,6 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from tracer_ops.indices import as_int32
 from tracer_ops.segment.pooling import segment_ids
 
 _BLOCK = 64
@@ -44,7 +45,8 @@ def segment_ctc(
     sequences = frames.shape[0] - 1
     if sequences == 0:
         return jnp.zeros(0, log_probs.dtype)
-    offsets = (2 * label_offsets + lax.iota(np.int32, sequences + 1)).astype(np.int32)
+    frames, labels, label_offsets = as_int32(frames), as_int32(labels), as_int32(label_offsets)
+    offsets = 2 * label_offsets + lax.iota(np.int32, sequences + 1)
     count = 2 * labels.shape[0] + sequences
     sequence = segment_ids(offsets, count)
     position = lax.iota(np.int32, count) - offsets[sequence]
@@ -82,7 +84,7 @@ def _forward(log_probs: Array, states: _States) -> tuple[Array, tuple[Array, _St
         after = _advance(alpha, _emitted(log_probs, states, time), states, time)
         return after, lax.dynamic_update_index_in_dim(kept, alpha, slot, 0)
 
-    alpha = jnp.where(states.position == 0, 0, _NEVER).astype(log_probs.dtype)
+    alpha = jnp.where(states.position == 0, 0, jnp.asarray(_NEVER).astype(log_probs.dtype))
     kept = jnp.zeros((log_probs.shape[0] // _BLOCK + 2, *alpha.shape), alpha.dtype)
     alpha, kept = lax.fori_loop(0, states.frames.max(), advance, (alpha, kept))
     return alpha, (log_probs, states, kept)

@@ -12,12 +12,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from tracer_ops.indices import as_int32
 from tracer_ops.segment.pooling import segment_ids
 
 
 def segment_cumsum(rows: Array, offsets: Array) -> Array:
     """Each row plus the earlier ones of its segment. Spare rows give zeros."""
-    sums: Array = _cumsum(False, rows, offsets.astype(np.int32))
+    sums: Array = _cumsum(False, rows, as_int32(offsets))
     return sums
 
 

@@ -6,15 +6,27 @@ Rows are float32 matrices here, indices are int32, and no axis is empty.
 from collections.abc import Sequence
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from tracer_ops.backend import SEGMENTS
 from tracer_ops.segment.arguments import POOL_MODES, Pooling
 
+# The kernels that run at a capacity if the spare sequences are empty, and where their offsets are.
+OFFSETS_AT = {
+    "tracer_pool": 1,
+    "tracer_unpool": 0,
+    "tracer_lookup_grad": 1,
+    "tracer_segment_ids": 0,
+}
+
 
 def segment_ids(offsets: jax.Array, rows: int) -> jax.Array:
     """The sequence of each row."""
-    return SEGMENTS.call("segment_ids", [jax.ShapeDtypeStruct((rows,), np.int32)], offsets)[0]
+    ids = SEGMENTS.call("segment_ids", [jax.ShapeDtypeStruct((rows,), np.int32)], offsets)[0]
+    sequences = offsets.shape[0] - 1
+    # At a capacity, the kernel counts the spare sequences too.
+    return ids if type(sequences) is int else jnp.minimum(ids, jnp.asarray(sequences, np.int32))
 
 
 def pool(

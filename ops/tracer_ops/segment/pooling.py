@@ -8,7 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tracer_ops.backend import SEGMENTS, Lowering, choose, lower
+from tracer_ops.backend import SEGMENTS, Lowering, Offers, choose, lower
+from tracer_ops.indices import as_int32
 from tracer_ops.segment import native, rules, xla
 from tracer_ops.segment.arguments import (
     Array,
@@ -22,6 +23,11 @@ from tracer_ops.segment.arguments import (
 from tracer_ops.sharding import vary_alike
 
 _LEAST_FOR_A_GPU = 1 << 20  # elements
+_OFFERED: Offers = {
+    SEGMENTS: ("float32", "bfloat16", "float16"),
+    Lowering.MOSAIC_GPU: ("float32", "bfloat16", "float16"),
+    Lowering.MOSAIC_TPU: ("float32", "bfloat16"),
+}
 
 
 def segment_pool(values: Array, offsets: Indices, mode: str, pad_value: float = 0.0) -> jax.Array:
@@ -33,8 +39,8 @@ def segment_pool(values: Array, offsets: Indices, mode: str, pad_value: float = 
     - An empty sequence gives `pad_value` and no gradient.
     - Rows from `offsets[-1]` on are spare: they affect nothing, and their gradient is zero.
     - `max` and `min` propagate NaN, and give the whole gradient to the first row that wins.
-    - Half precision accumulates in float32. For integers, `average` and `sqrt` give floats, and
-      `sum` has at least 32 bits.
+    - Half precision accumulates in float32, and float64 in float64. For integers, `average` and
+      `sqrt` give floats, and `sum` has at least 32 bits.
 
     Offsets start at 0 and never fall. That is checked unless they are traced; bad traced offsets
     give meaningless numbers, but touch no memory outside the arrays. Forward-mode differentiation
@@ -85,8 +91,8 @@ def take_rows(table: jax.Array, ids: jax.Array) -> jax.Array:
     On the CPU, XLA's gather waits for memory row by row, while the native lookup prefetches.
     """
     if isinstance(ids.shape[0], int) and ids.size and SEGMENTS.suits(table):
-        return lookup_pool(table, ids, jnp.arange(ids.size + 1), "sum")
-    return jnp.take(table, ids, 0, mode="clip")
+        return lookup_pool(table, ids, jnp.arange(ids.size + 1, dtype=np.int32), "sum")
+    return jnp.take(table, as_int32(ids), 0, mode="clip")
 
 
 def segment_ids(offsets: Indices, rows: int) -> jax.Array:
@@ -102,13 +108,21 @@ def segment_ids(offsets: Indices, rows: int) -> jax.Array:
 def _segment_ids(offsets: jax.Array, rows: int) -> jax.Array:
     if rows == 0:
         return jnp.zeros(0, np.int32)
-    offsets = offsets.astype(np.int32)
-    lowering = Lowering.XLA
-    if isinstance(rows, int) and choose([Lowering.NATIVE], offsets) is Lowering.NATIVE:
-        lowering = Lowering.NATIVE if SEGMENTS.is_loaded else lowering
+    offsets = as_int32(offsets)
+    lowering = choose(
+        {SEGMENTS: ["int32"]} if isinstance(rows, int) else {}, offsets, at_capacity=True
+    )
     return lower(
         lowering, lambda: native.segment_ids(offsets, rows), lambda: xla.segment_ids(offsets, rows)
     )
+
+
+def _suits_a_gpu(rows: int, sequences: int, width: int, poolings: tuple[Pooling, ...]) -> bool:
+    """Whether the shape is like those on which Pallas beat XLA. It lost on short or narrow rows."""
+    if not all(type(size) is int for size in (rows, sequences, width)):
+        return False
+    least_width = 64 if any(x.mode in ("max", "min") for x in poolings) else 128
+    return rows * width >= _LEAST_FOR_A_GPU and rows >= 64 * sequences and width >= least_width
 
 
 @partial(jax.jit, static_argnums=3, inline=True)
@@ -125,8 +139,17 @@ def _pool(
         return tuple(jnp.full(shape, np.array(pooling.pad, dtype)) for pooling in poolings)
 
     matrix = values.reshape(values.shape[0], math.prod(values.shape[1:])).astype(dtype)
-    ids, offsets = None if ids is None else ids.astype(np.int32), offsets.astype(np.int32)
-    lowering = _choose(matrix, ids, offsets)
+    ids, offsets = None if ids is None else as_int32(ids), as_int32(offsets)
+    rows = (matrix if ids is None else ids).shape[0]
+    suits_a_gpu = _suits_a_gpu(rows, shape[0], matrix.shape[1], poolings)
+    indices = [offsets] if ids is None else [ids, offsets]
+    lowering = choose(
+        _OFFERED,
+        matrix,
+        indices=indices,
+        at_capacity=type(matrix.shape[1]) is int,
+        worthwhile=suits_a_gpu,
+    )
     # Half precision accumulates in float32. Pallas widens each row as it reads it.
     is_half = dtype.kind not in "iu" and dtype.itemsize < 4
     if is_half and (lowering in (Lowering.XLA, Lowering.NATIVE) or ids is not None):
@@ -134,16 +157,3 @@ def _pool(
     plan = rules.Plan(poolings, values.shape[0], lowering)
     results = rules.pool(plan, *vary_alike((matrix, ids, offsets)))
     return tuple(pooled.astype(dtype).reshape(shape) for pooled in results)
-
-
-def _choose(matrix: jax.Array, ids: jax.Array | None, offsets: jax.Array) -> Lowering:
-    if matrix.dtype.name not in ("float32", "bfloat16", "float16"):
-        return Lowering.XLA
-    offered = [Lowering.NATIVE, Lowering.MOSAIC_GPU]
-    if matrix.dtype != np.float16:  # which a TPU lacks
-        offered.append(Lowering.MOSAIC_TPU)
-    rows = matrix if ids is None else ids
-    elements = rows.shape[0] * matrix.shape[1]
-    is_large = isinstance(elements, int) and elements >= _LEAST_FOR_A_GPU
-    lowering = choose(offered, matrix, rows, offsets, worthwhile=is_large)
-    return Lowering.XLA if lowering is Lowering.NATIVE and not SEGMENTS.is_loaded else lowering

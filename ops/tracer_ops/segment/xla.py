@@ -12,6 +12,7 @@ import numpy as np
 from jax import lax
 from numpy.typing import NDArray
 
+from tracer_ops.exact import quotient
 from tracer_ops.segment.arguments import Pooling
 
 NO_WINNER = np.iinfo(np.int32).max
@@ -105,7 +106,8 @@ def pool_tangent(
 ) -> jax.Array:
     """The derivative of `pool` along `tangent`. Only second derivatives come here."""
     if winners is None:
-        return pool(tangent, offsets, pooling._replace(pad_text="0"))
+        plain = Pooling("sum" if pooling.adds else pooling.mode, "0")
+        return scale(pool(tangent, offsets, plain), offsets, pooling, linear=True)
     return jnp.take_along_axis(tangent, winners, axis=0, mode="fill", fill_value=0)
 
 
@@ -123,7 +125,7 @@ def unpool(
         receives = (take_rows(edge_rows(offsets, pooling), ids)[:, None] == row) & (
             row < offsets[-1]
         )
-    return jnp.where(receives, take_rows(scale(cotangent, offsets, pooling), ids), 0)
+    return jnp.where(receives, take_rows(scale(cotangent, offsets, pooling, linear=True), ids), 0)
 
 
 def edge_rows(offsets: jax.Array, pooling: Pooling) -> jax.Array:
@@ -143,12 +145,16 @@ def add_rows(updates: jax.Array, rows: jax.Array, total: int) -> jax.Array:
     return lax.scatter_add(zeros, rows[:, None], updates, _ROW_SCATTER, mode="clip")
 
 
-def scale(sums: jax.Array, offsets: jax.Array, pooling: Pooling) -> jax.Array:
-    """Divide a row for each sequence by what `average` or `sqrt` divides it by."""
+def scale(sums: jax.Array, offsets: jax.Array, pooling: Pooling, linear: bool = False) -> jax.Array:
+    """Divide a row for each sequence by what `average` or `sqrt` divides it by.
+
+    A derivative has to be `linear`, which an exact quotient does not seem to JAX to be.
+    """
     if pooling.mode not in ("average", "sqrt"):
         return sums
     count = jnp.maximum(_lengths(offsets), 1).astype(sums.dtype)
-    return sums / (count if pooling.mode == "average" else lax.sqrt(count))
+    divisor = count if pooling.mode == "average" else lax.sqrt(count)
+    return sums / divisor if linear else quotient(sums, divisor)
 
 
 def _lengths(offsets: jax.Array) -> jax.Array:

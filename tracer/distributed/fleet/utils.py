@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from tracer.core.autograd.recomputation import recomputed
 from tracer.core.errors import located
 from tracer.core.modes import is_grad_enabled
-from tracer.core.recomputation import recomputed
 
 __all__ = ["recompute"]
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import enum
 import functools
+import math
 from types import FunctionType, GeneratorType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any, cast
 
 import numpy as np
 
 from tracer.core.dispatch import Composite
-from tracer.core.dtypes import WideDType
+from tracer.core.modes import Exit
 from tracer.core.tensor import Tensor
 from tracer.jit.errors import Unsupported
 from tracer.jit.frontend import calls, containers, iterators
@@ -23,7 +24,6 @@ from tracer.jit.kinds import (
     TraceOnly,
     is_atom,
     is_builtin_class,
-    is_free_size,
     is_permanent,
     is_trace_only,
     member_of,
@@ -93,6 +93,7 @@ def _is_data_descriptor(raw: object) -> bool:
 
 def _bind(trace: Trace, raw: Any, instance: Any, cls: type) -> object:
     """`raw.__get__(instance, cls)`. An `instance` of UNBOUND is access through the class."""
+    raw = trace.tracker.field(raw, "method") if type(raw) is Exit else raw
     kind = type(raw)
     if kind is FunctionType or kind.__name__ in _C_METHODS:
         return raw if instance is UNBOUND else MethodType(raw, instance)
@@ -202,7 +203,7 @@ def _class_of(trace: Trace, item: object) -> type:
         _require_known(item, "the class")
     cls: type = item.__class__ if isinstance(item, Number) else type(item)
     trace.tracker.track_class(cls)
-    return int if is_free_size(item) else cls
+    return cls
 
 
 def require_own_class(trace: Trace, item: object) -> None:
@@ -218,10 +219,13 @@ def get_attribute(trace: Trace, item: Any, name: str) -> Any:
         return distribute(trace.graph, item, lambda option: get_attribute(trace, option, name))
     if name == "__class__":
         require_own_class(trace, item)
-        return item.__class__ if issubclass(kind, WideDType) else class_of(trace, item)
+        return class_of(trace, item)
     if isinstance(item, Number):
         item, kind = item.pin(), item.__class__
-    if kind is np.ndarray and name in ("shape", "dtype", "ndim", "size"):
+    if kind is np.ndarray and name in ("shape", "size"):
+        shape = trace.tracker.shape_of(item)
+        return shape if name == "shape" else math.prod(shape)
+    if kind is np.ndarray and name in ("dtype", "ndim"):
         return getattr(item, name)
     if (is_atom(item) and not isinstance(item, enum.Enum)) or kind in (slice, np.ndarray):
         return _of_value(containers.view(trace, item), name)

@@ -16,25 +16,26 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from tracer.core.dtypes import WideDType
 from tracer.core.tensor import Tensor
 from tracer.jit.errors import Unsupported
 from tracer.jit.frontend import attributes, calls, containers, folds, iterators, operators, text
 from tracer.jit.frontend.state import Closure, Trace
 from tracer.jit.guards.conditions import Equals, Is, IsTrue
 from tracer.jit.guards.sources import USER_CODE, Call, Constant, Field, Item, call_of
-from tracer.jit.kinds import UNBOUND, is_atom, is_free_size
+from tracer.jit.kinds import UNBOUND, is_atom
 from tracer.jit.symbolic.numbers import (
     DeviceNumber,
     HostNumber,
     Number,
     Truth,
+    are_sizes,
     convert,
+    extreme,
     kind_of,
     on_host,
+    rounded,
 )
 from tracer.jit.symbolic.readback import LateNumber
-from tracer.jit.symbolic.sizes import extreme_size
 
 Handler = Callable[..., Any]
 _NUMPY = """allclose amax amin any all arange argmax argmin argsort array array_equal asarray
@@ -53,6 +54,10 @@ def _pure(function: Callable[..., object]) -> Handler:
     return lambda trace, *args, **kwargs: calls.pure(trace, function, list(args), kwargs)
 
 
+_ROUNDINGS: dict[object, str] = {int: "trunc", math.trunc: "trunc", round: "rint"}
+_ROUNDINGS |= {math.floor: "floor", math.ceil: "ceil"}
+
+
 def _traced(name: str) -> Handler:
     return lambda trace, /, *args, **kwargs: calls.prelude_call(trace, name, *args, **kwargs)
 
@@ -63,12 +68,14 @@ def numeric(function: Callable[..., object], method: str | None = None) -> Handl
     def apply(trace: Trace, *args: object, **kwargs: object) -> Any:
         kinds = set(map(type, args))
         only_numbers = not kwargs and all(kind_of(x) and not isinstance(x, Enum) for x in args)
+        if only_numbers and are_sizes(args) and (found := _of_sizes(function, *args)) is not None:
+            return found
         if only_numbers and trace.guarded and _is_for_later(function, args):
             return trace.readback.number(function, *args)
         if only_numbers and HostNumber in kinds and DeviceNumber not in kinds:
             return on_host(function, *args)
-        if len(args) == 1 and (DeviceNumber in kinds or is_free_size(args[0])):
-            return _of_device_number(trace, function, args[0])
+        if len(args) == 1 and DeviceNumber in kinds:
+            return _of_device_number(function, args[0])
         if (
             method
             and args
@@ -84,6 +91,30 @@ def numeric(function: Callable[..., object], method: str | None = None) -> Handl
     return apply
 
 
+def _power(trace: Trace, base: object, exp: object, mod: object = None) -> object:
+    if mod is None:
+        return operators.binary(trace, ast.Pow(), base, exp)
+    return numeric(pow)(trace, base, exp, mod)
+
+
+def _of_sizes(function: Any, first: Any, *rest: Any) -> object:
+    """The result, if it is a size too."""
+    if rest:
+        is_extreme = function in (max, min)
+        return (
+            functools.reduce(functools.partial(extreme, function), rest, first)
+            if is_extreme
+            else None
+        )
+    return (
+        abs(first)
+        if function is abs
+        else first
+        if function in (*_ROUNDINGS, operator.index)
+        else None
+    )
+
+
 def _is_for_later(function: object, args: Sequence[object]) -> bool:
     """Whether the host has to compute this after the call, rather than the Program."""
     kinds = set(map(type, args))
@@ -93,13 +124,11 @@ def _is_for_later(function: object, args: Sequence[object]) -> bool:
     return not keeps_its_value and function not in (float, abs, math.sqrt)
 
 
-def _of_device_number(trace: Trace, function: object, number: object) -> object:
-    if type(number) is not DeviceNumber:
-        if function in (int, abs, operator.index):
-            return number
-        number = operators.binary(trace, ast.Mult(), number, 1.0)
-    if function in (int, float):
-        return convert(number, function)
+def _of_device_number(function: object, number: Any) -> object:
+    if function in _ROUNDINGS:
+        return rounded(number, _ROUNDINGS[function])
+    if function is float:
+        return convert(number, float)
     if function is math.sqrt:
         return number**0.5
     return abs(number) if function is abs else number.pin()
@@ -110,15 +139,13 @@ def _are_for_the_host(args: Sequence[object]) -> bool:
     allowed = {int, float, HostNumber} | (
         {LateNumber, DeviceNumber} if LateNumber in kinds else set()
     )
-    return kinds <= allowed
+    return kinds <= allowed or are_sizes(args)
 
 
 def _extreme(function: Callable[..., object]) -> Handler:
     def apply(trace: Trace, *args: object, **kwargs: object) -> Any:
         if len(args) > 1 and not kwargs and _are_for_the_host(args):
             return numeric(function)(trace, *args)
-        if not kwargs and (size := extreme_size(function is max, args)) is not None:
-            return size
         if not args or kwargs.keys() - ({"key", "default"} if len(args) == 1 else {"key"}):
             raise TypeError(f"{function.__name__}() is given the wrong arguments")
         items = args if len(args) > 1 else iterators.each(trace, args[0], "key" in kwargs)
@@ -155,8 +182,6 @@ def _is_subclass(trace: Trace, cls: type, spec: Any) -> bool:
 def is_instance(trace: Trace, item: object, spec: object) -> bool:
     if type(item) is iterators.Cursor or type(item) is iterators.DynamicRange:
         raise Unsupported("the class of an iterator is tested")
-    if isinstance(item, WideDType):  # `int32` also passes for one of NumPy's dtypes
-        return any(_is_subclass(trace, cls, spec) for cls in (type(item), item.__class__))
     answers = {_is_subclass(trace, cls, spec) for cls in attributes.classes_of(trace, item)}
     if len(answers) > 1:
         raise Unsupported("a tensor branch decides the class of a tensor")
@@ -299,7 +324,7 @@ _HANDLERS: dict[object, Handler] = {
     int: numeric(int, "__int__"),
     float: numeric(float, "__float__"),
     operator.index: numeric(operator.index, "__index__"),
-    pow: lambda trace, a, b: operators.binary(trace, ast.Pow(), a, b),
+    pow: _power,
     bool: _bool,
     str: lambda trace, *args: text.converted(trace, str, args),
     repr: lambda trace, *args: text.converted(trace, repr, args),

@@ -1,8 +1,9 @@
-"""Calls. A callee is traced, is native library code, is listed in `builtins`, or ends the trace."""
+"""Calls. A callee is interpreted, is marked `traceable`, is in `builtins`, or ends the trace."""
 
 from __future__ import annotations
 
 import enum
+import functools
 import re
 from collections.abc import Callable, Sequence
 from types import FunctionType, MethodType
@@ -24,10 +25,16 @@ from tracer.jit.frontend import (
     text,
 )
 from tracer.jit.frontend.state import Args, Closure, Kwargs, Trace
-from tracer.jit.kinds import UNBOUND, is_atom, is_builtin_class, is_native, kept_eager, stand_in_for
-from tracer.jit.symbolic.branches import distribute, resolved
-from tracer.jit.symbolic.free_sizes import dim_of, with_sizes
-from tracer.jit.symbolic.numbers import Number
+from tracer.jit.kinds import (
+    UNBOUND,
+    is_atom,
+    is_builtin_class,
+    is_traceable,
+    kept_eager,
+    stand_in_for,
+)
+from tracer.jit.symbolic.branches import branch, distribute, resolved
+from tracer.jit.symbolic.numbers import Number, Undecided, is_size
 from tracer.jit.symbolic.templates import Choice
 
 _ARRAY_METHODS = {"all", "any", "argmax", "argmin", "argsort", "astype", "copy", "cumsum", "dot"}
@@ -49,7 +56,7 @@ def call(trace: Trace, function: Any, args: Args, kwargs: Kwargs) -> Any:
     handler = builtins.HANDLERS.get(id(function)) or library.HANDLERS.get(id(function))
     if handler is not None and kind is FunctionType and trace.tracker.tracks(function):
         functions.guard_code(trace, function)
-    if handler is None and kind is FunctionType and not is_native(function):
+    if handler is None and kind is FunctionType and not is_traceable(function):
         if instances.is_dataclass_init(function):
             return instances.initialise_dataclass(trace, function, args, kwargs)
         if (simpler := stand_in_for(function)) is not None:
@@ -68,7 +75,7 @@ def call(trace: Trace, function: Any, args: Args, kwargs: Kwargs) -> Any:
         if handler is not None:
             return handler(trace, *given, **named)
         if kind is FunctionType:
-            return native(trace, function, given, named)
+            return run_traceable(trace, function, given, named)
         if isinstance(function, type):
             return instances.construct(trace, function, given, named)
         return _call_c(trace, function, given, named)
@@ -76,19 +83,24 @@ def call(trace: Trace, function: Any, args: Args, kwargs: Kwargs) -> Any:
     return resolved(trace.graph, apply, *args, *kwargs.values())
 
 
-def native(trace: Trace, function: Any, args: Args, kwargs: Kwargs) -> Any:
+def run_traceable(trace: Trace, function: Any, args: Args, kwargs: Kwargs) -> Any:
     """Call library code that dispatches ops, and depends on nothing but its arguments."""
     if (choice := _choice_in(trace, [args, list(kwargs.values())])) is not None:
         return distribute(
             trace.graph,
             choice,
-            lambda x: native(trace, function, *_replaced(trace, (args, kwargs), choice, x)),
+            lambda x: run_traceable(trace, function, *_replaced(trace, (args, kwargs), choice, x)),
         )
     given, named = containers.plain(trace, (args, kwargs), tensors=True)
-    if trace.graph.has_free_sizes:
-        given, named = with_sizes((given, named), dim_of)
+    graph, writes = trace.graph, trace.graph.writes
     try:
-        result = function(*given, **named)
+        with graph.sizes.in_library():
+            result = function(*given, **named)
+    except Undecided as question:
+        if graph.writes != writes:
+            raise
+        again = functools.partial(run_traceable, trace, function, args, kwargs)
+        return branch(graph, question.test, again, again)
     except Exception as error:
         is_misfit = isinstance(error, TypeError | AttributeError | ValueError)
         if is_misfit and _has_number((given, list(named.values()))):  # perhaps the stand-in's fault
@@ -96,7 +108,6 @@ def native(trace: Trace, function: Any, args: Args, kwargs: Kwargs) -> Any:
         if trace.graph.has_free_sizes:
             trace.doubt(error)
         raise
-    result = trace.with_numbers(result)
     if hasattr(result, "__next__"):
         raise Unsupported(f"{function.__name__}() gives an iterator")
     return trace.fresh(result) if type(result) in containers.MUTABLE else result
@@ -120,7 +131,9 @@ def _replaced(trace: Trace, item: Any, old: Any, new: Any) -> Any:
 def _has_number(item: Any) -> bool:
     if type(item) is slice:
         item = (item.start, item.stop, item.step)
-    return any(map(_has_number, item)) if type(item) in (list, tuple) else isinstance(item, Number)
+    if type(item) in (list, tuple):
+        return any(map(_has_number, item))
+    return isinstance(item, Number) and not is_size(item)
 
 
 def pure(trace: Trace, function: Callable[..., object], args: Args, kwargs: Kwargs) -> Any:

@@ -1,4 +1,4 @@
-"""Lists, dicts, sets and the like, and the test of what may be handed to native code."""
+"""Lists, dicts, sets and the like, and the test of what may be handed to built-in code."""
 
 from __future__ import annotations
 
@@ -19,12 +19,11 @@ from tracer.jit.frontend.frames import bound
 from tracer.jit.frontend.state import Args, Kwargs, Trace
 from tracer.jit.guards.conditions import IsTrue
 from tracer.jit.guards.sources import Constant, Item, Source, call_of
-from tracer.jit.kinds import UNBOUND, TraceOnly, is_atom, is_free_size, is_trace_only, own_methods
+from tracer.jit.kinds import UNBOUND, TraceOnly, is_atom, is_trace_only, own_methods
 from tracer.jit.symbolic.branches import distribute, resolved
 from tracer.jit.symbolic.copies import array_value, working_copy
 from tracer.jit.symbolic.loops import Stack
 from tracer.jit.symbolic.numbers import DeviceNumber, HostNumber, Number, integer_of, kind_of
-from tracer.jit.symbolic.sizes import require_fixed
 from tracer.jit.symbolic.templates import Choice
 
 MUTABLE = (list, dict, set, deque)
@@ -74,7 +73,7 @@ def is_builtin(trace: Trace, item: object, method: str) -> bool:
 
 
 def view(trace: Trace, item: object) -> Any:
-    """A container or array that native code may look into."""
+    """A container or array that built-in code may look into."""
     contents = _contents(trace, item)
     if trace.graph.has_stacks and type(contents) is list and Stack in map(type, contents):
         raise Unsupported(
@@ -152,7 +151,6 @@ def key(trace: Trace, item: Any) -> Any:
     if isinstance(item, Number):
         return item.pin()
     if attributes.is_inert(trace, item, "__hash__", "__eq__") or kind in (Identity, frozenset):
-        require_fixed(item)
         return item
     if isinstance(item, tuple) and own_methods(kind).isdisjoint(("__hash__", "__eq__")):
         return tuple.__new__(kind, [key(trace, part) for part in item])
@@ -168,7 +166,7 @@ def _has_own_equality(item: object) -> bool:
 
 
 def plain(trace: Trace, item: Any, tensors: bool = False, objects: bool = False) -> Any:
-    """`item` with nothing in it that native code could misread or call back through.
+    """`item` with nothing in it that built-in code could misread or call back through.
 
     `tensors` lets tensors and number stand-ins through, and `objects` those compared by identity.
     """
@@ -244,7 +242,9 @@ def mapping(trace: Trace, item: object) -> dict[Any, Any]:
 def length(trace: Trace, item: Any) -> Any:
     tracker = trace.tracker
     if isinstance(item, Tensor) and item.ndim:
-        return trace.with_numbers(item._type.shape[0])
+        return item.shape[0]
+    if type(item) is np.ndarray and item.ndim:
+        return tracker.shape_of(item)[0]
     if type(item) is np.ndarray or attributes.is_inert(trace, item, "__len__"):
         return len(item)
     if type(item) in VIEWS:
@@ -254,7 +254,7 @@ def length(trace: Trace, item: Any) -> Any:
         if method is UNBOUND:
             raise TypeError(f"object of type {type(item).__name__!r} has no len()")
         count = calls.call(trace, method, [], {})
-        if count.__class__ is not int and not is_free_size(count):
+        if count.__class__ is not int:
             count = operator.index(plain(trace, count))
         if type(count) in (int, HostNumber) and count < 0:
             raise ValueError("__len__() should return >= 0")
@@ -409,7 +409,6 @@ def method(trace: Trace, function: Any, holder: object, args: Args, kwargs: Kwar
         return simple(trace, holder, *args, **kwargs)
     if name in ("index", "count", "remove") and not isinstance(holder, set):
         items, wanted = plain(trace, (list(view(trace, holder)), args), tensors=True, objects=True)
-        require_fixed((items, wanted))
         if name != "remove":
             return getattr(items, name)(*wanted)
         return set_builtin_item(trace, holder, items.index(*wanted))

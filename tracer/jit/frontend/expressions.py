@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from types import FunctionType, MethodType
+from types import MethodType
 from typing import Any, TypeVar
 
-from tracer.core.tensor import Tensor
-from tracer.core.views import DETACHED, REARRANGED, REARRANGING, shared_parts
+from tracer.core.element_count import size_along
+from tracer.core.tensor import Parameter, Tensor
+from tracer.ir.sizes import is_free
 from tracer.jit.errors import Unsupported
 from tracer.jit.frontend import (
     attributes,
@@ -21,7 +22,6 @@ from tracer.jit.frontend import (
     text,
 )
 from tracer.jit.frontend.frames import Frame, parameter_names
-from tracer.jit.kinds import is_free_size
 from tracer.jit.symbolic import loops
 from tracer.jit.symbolic.branches import branch
 from tracer.jit.symbolic.numbers import Truth
@@ -103,9 +103,19 @@ def _items(frame: Frame, nodes: Sequence[ast.expr]) -> list[Any]:
     return items
 
 
+def _callee(frame: Frame, node: ast.expr) -> object:
+    if type(node) is not ast.Attribute or node.attr != "size":
+        return evaluate(frame, node)
+    owner = evaluate(frame, node.value)
+    frame.at(node)
+    if type(owner) in (Tensor, Parameter):  # in a trace, their `size` is a number and no more
+        return MethodType(size_along, attributes.get_attribute(frame.trace, owner, "shape"))
+    return attributes.get_attribute(frame.trace, owner, node.attr)
+
+
 def _call(frame: Frame, node: ast.Call) -> object:
     trace = frame.trace
-    function = evaluate(frame, node.func)
+    function = _callee(frame, node.func)
     args = _items(frame, node.args)
     kwargs: dict[str, Any] = {}
     for keyword in node.keywords:
@@ -117,14 +127,7 @@ def _call(frame: Frame, node: ast.Call) -> object:
     if function is super and not args:
         args = [frame.load("__class__"), frame.load(parameter_names(frame.function.node)[0])]
     frame.at(node)
-    result = calls.call(trace, function, args, kwargs)
-    if type(function) is MethodType and function.__func__ is Tensor.detach:
-        frame.selected(result, function.__self__, DETACHED, node)
-    elif type(function) is MethodType:
-        _note_rearranged(frame, node, function.__func__, [function.__self__], result)
-    else:
-        _note_rearranged(frame, node, function, args, result)
-    return result
+    return calls.call(trace, function, args, kwargs)
 
 
 def _dict(frame: Frame, node: ast.Dict) -> dict[object, object]:
@@ -173,7 +176,7 @@ def _comprehend(frame: Frame, node: Comprehension, make: Callable[[Frame], T]) -
 
     first = iterators.iterate(trace, evaluate(frame, clauses[0].iter))
     is_plain = isinstance(node, ast.ListComp) and len(clauses) == 1 and not clauses[0].ifs
-    if is_plain and first.pure and first.rows is not None and is_free_size(first.rows.length):
+    if is_plain and first.pure and first.rows is not None and is_free(first.rows.length):
         return scanned(first.rows)
     return loop(0, first)
 
@@ -228,7 +231,7 @@ def _walrus(frame: Frame, node: ast.NamedExpr) -> object:
 
 def _subscript(frame: Frame, node: ast.Subscript) -> object:
     holder, index = evaluate(frame, node.value), evaluate(frame, node.slice)
-    return frame.selected(containers.get_item(frame.trace, holder, index), holder, index, node)
+    return containers.get_item(frame.trace, holder, index)
 
 
 def _slice(frame: Frame, node: ast.Slice) -> slice:
@@ -236,20 +239,7 @@ def _slice(frame: Frame, node: ast.Slice) -> slice:
 
 
 def _attribute(frame: Frame, node: ast.Attribute) -> object:
-    holder = evaluate(frame, node.value)
-    found = attributes.get_attribute(frame.trace, holder, node.attr)
-    if isinstance(holder, Tensor):
-        getter = getattr(getattr(Tensor, node.attr, None), "fget", None)
-        _note_rearranged(frame, node, getter, [holder], found)
-    return found
-
-
-def _note_rearranged(
-    frame: Frame, node: ast.expr, function: object, args: list[Any], result: object
-) -> None:
-    if type(function) is FunctionType and function in REARRANGING:
-        for part, parent in shared_parts(result, args):
-            frame.selected(part, parent, REARRANGED, node)
+    return attributes.get_attribute(frame.trace, evaluate(frame, node.value), node.attr)
 
 
 _HANDLERS: dict[type, Callable[[Frame, Any], Any]] = {

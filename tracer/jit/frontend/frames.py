@@ -12,11 +12,9 @@ from functools import partial
 from typing import Any
 
 from tracer.core.errors import is_library_file
-from tracer.core.tensor import Tensor
-from tracer.core.views import View
 from tracer.ir.block import Source as Line
 from tracer.jit.errors import Unsupported
-from tracer.jit.frontend.state import Call, Closure, Scope, Trace
+from tracer.jit.frontend.state import Activation, Closure, Scope, Trace
 from tracer.jit.frontend.syntax import FunctionNode
 from tracer.jit.guards.sources import Constant, Field, Item
 from tracer.jit.kinds import UNBOUND
@@ -43,21 +41,14 @@ class Frame:
     exit: Variable
     result: Variable
     file: str | None  # None for library code, whose lines are not worth reporting
-    call: Call
+    call: Activation
 
-    def at(self, node: ast.stmt | ast.expr) -> None:
+    def at(self, node: ast.stmt | ast.expr | ast.ExceptHandler) -> None:
         self.call.line = node.lineno
         if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
             self.call.line = node.func.end_lineno or node.lineno  # where the method is named
         if self.file is not None:
             self.trace.graph.source = Line(self.file, node.lineno)
-            self.trace.graph.place = self.file, node.lineno, node.col_offset
-
-    def selected(self, found: object, parent: object, index: object, node: ast.expr) -> object:
-        """`found`, which `node` gave as `parent[index]`. A write to it may reach `parent`."""
-        if self.file is not None and type(found) is Tensor and isinstance(parent, Tensor):
-            found._view = View(parent, index, None, (self.file, node.lineno, node.col_offset))
-        return found
 
     def nested(self, names: Iterable[str]) -> Frame:
         """The frame of a comprehension that binds `names`, which no branch has to merge."""

@@ -11,7 +11,7 @@ from typing import Any
 from tracer.jit.errors import Unsupported
 from tracer.jit.frontend import containers, expressions, iterators, statements
 from tracer.jit.frontend.frames import RUNNING, Frame, analyse, is_users_file
-from tracer.jit.frontend.state import Args, Call, Closure, Kwargs, Scope, Trace
+from tracer.jit.frontend.state import Activation, Args, Closure, Kwargs, Scope, Trace
 from tracer.jit.frontend.syntax import FunctionNode, definition_of
 from tracer.jit.guards.conditions import Is
 from tracer.jit.guards.replay import is_transparent
@@ -108,7 +108,7 @@ def run(trace: Trace, function: Closure, args: Args, kwargs: Kwargs) -> Any:
     path = function.origin.__code__.co_filename
     scope, file = Scope(variables, function.scope), path if is_users_file(path) else None
     state, result = Variable(clock, RUNNING), Variable(clock, UNUSED)
-    frame = Frame(trace, function, scope, state, result, file, Call(function, node.lineno))
+    frame = Frame(trace, function, scope, state, result, file, Activation(function, node.lineno))
     if analysis.is_generator:
         if isinstance(node, ast.Lambda):
             raise Unsupported("a lambda yields")

@@ -34,7 +34,7 @@ def construct(trace: Trace, cls: Any, args: Args, kwargs: Kwargs) -> object:
     if issubclass(cls, np.generic | np.dtype | enum.Enum):
         return calls.pure(trace, cls, args, kwargs)
     if issubclass(cls, Tensor | Composite):
-        return calls.native(trace, cls, args, kwargs)
+        return calls.run_traceable(trace, cls, args, kwargs)
     meta_call = attributes.class_attribute(trace, type(cls), "__call__")
     if meta_call is not type.__call__:
         raise Unsupported(f"the metaclass of {cls.__name__} makes its instances")

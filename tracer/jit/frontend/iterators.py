@@ -8,16 +8,17 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import FunctionType, GeneratorType
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from tracer.core.tensor import Tensor
+from tracer.ir.sizes import is_free
 from tracer.jit.errors import Unsupported
 from tracer.jit.frontend import attributes, calls, containers
 from tracer.jit.frontend.state import Trace
-from tracer.jit.kinds import UNBOUND, Marker, TraceOnly, is_free_size, is_trace_only
+from tracer.jit.kinds import UNBOUND, Marker, TraceOnly, is_trace_only
 from tracer.jit.symbolic.branches import distribute
-from tracer.jit.symbolic.free_sizes import dim_of, with_sizes
-from tracer.jit.symbolic.numbers import DeviceNumber, integer_of, select
+from tracer.jit.symbolic.numbers import DeviceNumber, integer_of, is_size, select
 from tracer.jit.symbolic.templates import Choice
 from tracer.tensor.indexing import row
 
@@ -154,8 +155,7 @@ def close(trace: Trace, generator: Generator) -> None:
 
 def range_of(trace: Trace, *bounds: object) -> range | DynamicRange:
     known = [_if_known(trace, x) if isinstance(x, Tensor) else x for x in bounds]
-    known = with_sizes(known, dim_of)
-    if any(isinstance(x, Tensor | DeviceNumber) or is_free_size(x) for x in known):
+    if any(isinstance(x, Tensor | DeviceNumber) or is_size(x) for x in known):
         return DynamicRange(*known)
     return range(*containers.plain(trace, known))
 
@@ -180,9 +180,20 @@ class DynamicRange(TraceOnly):
         if self.step == 0:
             raise ValueError("range() arg 3 must not be zero")
         length = stop if type(self.start) is int and self.start == 0 else stop - self.start
-        self.length = length if self.step == 1 else -(-length // self.step)
-        if type(self.length) is not int and len(bounds) > 1:
-            self.length = DeviceNumber(select(True, self.length, 0))
+        self.length = self._as_length(
+            length if self.step == 1 else -(-length // self.step), len(bounds) == 1
+        )
+
+    @staticmethod
+    def _as_length(length: Any, from_zero: bool) -> Any:
+        """An int, a symbolic size for a scan, or a DeviceNumber for a `while`."""
+        if type(length) is int:
+            return length
+        if is_size(length) and from_zero and (length >= 0) is True:
+            return length.size
+        number = DeviceNumber(select(True, length, 0))
+        number.ceiling = jax.core.max_dim(length.size, 0) if is_size(length) else None
+        return number
 
 
 def _counting(start: Any, step: int, length: object) -> Rows:
@@ -220,7 +231,7 @@ def iterate(trace: Trace, item: Any) -> Cursor:
     if isinstance(item, Tensor) and item.ndim:
         length = item._type.shape[0]
         rows = Rows(length, [item], lambda position, rows: next(rows))
-        if is_free_size(length):
+        if is_free(length):
             return Cursor(trace, _only_by_position(), rows=rows)
         return Cursor(trace, (row(item, i) for i in range(length)), rows=rows)
     if kind is np.ndarray:

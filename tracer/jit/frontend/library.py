@@ -10,18 +10,19 @@ from typing import Any
 import numpy as np
 
 from tracer.autograd import PyLayerContext
-from tracer.core import tape
+from tracer.core.autograd import tape
+from tracer.core.autograd.recomputation import recomputed
 from tracer.core.dispatch import copy_of, filled, parent_of
 from tracer.core.modes import ModeScope, modes
-from tracer.core.recomputation import recomputed
 from tracer.core.tensor import Tensor, wrap
+from tracer.core.views import root_of
 from tracer.ir.block import Value
 from tracer.jit.errors import Unsupported
 from tracer.jit.frontend import calls, containers, iterators, reports
 from tracer.jit.frontend.state import Trace
 from tracer.jit.symbolic.blocks import close
 from tracer.jit.symbolic.loops import Stack
-from tracer.jit.symbolic.numbers import Number
+from tracer.jit.symbolic.numbers import Number, number_of
 from tracer.runtime.control import custom_gradient
 from tracer.tensor.creation import to_tensor
 from tracer.tensor.manipulation import concat, stack
@@ -32,7 +33,7 @@ def _to_tensor(trace: Trace, *args: object, **kwargs: object) -> object:
     if args and type(args[0]) is np.ndarray and trace.tracker.tracks(args[0]):
         dtype = args[1] if len(args) > 1 else kwargs.get("dtype")
         args = (trace.tracker.converted(args[0], containers.plain(trace, dtype)), *args[1:])
-    return calls.native(trace, to_tensor, list(args), kwargs)
+    return calls.run_traceable(trace, to_tensor, list(args), kwargs)
 
 
 def _joining(function: Callable[..., Any]) -> Callable[..., object]:
@@ -42,15 +43,15 @@ def _joining(function: Callable[..., Any]) -> Callable[..., object]:
         axis = args[1] if len(args) > 1 else kwargs.get("axis", 0)
         simple = args and type(args[0]) in (list, tuple) and type(axis) is int
         if not simple or kwargs.keys() - {"axis"}:
-            return calls.native(trace, function, list(args), kwargs)
+            return calls.run_traceable(trace, function, list(args), kwargs)
         runs = _stacks(trace, args[0]) if trace.graph.has_stacks else None
         if runs is None and trace.graph.rows:
             runs = _runs(trace, containers.view(trace, args[0]))
         if runs is None:
-            return calls.native(trace, function, list(args), kwargs)
+            return calls.run_traceable(trace, function, list(args), kwargs)
         rank = runs[0].ndim - (function is concat)
         if not -rank <= axis < rank:
-            return calls.native(trace, function, list(args), kwargs)
+            return calls.run_traceable(trace, function, list(args), kwargs)
         axis %= rank
         stacked = concat(runs).moveaxis(0, axis)
         return stacked if function is stack else stacked.flatten(axis, axis + 1)
@@ -106,6 +107,7 @@ def _with_backward(trace: Trace, given: object, made: object, function: object) 
         return trace.fresh(results)
     floats = [i for i, x in enumerate(outputs) if x._type.inexact]
     region = trace.speculation.new_region()
+    region.takes_counts = False
     seeds = {i: Value(outputs[i]._type) for i in floats}
     with (
         _watching_reads(trace),
@@ -155,7 +157,7 @@ def _watching_reads(trace: Trace) -> Iterator[None]:
     if not all(isinstance(item, Tensor) for item in reads):
         raise Unsupported("a custom backward reads an outside container", "Put a copy on `ctx`.")
     overlay.watched.update(values)
-    trace.watched.update({x: x._data for x in reads if isinstance(x, Tensor)})
+    trace.watched.update({(root := root_of(x)): root._data for x in reads if isinstance(x, Tensor)})
     trace.has_early_backward = True
 
 
@@ -187,11 +189,15 @@ def _read(method: Callable[..., object], kind: type | None) -> Callable[..., obj
 
     def read(trace: Trace, tensor: Tensor, *position: object) -> object:
         try:
-            return calls.native(trace, method, [tensor, *position], {})
+            return calls.run_traceable(trace, method, [tensor, *position], {})
         except Unsupported:
-            if position or not trace.guarded or tensor.dtype.kind == "c":
+            if (
+                position
+                or tensor.dtype.kind == "c"
+                or not (trace.guarded or tensor.dtype.kind in "bi")
+            ):
                 raise
-        number = trace.readback.item(tensor)
+        number = trace.readback.item(tensor) if trace.guarded else number_of(tensor)
         return number if kind in (None, number.kind) else calls.call(trace, kind, [number], {})
 
     return read

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 import operator
 from collections import deque
 from collections.abc import Callable
@@ -17,18 +18,19 @@ from tracer.jit.errors import Unsupported
 from tracer.jit.frontend import attributes, calls, containers, iterators, text
 from tracer.jit.frontend.state import Closure, Trace
 from tracer.jit.guards.conditions import Is
-from tracer.jit.kinds import UNBOUND, builtin_base, is_free_size, own_methods
+from tracer.jit.kinds import UNBOUND, own_methods
 from tracer.jit.symbolic.branches import resolved
 from tracer.jit.symbolic.numbers import (
     DeviceNumber,
     HostNumber,
     Number,
+    are_sizes,
     arithmetic,
+    is_size,
     kind_of,
     truth_of,
 )
-from tracer.jit.symbolic.readback import Late, LateText
-from tracer.jit.symbolic.sizes import remainder
+from tracer.jit.symbolic.readback import Late, LateNumber, LateText
 from tracer.jit.symbolic.templates import Choice
 
 Operator = Callable[[Any, Any], object]
@@ -69,14 +71,16 @@ def truth(trace: Trace, item: Any) -> Any:
         return item
     if kind is Choice:
         return resolved(trace.graph, lambda option: truth(trace, option), item)
+    if kind is DeviceNumber and item.size is not None:
+        return item != 0
     if kind is DeviceNumber or isinstance(item, Tensor):
         return truth_of(item)
+    if kind is LateNumber and trace.tests_loop:  # as in `if token.item() == end: break`
+        return truth_of(item.in_program())
     if isinstance(item, Late):
         item.pin()
     if kind in (HostNumber, Closure, MethodType) or isinstance(item, iterators.Cursor):
         return bool(item)
-    if is_free_size(item):
-        return _numeric(trace, "ne", operator.ne, item, 0)
     if kind in (np.ndarray, *containers.VIEWS) or attributes.is_inert(
         trace, item, "__bool__", "__len__"
     ):
@@ -147,8 +151,10 @@ def binary(trace: Trace, op: ast.AST, left: object, right: object) -> Any:
         return text.joined(trace, [left, right])
     if name == "or" and all(_joins_a_union(trace, x) for x in (left, right)):
         return function(left, right)
-    native = [_is_value(trace, x, name) or _is_container(trace, x, name) for x in (left, right)]
-    if all(native):
+    are_built_in = [
+        _is_value(trace, x, name) or _is_container(trace, x, name) for x in (left, right)
+    ]
+    if all(are_built_in):
         return _built_in(trace, name, function, left, right)
     if any(isinstance(x, Tensor | Composite) for x in (left, right)):
         left, right = (_as_operand(trace, x) for x in (left, right))
@@ -196,25 +202,15 @@ def _as_operand(trace: Trace, item: Any) -> object:
 def _numeric(trace: Trace, name: str, function: Operator, left: object, right: object) -> Any:
     if name in ("lshift", "rshift", "matmul"):
         return calls.pure(trace, function, [left, right], {})
-    sizes = [is_free_size(x) for x in (left, right)]
     if isinstance(left, Number) or isinstance(right, Number):
         return arithmetic(name + "_" * (name in ("and", "or")), left, right)
-    if any(sizes):
-        # A size that is not fixed yet cannot be compared now, nor be part of a float.
-        whole = float not in (kind_of(left), kind_of(right))
-        if whole and name in ("eq", "ne") and left == right:
-            return name == "eq"
-        if not whole or name not in ("add", "sub", "mul", "floordiv", "mod"):
-            return arithmetic(name, left, right)
-        if name == "mod":
-            return remainder(left, right)
     return function(left, right)
 
 
 def _built_in(trace: Trace, name: str, function: Operator, left: object, right: object) -> object:
     if name in _MIRRORED and not any(isinstance(x, np.ndarray | np.generic) for x in (left, right)):
         left, right = containers.plain(trace, (left, right), tensors=True, objects=True)
-        if _has_free_size((left, right)) and left != right:
+        if all(map(_is_shape, (left, right))) and DeviceNumber in map(type, (*left, *right)):
             return _compare_shapes(trace, name, left, right)
         return function(left, right)
     sequences = [
@@ -228,19 +224,14 @@ def _built_in(trace: Trace, name: str, function: Operator, left: object, right: 
     return calls.pure(trace, function, [left, right], {})
 
 
-def _has_free_size(item: object) -> bool:
-    if isinstance(item, list | tuple | set | frozenset):
-        base: Any = builtin_base(type(item))
-        return any(map(_has_free_size, base.__iter__(item)))
-    return is_free_size(item)
+def _is_shape(item: Any) -> bool:
+    return type(item) in (list, tuple) and all(kind_of(x) is int for x in item)
 
 
 def _compare_shapes(trace: Trace, name: str, left: Any, right: Any) -> object:
-    """Compare shapes with free sizes in the Program: JAX calls sizes unequal if they may differ."""
-    if type(left) is not type(right) or len(left) != len(right):
+    """As one condition, where a list would need the truth of each pair."""
+    if type(left) is not type(right) or len(left) != len(right) or name not in ("eq", "ne"):
         return getattr(operator, name)(left, right)
-    if name not in ("eq", "ne") or not all(map(kind_of, (*left, *right))):
-        raise Unsupported("containers of sizes that are None are compared", "Compare each size.")
     equal = True
     for pair in zip(left, right):
         equal = equal & _numeric(trace, "eq", operator.eq, *pair)
@@ -302,9 +293,9 @@ def same(trace: Trace, left: object, right: object) -> Any:
 def contains(trace: Trace, holder: object, item: object) -> Any:
     if type(holder) is Choice or type(item) is Choice:
         return resolved(trace.graph, lambda a, b: contains(trace, a, b), holder, item)
-    is_shape = type(holder) in (list, tuple) and _has_free_size(containers.view(trace, holder))
-    if is_shape or _has_free_size(item):
-        return calls.prelude_call(trace, "contains", holder, item)
+    if type(holder) in (list, tuple, set, frozenset):
+        if are_sizes([item, *(members := containers.view(trace, holder))]):
+            return functools.reduce(operator.or_, [item == x for x in members], False)
     if _is_value(trace, holder, "contains"):
         return calls.pure(trace, operator.contains, [holder, item], {})
     if containers.is_builtin(trace, holder, "__contains__"):
@@ -315,11 +306,24 @@ def contains(trace: Trace, holder: object, item: object) -> Any:
     return calls.prelude_call(trace, "contains", holder, item)
 
 
+def _is_limited(op: ast.cmpop, item: Any, limit: Any) -> bool:
+    """Whether this comparison may hold a loop's counter, or a size, to an int from outside it."""
+    is_counter = type(item) is DeviceNumber and item.kind is int
+    is_counter |= isinstance(item, Tensor) and item._type.size == 1 and item.dtype.kind == "i"
+    is_order = not isinstance(op, ast.Eq | ast.NotEq)  # a token is compared with those
+    is_outside = type(limit) is int or (type(limit) is HostNumber and limit.kind is int)
+    return (is_size(item) or (is_counter and is_order)) and (is_outside or is_size(limit))
+
+
 def compare(trace: Trace, op: ast.cmpop, left: object, right: object) -> Any:
     if isinstance(op, ast.Is | ast.IsNot):
         found = same(trace, left, right)
     elif isinstance(op, ast.In | ast.NotIn):
         found = contains(trace, right, left)
     else:
+        if trace.tests_loop:
+            trace.limits += [b for a, b in ((left, right), (right, left)) if _is_limited(op, a, b)]
+            if isinstance(op, ast.Gt | ast.GtE) and (type(left) is int or is_size(left)):
+                trace.greater.append(left)
         return binary(trace, op, left, right)
     return found ^ True if isinstance(op, ast.IsNot | ast.NotIn) else found

@@ -13,8 +13,7 @@ from tracer.ir.block import Source as Line
 from tracer.jit.errors import Unsupported
 from tracer.jit.frontend.syntax import FunctionNode
 from tracer.jit.guards.builder import Guards
-from tracer.jit.kinds import TraceOnly, is_free_size
-from tracer.jit.symbolic.free_sizes import with_sizes
+from tracer.jit.kinds import TraceOnly
 from tracer.jit.symbolic.graph import GraphBuilder
 from tracer.jit.symbolic.overlay import Overlay
 from tracer.jit.symbolic.profile import Profile
@@ -50,7 +49,7 @@ class Closure(TraceOnly):
 
 
 @dataclass
-class Call:
+class Activation:
     """A traced function that is running, and the line that it has come to."""
 
     function: Closure
@@ -78,7 +77,11 @@ class Trace:
         self.members: dict[int, tuple[object, dict[str, Variable]]] = {}  # new objects' `__slots__`
         self.generators: set[object] = set()  # paused where they have cleanup to do
         self.rolled: list[Hashable] = []  # loops that became one op though they could be unrolled
-        self.stack: list[Call | None] = []  # None for a generator or a comprehension
+        self.loops = 0  # loop statements that are running
+        self.limits: list[Any] = []  # what the running loop's tests hold a count or a size to
+        self.greater: list[Any] = []  # ints and sizes from which a loop may count down
+        self.tests_loop = False  # whether a condition that may end that loop is being evaluated
+        self.stack: list[Activation | None] = []  # None for a generator or a comprehension
         self.reads: list[object] | None = None  # the outside tensors and containers, if wanted
         self.watched: dict[
             Tensor, object
@@ -91,7 +94,7 @@ class Trace:
         self._doubtful: list[Exception] = []
 
     @contextlib.contextmanager
-    def running(self, call: Call | None) -> Iterator[None]:
+    def running(self, call: Activation | None) -> Iterator[None]:
         self.stack.append(call)
         try:
             yield
@@ -105,12 +108,11 @@ class Trace:
 
     def doubt(self, error: Exception) -> None:
         """Note that a free size may have caused `error`, where the true one would not."""
-        if not isinstance(error, AttributeError) or is_free_size(error.obj):
+        if not isinstance(error, AttributeError):
             self._doubtful.append(error)
 
-    def with_numbers(self, item: object) -> Any:
-        """What library code gave, with a number's stand-in for each free size."""
-        return with_sizes(item, self.graph.size_as_number) if self.graph.has_free_sizes else item
+    def is_doubtful(self, error: BaseException) -> bool:
+        return any(error is x for x in self._doubtful)
 
     def will_read_message(self, error: BaseException) -> None:
         """The interpreter words these errors in its own way."""
@@ -120,7 +122,7 @@ class Trace:
 
     def will_catch(self, error: Exception) -> None:
         """A handler must not hide an error that only tracing causes."""
-        is_modelled = isinstance(error, _MODELLED) and not any(error is x for x in self._doubtful)
+        is_modelled = isinstance(error, _MODELLED) and not self.is_doubtful(error)
         if not is_modelled and not any(error is x for x in self._genuine):
             raise Unsupported(f"{error!r} is caught", "Test for the case instead.")
 

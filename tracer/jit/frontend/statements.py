@@ -107,9 +107,26 @@ def _always_leaves(nodes: Sequence[ast.stmt]) -> bool:
     return isinstance(last, ast.Return | ast.Break | ast.Continue)
 
 
+def ending_condition(frame: Frame, node: ast.expr) -> Any:
+    """A condition that may end a loop, and so tell how long it runs."""
+    trace = frame.trace
+    outer, trace.tests_loop = trace.tests_loop, trace.loops > 0 and frame.file is not None
+    try:
+        return expressions.condition(frame, node)
+    finally:
+        trace.tests_loop = outer
+
+
+class Sequel(ast.stmt):
+    """Not the user's: calls `run` on the paths that come to the end of a block."""
+
+    run: Callable[[], None]
+
+
 def _if(frame: Frame, node: ast.If, rest: Sequence[ast.stmt]) -> Steps:
     """Run an `if`. Returns True if `rest`, the statements after it, went into one of its sides."""
-    test = expressions.condition(frame, node.test)
+    may_end = any(x and isinstance(x[-1], ast.Break | ast.Return) for x in (node.body, node.orelse))
+    test = (ending_condition if may_end else expressions.condition)(frame, node.test)
     if type(test) is not DeviceNumber:
         yield from block(frame, node.body if test else node.orelse)
         return False
@@ -307,12 +324,30 @@ def _try(frame: Frame, node: ast.Try) -> Steps:
 def _attempt(frame: Frame, node: ast.Try) -> Steps:
     trace = frame.trace
     trace.catching += bool(node.handlers)
+    checks = len(trace.graph.errors)
     try:
         yield from block(frame, node.body)
     except Exception:  # not `finally`, which would also run when a paused generator is collected
         trace.catching -= bool(node.handlers)
         raise
     trace.catching -= bool(node.handlers)
+    if not trace.graph.has_guards and frame.file is not None:
+        _require_uncaught(frame, node, trace.graph.errors[checks:])
+
+
+def _require_uncaught(frame: Frame, node: ast.Try, errors: Sequence[BaseException]) -> None:
+    """A Program that stands alone raises when a check fails, and has no Python to catch that."""
+    for handler in node.handlers if errors else ():
+        caught: Any = expressions.evaluate(frame, handler.type) if handler.type else Exception
+        for error in errors:
+            is_vague = type(error) is ArithmeticError
+            kinds = (ZeroDivisionError, OverflowError) if is_vague else (type(error),)
+            if any(issubclass(kind, caught) for kind in kinds):
+                frame.at(handler)
+                raise Unsupported(
+                    "an `except` may catch an error that only the Program can find",
+                    "Test for that case with an `if` instead.",
+                )
 
 
 def _handle(frame: Frame, node: ast.Try, raised: Exception) -> Steps:
@@ -373,6 +408,7 @@ def _leave(code: int) -> Callable[[Frame, ast.stmt], None]:
 
 _SIMPLE: dict[type, Callable[[Frame, Any], Any]] = {
     ast.Expr: lambda frame, node: expressions.evaluate(frame, node.value),
+    Sequel: lambda frame, node: node.run(),
     ast.Assign: _assign,
     ast.AnnAssign: _assign,
     ast.AugAssign: _augment,

@@ -81,13 +81,12 @@ class _File:
         return self.found[code]
 
     def _search(self, code: CodeType) -> FunctionNode | None:
-        for statement in self.body:
-            matches = list(_definitions(statement, code, None))
-            if code.co_name == "<lambda>" and len(matches) > 1:
-                matches = _innermost_around(code, matches)
+        matches = [(*found, top) for top in self.body for found in _definitions(top, code, None)]
+        if len(matches) > 1:  # lambdas on one line
+            matches = _innermost_around(code, matches)
+        for node, owner, statement in matches:
             # A notebook compiles a cell one statement at a time, which can give other bytecode.
-            if len(matches) == 1 and (code in self._whole or code in self._alone(statement)):
-                node, owner = matches[0]
+            if code in self._whole or code in self._alone(statement):
                 return node if owner is None else _mangled(node, owner)
         return None
 

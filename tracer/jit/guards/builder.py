@@ -11,7 +11,6 @@ import weakref
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tracer.core.dtypes import WideDType
 from tracer.core.errors import user_source
 from tracer.core.storage import Opaque
 from tracer.ir.block import Source as Line
@@ -90,7 +89,7 @@ class Guards:
             self.require(Is(source, other))
 
     def require_value(self, source: Source, atom: object) -> None:
-        if atom is None or type(atom) is bool or isinstance(atom, enum.Enum | WideDType | Opaque):
+        if atom is None or type(atom) is bool or isinstance(atom, enum.Enum | Opaque):
             self.require_same(source, Constant(atom))
         else:
             self.require(HasValue(self.read(source), Constant(atom)))

@@ -83,6 +83,21 @@ class LacksKey(Guard):
 
 
 @dataclass(frozen=True)
+class Refresh(Guard):
+    """Always holds, and brings the tensor up to date if it is a view."""
+
+    source: Source
+
+
+@dataclass(frozen=True)
+class AreApart(Guard):
+    """None of `tensors` is a view of one of `bases`."""
+
+    tensors: tuple[Source, ...]
+    bases: tuple[Source, ...]
+
+
+@dataclass(frozen=True)
 class AreDistinct(Guard):
     """No two are one object. Objects that are hashed by identity are quicker to tell apart."""
 

@@ -16,8 +16,8 @@ import numpy as np
 from tracer.ir.block import Block
 from tracer.ir.passes import live_ops
 from tracer.ir.sizes import ON_ARRAYS, evaluate_size, names_in
-from tracer.padding import declare, fit, is_free, run_at_capacity
 from tracer.runtime.lowering import evaluate
+from tracer.sizes import declare, fit, is_free, run_at_capacity
 
 _LARGEST = 1024  # size that is tried
 

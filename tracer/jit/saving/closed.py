@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from tracer.core.modes import ModeScope
 from tracer.core.random import state_tensor
@@ -27,12 +28,14 @@ from tracer.nn.layer import Layer
 from tracer.runtime.program import Program
 
 
-def trace_alone(function: Function, args: Args, kwargs: Kwargs, counts: bool = False) -> Capture:
+def trace_alone(
+    function: Function, args: Args, kwargs: Kwargs, sizes: SizeProfile | None = None
+) -> Capture:
     """Trace with gradients on, whatever is going on around the call.
 
-    With `counts`, sizes may depend on values, which a JAX function has no way to express.
+    By default no size may depend on values, which a JAX function has no way to express.
     """
-    profile = Profile(sizes=SizeProfile(counts=counts))
+    profile = Profile(sizes=sizes or SizeProfile())
     with ModeScope("recorder", None), ModeScope("grad", True):
         return capture(function, tuple(args), kwargs, profile, must_capture=True, guarded=False)
 
@@ -143,7 +146,12 @@ class Closed:
 
 
 def poisoned(array: jax.Array, failure: jax.Array | None) -> jax.Array:
-    """For JAX code, which cannot raise: floats, and their gradients, are NaN if a check failed."""
-    if failure is None or not jnp.issubdtype(array.dtype, jnp.inexact):
+    """For JAX code, which cannot raise, if a check failed.
+
+    Floats and their gradients are NaN, and signed integers their least value.
+    """
+    if failure is None or array.dtype.kind in "bu":
         return array
+    if array.dtype.kind == "i":
+        return jnp.where(failure == 0, array, np.iinfo(array.dtype).min)
     return array * jnp.where(failure == 0, 1, jnp.nan).astype(array.dtype)

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from tracer.core.modes import native, require_python
-from tracer.core.registry import x64
+from tracer.core.modes import require_python, traceable
 from tracer.core.storage import Opaque
 from tracer.core.tensor import Parameter, Tensor, from_host
-from tracer.ir.document import MAX_DEPTH, Reader, expect
+from tracer.ir.document import MAX_DEPTH, Reader, Writer, expect
 from tracer.jit.errors import CaptureError
 from tracer.jit.frontend.state import Args, Kwargs
 from tracer.jit.function import to_static
+from tracer.jit.saving import format_1
 from tracer.jit.saving.signature import Signature
 from tracer.jit.saving.translated import Variant
 from tracer.nn.layer import Layer
@@ -22,7 +23,7 @@ from tracer.storage import tensor_file
 from tracer.storage.tensor_file import Array, FilePath, unreadable
 from tracer.tensor.creation import to_tensor
 
-KIND, VERSION = "Program", 1
+KIND, VERSION = "Program", 2
 SUFFIX = ".program.safetensors"
 
 
@@ -50,7 +51,10 @@ def _existing(path: Any) -> str:
 class _Saved:
     """What a file says, apart from the weights. It never changes."""
 
-    def __init__(self, document: Any, arrays: dict[str, Array], state: list[Tensor]) -> None:
+    version = 1  # of a pickle that names none
+
+    def __init__(self, document: Any, arrays: Mapping[str, Array], state: list[Tensor]) -> None:
+        self.version = VERSION
         self.signature = Signature.decoded(Reader({}, {}).attribute(document["arguments"]))
         self.names = [entry["array"] for entry in document["state"]]
         self.types = [tensor._type for tensor in state]
@@ -67,10 +71,25 @@ class _Saved:
     def __deepcopy__(self, memo: dict[int, object]) -> _Saved:
         return self
 
+    def upgraded(self, state: list[Tensor]) -> _Saved:
+        """In place of one that was unpickled with modes of format 1."""
+        train = self.train.node if isinstance(self.train, Variant) else self.train
+        document = {
+            "arguments": Writer().attribute(self.signature.encoded()),
+            "state": [{"array": name} for name in self.names],
+            "eval": self.eval.node,
+            "train": None if self.train is self.eval else train,
+        }
+        constants, dtypes = self.eval.arrays, [tensor.dtype.name for tensor in state]
+        document = format_1.upgraded_document(document, constants, dtypes, narrow=True)
+        return _Saved(document, constants, state)
 
-@native
+
+@traceable
 def _run(saved: Opaque, training: bool, state: list[Tensor], args: Args, kwargs: Kwargs) -> Any:
-    model: _Saved = saved.function
+    model: _Saved | str = saved.function
+    if isinstance(model, str):
+        raise CaptureError(f"This method was not saved. {model}")
     for name, tensor, type in zip(model.names, state, model.types):
         if getattr(tensor, "_type", None) is not type:
             raise ValueError(f"{name} was saved as {type}, and the Program takes nothing else.")
@@ -98,14 +117,23 @@ class TranslatedLayer(Layer):
         if len(self._saved_places) != len(state):
             raise ValueError("a weight has no name")
         self._saved_program = Opaque(_Saved(document, arrays, state))
+        for name, node in expect(document.get("methods", {}), dict).items():
+            if not name.isidentifier() or hasattr(self, name):
+                raise ValueError(f"the name {name[:60]!r} is not free for a method")
+            saved = node if type(node) is str else _Saved({**document, **node}, arrays, state)
+            specs = None if isinstance(saved, str) else saved.signature.arguments
+            vars(self)[name] = to_static(_Method(self, Opaque(saved)), input_spec=specs)
         self.eval()
         to_static(self)
 
+    def __setstate__(self, state: Any) -> None:
+        super().__setstate__(state)
+        if (saved := self._saved_program.function).version == 1:
+            weights = [registry[name] for registry, name in self._saved_places]
+            self._saved_program = Opaque(saved.upgraded(weights))
+
     def _restore(self, entry: Any, arrays: dict[str, Array]) -> Tensor:
-        array = arrays[entry["array"]]
-        # Version 0.1 wrote int64 in 32 bits.
-        is_int64 = array.dtype == "int32" and not entry.get("wraps") and not x64.value
-        tensor = from_host(array, "int64" if is_int64 else None)
+        tensor = from_host(arrays[entry["array"]])
         if entry["kind"] not in ("parameter", "frozen"):
             return tensor
         return Parameter(tensor, trainable=entry["kind"] == "parameter")
@@ -131,10 +159,29 @@ class TranslatedLayer(Layer):
 
     def forward(self, *inputs: Any, **kwargs: Any) -> Any:
         """Run the Program on Tensors, Raggeds or NumPy arrays that fit its InputSpecs."""
+        return self._call(self._saved_program, inputs, kwargs)
+
+    def _call(self, saved: Opaque, inputs: Args, kwargs: Kwargs) -> Any:
         state = [registry[name] for registry, name in self._saved_places]
-        args = [to_tensor(x) if isinstance(x, np.ndarray) else x for x in inputs]
-        named = {key: to_tensor(x) if isinstance(x, np.ndarray) else x for key, x in kwargs.items()}
-        return _run(self._saved_program, self.training, state, args, named)
+        return _run(saved, self.training, state, _as_tensors(list(inputs)), _as_tensors(kwargs))
+
+
+class _Method:
+    """A saved method other than `forward`."""
+
+    def __init__(self, layer: TranslatedLayer, saved: Opaque) -> None:
+        self.layer, self.saved = layer, saved
+
+    def __call__(self, *inputs: Any, **kwargs: Any) -> Any:
+        return self.layer._call(self.saved, inputs, kwargs)
+
+
+def _as_tensors(item: Any) -> Any:
+    if isinstance(item, dict):
+        return {key: _as_tensors(x) for key, x in item.items()}
+    if isinstance(item, list | tuple):
+        return [_as_tensors(x) for x in item]
+    return to_tensor(item) if isinstance(item, np.ndarray) else item
 
 
 def _vacant(owner: Layer, name: str) -> str:
@@ -159,9 +206,8 @@ def load(path: FilePath) -> TranslatedLayer:
     if not version:
         raise unreadable(name, "it holds only tensors. Read it with tracer.load.")
     try:
-        if expect(document["x64"], bool) != x64.value:
-            switch = int(document["x64"])
-            raise ValueError(f"it was saved with JAX_ENABLE_X64={switch}, and needs the same")
+        if version == 1:
+            document, arrays = format_1.upgraded(document, arrays)
         return TranslatedLayer(document, arrays)
     except ValueError as error:
         raise unreadable(name, f"{str(error)[:500].rstrip('.')}.") from None

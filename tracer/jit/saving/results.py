@@ -21,12 +21,10 @@ import numpy as np
 
 from tracer.core.dispatch import Composite
 from tracer.core.tensor import Tensor
-from tracer.ir.sizes import names_in
 from tracer.jit.errors import Unsupported
 from tracer.jit.frontend import attributes, containers
-from tracer.jit.kinds import is_free_size
 from tracer.jit.results import ResultBuilder
-from tracer.jit.symbolic.numbers import HostNumber
+from tracer.jit.symbolic.numbers import HostNumber, is_size
 from tracer.jit.symbolic.templates import Choice
 from tracer.ragged import Ragged
 
@@ -36,10 +34,12 @@ Result = tuple[Any, ...]
 class Describer(ResultBuilder[Result]):
     """Gives the Result for a traced value. It copies what it finds in the user's containers."""
 
+    def build(self, item: Any) -> Result:
+        if is_size(item) and not self.trace.graph.counts.has_any([item.size]):
+            return "value", item.size
+        return super().build(item)
+
     def atom(self, item: object) -> Result:
-        graph = self.trace.graph
-        if is_free_size(item) and not graph.counts.tensors.keys().isdisjoint(names_in(str(item))):
-            return self.build(graph.size_as_number(item))
         return "value", _constant(item)
 
     def host_number(self, number: HostNumber) -> Result:
@@ -82,17 +82,11 @@ def _constant(item: object) -> object:
     item = item.item() if isinstance(item, np.number | np.bool_) else item
     if type(item) is tuple:
         return tuple(map(_constant, item))
-    if item is None or type(item) in (bool, int, float, str) or is_free_size(item):
+    if item is None or type(item) in (bool, int, float, str):
         return item
     raise Unsupported(
         f"it returns a {type(item).__name__}", "Return tensors, numbers and plain containers."
     )
-
-
-def texts_in(result: object) -> list[str]:
-    if type(result) is tuple:
-        return [text for part in result for text in texts_in(part)]
-    return [result] if type(result) is str else []
 
 
 @functools.cache

@@ -8,8 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from tracer.core.dtypes import as_dtype, int32
+from tracer.core.checks import check, is_within
+from tracer.core.dispatch import cast
+from tracer.core.dtypes import DType, as_dtype, int32, int64, is_floating
 from tracer.core.errors import located
+from tracer.core.ranges import intervals
 from tracer.core.tensor import Tensor
 from tracer.ir.types import TensorType, tensor_type
 from tracer.jit.frontend.state import Args, Kwargs
@@ -114,13 +117,19 @@ class Signature:
             found.append([f"{stem}_{axis}" for axis in axes])
         return found
 
+    def capacities(self) -> frozenset[str]:
+        """Those of `free_sizes` that say only how much room a Ragged has."""
+        ragged = [names for spec, names in zip(self.specs, self.free_sizes()) if spec.lod_level]
+        inner = [x[-1] for spec, x in zip(self.specs, self.free_sizes()) if spec.lod_level == 2]
+        return frozenset([names[0] for names in ragged] + inner)
+
     def types(self, size: Callable[[str], Any]) -> list[list[TensorType]]:
         """For each spec, the types of its tensors, given the value of each free size."""
         found = []
         for spec, names in zip(self.specs, self.free_sizes()):
             sizes = map(size, names)
             shape = [next(sizes) if n < 0 else n for n in spec.shape]
-            rows = tensor_type(shape, as_dtype(spec.dtype), wraps=spec.dtype is int32)
+            rows = tensor_type(shape, as_dtype(spec.dtype))
             found.append([rows, *[tensor_type([count + 1], np.int32) for count in sizes]])
         return found
 
@@ -188,8 +197,26 @@ def _check(spec: InputSpec, value: object) -> None:
     fits = value.ndim == len(spec.shape) and all(
         n in (-1, m) for n, m in zip(spec.shape, value.shape)
     )
-    if not fits or levels != spec.lod_level or as_dtype(value.dtype) != spec.dtype:
+    if not fits or levels != spec.lod_level or not _converts(value.dtype, spec.dtype):
         raise ValueError(located(f"{wanted}, not {_described(value.shape, value.dtype, levels)}."))
+
+
+def _converts(given: DType, wanted: DType) -> bool:
+    if is_floating(wanted) or wanted.kind == "c":
+        return is_floating(given) if is_floating(wanted) else given.kind == "c"
+    return given == wanted or {given, wanted} == {int32, int64}
+
+
+def in_dtype(x: Tensor, dtype: DType, name: str | None) -> Tensor:
+    """`x` cast to `dtype`, or an OverflowError for the input `name` if an integer would change."""
+    if x.dtype == dtype:
+        return x
+    result: Tensor = cast(x, dtype=dtype.name)
+    if dtype == int32 and not is_within(x, *intervals.of_dtype(int32)):
+        what = "What the model writes to an input" if name is None else f"Input {name!r}"
+        message = f"{what} has a number that does not fit in int32. Use int64 for both the spec"
+        check((result == x).all(), OverflowError(located(f"{message} and the input.")))
+    return result
 
 
 def _encoded(item: Any) -> tuple[object, ...]:

@@ -10,31 +10,32 @@ from typing import Any
 from jax.errors import InconclusiveDimensionOperation
 
 from tracer.core.checks import check
-from tracer.core.dispatch import cast, copy_of, dispatcher
+from tracer.core.dispatch import copy_of
 from tracer.core.errors import located
 from tracer.core.modes import modes
 from tracer.core.random import state_tensor
 from tracer.core.registry import lookup
+from tracer.core.storage import as_dims
 from tracer.core.tensor import Tensor, assign_all, wrap
-from tracer.core.wide import checked_narrow
 from tracer.ir.block import Block, Op, Value
+from tracer.ir.cache import BoundedCache
 from tracer.ir.document import Reader, at, expect
-from tracer.ir.sizes import evaluate_size, names_in
+from tracer.ir.sizes import SCOPE, evaluate_size, names_in, variable
 from tracer.ir.substitution import Substitution
-from tracer.ir.types import WRAPPING_INT32, TensorType
+from tracer.ir.types import TensorType
 from tracer.ir.verify import WrongOutputs, verify
 from tracer.jit.frontend.state import Args, Kwargs
 from tracer.jit.saving.results import Assembler, Result
-from tracer.jit.saving.signature import Signature
+from tracer.jit.saving.signature import Signature, in_dtype
 from tracer.jit.symbolic.numbers import DeviceNumber
 from tracer.jit.symbolic.templates import Choice
 from tracer.ragged import Ragged
 from tracer.ragged.layout import is_whole_trace
-from tracer.runtime.cache import BoundedCache
 from tracer.runtime.lowering import declarations, kernel_of
 from tracer.runtime.replay import replay
 from tracer.storage.tensor_file import Array
 
+_ON_SIZES = {"max": max, "min": min}
 MAX_RESAMPLED = 2**14  # an axis that resizing or adaptive pooling builds a table for
 ERRORS: dict[str, type[Exception]] = {
     name: kind
@@ -55,6 +56,7 @@ class Instance:
     result: Result
     failure: int | None
     errors: list[tuple[type[Exception], str]]
+    sizes: dict[str, int] | None  # if `block` has variables for them too, and Python is to run it
 
 
 class Variant:
@@ -94,8 +96,8 @@ class Variant:
                         continue
                     (name,) = names_in(text)
                     start, stop = (evaluate_size(text, {name: n}) for n in (0, 1))
-                    count, rest = divmod(size - start, stop - start)
-                    if int(rest):  # a free size raises, with the remainder that has to be 0
+                    count, rest = (size - start) // (stop - start), (size - start) % (stop - start)
+                    if rest:
                         rule = f"the model needs a multiple of {stop - start}"
                         raise ValueError(located(f"Input {what}, but {rule}."))
                     if sizes.setdefault(name, count) != count:
@@ -103,10 +105,10 @@ class Variant:
                         raise ValueError(located(f"Input {what}, but {rule}."))
                     origins.setdefault(name, what)
         for high, low in self.node["bounds"]:
-            if not evaluate_size(high, sizes) >= evaluate_size(low, sizes):
+            if not evaluate_size(high, sizes, _ON_SIZES) >= evaluate_size(low, sizes, _ON_SIZES):
                 found = " and ".join(origins[name] for name in names_in(f"{high} {low}"))
                 raise ValueError(located(f"Input {found}, but the model needs {low} <= {high}."))
-        return sizes
+        return {name: as_dims(size) for name, size in sizes.items()}
 
     def instance(self, sizes: dict[str, object]) -> Instance:
         return self.instances.get(tuple(sizes.items()), lambda: self._read(sizes))
@@ -121,7 +123,7 @@ class Variant:
         types = [*inputs, *self.state, state_tensor()._type]
         if [at(types, place) for place in node["places"]] != [x.type for x in block.inputs]:
             raise ValueError("the Program does not fit its inputs and weights")
-        verify(block, _inferred)
+        verify(block, inferred)
         for place, output in node["writes"]:
             old, new = at(types, place), at(block.outputs, output).type
             if old is not new and place >= len(inputs):
@@ -133,7 +135,10 @@ class Variant:
             checker.number(node["failure"])
         errors = [(ERRORS[kind], expect(message, str)) for kind, message in node["errors"]]
         writes = [(place, output) for place, output in node["writes"]]
-        return Instance(block, list(node["places"]), writes, result, node["failure"], errors)
+        if reader.loses_zero:
+            block = Reader(self.arrays, {x: variable(x, SCOPE) for x in sizes}).block(node["block"])
+        places, exact = list(node["places"]), sizes if reader.loses_zero else None
+        return Instance(block, places, writes, result, node["failure"], errors, exact)
 
     def __call__(self, state: list[Tensor], args: Args, kwargs: Kwargs) -> Any:
         values = self.signature.bind(args, kwargs)
@@ -150,28 +155,26 @@ class Variant:
                 )
             raise ValueError(located(cause)) from None
         inputs = [tensor for value in values for tensor in _parts(value)]
-        saved = [type for parts in self.node["inputs"] for type in parts]
-        narrow = [_as_saved(x, type[2:] == ["wraps"]) for x, type in zip(inputs, saved)]
-        tensors = [*narrow, *state, state_tensor()]
+        tensors = []
+        for spec, value in zip(self.signature.specs, values):
+            rows, *levels = _parts(value)
+            tensors += [in_dtype(rows, spec.dtype, spec.name), *levels]
+        tensors += [*state, state_tensor()]
         if modes.recorder is not None and len(tensors) - 1 in instance.places:
             tensors[-1] = modes.recorder.outside(state_tensor, "random_state")
-        outputs = replay(instance.block, [tensors[place] for place in instance.places])
+        given = [tensors[place] for place in instance.places]
+        outputs = replay(instance.block, given, instance.sizes is not None, instance.sizes)
         if instance.failure is not None:
             _raise_failure(outputs[instance.failure], instance.errors)
         result = _Tensors(outputs).build(instance.result)
         new = {place: copy_of(outputs[i], place < len(inputs)) for place, i in instance.writes}
         for place in [place for place in new if place < len(inputs)]:
-            inputs[place]._become(new.pop(place))
+            written = new.pop(place)
+            if tensors[place] is not inputs[place]:
+                written = in_dtype(written, inputs[place].dtype, None)
+            inputs[place]._become(written)
         assign_all([tensors[place] for place in new], list(new.values()))
         return result
-
-
-def _as_saved(x: Tensor, wraps: bool) -> Tensor:
-    """An integer input may be an `int32` or an `int64` that fits, whichever the spec named."""
-    narrow: Tensor = checked_narrow(dispatcher, x, "a saved Program")
-    if narrow._type.wraps != wraps:
-        narrow = cast(narrow, dtype=WRAPPING_INT32 if wraps else "int32")
-    return narrow
 
 
 def _parts(value: Tensor | Ragged) -> Sequence[Tensor]:
@@ -187,7 +190,7 @@ def _raise_failure(failure: Tensor, errors: list[tuple[type[Exception], str]]) -
         raise kind(message)
 
 
-def _inferred(op: Op) -> Sequence[TensorType]:
+def inferred(op: Op) -> Sequence[TensorType]:
     """The types that an op gives. Its kernel is ours, but its attributes may be anything."""
     try:
         lookup(op.type)

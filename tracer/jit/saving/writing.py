@@ -4,21 +4,21 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tracer.core.modes import require_python
 from tracer.core.random import state_tensor
-from tracer.core.registry import x64
 from tracer.core.tensor import Parameter, Tensor
 from tracer.ir.document import Unwritable, Writer
-from tracer.ir.sizes import evaluate_size, names_in
+from tracer.ir.sizes import names_in
 from tracer.jit.errors import CaptureError
 from tracer.jit.saving.loading import KIND, VERSION, file_name
 from tracer.jit.saving.symbolic import Traced
-from tracer.jit.saving.target import Target, is_frozen
+from tracer.jit.saving.target import Target
 from tracer.jit.saving.translated import ERRORS, Variant
-from tracer.nn.layer import Layer
+from tracer.jit.symbolic.facts import Fact
+from tracer.nn.layer import live_state
 from tracer.storage import tensor_file
 from tracer.storage.tensor_file import FilePath
 
@@ -30,60 +30,76 @@ def save(layer: Any, path: FilePath, input_spec: Any = None) -> None:
 
     `input_spec` has an InputSpec, an example tensor or a constant for each argument. It defaults to
     the one given to `to_static`, and then to the shapes that were last traced. A layer is saved in
-    both its modes. What cannot be captured whole raises CaptureError, and nothing is written.
+    both its modes, with its other `to_static` methods. What cannot be captured whole raises
+    CaptureError, and nothing is written.
     """
     require_python("a file is saved")
     name, target = file_name(path), Target(layer, input_spec)
-    state = _State(target.layer)
-    modes: dict[str, Any] = {"eval": target.trace(training=False), "train": None}
-    state.add_used(modes["eval"])
-    writer = Writer()
-    if target.layer is not None:
+    state, writer = _State(target), Writer()
+    targets = {"forward": target} | {
+        k: Target(x, None, target) for k, x in target.methods().items()
+    }
+    refused: dict[str, str] = {}  # methods that were never promised to be whole
+    traces: dict[str, dict[str, Traced | str]] = {}
+    for key, each in targets.items():
         try:
-            modes["train"] = target.trace(training=True)
-            state.add_used(modes["train"])
+            traces[key] = {"eval": state.add_used(each.trace(training=False))}
+        except CaptureError as error:
+            if each is target or each.function._input_spec is not None:
+                raise
+            refused[key] = str(error)
+    arrays = tensor_file.host_arrays({key: tensor for key, _, tensor in state.entries})
+    weights = [(tensor, tensor._data) for _, _, tensor in state.entries]
+    for key, modes in traces.items() if target.layer is not None else ():
+        try:
+            traced = targets[key].trace(training=True)
+            if target.is_copy and any(x._data is not data for x, data in weights):
+                raise CaptureError("its train() changes weights, of which the file has one copy.")
+            modes["train"] = state.add_used(traced)
         except Exception as error:  # such as a forward that wants labels in training
             modes["train"] = str(error) or repr(error)
-    nodes = {"eval": _variant(modes["eval"], target, state, writer), "train": modes["train"]}
-    if isinstance(modes["train"], Traced):
-        try:
-            nodes["train"] = _variant(modes["train"], target, state, writer)
-        except CaptureError as error:
-            nodes["train"] = str(error)
+    arrays |= tensor_file.host_arrays({key: x for key, _, x in state.entries[len(weights) :]})
+    nodes = {key: _method(modes, targets[key], state, writer) for key, modes in traces.items()}
     document = {
-        "x64": bool(x64.value),
-        "arguments": writer.attribute(target.signature.encoded()),
-        "state": [
-            {"array": key, "kind": kind} | ({"wraps": True} if tensor._type.wraps else {})
-            for key, kind, tensor in state.entries
-        ],
+        **nodes.pop("forward"),
+        "state": [{"array": key, "kind": kind} for key, kind, _ in state.entries],
         "names": list(state.names.items()),
-        "eval": nodes["eval"],
-        "train": None if nodes["train"] == nodes["eval"] else nodes["train"],
+        "methods": nodes | refused,
     }
-    arrays = tensor_file.host_arrays({key: tensor for key, _, tensor in state.entries})
     tensor_file.write(name, KIND, VERSION, document, arrays | writer.arrays)
+
+
+def _method(modes: Any, target: Target, state: _State, writer: Writer) -> dict[str, object]:
+    node, train = _variant(modes["eval"], target, state, writer), modes.get("train")
+    if isinstance(train, Traced):
+        try:
+            train = _variant(train, target, state, writer)
+        except CaptureError as error:
+            train = str(error)
+    arguments = writer.attribute(target.signature.encoded())
+    return {"arguments": arguments, "eval": node, "train": None if train == node else train}
 
 
 class _State:
     """The tensors to store, each once, and all the names that they go by."""
 
-    def __init__(self, layer: Layer | None) -> None:
+    def __init__(self, target: Target) -> None:
         self.entries: list[tuple[str, str, Tensor]] = []
         self.positions: dict[Tensor, int] = {}
         self.names: dict[str, int] = {}
-        for name, tensor in layer.state_dict().items() if layer is not None else ():
+        self._target = target
+        for name, tensor in live_state(target.layer).items() if target.layer is not None else ():
             self._add(name, tensor, "buffer")
 
     def _add(self, name: str, tensor: Tensor, kind: str) -> None:
         if tensor not in self.positions:
             if isinstance(tensor, Parameter):
-                kind = "frozen" if is_frozen(tensor) else "parameter"
+                kind = "frozen" if self._target.is_frozen(tensor) else "parameter"
             self.positions[tensor] = len(self.entries)
             self.entries.append((name, kind, tensor))
         self.names[name] = self.positions[tensor]
 
-    def add_used(self, traced: Traced) -> None:
+    def add_used(self, traced: Traced) -> Traced:
         """Add what the function reaches outside any `state_dict`, named by how it gets there."""
         closed = traced.closed
         for tracked in (*closed.tensors, *[tracked for tracked, _ in closed.writes]):
@@ -94,6 +110,7 @@ class _State:
             name = "_".join(x for x in words if x not in ("function", "self", "sub_layers"))
             name = f"{name or 'tensor'}_{len(self.entries)}"
             self._add(name, tensor, "buffer" if tensor.persistable else "other")
+        return traced
 
 
 def _variant(traced: Traced, target: Target, state: _State, writer: Writer) -> dict[str, object]:
@@ -111,7 +128,7 @@ def _variant(traced: Traced, target: Target, state: _State, writer: Writer) -> d
     _unshard(block)
     node = {
         "inputs": [[writer.type(x._type) for x in parts] for parts in traced.inputs],
-        "bounds": [list(bound) for bound in traced.bounds],
+        "bounds": [],
         "block": block,
         "places": [places[tracked.original] for tracked in closed.tensors],
         "writes": [[places[tracked.original], output] for tracked, output in closed.writes],
@@ -121,7 +138,7 @@ def _variant(traced: Traced, target: Target, state: _State, writer: Writer) -> d
     }
     variant = Variant(node, writer.arrays, target.signature, [x._type for x in state.positions])
     fault = None
-    for example in _examples(node):
+    for example in _examples(node, traced.facts):
         node["example"] = example
         try:
             variant.verify()
@@ -141,19 +158,13 @@ def _unshard(block: Any) -> None:
                 _unshard(item["block"])
 
 
-def _examples(node: Any) -> Iterator[dict[str, int]]:
+def _examples(node: Any, facts: Sequence[Fact]) -> Iterator[dict[str, int]]:
     """Sizes to check the Program with, here and on loading."""
     shapes = [type[1] for parts in node["inputs"] for type in parts]
     names = names_in(" ".join(str(size) for shape in shapes for size in shape))
-    limits = [int(n) for bound in node["bounds"] for n in re.findall(r"\b\d+", " ".join(bound))]
-
-    def fits(name: str, size: int) -> bool:
-        own = [bound for bound in node["bounds"] if names_in(" ".join(bound)) == [name]]
-        return all(evaluate_size(a, {name: size}) >= evaluate_size(b, {name: size}) for a, b in own)
-
-    for first in _EXAMPLE_SIZES:
-        sizes = [first, *_EXAMPLE_SIZES, *limits, *[n + 1 for n in limits]]
-        yield {name: next((n for n in sizes if fits(name, n)), first) for name in names}
+    examples = [dict.fromkeys(names, size) for size in _EXAMPLE_SIZES]
+    known = [fact for fact in facts if set(names_in(fact.size)) <= set(names)]
+    return iter(sorted(examples, key=lambda sizes: sum(not fact.holds(sizes) for fact in known)))
 
 
 def _described(error: BaseException) -> list[str]:

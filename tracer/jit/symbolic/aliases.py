@@ -3,6 +3,7 @@
 After `y = x if test else x * 2`, `y` may be `x` itself: a write to one must reach the other, and
 returning `y` must return `x`. So a merged tensor carries a tag, computed by the Program, that is
 equal for two tensors exactly when they are one object. Unused tags are removed as dead code.
+The tag of a view, or of a tensor that cannot be written to, is odd; see `overlaps`.
 """
 
 from __future__ import annotations
@@ -12,30 +13,38 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tracer.core.autograd.node import Node, Parent
 from tracer.core.dispatch import parent_of
-from tracer.core.node import Node, Parent
 from tracer.core.tensor import Tensor
+from tracer.core.views import root_of
 from tracer.jit.errors import Unsupported
 from tracer.jit.symbolic.numbers import DeviceNumber, scalar
 from tracer.jit.symbolic.speculation import Speculation
 from tracer.runtime.ops import SERIAL_BITS, same_tag
 
 _ALIASED = RuntimeError("A branch made two tensors one, which this Program does not allow for.")
+READ_ONLY = 0  # among `bases`: a serial number that no tensor has
 
 
 @dataclass
 class Identity:
-    """The tensors that `tensor` may be. `tag` says which on each call, or is None if unknown."""
+    """The tensors that `tensor` may be. `tag` says which on each call, or is None if unknown.
+
+    `bases` are those that it may be a view of. It is `outdated` once one of them is written to.
+    """
 
     tensor: weakref.ref[Tensor]
     tag: int | Tensor | None
     candidates: frozenset[Hashable]
+    bases: frozenset[Hashable] = frozenset()
+    outdated: bool = False
 
 
 class Aliases:
     def __init__(self, speculation: Speculation) -> None:
         self._speculation = speculation
         self.created = [0]  # by serial number: when the region that made the tensor began
+        self.views: dict[Hashable, Tensor] = {}  # by serial number
         self._identities: dict[int, Identity] = {}
 
     def find(self, tensor: Tensor) -> Identity | None:
@@ -45,18 +54,51 @@ class Aliases:
     def identity(self, tensor: Tensor) -> Identity:
         found = self.find(tensor)
         if found is None:
-            serial = len(self.created)
-            self.created.append(tensor._data.owner.started)
-            if serial >> SERIAL_BITS:
-                raise Unsupported("too many tensors pass through tensor branches")
-            found = self.mark(tensor, serial, frozenset([serial]))
+            found = self._number(tensor, tensor._view is not None or bool(tensor._read_only))
+            if tensor._view is not None:
+                self.views[found.tag] = tensor
         return found
+
+    def _number(self, tensor: Tensor, is_odd: bool) -> Identity:
+        self.created += [0] * (len(self.created) % 2 != is_odd) + [tensor._data.owner.started]
+        serial = len(self.created) - 1
+        if serial >> SERIAL_BITS:
+            raise Unsupported("too many tensors pass through tensor branches")
+        return self.mark(tensor, serial, frozenset([serial]))
 
     def mark(
         self, tensor: Tensor, tag: int | Tensor | None, candidates: frozenset[Hashable]
     ) -> Identity:
-        found = self._identities[id(tensor)] = Identity(weakref.ref(tensor), tag, candidates)
+        found = self.find(tensor) or Identity(weakref.ref(tensor), tag, candidates)
+        found.tag, found.candidates = tag, candidates
+        self._identities[id(tensor)] = found
         return found
+
+    def bases_of(self, tensor: Tensor) -> frozenset[Hashable]:
+        """The tensors that `tensor` may be a view of."""
+        root = root_of(tensor)
+        found = self.identity(root)
+        bases = found.bases | ({READ_ONLY} if root._read_only else frozenset())
+        return bases if root is tensor else bases | found.candidates
+
+    def stands_for_view(self, tensor: Tensor, base: Tensor) -> None:
+        """Note that `tensor`, an input of a loop's body, is eagerly a view of `base`."""
+        bases = self.bases_of(base) | self.identity(root_of(base)).candidates
+        self._number(tensor, True).bases = bases
+
+    def outdate(self, tensor: Tensor) -> None:
+        self.identity(tensor).outdated = True
+
+    def is_outdated(self, tensor: Tensor) -> bool:
+        return (found := self.find(tensor)) is not None and found.outdated
+
+    def roots(self) -> list[Tensor]:
+        """The tensors with an identity that are still in use, and are no views."""
+        tensors = [identity.tensor() for identity in self._identities.values()]
+        regions = self._speculation.regions
+        return [
+            x for x in tensors if x is not None and x._view is None and x._data.owner in regions
+        ]
 
     def is_merged(self, tensor: Tensor) -> bool:
         found = self.find(tensor)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from tracer.core.autograd.node import Parent
 from tracer.core.dispatch import execute
-from tracer.core.node import Parent
 from tracer.core.recorder import Lazy
 from tracer.core.registry import lookup
 from tracer.core.tensor import Tensor
@@ -60,7 +60,7 @@ def emit(
         graph.links.parents.get(value) if reached >> i & 1 else None
         for i, value in enumerate(captured)
     ]
-    data = [graph.snapshot(tensor) for tensor, _ in first]
+    data = [graph.data_of(tensor) for tensor, _ in first]
     data += [Lazy(value, graph.speculation.root) for value in captured]
     kernel = lookup(name).kernel([lazy.value.type for lazy in data], attrs)
     results = execute(kernel, data, parents if differentiable else None, graph)

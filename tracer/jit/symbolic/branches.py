@@ -27,10 +27,11 @@ from tracer.core.tensor import Tensor
 from tracer.jit.errors import SideExit
 from tracer.jit.symbolic.blocks import close, emit, export
 from tracer.jit.symbolic.graph import GraphBuilder
+from tracer.jit.symbolic.growth import Growth, declared
 from tracer.jit.symbolic.locations import Zeros
-from tracer.jit.symbolic.numbers import DeviceNumber, Truth
+from tracer.jit.symbolic.numbers import DeviceNumber, Truth, scalar
 from tracer.jit.symbolic.speculation import UNUSED
-from tracer.jit.symbolic.templates import Choice, Describer, Template, unify
+from tracer.jit.symbolic.templates import Choice, Describer, Template, has_two_shapes, unify
 
 Thunk = Callable[[], Any]
 
@@ -42,15 +43,17 @@ def nothing() -> None:
 class _Side:
     """One side of a branch, traced and then undone. It ends in `value` or in `error`."""
 
-    def __init__(self, graph: GraphBuilder, run: Thunk) -> None:
+    def __init__(self, graph: GraphBuilder, run: Thunk, test: DeviceNumber, holds: bool) -> None:
         self.graph = graph
         self.region = graph.speculation.new_region()
         self.region.is_branch = True
         self.value: Any = None
         self.error: BaseException | None = None
         with graph.speculation.inside(self.region):
+            graph.sizes.assume(test.fact, holds)
             try:
                 self.value = run()
+                graph.counts.finish()
             except RecursionError:
                 raise
             except (Exception, SideExit) as error:
@@ -72,33 +75,43 @@ def branch(graph: GraphBuilder, test: Truth, then: Thunk, otherwise: Thunk = not
     A side that raises is left out of the Program, behind a check: when it is taken, the call is
     done again in Python, which raises the real exception after the real effects.
     """
+    if type(test) is DeviceNumber and test.fact is not None:
+        test = graph.sizes.truth(test.fact)
     if type(test) is not DeviceNumber:
         return then() if test else otherwise()
     source = graph.source
-    first = _Side(graph, then)
+    first = _Side(graph, then, test, True)
     graph.source = source
     if first.error is not None:
-        graph.check((test ^ True).tensor, first.error)
+        graph.check(scalar(test ^ True, bool), first.error)
+        graph.sizes.assume(test.fact, False)
         return otherwise()
-    second = _Side(graph, otherwise)
+    second = _Side(graph, otherwise, test, False)
     graph.source = source
     if second.error is not None:
         graph.check(test.tensor, second.error)
+        graph.sizes.assume(test.fact, True)
         return then()
     return _merge(graph, test, (first, second))
 
 
 def _merge(graph: GraphBuilder, test: DeviceNumber, sides: Sequence[_Side]) -> object:
     places = [*{key: place for side in sides for key, (place, _) in side.after.items()}.values()]
+    is_loose = (graph.growing > 0 or graph.merges_shapes) and graph.counts.can_declare()
+    has_counts = any(side.region.counts for side in sides)
+    growth = Growth(graph, is_loose) if is_loose or has_counts else None
     values, described = [], []
     for side in sides:
         with side.resumed():
             values.append([side.value, *[place.get() for place in places]])
-            described.append(list(map(Describer(graph, side.region, None), values[-1])))
+            described.append(list(map(Describer(graph, side.region, None, growth), values[-1])))
     templates = [unify(a, b) for a, b in zip(*described)]
+    graph.two_shapes += any(map(has_two_shapes, templates))
+    if growth is not None:
+        graph.two_shapes += graph.merges_shapes and growth.has_changes
+        growth.settle([leaf.variable for template in templates for leaf in template.leaves()])
     leaves = [leaf for template in templates for leaf in template.leaves()]
-    graph.require_narrow(leaf.type for leaf in leaves)
-    results = []
+    results: list[Tensor] = []
     if leaves:
         ends = []
         for side, items in zip(sides, values):
@@ -110,9 +123,10 @@ def _merge(graph: GraphBuilder, test: DeviceNumber, sides: Sequence[_Side]) -> o
         live = any(leaf.live for leaf in leaves)
         results = emit(graph, "cond", [(test.tensor, False)], captured, attrs, live)
     outputs = iter(results)
-    value, *merged = [template.unpack(graph, outputs, template) for template in templates]
-    for place, item in zip(places, merged):
-        graph.speculation.store(place, item)
+    with declared(growth, [leaf.variable for leaf in leaves], results):
+        value, *merged = [template.unpack(graph, outputs, template) for template in templates]
+        for place, item in zip(places, merged):
+            graph.speculation.store(place, item)
     return value
 
 

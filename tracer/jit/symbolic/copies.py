@@ -88,6 +88,8 @@ def array_value(
                 f"Python needs the contents of the NumPy array {path}",
                 "Turn it into a tensor first.",
             )
+        overlay.guards.require(Equals(Field(tracker.source(array), "shape"), Constant(array.shape)))
+        overlay.guards.note(f"{path}.shape", str(array.shape))
         overlay.guards.require(
             Equals(Call(Field(tracker.source(array), "tobytes")), Constant(data))
         )

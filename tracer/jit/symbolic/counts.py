@@ -3,63 +3,59 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 
 import numpy as np
 
 from tracer.core.checks import check
 from tracer.core.errors import located
 from tracer.core.tensor import Tensor
-from tracer.ir.block import Op, Operand, Value
-from tracer.ir.sizes import ON_ARRAYS, evaluate_size, names_in
+from tracer.ir.block import Block, Op, Operand, Value
+from tracer.ir.sizes import ON_ARRAYS, Dim, evaluate_size, free_in, is_free, names_in, variable
 from tracer.ir.substitution import Substitution
-from tracer.jit.kinds import is_free_size
+from tracer.jit.symbolic.facts import Count
 from tracer.jit.symbolic.free_sizes import FreeSizes
-from tracer.padding.extents import Dim
+from tracer.jit.symbolic.speculation import Region, Speculation
 from tracer.runtime.lowering import kernel_of
-from tracer.runtime.ops import free_size, in_range
+from tracer.runtime.ops import free_size
 
 _KEEPS_COUNT = ("reshape", "flatten", "squeeze", "unsqueeze")
-_INT32_MAX = 2**31 - 1
 _MOST_TRIED = 1 << 16  # of a count
 
 
 class Counts:
-    """`tensors` has the value of each variable. `ops` are those of the Program so far."""
+    """Each belongs to the region that declares it, and ends with it."""
 
-    def __init__(self, sizes: FreeSizes, ops: Sequence[Op]) -> None:
-        self._sizes, self._ops = sizes, ops
-        self.tensors: dict[str, Tensor] = {}
-        self._dims: dict[int, tuple[Dim, bool]] = {}  # by the number of the count
+    def __init__(self, sizes: FreeSizes, speculation: Speculation) -> None:
+        self._sizes, self._regions = sizes, speculation.regions
+        self._made: set[str] = set()
+        self._dims: dict[int, Dim] = {}  # by the number of the count
         self._numbers: dict[Hashable, int] = {}
         self._makers: dict[Operand, Op] = {}
-        self._numbered = 0  # ops
+        self._numbered: dict[Region, int] = {}  # ops
 
-    def declare(self, count: Tensor, most: Dim) -> tuple[Dim, bool]:
-        """A dimension for `count`, and whether it is its own rather than one to `require`.
+    def can_declare(self) -> bool:
+        return self._sizes.profile.counts and all(x.takes_counts for x in self._regions)
 
-        `x[mask]` and `y[mask]` get the same one.
-        """
-        number = self._number(count._data.value)
-        if number not in self._dims:
-            name = f"count{len(self.tensors)}"
-            dim = self._assumed(name, most)
-            self._dims[number] = dim, str(dim) == name
-            if str(dim) == name:
-                self.tensors[name] = free_size(count, dim=dim, capacity=most)
-        return self._dims[number]
+    def new_variable(self) -> Dim:
+        self._made.add(name := f"count{len(self._made)}")
+        return variable(name, self._sizes.scope)
 
-    def require(self, count: Tensor, dim: Dim) -> None:
-        other = located(f"This size depends on values, and has to be {dim} here.")
-        check(in_range(count, dim, dim + 1, None), ValueError(other))
+    def has_any(self, dims: Iterable[Dim]) -> bool:
+        return any(name in self._made for dim in free_in(tuple(dims)) for name in names_in(dim))
 
-    def _assumed(self, name: str, most: Dim) -> Dim:
-        if is_free_size(most):  # in `jit.save`, the inputs' sizes have a scope of their own
-            self._sizes.scope = most.scope
-        for kind, subject, other in self._sizes.profile.assumptions:
-            if kind == "equal" and subject == name:
-                return self._sizes.symbol(other)
-        return self._sizes.symbol(name)
+    def of(self, count: Tensor, most: Dim) -> Dim:
+        """The variable for `count`. `x[mask]` and `y[mask]` get the same one."""
+        key = self._number(count._data.value)
+        if self._dims.get(key) not in [x.dim for each in self._regions for x in each.counts]:
+            self._dims[key] = self.new_variable()
+            self.declare(self._dims[key], count, most)
+        return self._dims[key]
+
+    def declare(self, dim: Dim, count: Tensor, most: Dim) -> None:
+        self._sizes.is_used = True
+        free_size(count, dim=dim, capacity=most)  # the recorded op binds the variable
+        self._regions[-1].counts.append(Count(dim, most))
 
     def _number(self, wanted: Value) -> int:
         """Value numbering: equal for two values that the same ops compute from the same inputs."""
@@ -68,59 +64,73 @@ class Counts:
         def number(key: Hashable) -> int:
             return numbers.setdefault(key, len(numbers))
 
-        for op in self._ops[self._numbered :]:
-            inputs = list(op.inputs)
-            while op.type == "count_true" and self._is_reshaped(inputs[0]):
-                inputs[0] = self._makers[inputs[0]].inputs[0]
-            operands = [number(x) if type(x) is Value else repr(x) for x in inputs]
-            for position, value in enumerate(op.outputs):
-                numbers[value] = number((op.type, position, *operands, *op.attrs.items()))
-                self._makers[value] = op
-        self._numbered = len(self._ops)
+        for region in self._regions:
+            for op in region.ops[self._numbered.get(region, 0) :]:
+                inputs = list(op.inputs)
+                while op.type == "count_true" and self._is_reshaped(inputs[0]):
+                    inputs[0] = self._makers[inputs[0]].inputs[0]
+                operands = [number(x) if type(x) is Value else repr(x) for x in inputs]
+                for position, value in enumerate(op.outputs):
+                    numbers[value] = number((op.type, position, *operands, *op.attrs.items()))
+                    self._makers[value] = op
+            self._numbered[region] = len(region.ops)
         return number(wanted)
 
     def _is_reshaped(self, value: Operand) -> bool:
         return value in self._makers and self._makers[value].type in _KEEPS_COUNT
 
-    def finish(self, ops: Iterable[Op]) -> None:
-        """Check a size against 0 or 1 only if some op has another type or an error there.
+    def finish(self) -> None:
+        """End the current region. Check a size against 0 or 1 only if an op differs there.
 
         That goes for each count, and for sizes that follow from one, as that of `x[mask][1:]` does.
         """
-        uses = [(op, dims) for op in ops if (dims := _dims_of(op))]
-        known = {name: number.value for name, number in self._sizes.variables.items()}
-        for name, count in self.tensors.items():
-            users = [(op, dims) for op, dims in uses if name in names_in(str(dims))]
+        region = self._regions[-1]
+        ops = Block((), region.ops, ()).walk() if region.counts else ()
+        uses = [(op, dims) for op in ops if not op.blocks and (dims := _dims_of(op))]
+        ended = self._made - {str(x.dim) for each in self._regions for x in each.counts}
+        for count in list(region.counts):
+            (name,) = names_in(count.dim)
+            users = [(op, dims) for op, dims in uses if any(name in names_in(x) for x in dims)]
+            users = [(op, dims) for op, dims in users if op.type != "resize"]
             hold_at = functools.partial(_hold_at, [op for op, _ in users])
-            _require_above(count, [size for size in (0, 1) if not hold_at({name: size})])
+            failing = [size for size in (0, 1) if not hold_at(self._given(name, size))]
+            self._require_above(count.dim, failing)
             for dim in dict.fromkeys([dim for _, dims in users for dim in dims]):
-                edges = _edges(str(dim), name, known)
-                _require_above(dim, [size for size, values in edges if not hold_at(values)])
+                if ended.isdisjoint(names_in(dim)):
+                    edges = _edges(dim, name, self._sizes.example)
+                    self._require_above(dim, [size for size, at in edges if not hold_at(at)])
 
+    def _given(self, name: str, size: int) -> dict[str, int]:
+        """`name` at `size`, and at 0 each count that this leaves nothing to count."""
+        values = {name: size}
+        for other in self._regions[-1].counts:
+            if Substitution(values).size(other.most) == 0:
+                values.setdefault(str(other.dim), 0)
+        return values
 
-def _require_above(size: Tensor | Dim, failing: list[int]) -> None:
-    if failing:
-        least = max(failing) + 1
-        message = f"A size that values decide is below {least}, which an op here needs."
-        check(in_range(size, least, _INT32_MAX, None), ValueError(located(message)))
+    def _require_above(self, dim: Dim, failing: list[int]) -> None:
+        if failing:
+            least = max(failing) + 1
+            message = f"A size that values decide is below {least}, which an op here needs."
+            check(self._sizes.number(dim) >= least, ValueError(located(message)))
 
 
 def _dims_of(op: Op) -> list[Dim]:
     shapes = [x.shape for x in (*op.inputs, *op.outputs) if type(x) is Value]
-    return [dim for shape in shapes for dim in shape if is_free_size(dim)]
+    return [dim for shape in shapes for dim in shape if is_free(dim)]
 
 
-def _edges(text: str, name: str, known: Mapping[str, int]) -> Iterator[tuple[int, dict[str, int]]]:
-    """0 and 1, each with values of the variables for which the size `text` has just come to that.
+def _edges(dim: Dim, name: str, known: Mapping[str, int]) -> Iterator[tuple[int, dict[str, int]]]:
+    """0 and 1, each with values of the variables for which `dim` has just come to that.
 
     Only those in which the count `name` is at least 2.
     """
-    values = {other: known.get(other, 2) for other in names_in(text)}
+    values = {other: known.get(other, 2) for other in names_in(dim)}
     if name not in values:
         return
     counts = np.arange(1, _MOST_TRIED)
     with np.errstate(divide="ignore"):
-        sizes = evaluate_size(text, {**values, name: counts}, ON_ARRAYS)
+        sizes = evaluate_size(dim, {**values, name: counts}, ON_ARRAYS)
     is_edge = sizes[1:-1] < np.maximum(sizes[:-2], sizes[2:])
     for size in (0, 1):
         for count in counts[1:-1][is_edge & (sizes[1:-1] == size)][:1].tolist():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tracer.ir.block import Op, Operand, Value
 
-_SAME = ("assign", "detach", "full", "integer", "to_int32", "to_int64", "weak")
+_SAME = ("assign", "detach", "full", "integer", "weak")
 _ARITHMETIC = {"add": "add", "subtract": "sub", "multiply": "mul"}
 
 

@@ -7,48 +7,51 @@ of outside state. So it can be given up at any point, and nothing has happened.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
+from tracer.core.autograd.gradients import Gradient, cleared
+from tracer.core.autograd.node import Node, Parent
 from tracer.core.checks import first_outside, out_of_range
-from tracer.core.dispatch import any_exists, cast, parent_of
-from tracer.core.gradients import Gradient
-from tracer.core.measures import inside
+from tracer.core.dispatch import any_exists, parent_of
+from tracer.core.eager.size_patterns import OpCall
 from tracer.core.modes import ModeScope, modes
-from tracer.core.node import Node, Parent
-from tracer.core.ranges import Range, Varying
+from tracer.core.ranges.intervals import Range, Varying
+from tracer.core.ranges.measures import inside
 from tracer.core.recorder import Lazy, Recorder
-from tracer.core.registry import Kernel, is_wide, lookup
-from tracer.core.storage import as_size
+from tracer.core.registry import Kernel, OpDef, lookup
+from tracer.core.storage import Symbolic, as_dims, as_size
 from tracer.core.tensor import Tensor, wrap
+from tracer.core.views import is_shared
 from tracer.ir.block import Block, Op, Value
 from tracer.ir.block import Constant as ArrayConstant
-from tracer.ir.passes import live_ops
-from tracer.ir.types import WRAPPING_INT32
+from tracer.ir.passes import free_sizes_of, live_ops
 from tracer.jit.errors import Retry, Unsupported
 from tracer.jit.guards.builder import Guards
 from tracer.jit.guards.conditions import Is
-from tracer.jit.guards.sources import NONE, Constant, call_of
-from tracer.jit.kinds import is_free_size
+from tracer.jit.guards.sources import NONE, Constant, Field, call_of
 from tracer.jit.symbolic.aliases import Aliases
 from tracer.jit.symbolic.counts import Counts
 from tracer.jit.symbolic.distances import Lineage
+from tracer.jit.symbolic.fitting import Fit, fit_for, resized
 from tracer.jit.symbolic.links import Boundary, Links
-from tracer.jit.symbolic.locations import Spent, StoredGradient, TensorData
-from tracer.jit.symbolic.numbers import DeviceNumber, NumberInputs, scalar
+from tracer.jit.symbolic.locations import Spent, StoredGradient, TensorData, ViewData
+from tracer.jit.symbolic.number_inputs import NumberInputs
+from tracer.jit.symbolic.numbers import DeviceNumber, HostNumber, are_sizes
+from tracer.jit.symbolic.overlaps import Overlaps
 from tracer.jit.symbolic.profile import Profile
 from tracer.jit.symbolic.range_guards import InputRange, RangeGuards
+from tracer.jit.symbolic.shape_tensors import sizes_from, unknown_size
 from tracer.jit.symbolic.size_profile import Place
-from tracer.jit.symbolic.sizes import sizes_from, unknown_size
-from tracer.jit.symbolic.speculation import Region, Speculation, Variable
-from tracer.jit.symbolic.tracker import UNREAD_GRADIENT, Tracker
-from tracer.padding.extents import Dim
-from tracer.runtime.free import has_free_shape
-from tracer.runtime.lowering import evaluate, kernel_of
+from tracer.jit.symbolic.speculation import Speculation, Variable
+from tracer.jit.symbolic.tracker import UNREAD_GRADIENT, TensorInput, Tracker
+from tracer.runtime.exchanges import EXCHANGE
+from tracer.runtime.lowering import evaluate
 from tracer.runtime.ops import constant, first_failure, in_range, where
+from tracer.sizes.extents import Dim
 
 
 class GraphBuilder(Recorder):
@@ -65,41 +68,34 @@ class GraphBuilder(Recorder):
         self.links = Links()
         self._lineage = Lineage()
         self.aliases = Aliases(self.speculation)
-        self.numbers = NumberInputs(guards, self.speculation.root, profile, must_capture)
-        self.tracker = Tracker(self.numbers, self.speculation.root, self.links, profile)
+        self.overlaps = Overlaps(self.aliases, profile)
+        self.numbers = NumberInputs[HostNumber](
+            guards, self.speculation.root, profile, must_capture
+        )
+        self.tracker = Tracker(self.numbers, self.speculation, self.links, profile)
         self.sizes = self.tracker.sizes
-        self.counts = Counts(self.sizes, self.speculation.root.ops)
+        self.counts = Counts(self.sizes, self.speculation)
         self.ranges = RangeGuards(guards, guarded)
         self.failure = Variable(0, 0)  # 1 + the position in `errors` of the first failed check
         self.errors: list[BaseException] = []
         self.rows: dict[
             Value, tuple[Tensor, int]
         ] = {}  # a scan's list items, as rows of its output
+        self.writes = 0  # to tensors so far
+        self.growing = 0  # running loops in which tensors are known to grow
+        self.merges_shapes = profile.merges_shapes
+        self.two_shapes = 0  # branches that left a tensor with one of two shapes
+        self.exchanged: list[Value] = []  # other processes wait for these, used or not
         self.has_stacks = False  # whether some list holds a `loops.Stack`
         self._profile, self.has_guards = profile, guarded
-        self.widens = guarded and not profile.narrow_integers
 
     # Ops
-
-    def require_narrow(self, types: Iterable[object]) -> None:
-        """Control flow takes no 64-bit integers. A range that is merely loose can do without."""
-        if not any(map(is_wide, types)):
-            return
-        if self.widens:
-            self._profile.narrow_integers = True
-            raise Retry
-        raise Unsupported(
-            "an integer that needs 64 bits enters or leaves a tensor branch or loop",
-            "Reduce it with % first, or set JAX_ENABLE_X64=1.",
-        )
 
     def record(
         self, kernel: Kernel, operands: list[Any], parents: list[Parent] | None
     ) -> list[Lazy]:
         diff: tuple[bool, ...] = ()
         flag = None
-        if kernel.op.infer is not None:
-            self.require_narrow((*kernel.signature, *kernel.outputs))
         if parents is not None:
             _require_second_derivative(kernel)
             self.speculation.fresh(parents)  # which dates their node
@@ -131,11 +127,15 @@ class GraphBuilder(Recorder):
         return data.owner in self.speculation.regions
 
     def snapshot(self, tensor: Tensor) -> Lazy:
-        return self._visible(tensor._data)
+        self.overlaps.will_read(tensor)
+        return self.data_of(tensor)
 
-    def constant(self, array: np.ndarray, wraps: bool) -> Lazy:
-        made = constant(value=ArrayConstant(array))
-        return self.snapshot(cast(made, dtype=WRAPPING_INT32) if wraps else made)
+    def data_of(self, tensor: Tensor) -> Lazy:
+        """`snapshot` for a tensor that is only carried along, and not read."""
+        return self._visible(tensor._refresh()._data)
+
+    def constant(self, array: np.ndarray) -> Lazy:
+        return self.snapshot(constant(value=ArrayConstant(array)))
 
     def linked(self, lazy: Lazy, parent: Parent) -> Lazy:
         """The value to use for an operand whose gradient goes to `parent`."""
@@ -147,7 +147,7 @@ class GraphBuilder(Recorder):
 
     def exported(self, tensor: Tensor, live: bool) -> Value:
         """The tensor as an output of a Block, through which a gradient flows only if `live`."""
-        lazy = self.snapshot(tensor)
+        lazy = self.data_of(tensor) if self.speculation.active else self.snapshot(tensor)
         if live and not tensor._stop:
             lazy = self.linked(lazy, parent_of(tensor))
         elif tensor._type.inexact and self.speculation.active:
@@ -161,7 +161,8 @@ class GraphBuilder(Recorder):
         """The ops that compute `values`, and whether they depend on an input."""
         every = [item for region in self.speculation.regions for item in region.ops]
         ops, needed = live_ops([item for item in every if item.type != "free_size"], values)
-        return ops, bool(needed.difference(*[item.outputs for item in ops]))
+        outside = needed.difference(*[item.outputs for item in ops if item.type != EXCHANGE])
+        return ops, bool(outside)
 
     def _compute(self, lazy: Lazy, as_sizes: bool = False) -> np.ndarray:
         """The numbers of a tensor that depends on no input."""
@@ -175,10 +176,10 @@ class GraphBuilder(Recorder):
                 "Python needs the value of a tensor",
                 "Keep it a tensor, and return it if the caller needs the number.",
             )
-        if any(item.type == "dimension" for item in ops):
+        if any(True for item in ops for _ in free_sizes_of(item)):
             if not as_sizes:
                 raise unknown_size()
-            return sizes_from(ops, lazy.value)
+            return sizes_from(ops, lazy.value, self.sizes)
         if ops[-1].type == "constant":
             return np.asarray(ops[-1].attrs["value"].array)
         with jax.ensure_compile_time_eval():  # `to_jax` traces inside the user's `jax.jit`
@@ -188,6 +189,10 @@ class GraphBuilder(Recorder):
         return self._compute(self.snapshot(tensor), as_sizes=True)
 
     def distance(self, start: Any, stop: Any) -> int | None:
+        if are_sizes((start, stop)):
+            # A saved Program cannot leave to Python a slice that an input's size cuts short.
+            is_counted = self.counts.has_any(as_dims((start, stop)))
+            return length if is_counted and type(length := stop - start) is int else None
         ends = [x.tensor if type(x) is DeviceNumber else x for x in (start, stop)]
         if not all(isinstance(x, Tensor) and x._type.size == 1 for x in ends):
             return None
@@ -199,18 +204,16 @@ class GraphBuilder(Recorder):
 
     @property
     def has_free_sizes(self) -> bool:
-        return self.has_guards and bool(self.sizes.variables or self.counts.tensors)
+        return self.sizes.is_used
 
-    def size_as_number(self, dim: Dim) -> object:
-        """What the user's code holds for a free size."""
-        if self.sizes.is_on_host(dim):
-            return self.sizes.number(dim)
-        number = DeviceNumber(scalar(dim, int))
-        number.size = dim
-        return number
+    def size(self, dim: Dim) -> Any:
+        return self.sizes.axis(dim)
 
-    def range_of_size(self, dim: Dim) -> Varying | None:
-        return self.sizes.range(dim)
+    def fit(self, op: OpDef, signature: Sequence[Any], attrs: Mapping[str, Any]) -> Fit | None:
+        return fit_for(self.sizes, OpCall(op, tuple(signature), attrs))
+
+    def range_of_size(self, size: Any) -> Any:
+        return self.sizes.range(self.size(as_dims(size)))
 
     def measured_size(self, tensor: Tensor, measure: Callable[[Tensor], int], name: str) -> Any:
         own = tensor._bounds
@@ -228,51 +231,21 @@ class GraphBuilder(Recorder):
         return self._profile.sizes.dynamic is True or self._profile.sizes.has_changed(Place(path))
 
     def can_count(self, tensor: Tensor) -> bool:
-        if not self._profile.sizes.counts:
+        if not self.counts.can_declare():
             return False
         ops, varies = self._history([self.snapshot(tensor).value])
-        if self.speculation.active and not (self.has_guards and self._can_hoist(ops)):
-            return False
-        return varies or any(has_free_shape(x.type) for item in ops for x in item.outputs)
+        return varies or any(True for item in ops for _ in free_sizes_of(item))
 
-    def counted(self, count: Tensor, most: Dim) -> Dim:
-        """In a tensor branch, as after `if mask.any():`, the count is computed before it."""
-        with self.speculation.at_root() as branches:
-            count = self._hoisted(count, branches)
-            dim, is_own = self.counts.declare(count, most)
-        if not is_own:
-            self.counts.require(count, dim)
-        return dim
-
-    def _can_hoist(self, ops: Sequence[Op]) -> bool:
-        """Whether the open regions are all branches, in which `ops` have no control flow."""
-        inner = self.speculation.regions[1:]
-        before = {value for item in self.speculation.root.ops for value in item.outputs}
-        copied = [item for item in ops if before.isdisjoint(item.outputs)]
-        has_blocks = any(isinstance(x, Block) for item in copied for x in item.attrs.values())
-        return all(region.is_branch for region in inner) and not has_blocks
-
-    def _hoisted(self, tensor: Tensor, branches: Sequence[Region]) -> Tensor:
-        """`tensor`, with those of its ops that are in `branches` recorded again."""
-        inner = [item for region in branches for item in region.ops]
-        copies: dict[Value, Lazy] = {}
-
-        def copy_of(value: Value) -> Lazy:
-            return copies.get(value) or self.speculation.root.define(value)
-
-        for item in live_ops(inner, [tensor._data.value])[0]:
-            operands = [copy_of(x) if type(x) is Value else x for x in item.inputs]
-            copies.update(zip(item.outputs, self._append(kernel_of(item), operands, ())))
-        result: Tensor = wrap(copy_of(tensor._data.value), tensor._type)
-        return result if copies else tensor
+    def counted(self, count: Tensor, most: Any) -> Any:
+        return self.size(self.counts.of(count, as_dims(most)))
 
     def finish(self) -> None:
         """Guard or check what the trace took for granted of its free sizes."""
-        if self.has_free_sizes or self.counts.tensors:
-            ops = list(Block((), self.speculation.root.ops, ()).walk())
+        if self.has_free_sizes:
             shapes = [x.lazy.value.shape for x in self.tracker.inputs]
+            ops = Block((), self.speculation.root.ops, ()).walk()
             self.sizes.finish(ops, itertools.chain(*shapes))
-            self.counts.finish(ops)
+            self.counts.finish()
 
     # Reads and writes
 
@@ -283,12 +256,32 @@ class GraphBuilder(Recorder):
     def require_python(self, reason: str) -> None:
         raise Unsupported(reason)
 
+    def exchange(self, row: Tensor, how: str | int | None) -> Tensor:
+        if self.speculation.active or not self.has_guards:
+            raise Unsupported("processes exchange tensors in a tensor branch or a saved Program")
+        code = self.failure.value
+        failure = self.snapshot(code.tensor) if type(code) is DeviceNumber else code
+        kinds = [row._type, failure.value.type if type(failure) is Lazy else int]
+        kernel = lookup(EXCHANGE).kernel(kinds, {"how": how})
+        (result,) = self._append(kernel, [self.snapshot(row), failure], ())
+        self.exchanged.append(result.value)
+        made: Tensor = wrap(result, result.value.type)
+        return made
+
+    def shaped_like(self, tensor: Tensor, result: Tensor) -> Tensor:
+        return resized(result, tensor._type.shape)
+
     def will_assign(self, tensor: Tensor, result: Tensor) -> None:
+        self.writes += 1
+        self.overlaps.will_write(tensor)
         for other in self.aliases.partners(tensor):  # a write has to reach what may be this tensor
+            if other._view is not None:
+                continue
             if not result._stop or result._type is not tensor._type:
                 self.aliases.require_different(tensor, other)
                 continue
             merged = where(self.aliases.same(tensor, other).tensor, result, other)
+            self.overlaps.will_write(other)
             self._will_overwrite(other, merged)
             other._data, other._bounds = merged._data, None
         self._will_overwrite(tensor, result)
@@ -302,12 +295,38 @@ class GraphBuilder(Recorder):
             self.aliases.identity(tensor)  # dated now, while its value still shows its age
             self.speculation.save(TensorData(tensor))
 
+    def will_refresh(self, view: Tensor, value: Tensor) -> None:
+        if value._stop and (flag := self.tracked(view)) is not None:
+            self.links.flags[value._data.value] = flag
+        self.links.bind(view)
+        if self.speculation.must_undo(view):
+            self.aliases.identity(view)
+            self.speculation.save(ViewData(view))
+
+    def will_move_out(self, tensor: Tensor) -> None:
+        self.tracker.require_unshared(tensor)
+        self.aliases.require_separate(tensor)
+        if (is_shared(tensor) or tensor._read_only) and self.speculation.must_undo(tensor):
+            raise Unsupported("a tensor with views gets new memory under a tensor condition")
+
+    def takes_as_contiguous(self, root: Tensor) -> None:
+        if isinstance(tracked := self.tracker.tracked.get(id(root)), TensorInput):
+            tracked.is_reshaped = True
+
+    def is_contiguous(self, root: Tensor) -> bool:
+        return self.tracker.is_contiguous(root)
+
     def will_change(self, tensor: Tensor, field: str) -> None:
+        self.writes += 1
+        if field == "_view" and self.tracker.tracks(tensor):
+            raise Unsupported("an outside tensor with views changes its shape in place")
         self.tracker.will_write_tensor(tensor, field)
         self.aliases.require_separate(tensor)
         must_undo = self.speculation.must_undo(tensor)
         if field == "_stop" and (must_undo or tensor._data.value in self.links.flags):
             raise Unsupported("stop_gradient is set under a tensor condition")
+        if field != "_grad" and must_undo:
+            raise Unsupported("a detached tensor joins the tape under a tensor condition")
         if must_undo:
             self.speculation.save(StoredGradient(self, tensor))
 
@@ -353,6 +372,16 @@ class GraphBuilder(Recorder):
             raise Unsupported("a tensor branch decides whether this .grad is None")
         return state
 
+    def cleared_unread(self, tensor: Tensor) -> Gradient | None:
+        if tensor._grad is not UNREAD_GRADIENT:
+            return None
+        tracked = self.tracker.tracked[id(tensor)]
+        if (state := cleared(tracked.original._grad)) is not None:
+            found = call_of(cleared, Field(tracked.source, "_grad"))
+            self.tracker.guards.require(Is(found, Constant(state)))
+            self.tracker.guards.note(f"{tracked.path}.grad", "set")
+        return state
+
     # Errors that depend on values
 
     def check(self, ok: Tensor, error: BaseException) -> None:
@@ -376,7 +405,7 @@ class GraphBuilder(Recorder):
     def check_index(self, index: Tensor, limits: tuple[int, int, int | None], what: str) -> bool:
         low, high, allow = limits
         bounds, guards = index._bounds, self.tracker.guards
-        if is_free_size(low) or is_free_size(high):
+        if isinstance(low, Symbolic) or isinstance(high, Symbolic):
             if self.ranges.proves(inside(bounds, low, high - 1, allow), 0, 0):
                 return True
         else:
@@ -392,7 +421,8 @@ class GraphBuilder(Recorder):
                     raise out_of_range(what, culprit, low, high)
             elif self.ranges.proves(bounds, low, high - 1, allow):
                 return True
-        self.check(in_range(index, low, high, allow), out_of_range(what, None, low, high))
+        error = out_of_range(what, None, *as_dims((low, high)))
+        self.check(in_range(index, low, high, allow), error)
         return True
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tracer.core.node import Node, Parent
+from tracer.core.autograd.node import Node, Parent
 from tracer.core.recorder import Lazy
 from tracer.core.tensor import Tensor
 from tracer.ir.block import Value

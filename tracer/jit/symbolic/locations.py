@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from tracer.core import sparse
+from tracer.core.autograd import sparse
+from tracer.core.autograd.gradients import CLEARED, Gradient
+from tracer.core.autograd.node import Node
 from tracer.core.dispatch import either
-from tracer.core.gradients import CLEARED, Gradient
-from tracer.core.node import Node
 from tracer.core.recorder import Recorder
 from tracer.core.tensor import Tensor, wrap
 from tracer.ir.types import TensorType
@@ -52,6 +52,29 @@ class TensorData(Location):
         tensor._data, tensor._type, tensor._bounds = new._data, new._type, new._bounds
         if not new._stop:
             tensor._edge, tensor._stop = new._edge, False
+
+
+class ViewData(Location):
+    """What a view last derived from its base. There is nothing to merge: the base is merged."""
+
+    def __init__(self, view: Tensor) -> None:
+        self.key = (id(view), "view")
+        self.holder = view
+        self._data, self._view = TensorData(view), view._view
+
+    def raw(self) -> Any:
+        return self._data.raw(), self._view and self._view.seen
+
+    def restore(self, raw: Any) -> None:
+        assert self._view is not None
+        self._data.restore(raw[0])
+        self._view.seen = raw[1]
+
+    def get(self) -> Any:
+        return None
+
+    def set(self, value: Any) -> None:
+        pass
 
 
 class Zeros(TraceOnly):

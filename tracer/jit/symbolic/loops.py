@@ -5,31 +5,33 @@ it writes. Each gets a Template that covers its value before the loop and after 
 next pass starts from stand-ins for those templates. A pass that writes nothing new and widens
 nothing holds for every iteration, and becomes the body of a `while` or `scan`.
 
-Limits: templates must stop widening within MAX_PASSES, so a tensor cannot change its shape. Only a
-`scan`, whose length is known, may append to a list, and it cannot read that list meanwhile.
+Limits: templates must stop widening within MAX_PASSES, and only a `while` lets a tensor change its
+shape; see `growth`. Only a `scan` may append to a list, and it cannot read that list meanwhile.
 """
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from tracer.core.modes import ModeScope
 from tracer.core.tensor import Tensor, wrap
+from tracer.core.views import root_of
 from tracer.ir.block import Value
+from tracer.ir.sizes import Dim
 from tracer.ir.types import TensorType
 from tracer.jit.errors import SideExit, Unsupported
 from tracer.jit.kinds import TraceOnly
 from tracer.jit.symbolic.blocks import close, emit, export
 from tracer.jit.symbolic.branches import pack
 from tracer.jit.symbolic.graph import GraphBuilder
+from tracer.jit.symbolic.growth import Grows, Growth, declared
 from tracer.jit.symbolic.links import Boundary
 from tracer.jit.symbolic.locations import Spent
 from tracer.jit.symbolic.numbers import DeviceNumber, Truth, scalar
 from tracer.jit.symbolic.speculation import Contents, Location, Snapshot, Variable
 from tracer.jit.symbolic.templates import Describer, Leaf, NumberTemplate, Template, unify
-from tracer.runtime.floats import WORDS
 from tracer.runtime.ops import age_tag
 from tracer.tensor.indexing import row
 
@@ -37,13 +39,32 @@ MAX_PASSES = 8
 MAX_ON_HOST = 256  # iterations of arithmetic on floats that are better left to the guards
 
 
+class Course(NamedTuple):
+    """What the interpreter knows of a loop. `trips` gives a bound on its iterations, or None."""
+
+    grows: bool | None = False  # whether a tensor may change its shape; None to raise Grows then
+    trips: Callable[[], Dim | None] = lambda: None
+    name_of: Callable[[Location], str] = lambda place: "a variable"
+
+
+_PLAIN = Course()
+
+
+class Unbounded(Unsupported):
+    """A tensor grows in a loop, and nothing says how far."""
+
+
 class _Loop:
     """After `converge`, `region` is the body, from the values `inputs` to the values `outputs`."""
 
-    def __init__(self, graph: GraphBuilder, scanned: Sequence[Tensor] | None) -> None:
-        self.graph = graph
+    def __init__(
+        self, graph: GraphBuilder, scanned: Sequence[Tensor] | None, course: Course
+    ) -> None:
+        self.graph, self.course = graph, course
+        may_grow = graph.counts.can_declare() and course.grows is not False
+        self.growth = Growth(graph, is_loose=True) if may_grow else None
         self.began = graph.speculation.clock
-        self.scanned = scanned
+        self.scanned = scanned and [x._refresh() for x in scanned]
         self.places: dict[Hashable, Location] = {}
         self.templates: dict[Hashable, Template] = {}
         self.grown: dict[Hashable, list[Any]] = {}  # lists that a scan appends to
@@ -54,18 +75,19 @@ class _Loop:
         graph, source = self.graph, self.graph.source
         self.places = {variable.key: variable for variable in first}
         self.templates = {x.key: NumberTemplate(x.value.kind, None) for x in first}
+        self.widening: Location = first[0]
         for _ in range(MAX_PASSES):
             if self._trace_body(body):
                 graph.source = source
                 return
         graph.source = source
+        name = self.course.name_of(self.widening)
         raise Unsupported(
-            "a variable changes its shape or type with every iteration of a tensor loop",
+            f"{name} changes its shape or type with every iteration of a tensor loop",
             "Write into a tensor of fixed size instead.",
         )
 
     def _input(self, type: TensorType, live: bool) -> Tensor:
-        self.graph.require_narrow([type])
         self.inputs.append(Value(type))
         tensor: Tensor = wrap(self.region.define(self.inputs[-1]), type)
         if live:
@@ -77,35 +99,42 @@ class _Loop:
         graph = self.graph
         region = self.region = graph.speculation.new_region()
         region.repeats = True
+        region.takes_counts = self.growth is not None and self.scanned is None
         self.inputs: list[Value] = []
         self.entering: dict[Hashable, object] = {}  # what each place holds as the body starts
-        carried: list[Tensor] = []
         sealed = set(self.grown) - graph.speculation.append_only
         with graph.speculation.inside(region):
-            for key, template in self.templates.items():
-                tensors = [self._input(leaf.type, leaf.live) for leaf in template.leaves()]
-                self.entering[key] = template.unpack(graph, iter(tensors), template)
-                graph.speculation.store(self.places[key], self.entering[key])
-                carried += tensors
+            carried = [self._input(leaf.type, leaf.live) for leaf in self._leaves()]
+            with declared(self.growth, self._variables(), carried):
+                tensors = iter(carried)
+                for key, template in self.templates.items():
+                    self.entering[key] = template.unpack(graph, tensors, template)
+                    graph.speculation.store(self.places[key], self.entering[key])
             untouched = [(x._data, x._stop, x._grad) for x in carried]
             rows = [
                 self._input(x._type.with_shape(x._type.shape[1:]), not x._stop)
                 for x in self.scanned or ()
             ]
+            for item, x in zip(rows, self.scanned or ()):
+                graph.aliases.stands_for_view(item, x)
             graph.speculation.append_only |= sealed
             try:
                 body(rows)
+                graph.counts.finish()
             finally:
                 graph.speculation.append_only -= sealed
                 after = region.undo()
             stable = self._note_places(after)
             for place, raw in after.values():
                 place.restore(raw)
-            describe = Describer(graph, region, self.began)
+            describe = Describer(graph, region, self.began, self.growth)
             self.last = {key: place.get() for key, place in self.places.items()}
             self.narrow = {key: describe(value) for key, value in self.last.items()}
             widened = {key: unify(self.templates[key], self.narrow[key]) for key in self.places}
-            stable, self.templates = stable and widened == self.templates, widened
+            for key in (key for key in widened if widened[key] != self.templates[key]):
+                stable, self.widening = False, self.places[key]
+            self.templates = widened
+            stable = self._has_room() and stable
             if stable:
                 self._export(describe)
                 pairs = zip(carried, untouched)
@@ -117,14 +146,38 @@ class _Loop:
         region.undo()
         return stable
 
+    def _leaves(self) -> list[Leaf]:
+        return [leaf for template in self.templates.values() for leaf in template.leaves()]
+
+    def _variables(self) -> list[Dim | None]:
+        return [leaf.variable for leaf in self._leaves()]
+
+    def _has_room(self) -> bool:
+        """Whether this pass had the right capacities for the tensors that change their shapes."""
+        if (growth := self.growth) is None:
+            return True
+        if growth.has_changes and not self.course.grows:
+            raise Grows
+        growth.trips = self.course.trips()
+        if not growth.settle(self._variables()):
+            return False
+        unbounded = [x for x, capacity in growth.capacities.items() if capacity is None]
+        for key, template in self.templates.items():
+            if any(leaf.variable in unbounded[:1] for leaf in template.leaves()):
+                raise Unbounded(
+                    f"{self.course.name_of(self.places[key])} grows in a loop that has no bound",
+                    "Limit the loop, as with `for _ in range(100)`, and grow by a fixed amount.",
+                )
+        return True
+
     def _note_places(self, after: Snapshot) -> bool:
         """Add the locations that the body wrote to the carried ones. True if none was new."""
         known = len(self.places) + len(self.grown)
-        describe = Describer(self.graph, self.region, self.began)
+        describe = Describer(self.graph, self.region, self.began, self.growth)
         for key, (place, raw) in after.items():
             if type(place) is Spent:
                 raise Unsupported("a loop calls backward() again on a graph from before it")
-            if any(tensor is getattr(place, "tensor", None) for tensor in self.scanned or ()):
+            if any(root_of(x) is getattr(place, "tensor", None) for x in self.scanned or ()):
                 raise Unsupported("a loop writes to the tensor that it runs over")
             if key in self.places or key in self.grown:
                 continue
@@ -136,7 +189,7 @@ class _Loop:
 
     def _export(self, describe: Describer) -> None:
         graph, created = self.graph, self.graph.aliases.created
-        self.leaves = [leaf for template in self.templates.values() for leaf in template.leaves()]
+        self.leaves = self._leaves()
         tensors = [x for key, it in self.templates.items() for x in pack(graph, it, self.last[key])]
         serials = tuple(i for i, time in enumerate(created) if time >= self.region.started)
         # Each level of nesting ages tags by its own odd step, so that their ages do not coincide.
@@ -199,9 +252,10 @@ class _Loop:
         outputs = iter(results)
         self.first = {id(self.entering[key]): place.get() for key, place in self.places.items()}
         self.final = {id(x): result for x, result in zip(self.leaving, results)}
-        for key, template in self.templates.items():
-            known = template if self.scanned is None else self.narrow[key]  # a scan always runs
-            graph.speculation.store(self.places[key], template.unpack(graph, outputs, known))
+        with declared(self.growth, self._variables(), results):
+            for key, template in self.templates.items():
+                known = template if self.scanned is None else self.narrow[key]  # a scan always runs
+                graph.speculation.store(self.places[key], template.unpack(graph, outputs, known))
         return list(outputs)
 
 
@@ -211,7 +265,7 @@ def _extends(after: Sequence[object], place: Contents) -> bool:
     return longer and all(a is b for a, b in zip(after, before))
 
 
-def while_loop(graph: GraphBuilder, test: Truth, step: Callable[[], Truth]) -> None:
+def while_loop(graph: GraphBuilder, test: Truth, step: Callable[[], Truth], course: Course) -> None:
     """`while test: test = step()`."""
 
     def unless_failed(test: Truth) -> DeviceNumber:
@@ -220,7 +274,7 @@ def while_loop(graph: GraphBuilder, test: Truth, step: Callable[[], Truth]) -> N
 
     going = Variable(graph.speculation.clock, unless_failed(test))
     start = going.value
-    loop = _Loop(graph, None)
+    loop = _Loop(graph, None, course)
     try:
         loop.converge(lambda _: graph.speculation.assign(going, unless_failed(step())), [going])
     except (Exception, SideExit) as error:
@@ -236,6 +290,7 @@ def scan(
     length: int,
     scanned: Sequence[Tensor],
     step: Callable[[DeviceNumber, list[Tensor]], None],
+    course: Course = _PLAIN,
 ) -> None:
     """`for i in range(length): step(i, [x[i] for x in scanned])`. Lists may be appended to."""
     counter = Variable(graph.speculation.clock, DeviceNumber(scalar(0, int)))
@@ -246,18 +301,16 @@ def scan(
         step(position, rows)
         graph.speculation.assign(counter, position + 1)
 
-    loop = _Loop(graph, scanned)
+    loop = _Loop(graph, scanned, course)
     try:
         loop.converge(body, [counter])
     except (Exception, SideExit) as error:
         raise Unsupported(f"the body of a long loop raises {error!r}") from None
     leaves = loop.leaves + loop.stacked
-    has_tensors = any(leaf.is_tag or leaf.type.inexact for leaf in leaves)
-    has_floats = any(leaf.type is WORDS for leaf in leaves)
+    has_tensors = any(leaf.is_tag or (leaf.type.inexact and not leaf.is_number) for leaf in leaves)
+    has_floats = any(leaf.is_number and leaf.type.inexact for leaf in leaves)
     if type(length) is int and not has_tensors and not (has_floats and length > MAX_ON_HOST):
         raise Unsupported("a loop that computes no tensor is better left to Python")
-    if type(length) is int and any(x.is_number and x.type.dtype == "float32" for x in leaves):
-        raise Unsupported("a loop would keep a Python float in 32 bits")
     stacked = loop.emit("scan", scanned=len(scanned), length=length)
     if type(length) is not int:
         _append_stacks(graph, loop, stacked)
@@ -270,7 +323,8 @@ class Stack(TraceOnly):
 
     def __init__(self, rows: Tensor, shared: Iterable[object]) -> None:
         self._rows = rows
-        self._shared = [(x, x._data) for x in shared if isinstance(x, Tensor)]
+        roots = [root_of(x) for x in shared if isinstance(x, Tensor)]
+        self._shared = [(x, x._data) for x in roots]
 
     @property
     def rows(self) -> Tensor:
@@ -325,5 +379,6 @@ def _append_rows(
 def _row_of(graph: GraphBuilder, column: Tensor, position: int) -> Tensor:
     with ModeScope("grad", True):
         found = row(column, position)
+    found._view = None  # eagerly, each iteration makes a tensor of its own
     graph.rows[found._data.value] = column, position
     return found

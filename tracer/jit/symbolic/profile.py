@@ -16,10 +16,12 @@ class Profile:
     changing: set[str] = field(default_factory=set)
     pins: dict[str, set[str]] = field(default_factory=dict)  # the values that Python needed
     sizes: SizeProfile = field(default_factory=SizeProfile)
+    growing: set[Hashable] = field(default_factory=set)  # loops in which a tensor changes shape
     # These last for the attempts to capture one call.
     unrolled: set[Hashable] = field(default_factory=set)  # loops that could not become one op
+    indexes_rows: bool = False  # whether a loop over a tensor needs its rows to be real views
+    merges_shapes: bool = False  # whether every branch merges tensors of two shapes into one
     pins_text: bool = False  # whether text made of changing numbers is needed at once
-    narrow_integers: bool = False  # whether to compute in 32 bits and check, in place of 64
     exact_gradients: bool = False  # whether to guard on a `.grad` being None rather than cleared
 
     def has_changed(self, path: str, text: str) -> bool:

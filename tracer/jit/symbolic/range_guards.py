@@ -8,7 +8,7 @@ from typing import Any
 
 from tracer.core.errors import user_source
 from tracer.core.modes import ModeScope
-from tracer.core.ranges import Derived, Range, Varying, proves, sure
+from tracer.core.ranges.intervals import Derived, Range, Varying, proves, sure
 from tracer.jit.guards.builder import Guards
 from tracer.jit.guards.conditions import IsTrue
 from tracer.jit.guards.sources import Constant, Field, Source, call_of

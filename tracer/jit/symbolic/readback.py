@@ -37,7 +37,7 @@ from tracer.jit.symbolic.numbers import (
 from tracer.jit.symbolic.speculation import UNUSED, Variable
 
 Function = Callable[..., object]
-Call = tuple[Function, Sequence[object], Mapping[str, object]]
+Computation = tuple[Function, Sequence[object], Mapping[str, object]]
 L = TypeVar("L", bound="Late")
 MAX_CONDITIONAL = 256  # computations and reports under tensor conditions, where options multiply
 
@@ -77,7 +77,7 @@ class Late(TraceOnly):
     def __init__(
         self,
         readback: Readback,
-        call: Call,
+        call: Computation,
         cls: type | None,
         may_fail: bool,
     ) -> None:
@@ -122,12 +122,12 @@ class LateNumber(Late, Number):
         return self.readback.number(function, a, b)
 
     def operand(self) -> Tensor:
-        return self._on_device().operand()
+        return self.in_program().operand()
 
     def require(self, error: Exception) -> None:
-        self._on_device().require(error)
+        self.in_program().require(error)
 
-    def _on_device(self) -> DeviceNumber:
+    def in_program(self) -> DeviceNumber:
         number: DeviceNumber = _moved(self) if _can_move(self) else self.pin()
         return number
 
@@ -136,15 +136,15 @@ def _can_move(item: Any) -> bool:
     """Whether the Program can compute this number as Python would."""
     if type(item) is Slot:
         model = item.model
-        return not isinstance(model, Tensor) or np.can_cast(model.dtype, _widest(model))
+        return not isinstance(model, Tensor) or _is_python_number(model)
     if type(item) is not LateNumber:
         return item.__class__ in (bool, int, float)
-    exact = item.cls in (bool, int) or item.readback.graph.numbers.wide_floats
-    return exact and item.function in (Tensor.item, *_OPERATORS) and all(map(_can_move, item.args))
+    return item.function in (Tensor.item, *_OPERATORS) and all(map(_can_move, item.args))
 
 
-def _widest(tensor: Tensor) -> type:
-    return np.float64 if tensor._type.inexact else np.int32
+def _is_python_number(tensor: Tensor) -> bool:
+    """Whether a DeviceNumber can hold its value."""
+    return tensor.dtype.kind != "c" and tensor.dtype != np.uint64
 
 
 def _moved(item: Any) -> Any:
@@ -199,9 +199,10 @@ class Readback:
 
     def item(self, tensor: Tensor) -> Number:
         """`tensor.item()`."""
+        if tensor.dtype.kind == "c":
+            raise Unsupported("Python needs a complex number from a tensor")
         cls = float if tensor._type.inexact else bool if tensor.dtype.kind == "b" else int
-        exact = self.graph.numbers.wide_floats if cls is float else True
-        if self.graph.speculation.active and exact and np.can_cast(tensor.dtype, _widest(tensor)):
+        if self.graph.speculation.active and _is_python_number(tensor):
             return number_of(tensor)
         return LateNumber(self, (Tensor.item, (self.slot(tensor),), {}), cls, False)
 
@@ -234,10 +235,10 @@ class Readback:
     def chosen(self, options: Sequence[object], index: DeviceNumber, cls: type) -> Late:
         """`options[index]`, where all of the options are of class `cls`."""
         parts = tuple([self.slot(x) if type(x) is DeviceNumber else x for x in options])
-        call: Call = operator.getitem, (parts, self.slot(index)), {}
+        call: Computation = operator.getitem, (parts, self.slot(index)), {}
         return self._made(LateText if cls is str else LateNumber, call, cls, False)
 
-    def _made(self, kind: type[L], call: Call, cls: type | None, may_raise: bool) -> L:
+    def _made(self, kind: type[L], call: Computation, cls: type | None, may_raise: bool) -> L:
         self._count()
         inherits = any(issubclass(type(x), Late) and x.may_fail for x in leaves(call[1:]))
         made = self.graph.speculation.fresh(kind(self, call, cls, may_raise or inherits))

@@ -7,12 +7,15 @@ free size, that keeps the native kernels and needs no mask: spare rows are never
 
 from __future__ import annotations
 
-from tracer.core.padded import at_capacity
+import itertools
+from collections.abc import Iterable, Iterator
+
+from tracer.core.eager.padded import at_capacity
 from tracer.core.tensor import Tensor, wrap
 from tracer.jit.symbolic.size_profile import Place, SizeProfile
-from tracer.padding.capacities import rounded_up
 from tracer.ragged.base import RaggedBase
 from tracer.ragged.layout import host_values, lies_on_accelerator, with_zero
+from tracer.sizes.capacities import rounded_up
 
 HEADROOM = 1.35
 MOST_WASTED, SMALL = 4, 2048  # a trace serves rows of a quarter of its capacity, or any if small
@@ -68,3 +71,22 @@ def parts_at(batch: RaggedBase, capacity: int) -> tuple[Tensor, ...]:
     copy: Tensor = wrap(at_capacity(rows, shape), rows._type.with_shape(shape))
     copy._bounds = with_zero(rows._bounds)
     return copy, *batch._levels
+
+
+def shared_batch(arguments: Iterable[object]) -> int | None:
+    """The number of sequences, if several Raggeds have it with lengths of their own.
+
+    Their capacities will not repeat, so an exact Program would be dropped at once.
+    """
+    batches = list(_raggeds_in(list(arguments), depth=3))
+    counts = {len(x._levels[0]) - 1 for x in batches}
+    are_several = len({id(x._levels[0]) for x in batches}) > 2
+    return counts.pop() if are_several and len(counts) == 1 else None
+
+
+def _raggeds_in(item: object, depth: int) -> Iterator[RaggedBase]:
+    if isinstance(item, RaggedBase):
+        yield item
+    elif depth and (type(item) is dict or type(item) is list or type(item) is tuple):
+        for part in itertools.islice(item.values() if type(item) is dict else item, 256):
+            yield from _raggeds_in(part, depth - 1)

@@ -8,7 +8,6 @@ from typing import NamedTuple, TypeAlias
 
 from tracer.ir.block import Source as Line
 from tracer.ir.sizes import names_in
-from tracer.jit.symbolic.size_errors import Assumption
 
 HISTORY = 8  # traces; a size that was the same in so many is fixed again
 
@@ -44,16 +43,17 @@ class SizeProfile:
     ragged_rows: dict[str, int] = field(default_factory=dict)  # the most of each Ragged
     # These last for the attempts to capture one call.
     arguments: frozenset[str] = frozenset()
+    batch: int | None = None  # the number of sequences, if it is to be free from the first call
     fixed_now: dict[Place, Obstacle | None] = field(default_factory=dict)
-    assumptions: tuple[Assumption, ...] = ()
     frees: bool = False  # whether sizes that the host knows may be free
     counts: bool = False  # whether sizes that values decide may
+    spare: frozenset[str] = frozenset()  # variables for the room that a Ragged happens to have
     names: dict[Place, str] = field(default_factory=dict)  # of the variables
     groups: dict[str, list[Place]] = field(default_factory=dict)  # the places of each variable
 
     def start_call(self) -> None:
         self.call += 1
-        self.fixed_now, self.assumptions = {}, ()
+        self.fixed_now = {}
         self.frees, self.counts = self.dynamic is not False, True
 
     def forget_call(self) -> None:
@@ -75,26 +75,18 @@ class SizeProfile:
 
     def is_asked_free(self, place: Place) -> bool:
         is_argument = not self.arguments.isdisjoint(names_in(place.path)[:1])
-        return (
-            place in self.declared or self._is_joined(place) or bool(self.dynamic and is_argument)
-        )
-
-    def _is_joined(self, place: Place) -> bool:
-        """Whether every size with this one's value is assumed to be one variable."""
-        return ("joined", "", self.seen[place][self.call]) in self.assumptions
+        is_batch = place.axis == 0 and self.seen[place][self.call] == self.batch
+        return place in self.declared or (is_argument and (is_batch or bool(self.dynamic)))
 
     def go_together(self, one: Place, other: Place) -> bool:
         """Whether two sizes have been equal on every traced call that had both."""
         theirs = self.seen[other]
-        if self._is_joined(one):
-            return self._is_joined(other) and theirs[self.call] == self.seen[one][self.call]
         return all(theirs.get(call, size) == size for call, size in self.seen[one].items())
 
     def fix(self, names: Iterable[str], obstacle: Obstacle | None) -> None:
         """Give these variables their values, for this call."""
         for name in names:
             self.fixed_now.update(dict.fromkeys(self.groups.get(name, ()), obstacle))
-            self.assumptions = tuple(x for x in self.assumptions if name not in names_in(str(x)))
 
     def remember_obstacles(self) -> None:
         """Later calls would meet the same ones. A size that has not changed may have shared its

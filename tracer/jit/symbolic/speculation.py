@@ -18,6 +18,7 @@ from tracer.core.tensor import Tensor
 from tracer.ir.block import Op, Value
 from tracer.jit.errors import Unsupported
 from tracer.jit.kinds import UNBOUND, Marker, TraceOnly, builtin_base
+from tracer.jit.symbolic.facts import Count, Fact
 
 T = TypeVar("T")
 MAX_DEPTH = 16  # of tensor branches and loops inside each other
@@ -126,9 +127,12 @@ class Region:
         self.started = started
         self.compute = compute
         self.is_branch = False  # whether it is one side of a tensor condition
+        self.takes_counts = True  # False in a scan, whose rows have one size
         self.repeats = False  # whether it is the body of a loop
         self.consumer: object = None  # an iterator from before it that it may advance
         self.ops: list[Op] = []
+        self.facts: list[Fact] = []  # about sizes, which hold from here to the region's end
+        self.counts: list[Count] = []  # the sizes that it declares
         self.before: Snapshot = {}
 
     def define(self, value: Value) -> Lazy:
@@ -151,6 +155,7 @@ class Speculation:
         self.regions = [self.root]
         self.append_only: set[Hashable] = set()  # ids of the lists that a scan is filling
         self.rebuilt: dict[int, object] = {}  # made under a tensor condition, and copied out of it
+        self.frozen: dict[int, object] = {}  # containers that a loop carries as copies
         self._created: dict[int, tuple[int, object]] = {}  # holding the object keeps its id unique
 
     @property
@@ -181,16 +186,6 @@ class Speculation:
             self.regions.pop()
             modes.grad, modes.amp = outer
 
-    @contextlib.contextmanager
-    def at_root(self) -> Iterator[list[Region]]:
-        """Record ops before the regions that are open, and give those."""
-        inner = self.regions[1:]
-        del self.regions[1:]
-        try:
-            yield inner
-        finally:
-            self.regions += inner
-
     def fresh(self, item: T) -> T:
         """Note a mutable object as new, so that the current region need not undo writes to it."""
         if self.active:
@@ -203,7 +198,8 @@ class Speculation:
 
     def predates(self, item: object, region: Region) -> bool:
         if isinstance(item, Tensor):
-            return item._data.owner is not region or (id(item), "data") in region.before
+            is_saved = (id(item), "data") in region.before or (id(item), "view") in region.before
+            return is_saved or item._data.owner is not region
         return self.created(item) < region.started
 
     def must_undo(self, item: object) -> bool:
@@ -228,7 +224,13 @@ class Speculation:
             self.save(variable)
         variable.value = value
 
+    def require_thawed(self, container: object) -> None:
+        if id(container) in self.frozen:
+            name = type(container).__name__
+            raise Unsupported(f"a {name} that a loop replaces is also changed", "Make a new one.")
+
     def will_mutate(self, container: object) -> None:
+        self.require_thawed(container)
         if self.must_undo(container):
             self.save(Contents(container))
 

@@ -12,14 +12,18 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from tracer.core import ranges
+from tracer.core.autograd.node import SPENT
 from tracer.core.dispatch import Composite
-from tracer.core.node import SPENT
+from tracer.core.ranges import intervals
 from tracer.core.tensor import Tensor
+from tracer.core.views import root_of
+from tracer.ir.sizes import Dim, names_in
 from tracer.ir.types import TensorType
 from tracer.jit.guards.outputs import GraphState
 from tracer.jit.kinds import Marker, TraceOnly, is_atom, is_builtin_class, is_trace_only, same_atom
+from tracer.jit.symbolic.fitting import resized
 from tracer.jit.symbolic.graph import GraphBuilder
+from tracer.jit.symbolic.growth import Growth
 from tracer.jit.symbolic.links import Liveness
 from tracer.jit.symbolic.locations import Contained, Zeros
 from tracer.jit.symbolic.numbers import (
@@ -50,6 +54,7 @@ class Leaf(NamedTuple):
     live: bool = False
     is_tag: bool = False
     is_number: bool = False
+    variable: Dim | None = None  # of a loop's Growth, if this is the size of such an axis
 
 
 class Template:
@@ -140,14 +145,25 @@ class TensorTemplate(Template):
     type: TensorType
     states: frozenset[GraphState]
     candidates: frozenset[Hashable] | None
-    bounds: ranges.Range | None
+    bounds: intervals.Range | None
+    bases: frozenset[Hashable] = frozenset()
+    outdated: bool = False
+    growth: Growth | None = None  # if `type` may have its variables
+    exact: TensorType | None = None  # in that case the tensors' own type, if they have only one
 
     @property
     def key(self) -> Hashable:
-        return self.type
+        return self.type if self.growth is None else self.exact or _any_shape(self.type)
+
+    def _variables(self) -> list[tuple[int, Dim]]:
+        return [] if self.growth is None else self.growth.variables_of(self.type)
+
+    def _stored(self) -> TensorType:
+        return self.type if self.growth is None else self.growth.stored(self.type)
 
     def leaves(self) -> list[Leaf]:
-        found = [Leaf(self.type, "live" in self.states)]
+        found = [Leaf(self._stored(), "live" in self.states)]
+        found += [Leaf(stored_type(int), variable=dim) for _, dim in self._variables()]
         found += [Leaf(stored_type(int), is_tag=True)] if self.candidates is not None else []
         return found + ([Leaf(stored_type(bool))] if len(self.states) > 1 else [])
 
@@ -159,11 +175,17 @@ class TensorTemplate(Template):
         if candidates is not None and other.candidates is not None:
             candidates |= other.candidates
         bounds = self.bounds if self.bounds == other.bounds else None
-        return TensorTemplate(self.type, states, candidates, bounds)
+        bases, outdated = self.bases | other.bases, self.outdated or other.outdated
+        type = self.type if self.growth is None else self.growth.joined(self.type, other.type)
+        return TensorTemplate(
+            type, states, candidates, bounds, bases, outdated, self.growth, self.exact
+        )
 
     def pack(self, graph: GraphBuilder, value: Any, pack: Pack) -> list[Tensor]:
-        tensor = value.tensor if type(value) is Contained else value
-        found = [tensor] + ([] if self.candidates is None else [graph.aliases.tag_of(tensor)])
+        tensor = value.tensor if type(value) is Contained else value._refresh()
+        found = [resized(tensor, self._stored().shape)]
+        found += [scalar(tensor.shape[axis] + 1, int) for axis, _ in self._variables()]
+        found += [] if self.candidates is None else [graph.aliases.tag_of(tensor)]
         if len(self.states) > 1:
             flag = graph.tracked(tensor)
             found.append(scalar(not tensor._stop, bool) if flag is None else flag)
@@ -172,13 +194,16 @@ class TensorTemplate(Template):
     def unpack(self, graph: GraphBuilder, tensors: Iterator[Tensor], known: Template) -> Any:
         sure = known.wide if isinstance(known, Same) else known
         sure = sure if isinstance(sure, TensorTemplate) else self
-        tensor = next(tensors)
+        tensor = resized(next(tensors), self.type.shape)
+        for _ in self._variables():  # `growth.declared` has read these
+            next(tensors)
         tensor._bounds = sure.bounds
         if "live" not in sure.states:
             spent = "spent" in sure.states
             tensor._edge, tensor._stop = (SPENT, 0) if spent else None, not spent
         if self.candidates is not None:
-            graph.aliases.mark(tensor, next(tensors), sure.candidates or self.candidates)
+            found = graph.aliases.mark(tensor, next(tensors), sure.candidates or self.candidates)
+            found.bases, found.outdated = sure.bases, sure.outdated
         if len(self.states) > 1:
             flag = next(tensors)
             if len(sure.states) > 1:
@@ -214,6 +239,22 @@ class Structure(Template):
         if any(item is LOST for item in items):
             return LOST
         return self.build(items)
+
+
+class ByValue(Structure):
+    """A list or dict that each iteration replaces, as it does a cache. It may have several names.
+
+    Each name gets a copy, so from then on neither those nor the original may change.
+    """
+
+    def pack(self, graph: GraphBuilder, value: object, pack: Pack) -> list[Tensor]:
+        graph.speculation.frozen[id(value)] = value
+        return super().pack(graph, value, pack)
+
+    def unpack(self, graph: GraphBuilder, tensors: Iterator[Tensor], known: Template) -> Any:
+        made = super().unpack(graph, tensors, known)
+        graph.speculation.frozen[id(made)] = made
+        return made
 
 
 @dataclass
@@ -269,6 +310,21 @@ def unify(a: Template, b: Template) -> Template:
     return options[0] if len(options) == 1 else OneOf(options)
 
 
+def _any_shape(type: TensorType) -> Hashable:
+    return type.dtype, len(type.shape), type.weak
+
+
+def has_two_shapes(template: Template) -> bool:
+    """Whether it chooses between values that differ only in the sizes of their tensors."""
+    if isinstance(template, OneOf):
+        kinds = [
+            tuple(_any_shape(x.type) for x in _widened(option).leaves())
+            for option in template.options
+        ]
+        return len({kind for kind in kinds if kind}) < sum(map(bool, kinds))
+    return isinstance(template, Structure) and any(map(has_two_shapes, template.parts))
+
+
 def _widened(template: Template) -> Template:
     return template.wide or template if isinstance(template, Same) else template
 
@@ -301,7 +357,8 @@ def _taken_apart(
 
 def _key_among(graph: GraphBuilder, item: Any, keys: list[Hashable]) -> Any:
     if isinstance(item, Tensor | Contained):
-        return (item.tensor if isinstance(item, Contained) else item)._type
+        type = (item.tensor if isinstance(item, Contained) else item)._type
+        return type if type in keys else _any_shape(type)
     if (alone := Same(item).key) in keys:
         return alone
     layout: Hashable = kind_of(item) or _taken_apart(graph, item)[0]
@@ -321,8 +378,10 @@ class Describer:
     named by where they come in the description, which is the same on every pass.
     """
 
-    def __init__(self, graph: GraphBuilder, region: Region, loop: int | None) -> None:
-        self.graph = graph
+    def __init__(
+        self, graph: GraphBuilder, region: Region, loop: int | None, growth: Growth | None = None
+    ) -> None:
+        self.graph, self.growth = graph, growth
         self.region = region
         self.loop = loop
         self.liveness = Liveness()
@@ -331,25 +390,27 @@ class Describer:
 
     def __call__(self, item: Any) -> Template:
         graph, kind = self.graph, type(item)
+        wide: Template
         if kind is Zeros:
-            return Same(Zeros, TensorTemplate(item.type, frozenset(["none"]), frozenset(), None))
+            zeros = TensorTemplate(item.type, frozenset(["none"]), frozenset(), None)
+            return Same(Zeros, self._in_growth(zeros))
         if kind is Contained:
             return self._tensor(item.tensor, None)
         if isinstance(item, Tensor):
-            old = graph.speculation.predates(item, self.region)
+            old = graph.speculation.predates(item._refresh(), self.region)
             if not old and not item._stop and item._edge is None:
                 return Same(LOST)  # a new leaf, whose .grad would be left behind
             wide = self._tensor(item, graph.aliases.identity(item).candidates)
             return Same(item, wide) if old else wide
         if kind is DeviceNumber:
             number = NumberTemplate(item.kind, item.options)
-            return (
-                Same(item, number)
-                if graph.speculation.predates(item.tensor, self.region)
-                else number
-            )
+            if item.is_symbolic:
+                is_old = not self._ends_here(item.fact.size if item.fact else item.size)
+            else:
+                is_old = graph.speculation.predates(item.tensor, self.region)
+            return Same(item, number) if is_old else number
         if kind in (bool, int, float) or (kind is HostNumber and item.__class__ is item.kind):
-            if kind is int and abs(item) >= 2**31:
+            if kind is int and abs(item) >= 2**63:
                 return Same(item)
             options = frozenset([item]) if kind is int else None
             return Same(item, NumberTemplate(kind_of(item) or kind, options))
@@ -358,6 +419,12 @@ class Describer:
             for option in item.options:
                 template = unify(template, self(option))
             return template
+        if kind in (list, dict) and self.growth and graph.growing:
+            if not graph.tracker.tracks(item):
+                graph.speculation.require_current(item)
+                layout, parts, build = _taken_apart(graph, item)
+                wide = ByValue(layout, [self(part) for part in parts], build)
+                return Same(item, wide) if graph.speculation.predates(item, self.region) else wide
         if kind is not Shaped and not isinstance(item, tuple | Composite):
             if is_atom(item) or kind is Marker or graph.speculation.predates(item, self.region):
                 return Same(item)
@@ -369,18 +436,39 @@ class Describer:
         layout, parts, build = _taken_apart(graph, item)
         return Structure(layout, [self(part) for part in parts], build)
 
+    def _ends_here(self, dim: Dim) -> bool:
+        """Whether a size has a variable that the region declares."""
+        return any(str(count.dim) in names_in(dim) for count in self.region.counts)
+
     def _tensor(self, tensor: Tensor, candidates: frozenset[Hashable] | None) -> Template:
         states: set[GraphState] = {self.liveness.of(tensor)}
         if self.graph.tracked(tensor) is not None:
             states.add("none")
         self.count += 1
-        if candidates is not None and self.loop is not None:
-            name = (self.loop, self.count)
-            candidates = frozenset(
-                self.names.setdefault(c, name) if self._is_new(c) else c for c in candidates
-            )
-        bounds = ranges.sure(tensor._bounds)
-        return TensorTemplate(tensor._type, frozenset(states), candidates, bounds)
+        bounds, aliases = intervals.sure(tensor._bounds), self.graph.aliases
+        if candidates is None:
+            return self._in_growth(TensorTemplate(tensor._type, frozenset(states), None, bounds))
+        template = TensorTemplate(
+            tensor._type,
+            frozenset(states),
+            self._named(candidates, "tensor"),
+            bounds,
+            self._named(aliases.bases_of(tensor), "base"),
+            aliases.is_outdated(root_of(tensor)),
+        )
+        return self._in_growth(template)
+
+    def _in_growth(self, template: TensorTemplate) -> Template:
+        if (growth := self.growth) is None:
+            return template
+        exact = None if growth.is_loose else template.type
+        return replace(template, type=growth.described(template.type), growth=growth, exact=exact)
+
+    def _named(self, serials: frozenset[Hashable], role: str) -> frozenset[Hashable]:
+        if self.loop is None:
+            return serials
+        name = (self.loop, self.count, role)
+        return frozenset(self.names.setdefault(c, name) if self._is_new(c) else c for c in serials)
 
     def _is_new(self, candidate: Any) -> bool:
         created = self.graph.aliases.created[candidate] if type(candidate) is int else candidate[0]

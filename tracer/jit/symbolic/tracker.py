@@ -10,26 +10,38 @@ from __future__ import annotations
 import operator
 import re
 import reprlib
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass, field
 from types import BuiltinFunctionType, FunctionType, MethodType
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
+from tracer.core import views
+from tracer.core.autograd.gradients import CLEARED, CLEARED_SPARSE, Gradient
+from tracer.core.autograd.node import Edge, Parent
+from tracer.core.autograd.tape import is_hooked
 from tracer.core.dtypes import DTypeLike
-from tracer.core.gradients import CLEARED, CLEARED_SPARSE, Gradient
-from tracer.core.measures import range_of
+from tracer.core.element_count import ElementCount
 from tracer.core.modes import ModeScope
-from tracer.core.node import Edge, Parent
+from tracer.core.ranges.measures import range_of
 from tracer.core.recorder import Lazy
-from tracer.core.tape import is_hooked
-from tracer.core.tensor import Tensor, from_host, wrap
+from tracer.core.tensor import Parameter, Tensor, from_host, wrap
 from tracer.ir.block import Value
+from tracer.ir.sizes import is_free
 from tracer.ir.types import TensorType, tensor_type
 from tracer.jit.errors import Retry, Unsupported
 from tracer.jit.guards.builder import Guards
-from tracer.jit.guards.conditions import AreDistinct, Equals, HasType, Is, IsAnyOf, IsTrue
+from tracer.jit.guards.conditions import (
+    AreApart,
+    AreDistinct,
+    Equals,
+    HasType,
+    Is,
+    IsAnyOf,
+    IsTrue,
+    Refresh,
+)
 from tracer.jit.guards.sources import (
     NONE,
     Attribute,
@@ -47,18 +59,18 @@ from tracer.jit.kinds import (
     hidden_override,
     is_atom,
     is_disguised,
-    is_free_size,
     is_permanent,
 )
 from tracer.jit.symbolic.free_sizes import FreeSizes
 from tracer.jit.symbolic.links import Boundary, Links
-from tracer.jit.symbolic.numbers import HostNumber, NumberInputs, kind_of
+from tracer.jit.symbolic.number_inputs import NumberInputs
+from tracer.jit.symbolic.numbers import HostNumber, kind_of
 from tracer.jit.symbolic.profile import Profile
 from tracer.jit.symbolic.range_guards import InputRange
 from tracer.jit.symbolic.row_capacities import DoesNotFit, parts_at, shared_capacity
 from tracer.jit.symbolic.set_orders import SetOrders
 from tracer.jit.symbolic.size_profile import Obstacle, Place
-from tracer.jit.symbolic.speculation import Region
+from tracer.jit.symbolic.speculation import Speculation
 from tracer.ragged.base import RaggedBase
 
 _PARTS = ("rows", "offsets", "inner offsets")  # of a Ragged, as paths name them
@@ -91,6 +103,7 @@ class TensorInput(Tracked):
     edge: Edge | None
     stop: bool
     gradient: Gradient | None = UNREAD_GRADIENT
+    is_reshaped: bool = False  # so it matters to a write whether it is contiguous
 
 
 def own_attribute(owner: Tracked, name: str) -> Source:
@@ -107,7 +120,7 @@ def shown(path: str) -> str:
 
 
 def _shown_type(kind: TensorType, tensor: Tensor) -> str:
-    sizes = ["any" if is_free_size(dim) else str(dim) for dim in kind.shape]
+    sizes = ["any" if is_free(dim) else str(dim) for dim in kind.shape]
     return str(kind) if kind is tensor._type else f"{kind.dtype.name}[{', '.join(sizes)}]"
 
 
@@ -117,16 +130,27 @@ def require_plain_container(cls: type) -> None:
 
 
 class Tracker:
-    def __init__(self, numbers: NumberInputs, root: Region, links: Links, profile: Profile) -> None:
+    def __init__(
+        self,
+        numbers: NumberInputs[HostNumber],
+        speculation: Speculation,
+        links: Links,
+        profile: Profile,
+    ) -> None:
         self.guards: Guards = numbers.guards
         self.tracked: dict[int, Tracked] = {}  # by the id of the original and of the stand-in
         self.inputs: list[TensorInput] = []
         self.distinct: set[type] = set()  # classes whose instances must not turn out to be one
         self.set_orders = SetOrders()
-        self.sizes = FreeSizes(numbers, profile.sizes)
+        self.sizes = FreeSizes(numbers, speculation, profile.sizes)
         self._ragged_parts: dict[str, int] = {}  # by path: 0 for rows, and the level plus 1
         self._refitted: set[Source] = set()  # Raggeds' rows that are copies at another capacity
-        self._numbers, self._root, self._links, self._profile = numbers, root, links, profile
+        self._numbers, self._root, self._links, self._profile = (
+            numbers,
+            speculation.root,
+            links,
+            profile,
+        )
         self._namesakes: dict[str, dict[Source, int]] = {}
 
     def tracks(self, item: object) -> bool:
@@ -149,6 +173,9 @@ class Tracker:
         if is_disguised(kind):
             guards.require(HasType(guards.read(source), self.track_class(kind)))
             raise Unsupported(f"{path} is a proxy, a {kind.__name__}", "Use the object itself.")
+        if kind is ElementCount:  # what `x.size` gave, which traced code holds as a plain int
+            guards.require(HasType(guards.read(source), self.track_class(kind)))
+            item, source = int(cast(int, item)), call_of(int, guards.read(source))
         if is_atom(item):
             return self._atom(item, source, path, changing)
         if item is UNBOUND:
@@ -294,7 +321,7 @@ class Tracker:
         if isinstance(item, RaggedBase):
             return self._ragged(item, source, path)
         if kind is np.ndarray:
-            self.guards.require(Equals(Field(source, "shape"), Constant(item.shape)))
+            self.guards.require(Equals(Field(source, "ndim"), Constant(item.ndim)))
             self.guards.require(Equals(Field(source, "dtype"), Constant(item.dtype)))
         return item
 
@@ -302,11 +329,15 @@ class Tracker:
 
     def _tensor(self, tensor: Tensor, source: Source, path: str, key: Hashable) -> Tensor:
         guards = self.guards
+        if not isinstance(tensor, Parameter):  # which is never a view
+            guards.require(Refresh(source))
+            with ModeScope("recorder", None):
+                tensor._refresh()
         kind = self._type(tensor, source, path)
         guards.require(IsTrue(Field(source, "_stop"), tensor._stop))
         role = "" if tensor._stop else " leaf" if tensor._edge is None else " result"
         role += role and " with stop_gradient=False"
-        guards.note(path, _shown_type(kind, tensor) + " that wraps" * kind.wraps + role)
+        guards.note(path, _shown_type(kind, tensor) + role)
         lazy = self._root.define(Value(kind, path))
         stand_in: Tensor = wrap(lazy, kind, type(tensor))
         stand_in._stop, stand_in._grad = tensor._stop, UNREAD_GRADIENT
@@ -336,7 +367,6 @@ class Tracker:
         own = guards.read(Field(source, "_type"))
         guards.require(Equals(Field(own, "dtype"), Constant(kind.dtype)))
         guards.require(IsTrue(Field(own, "weak"), kind.weak))
-        guards.require(IsTrue(Field(own, "wraps"), kind.wraps))
         shape = []
         for name, size, at in zip(
             names, kind.shape, guards.unpack(Field(own, "shape"), len(names))
@@ -344,7 +374,14 @@ class Tracker:
             if name is None:
                 guards.require(Equals(at, Constant(size)))
             shape.append(size if name is None else self.sizes.bind(name, at, size - extra, extra))
-        return tensor_type(shape, kind.dtype, kind.weak, kind.wraps)
+        return tensor_type(shape, kind.dtype, kind.weak)
+
+    def shape_of(self, array: np.ndarray) -> tuple[int, ...]:
+        """That of a NumPy array, whose sizes vary as any outside ints do."""
+        if not self.tracks(array):
+            return array.shape
+        source, path = Field(self.source(array), "shape"), f"{self.path(array)}.shape"
+        return tuple(self.track_items(array.shape, source, path))
 
     def converted(self, array: np.ndarray, dtype: DTypeLike = None) -> Tensor:
         """An outside NumPy array as an input that is copied anew on every call."""
@@ -352,7 +389,7 @@ class Tracker:
         source = call_of(from_host, self.source(array), Constant(dtype), raises=bad_contents)
         with ModeScope("recorder", None):
             tensor = from_host(array, dtype)
-        stand_in: Tensor = self.track(tensor, source, f"to_tensor({self.path(array)})")
+        stand_in: Tensor = self.track(tensor, source, f"{self.path(array)} as a tensor")
         return stand_in
 
     def will_write_tensor(self, tensor: Tensor, field: str = "_data") -> None:
@@ -364,14 +401,73 @@ class Tracker:
             raise Retry
         self.distinct.add(Tensor)
         if field == "_data":
-            self._require_unset(tracked, "_on_write", "it is another tensor's .data")
+            if not isinstance(tracked.original, Parameter):
+                self._require_unset(tracked, "_read_only", "it cannot be written to")
         elif field == "_stop":
             self._require_unset(tracked, "_edge", "its stop_gradient is set though it is no leaf")
 
+    def require_unshared(self, tensor: Tensor) -> None:
+        if (tracked := self.tracked.get(id(tensor))) is not None:
+            if self._guarded(views.is_shared, tracked):
+                raise Unsupported(f"{tracked.path} gets new memory, and shares its old")
+
+    def is_contiguous(self, tensor: Tensor) -> bool:
+        tracked = self.tracked.get(id(tensor))
+        return tracked is None or self._guarded(views.is_contiguous, tracked)
+
+    def _guarded(self, test: Callable[..., bool], tracked: Tracked, *more: bool) -> bool:
+        with ModeScope("recorder", None):
+            answer = test(tracked.original, *more)
+        self.guards.require(IsTrue(call_of(test, tracked.source, *map(Constant, more)), answer))
+        self.guards.note(f"{test.__name__}({tracked.path})", repr(answer))
+        return answer
+
+    def require_apart(self) -> None:
+        """An input that is written to must share memory with no other. They were traced apart."""
+        written = [x for x in self.inputs if x.stand_in._data is not x.lazy]
+        for tracked in written:
+            if not isinstance(tracked.original, Parameter):
+                is_view = tracked.original._view is not None
+                self.guards.require(IsTrue(Field(tracked.source, "_view"), is_view))
+                self.guards.note(f"{tracked.path} is a view", repr(is_view))
+                if is_view:
+                    self._require_writable_view(tracked)
+        read = [x for x in self.inputs if x.stand_in._data is x.lazy]
+        read = [x for x in read if not isinstance(x.original, Parameter)]
+        bases = {id(x.original) for x in written}
+        for tracked in read:
+            if id(root := views.root_of(tracked.original)) in bases:
+                base = self.tracked[id(root)]
+                self.guards.require(Is(call_of(views.root_of, tracked.source), base.source))
+                raise Unsupported(f"{tracked.path} is a view of {base.path}, which is written to")
+        if written and read:
+            sources = [tuple([x.source for x in group]) for group in (read, written)]
+            self.guards.require(AreApart(*sources))
+
+    def _require_writable_view(self, tracked: TensorInput) -> None:
+        others = [x for x in self.inputs if x is not tracked]
+        on_tape = tracked.stand_in._edge != tracked.edge
+        if not self._guarded(views.is_writable, tracked, on_tape):
+            raise Unsupported(f"{tracked.path} is a view of a tensor that cannot be written to")
+        if tracked.is_reshaped and not self._guarded(views.is_contiguous, tracked):
+            raise Unsupported(f"{tracked.path} is reshaped and written to, and is not contiguous")
+        is_alone = views.is_alone(tracked.original, *[x.original for x in others])
+        found = call_of(views.is_alone, tracked.source, *[x.source for x in others])
+        self.guards.require(IsTrue(found, is_alone))
+        if not is_alone:
+            raise Unsupported(f"{tracked.path} is written to, and shares memory with another input")
+
     def require_no_hooks(self, leaf: Tensor) -> None:
         if id(leaf) in self.tracked:
-            reason = "it has a gradient hook, such as that of DataParallel"
-            self._require_unset(self.tracked[id(leaf)], "_hooks", reason)
+            tracked = self.tracked[id(leaf)]
+            if leaf._hooks:  # DataParallel's, of which a traced forward pass has made twins
+                count = len(tracked.original._hooks or ())
+                found = call_of(len, Field(tracked.source, "_hooks"), raises=(TypeError,))
+                self.guards.require(Equals(found, Constant(count)))
+                if count == len(leaf._hooks):
+                    return
+            reason = "it has a gradient hook"
+            self._require_unset(tracked, "_hooks", reason)
 
     def will_differentiate(self, targets: Sequence[Parent]) -> None:
         """`grad()` for an outside tensor takes in its every use, and runs its hooks."""

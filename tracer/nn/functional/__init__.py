@@ -18,6 +18,7 @@ from tracer.nn.functional.activations import (
     prelu,
     relu,
     relu6,
+    relu_,
     selu,
     sigmoid,
     silu,
@@ -32,6 +33,7 @@ from tracer.nn.functional.activations import (
     thresholded_relu,
 )
 from tracer.nn.functional.attention import scaled_dot_product_attention
+from tracer.nn.functional.channels import channel_shuffle, local_response_norm, temporal_shift
 from tracer.nn.functional.common import (
     bilinear,
     cosine_similarity,
@@ -52,6 +54,15 @@ from tracer.nn.functional.conv import (
     conv3d_transpose,
 )
 from tracer.nn.functional.ctc import ctc_loss
+from tracer.nn.functional.dropouts import alpha_dropout, dropout3d
+from tracer.nn.functional.likelihoods import (
+    dice_loss,
+    gaussian_nll_loss,
+    hinge_embedding_loss,
+    multi_label_soft_margin_loss,
+    poisson_nll_loss,
+    soft_margin_loss,
+)
 from tracer.nn.functional.losses import (
     binary_cross_entropy,
     binary_cross_entropy_with_logits,
@@ -75,8 +86,10 @@ from tracer.nn.functional.patches import fold, pixel_shuffle, pixel_unshuffle, u
 from tracer.nn.functional.pooling import (
     adaptive_avg_pool1d,
     adaptive_avg_pool2d,
+    adaptive_avg_pool3d,
     adaptive_max_pool1d,
     adaptive_max_pool2d,
+    adaptive_max_pool3d,
     avg_pool1d,
     avg_pool2d,
     avg_pool3d,
@@ -104,14 +117,17 @@ from tracer.nn.functional.sequence import (
 )
 from tracer.nn.functional.warping import affine_grid, grid_sample
 
-__native__ = True  # `to_static` calls these functions as they are; see `core.modes.native`
+__traceable__ = True  # `to_static` calls these as they are; see `core.modes.traceable`
 
 __all__ = [
     "adaptive_avg_pool1d",
     "adaptive_avg_pool2d",
+    "adaptive_avg_pool3d",
     "adaptive_max_pool1d",
     "adaptive_max_pool2d",
+    "adaptive_max_pool3d",
     "affine_grid",
+    "alpha_dropout",
     "avg_pool1d",
     "avg_pool2d",
     "avg_pool3d",
@@ -120,6 +136,7 @@ __all__ = [
     "binary_cross_entropy",
     "binary_cross_entropy_with_logits",
     "celu",
+    "channel_shuffle",
     "conv1d",
     "conv1d_transpose",
     "conv2d",
@@ -130,12 +147,15 @@ __all__ = [
     "cosine_similarity",
     "cross_entropy",
     "ctc_loss",
+    "dice_loss",
     "dropout",
     "dropout2d",
+    "dropout3d",
     "elu",
     "embedding",
     "fold",
     "gather_tree",
+    "gaussian_nll_loss",
     "gelu",
     "glu",
     "grid_sample",
@@ -145,6 +165,7 @@ __all__ = [
     "hardsigmoid",
     "hardswish",
     "hardtanh",
+    "hinge_embedding_loss",
     "instance_norm",
     "interpolate",
     "kl_div",
@@ -153,6 +174,7 @@ __all__ = [
     "layer_norm",
     "leaky_relu",
     "linear",
+    "local_response_norm",
     "log_loss",
     "log_sigmoid",
     "log_softmax",
@@ -164,6 +186,7 @@ __all__ = [
     "maxout",
     "mish",
     "mse_loss",
+    "multi_label_soft_margin_loss",
     "nll_loss",
     "normalize",
     "one_hot",
@@ -171,9 +194,11 @@ __all__ = [
     "pairwise_distance",
     "pixel_shuffle",
     "pixel_unshuffle",
+    "poisson_nll_loss",
     "prelu",
     "relu",
     "relu6",
+    "relu_",
     "rms_norm",
     "scaled_dot_product_attention",
     "selu",
@@ -194,6 +219,7 @@ __all__ = [
     "sigmoid_focal_loss",
     "silu",
     "smooth_l1_loss",
+    "soft_margin_loss",
     "softmax",
     "softmax_with_cross_entropy",
     "softplus",
@@ -204,6 +230,7 @@ __all__ = [
     "swish",
     "tanh",
     "tanhshrink",
+    "temporal_shift",
     "thresholded_relu",
     "triplet_margin_loss",
     "unfold",

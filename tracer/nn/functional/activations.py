@@ -10,12 +10,12 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from tracer.core import range_rules
 from tracer.core.checks import check
 from tracer.core.dispatch import cast
 from tracer.core.dtypes import DTypeLike, as_dtype
 from tracer.core.errors import located
 from tracer.core.random import as_key, next_seed
+from tracer.core.ranges import rules as range_rules
 from tracer.core.tensor import Tensor
 from tracer.nn.functional.arguments import (
     Rows,
@@ -28,6 +28,8 @@ from tracer.nn.functional.arguments import (
 )
 from tracer.tensor import elementwise
 from tracer.tensor.arguments import deliver, keywords
+from tracer.tensor.inplace import in_place_form
+from tracer_ops.exact import quotient
 
 _sigmoid = typing.cast(SameKind, elementwise.sigmoid)
 _tanh = typing.cast(SameKind, elementwise.tanh)
@@ -46,6 +48,9 @@ def _relu(x: Array) -> Array:
 def relu(x: Rows, name: str | None = None) -> Rows:
     """max(x, 0)."""
     return _relu(x)
+
+
+relu_ = in_place_form(relu, retypes=False)
 
 
 @op("relu6", ragged="rowwise")
@@ -68,7 +73,7 @@ def leaky_relu(x: Rows, negative_slope: float = 0.01, name: str | None = None) -
     return _leaky_relu(x, negative_slope)
 
 
-@op("prelu", ragged="rowwise")
+@op("prelu", ragged="rowwise", weights=(1,), floats=1)
 def _prelu(x: Array, slope: Array, *, axis: int) -> Array:
     if slope.ndim != 1 or (slope.size != 1 and (x.ndim < 2 or slope.size != x.shape[axis])):
         raise ValueError("the weight must hold one slope, or one for each channel.")
@@ -246,7 +251,7 @@ def tanh(x: Rows, name: str | None = None, *, out: Tensor | None = None) -> Rows
     return deliver(_tanh(x), out)
 
 
-@op("log_sigmoid", ragged="rowwise")
+@op("log_sigmoid", ragged="rowwise", floats=1)
 def _log_sigmoid(x: Array) -> Array:
     return jax.nn.log_sigmoid(x)
 
@@ -269,7 +274,7 @@ def softplus(x: Rows, beta: float = 1, threshold: float = 20, name: str | None =
 
 @op("hardswish", ragged="rowwise")
 def _hardswish(x: Array) -> Array:
-    return x * _ramp(x + 3, 0, 6) / 6
+    return x * quotient(_ramp(x + 3.0, 0, 6), 6)
 
 
 def hardswish(x: Rows, name: str | None = None) -> Rows:
@@ -289,7 +294,7 @@ def hardsigmoid(
     return _hardsigmoid(x, slope, offset)
 
 
-@op("softmax", ragged="rowwise", amp="full", bounds=range_rules.unit)
+@op("softmax", ragged="rowwise", amp="full", bounds=range_rules.unit, floats=1)
 def _softmax(x: Array, *, axis: int) -> Array:
     return jax.nn.softmax(jnp.atleast_1d(x), axis).reshape(x.shape)
 
@@ -309,7 +314,7 @@ def softmax(
     return deliver(_softmax(x, axis=feature_axis(x, axis, "softmax")), out)
 
 
-@op("log_softmax", ragged="rowwise", amp="full")
+@op("log_softmax", ragged="rowwise", amp="full", floats=1)
 def _log_softmax(x: Array, *, axis: int) -> Array:
     return jax.nn.log_softmax(jnp.atleast_1d(x), axis).reshape(x.shape)
 

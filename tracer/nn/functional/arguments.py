@@ -12,12 +12,14 @@ import numpy as np
 
 from tracer.core import dispatch
 from tracer.core.errors import located
+from tracer.core.storage import as_dims, as_size
 from tracer.core.tensor import Tensor
+from tracer.ir.sizes import is_free
 from tracer.ragged import Ragged
 
 Rows = TypeVar("Rows", bound=Tensor | Ragged)  # a Tensor, or a Ragged taken row by row
 _T = TypeVar("_T")
-Sizes: TypeAlias = int | Sequence[int]
+PerAxis: TypeAlias = int | Sequence[int]
 Padding: TypeAlias = str | int | Sequence[int] | Sequence[Sequence[int]]
 Pairs: TypeAlias = tuple[tuple[int, int], ...]
 
@@ -51,8 +53,8 @@ def per_axis(value: Any, dims: int, what: str, least: int = 1) -> tuple[int, ...
     """One integer for each of `dims` axes, from one for all or from a list."""
     several = isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
     given = value if several else [value] * dims
-    sizes: Any = tuple([n if jax.export.is_symbolic_dim(n) else operator.index(n) for n in given])
-    if len(sizes) != dims or any(type(n) is int and n < least for n in sizes):
+    sizes: Any = tuple(map(as_size, given))
+    if len(sizes) != dims or any(n < least for n in sizes):
         wanted = f"an integer of at least {least}, or a list of {dims}"
         raise ValueError(located(f"{what} must be {wanted}, not {value!r}."))
     return tuple(sizes)
@@ -131,4 +133,4 @@ def widened(x: jax.Array) -> jax.Array:
 
 def table_library(*sizes: int) -> Any:
     """NumPy for a table of positions, or `jax.numpy` if a size is None in `jit.save`."""
-    return jnp if any(map(jax.export.is_symbolic_dim, sizes)) else np
+    return jnp if any(map(is_free, as_dims(sizes))) else np

@@ -61,10 +61,12 @@ def _packed(x: Array, offsets: Array | None) -> tuple[Array, Array]:
     if offsets is not None:
         return x, offsets
     steps = x.shape[1] if x.ndim == 4 else 1
-    return x.reshape(x.shape[0] * steps, *x.shape[-2:]), jnp.arange(x.shape[0] + 1) * steps
+    return x.reshape(x.shape[0] * steps, *x.shape[-2:]), jnp.arange(
+        x.shape[0] + 1, dtype=jnp.int32
+    ) * steps
 
 
-@op("sequence_attention", amp="low", saves=True)
+@op("sequence_attention", amp="low", saves=True, weights=(0,), floats=3)
 def _sequence_attention(
     q: Array,
     k: Array,
@@ -107,7 +109,7 @@ def _scaled(q: Array, scale: Array | None) -> tuple[Array, float]:
     return (q, q.shape[-1] ** -0.5) if scale is None else (q * scale, 1.0)
 
 
-@op("attention", ragged=_attention_ragged, amp="low", native=True)
+@op("attention", ragged=_attention_ragged, amp="low", native=True, weights=(0,), floats=3)
 def _attention(
     q: Array,
     k: Array,
@@ -131,9 +133,11 @@ def _attention(
     shape = (q.shape[0], q.shape[2], q.shape[1], k.shape[1])
     bias = None
     if mask is not None:
-        bias = (
-            mask if jnp.issubdtype(mask.dtype, jnp.floating) else jnp.where(mask, 0, hidden_score)
-        )
+        bias = mask
+        if not jnp.issubdtype(mask.dtype, jnp.floating):
+            bias = jnp.where(
+                mask, 0, jnp.asarray(hidden_score, jnp.promote_types(q.dtype, jnp.float32))
+            )
         jax.eval_shape(lambda bias: jnp.broadcast_to(bias, shape), bias)  # raises unless it fits
         bias = jnp.expand_dims(bias, range(4 - bias.ndim))
     q, size_scale = _scaled(q, scale)
@@ -186,9 +190,10 @@ def scaled_dot_product_attention(
     return output
 
 
-@op("attention_mask_after_cache")
+@op("attention_mask_after_cache", sizes=("queries", "keys"))
 def _mask_after_cache(mask: Array | None, *, queries: int, keys: int) -> Array:
-    visible = jnp.arange(keys) <= jnp.arange(queries)[:, None] + (keys - queries)
+    rows, columns = (jnp.arange(n, dtype=jnp.int32) for n in (queries, keys))
+    visible = columns <= rows[:, None] + (keys - queries)
     if mask is None:
         return visible
     return jnp.where(visible, mask, -jnp.inf if jnp.issubdtype(mask.dtype, jnp.floating) else False)

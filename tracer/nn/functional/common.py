@@ -11,14 +11,15 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from tracer.core import dispatch, range_rules
+from tracer.core import dispatch
+from tracer.core.autograd.sparse import LOOKUP
 from tracer.core.checks import check, check_index
-from tracer.core.dtypes import as_dtype, float32
+from tracer.core.dtypes import float32
 from tracer.core.errors import located
 from tracer.core.modes import modes
 from tracer.core.random import as_key, next_seed
+from tracer.core.ranges import rules as range_rules
 from tracer.core.registry import OpDef
-from tracer.core.sparse import LOOKUP
 from tracer.core.tensor import Tensor, assign_all
 from tracer.nn.functional.arguments import (
     Rows,
@@ -33,11 +34,13 @@ from tracer.ragged import Ragged
 from tracer.ragged.rowwise import on_rows, refusal
 from tracer.runtime.in_place import borrowing, can_borrow
 from tracer.tensor.arguments import deliver, integer, keywords
+from tracer.tensor.norms import p_norm
 from tracer_ops.dropout import Dropout
+from tracer_ops.exact import quotient
 from tracer_ops.matrix import live_linear, multiply
 
 
-@dispatch.op("sequence_linear")
+@dispatch.op("sequence_linear", weights=(2,))
 def _sequence_linear(rows: Array, offsets: Array, weight: Array, bias: Array | None) -> Array:
     return live_linear(rows, offsets[-1], weight, bias)
 
@@ -57,7 +60,7 @@ def _linear_ragged(op: OpDef, operands: Sequence[Any], attrs: dict[str, Any]) ->
     return on_rows(op, operands, attrs, "bilinear")
 
 
-@op("linear", ragged=_linear_ragged, amp="low", native=True)
+@op("linear", ragged=_linear_ragged, amp="low", native=True, weights=(1,))
 def _linear(x: Array, weight: Array, bias: Array | None, *, native: bool = False) -> Array:
     if x.ndim == 0 or weight.ndim not in (1, 2) or x.shape[-1] != weight.shape[0]:
         raise ValueError("the input's last size must be the first size of a 2-D weight.")
@@ -72,7 +75,7 @@ def linear(x: Rows, weight: Tensor, bias: Tensor | None = None, name: str | None
     return _linear(x, weight, bias)
 
 
-@op("bilinear", ragged="rowwise")
+@op("bilinear", ragged="rowwise", weights=(2,))
 def _bilinear(a: Array, b: Array, weight: Array, bias: Array | None) -> Array:
     if a.ndim != 2 or b.ndim != 2 or weight.shape[1:] != (a.shape[1], b.shape[1]):
         raise ValueError("it needs [batch, n], [batch, m] and a weight of [out, n, m].")
@@ -170,7 +173,7 @@ def embedding(
     `max_norm` first shrinks the rows looked up, in place. With `sparse`, the gradient holds only
     those rows, and an optimizer can leave the others alone. `scale_grad_by_freq` makes it dense.
     """
-    rows = weight._type.shape[0]
+    rows = weight.shape[0]
     if padding_idx is not None:
         padding_idx = operator.index(padding_idx)
         if not -rows <= padding_idx < rows:
@@ -191,9 +194,9 @@ def embedding(
     return _embedding(x, weight, padding_idx=padding_idx)
 
 
-@op("one_hot", ragged="rowwise", bounds=range_rules.unit)
+@op("one_hot", sizes=("classes",), ragged="rowwise", bounds=range_rules.unit)
 def _one_hot(x: Array, *, classes: int, dtype: str) -> Array:
-    return jax.nn.one_hot(x, classes, dtype=dtype)
+    return jax.nn.one_hot(x.astype(jnp.int32), classes, dtype=dtype)
 
 
 @keywords
@@ -204,7 +207,7 @@ def one_hot(x: Rows, num_classes: int = -1, name: str | None = None) -> Rows:
         ids: Any = x
         classes = int((ids.values if isinstance(x, Ragged) else ids).numpy().max()) + 1
     check_index(x, 0, classes, "one_hot: id")
-    return _one_hot(x, classes=classes, dtype=as_dtype("float32").name)
+    return _one_hot(x, classes=classes, dtype="float32")
 
 
 def seeded_dropout(p: Array, seed: Array) -> Dropout:
@@ -285,17 +288,15 @@ def _mask_axes(x: Tensor | Ragged, axis: int | Sequence[int]) -> tuple[int, ...]
 
 
 def _norm(x: Array, p: float, axis: int) -> Array:
-    """The p-norm, kept as an axis of size 1. Its gradient at zero is zero, not NaN."""
-    if p in (0, jnp.inf, -jnp.inf):
-        return jnp.asarray(jnp.linalg.norm(x, p, axis, keepdims=True))
-    total = jnp.sum(x * x if p == 2 else jnp.abs(x) ** p, axis, keepdims=True)
-    return jnp.where(total == 0, 0, jnp.where(total == 0, 1, total) ** (1 / p))
+    return p_norm(x, p=str(p), axis=(axis,), keepdim=True)
 
 
 @op("normalize", ragged="rowwise", amp="full")
 def _normalize(x: Array, epsilon: Array, *, p: float, axis: int) -> Array:
     wide = widened(x)
-    return (wide / jnp.maximum(_norm(wide, p, axis), epsilon)).astype(jnp.result_type(x, 1.0))
+    return quotient(wide, jnp.maximum(_norm(wide, p, axis), epsilon)).astype(
+        jnp.result_type(x, 1.0)
+    )
 
 
 @keywords
@@ -316,7 +317,7 @@ def _cosine_similarity(a: Array, b: Array, epsilon: Array, *, axis: int) -> Arra
     dtype = jnp.result_type(a, b, 1.0)
     a, b = jnp.broadcast_arrays(widened(a), widened(b))
     scale = jnp.maximum(_norm(a, 2, axis) * _norm(b, 2, axis), epsilon)
-    return (jnp.sum(a * b, axis) / scale.squeeze(axis)).astype(dtype)
+    return quotient(jnp.sum(a * b, axis), scale.squeeze(axis)).astype(dtype)
 
 
 @keywords

@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 import operator
-import warnings
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from tracer.core.errors import located, user_source
+from tracer.core.errors import located
 from tracer.core.tensor import Tensor
 from tracer.nn.functional.arguments import (
     Padding,
     Pairs,
-    Sizes,
+    PerAxis,
     explicit_padding,
     fitting_a_window,
     is_channel_last,
@@ -28,7 +26,6 @@ from tracer.nn.functional.arguments import (
 from tracer_ops.image import Steps, convolve
 
 _Ints = tuple[int, ...]
-_warned: dict[str, dict[Any, Any]] = {}  # by file, so that each line is told once
 
 
 def _check_operands(x: Array, weight: Array, bias: Array | None, inputs: int, outputs: int) -> None:
@@ -83,21 +80,24 @@ def _convolve(
     return y if channel_last else jnp.moveaxis(y, -1, 1)
 
 
-_OPS = {dims: op(f"conv{dims}d", amp="low", precision="high")(_convolve) for dims in (1, 2, 3)}
+_OPS = {
+    dims: op(f"conv{dims}d", amp="low", precision="high", weights=(1,))(_convolve)
+    for dims in (1, 2, 3)
+}
 
 
 def _conv(
     dims: int,
     operands: tuple[Tensor, Tensor, Tensor | None],
-    stride: Sizes,
+    stride: PerAxis,
     padding: Padding,
-    dilation: Sizes,
+    dilation: PerAxis,
     groups: int,
     data_format: str,
 ) -> Tensor:
     last = is_channel_last(data_format, dims)
     pairs, gaps = padding_pairs(padding, dims, last), per_axis(dilation, dims, "dilation")
-    _warn_of_dilation(pairs, gaps, operands[1])
+    _refuse_same_with_dilation(pairs, gaps, operands[1])
     return _OPS[dims](
         *operands,
         stride=per_axis(stride, dims, "stride"),
@@ -108,17 +108,16 @@ def _conv(
     )
 
 
-def _warn_of_dilation(padding: Pairs | str, dilation: _Ints, weight: Tensor) -> None:
+def _refuse_same_with_dilation(padding: Pairs | str, dilation: _Ints, weight: Tensor) -> None:
     if padding == "SAME" and any(d > 1 and k > 1 for d, k in zip(dilation, weight.shape[2:])):
-        file, line = user_source() or (__file__, 0)
-        warnings.warn_explicit(
-            f'With padding="SAME", Paddle ignores dilation={list(dilation)}, and tracer applies '
-            "it. For Paddle's numbers pass dilation=1. To keep the dilation, give the padding as "
-            "numbers.",
-            UserWarning,
-            file,
-            line,
-            registry=_warned.setdefault(file, {}),
+        totals = [d * (k - 1) for d, k in zip(dilation, weight.shape[2:])]
+        numbers = [n for total in totals for n in (total // 2, total - total // 2)]
+        raise ValueError(
+            located(
+                f'padding="SAME" with dilation={list(dilation)} can mean two things: Paddle '
+                "ignores the dilation, and other frameworks apply it. For Paddle's numbers pass "
+                f"dilation=1. To apply it pass padding={numbers}, which keeps the size at stride 1."
+            )
         )
 
 
@@ -126,9 +125,9 @@ def conv1d(
     x: Tensor,
     weight: Tensor,
     bias: Tensor | None = None,
-    stride: Sizes = 1,
+    stride: PerAxis = 1,
     padding: Padding = 0,
-    dilation: Sizes = 1,
+    dilation: PerAxis = 1,
     groups: int = 1,
     data_format: str = "NCL",
     name: str | None = None,
@@ -141,9 +140,9 @@ def conv2d(
     x: Tensor,
     weight: Tensor,
     bias: Tensor | None = None,
-    stride: Sizes = 1,
+    stride: PerAxis = 1,
     padding: Padding = 0,
-    dilation: Sizes = 1,
+    dilation: PerAxis = 1,
     groups: int = 1,
     data_format: str = "NCHW",
     name: str | None = None,
@@ -160,9 +159,9 @@ def conv3d(
     x: Tensor,
     weight: Tensor,
     bias: Tensor | None = None,
-    stride: Sizes = 1,
+    stride: PerAxis = 1,
     padding: Padding = 0,
-    dilation: Sizes = 1,
+    dilation: PerAxis = 1,
     groups: int = 1,
     data_format: str = "NCDHW",
     name: str | None = None,
@@ -206,7 +205,8 @@ def _convolve_transposed(
 
 
 _TRANSPOSED = {
-    dims: op(f"conv{dims}d_transpose", precision="high")(_convolve_transposed) for dims in (1, 2, 3)
+    dims: op(f"conv{dims}d_transpose", precision="high", weights=(1,))(_convolve_transposed)
+    for dims in (1, 2, 3)
 }
 
 
@@ -215,12 +215,12 @@ def _conv_transpose(
     x: Tensor,
     weight: Tensor,
     bias: Tensor | None,
-    stride: Sizes,
+    stride: PerAxis,
     padding: Padding,
-    output_padding: Sizes,
-    dilation: Sizes,
+    output_padding: PerAxis,
+    dilation: PerAxis,
     groups: int,
-    output_size: Sizes | None,
+    output_size: PerAxis | None,
     data_format: str,
 ) -> Tensor:
     what = f"conv{dims}d_transpose"
@@ -231,7 +231,7 @@ def _conv_transpose(
     sizes = x.shape[1:-1] if last else x.shape[2:]
     reach = [(k - 1) * d + 1 for k, d in zip(weight.shape[2:], gaps)]
     asked = padding_pairs(padding, dims, last)
-    _warn_of_dilation(asked, gaps, weight)
+    _refuse_same_with_dilation(asked, gaps, weight)
     pairs = explicit_padding(asked, sizes, reach, steps)
     extra = per_axis(output_padding, dims, "output_padding", 0)
     if output_size is not None:
@@ -263,12 +263,12 @@ def conv1d_transpose(
     x: Tensor,
     weight: Tensor,
     bias: Tensor | None = None,
-    stride: Sizes = 1,
+    stride: PerAxis = 1,
     padding: Padding = 0,
-    output_padding: Sizes = 0,
+    output_padding: PerAxis = 0,
     groups: int = 1,
-    dilation: Sizes = 1,
-    output_size: Sizes | None = None,
+    dilation: PerAxis = 1,
+    output_size: PerAxis | None = None,
     data_format: str = "NCL",
     name: str | None = None,
 ) -> Tensor:
@@ -281,12 +281,12 @@ def conv2d_transpose(
     x: Tensor,
     weight: Tensor,
     bias: Tensor | None = None,
-    stride: Sizes = 1,
+    stride: PerAxis = 1,
     padding: Padding = 0,
-    output_padding: Sizes = 0,
-    dilation: Sizes = 1,
+    output_padding: PerAxis = 0,
+    dilation: PerAxis = 1,
     groups: int = 1,
-    output_size: Sizes | None = None,
+    output_size: PerAxis | None = None,
     data_format: str = "NCHW",
     name: str | None = None,
 ) -> Tensor:
@@ -302,12 +302,12 @@ def conv3d_transpose(
     x: Tensor,
     weight: Tensor,
     bias: Tensor | None = None,
-    stride: Sizes = 1,
+    stride: PerAxis = 1,
     padding: Padding = 0,
-    output_padding: Sizes = 0,
+    output_padding: PerAxis = 0,
     groups: int = 1,
-    dilation: Sizes = 1,
-    output_size: Sizes | None = None,
+    dilation: PerAxis = 1,
+    output_size: PerAxis | None = None,
     data_format: str = "NCDHW",
     name: str | None = None,
 ) -> Tensor:

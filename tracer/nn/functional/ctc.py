@@ -18,6 +18,7 @@ from tracer.ragged import Ragged
 from tracer.ragged.layout import live, locate
 from tracer.ragged.ragged import as_ragged
 from tracer.tensor.manipulation import transpose
+from tracer_ops.exact import mean
 from tracer_ops.segment import segment_ctc, segment_pool
 
 
@@ -48,7 +49,7 @@ def _ctc_loss(
         change = (finite - lax.stop_gradient(finite)) / jnp.maximum(times, 1)
         losses = lax.stop_gradient(losses) + change
     if reduction == "mean":
-        losses = jnp.mean(losses / jnp.maximum(lengths, 1))
+        losses = mean(losses / jnp.maximum(lengths, 1))
     return (jnp.sum(losses) if reduction == "sum" else losses).astype(scores.dtype)
 
 

@@ -18,11 +18,13 @@ from tracer.nn.functional.activations import softmax
 from tracer.nn.functional.arguments import one_of, op, widened
 from tracer.ragged import layout
 from tracer.ragged.rowwise import dispatcher_of, on_rows
-from tracer.tensor.arguments import keywords
+from tracer.tensor.arguments import floating, keywords
 from tracer.tensor.manipulation import unsqueeze
 from tracer.tensor.norms import p_norm
+from tracer_ops.exact import mean, quotient
 
 _REDUCTIONS = ("mean", "sum", "none")
+_IGNORED = -100  # the binary label that adds no loss
 
 
 def _reduce(losses: Array, reduction: str, weights: Array | None = None) -> Array:
@@ -34,9 +36,9 @@ def _reduce(losses: Array, reduction: str, weights: Array | None = None) -> Arra
     if reduction == "sum":
         return jnp.sum(losses)
     if weights is None:
-        return jnp.mean(losses)
+        return mean(floating(losses))
     total = jnp.sum(weights)
-    return jnp.sum(losses) / jnp.where(total == 0, 1, total)
+    return quotient(jnp.sum(losses), jnp.where(total == 0, 1, total))
 
 
 @op("ragged_loss")
@@ -46,9 +48,9 @@ def _reduce_live_rows(
     is_live = layout.live(losses, offsets)
     total = jnp.sum(widened(losses), where=is_live)
     if reduction != "sum":
-        weights = jnp.ones(losses.shape) if weights is None else widened(weights)
+        weights = jnp.ones(losses.shape, total.dtype) if weights is None else widened(weights)
         count = offsets[-1] if reduction == "batchmean" else jnp.sum(weights, where=is_live)
-        total = total / jnp.where(count == 0, 1, count)
+        total = quotient(total, jnp.where(count == 0, 1, count))
     return total.astype(losses.dtype)
 
 
@@ -75,7 +77,7 @@ def _reduction(reduction: str) -> str:
 def _pick(scores: Array, label: Array, axis: int) -> Array:
     """Each label's score. A compare fuses with its neighbours and needs no scatter going back."""
     classes = lax.broadcasted_iota(jnp.int32, scores.shape, axis)
-    return jnp.sum(jnp.where(classes == label, scores, 0), axis, keepdims=True)
+    return jnp.sum(jnp.where(classes == label.astype(jnp.int32), scores, 0), axis, keepdims=True)
 
 
 def _class_weights(weight: Array, classes: int) -> Array:
@@ -111,7 +113,8 @@ def _cross_entropy(
     log_p = jax.nn.log_softmax(widened(x), axis) if use_softmax else jnp.log(widened(x))
     weights = counted = None if soft_label else label != ignore_index
     if soft_label or smoothing is not None:
-        target = label if soft_label else lax.broadcasted_iota(jnp.int32, x.shape, axis) == label
+        places = lax.broadcasted_iota(jnp.int32, x.shape, axis)
+        target = label if soft_label else places == label.astype(jnp.int32)
         target = target.astype(log_p.dtype)
         if smoothing is not None:
             target = (1 - smoothing) * target + smoothing / classes
@@ -163,6 +166,8 @@ def cross_entropy(
         ok = (smoothing >= 0) & (smoothing <= 1)
         check(ok, ValueError(located("cross_entropy: label_smoothing must be in [0, 1].")))
         soft_label = label.shape == input.shape
+        if reduction == "none" and label.ndim == input.ndim - 1:  # Paddle keeps the class axis
+            label = unsqueeze(label, axis)
     if not soft_label:
         check_index(label, 0, input.shape[axis], "cross_entropy: label", ignore_index)
     elif ignore_index > 0:
@@ -180,7 +185,7 @@ def cross_entropy(
     )
 
 
-@op("nll_loss", ragged=_over_live_rows(weighted=True), amp="full")
+@op("nll_loss", ragged=_over_live_rows(weighted=True), amp="full", floats=1)
 def _nll_loss(
     x: Array, label: Array, weight: Array | None, *, ignore_index: int, reduction: str
 ) -> Array:
@@ -214,9 +219,14 @@ def nll_loss(
     )
 
 
+def _error(x: Array, label: Array) -> Array:
+    """Signed integers stay integers, as in Paddle. Unsigned ones would wrap."""
+    return (widened(x) if x.dtype.kind in "ub" else x) - label
+
+
 @op("mse_loss", ragged=_over_live_rows(), amp="full")
 def _mse_loss(x: Array, label: Array, *, reduction: str) -> Array:
-    return _reduce(jnp.square(x - label), reduction)
+    return _reduce(jnp.square(_error(x, label)), reduction)
 
 
 def mse_loss(
@@ -228,7 +238,7 @@ def mse_loss(
 
 @op("l1_loss", ragged=_over_live_rows(), amp="full")
 def _l1_loss(x: Array, label: Array, *, reduction: str) -> Array:
-    error = x - label
+    error = _error(x, label)
     return _reduce(error * jnp.sign(error), reduction)  # unlike jnp.abs, no gradient at zero
 
 
@@ -244,13 +254,13 @@ def _same_shape(x: Array, label: Array) -> None:
         raise ValueError("the input and the label must have the same shape.")
 
 
-@op("smooth_l1_loss", ragged=_over_live_rows(), amp="full")
+@op("smooth_l1_loss", ragged=_over_live_rows(), amp="full", floats=1)
 def _smooth_l1_loss(x: Array, label: Array, delta: Array, *, huber: bool, reduction: str) -> Array:
     _same_shape(x, label)
     error = jnp.abs(x - label)
     losses = jnp.where(error <= delta, 0.5 * error * error, delta * (error - 0.5 * delta))
     if not huber:
-        losses = jnp.where(delta == 0, error, losses / jnp.where(delta == 0, 1, delta))
+        losses = jnp.where(delta == 0, error, quotient(losses, jnp.where(delta == 0, 1, delta)))
     return _reduce(losses, reduction)
 
 
@@ -285,7 +295,7 @@ def _floored_log(x: Array) -> Array:
     return jnp.where(x < 1e-12, steep, jnp.log(jnp.maximum(x, 1e-13)))
 
 
-@op("binary_cross_entropy", ragged=_over_live_rows(), amp="full")
+@op("binary_cross_entropy", ragged=_over_live_rows(), amp="full", floats=1)
 def _binary_cross_entropy(x: Array, label: Array, weight: Array | None, *, reduction: str) -> Array:
     _same_shape(x, label)
     p = widened(x)
@@ -308,13 +318,14 @@ def binary_cross_entropy(
     return _binary_cross_entropy(input, label, weight, reduction=_reduction(reduction))
 
 
-@op("binary_cross_entropy_with_logits", ragged=_over_live_rows(), amp="full")
+@op("binary_cross_entropy_with_logits", ragged=_over_live_rows(), amp="full", floats=1)
 def _binary_cross_entropy_with_logits(
     x: Array, label: Array, weight: Array | None, pos_weight: Array | None, *, reduction: str
 ) -> Array:
     _same_shape(x, label)
     positive = label if pos_weight is None else label * pos_weight
     losses = positive * jax.nn.softplus(-x) + (1 - label) * jax.nn.softplus(x)
+    losses = jnp.where(label == _IGNORED, 0, losses)
     return _reduce(losses if weight is None else losses * weight, reduction)
 
 
@@ -326,13 +337,16 @@ def binary_cross_entropy_with_logits(
     pos_weight: Tensor | None = None,
     name: str | None = None,
 ) -> Tensor:
-    """`binary_cross_entropy` of sigmoid(logit). `pos_weight` scales the positive term."""
+    """`binary_cross_entropy` of sigmoid(logit). `pos_weight` scales the positive term.
+
+    A label of -100 adds no loss, but counts in the "mean".
+    """
     return _binary_cross_entropy_with_logits(
         logit, label, weight, pos_weight, reduction=_reduction(reduction)
     )
 
 
-@op("kl_div", ragged=_over_live_rows(), amp="full")
+@op("kl_div", ragged=_over_live_rows(), amp="full", floats=2)
 def _kl_div(x: Array, label: Array, *, log_target: bool, reduction: str) -> Array:
     _same_shape(x, label)
     if log_target:
@@ -341,7 +355,7 @@ def _kl_div(x: Array, label: Array, *, log_target: bool, reduction: str) -> Arra
         empty = label <= 0
         losses = label * jnp.where(empty, 0, jnp.log(jnp.where(empty, 1, label)) - x)
     if reduction == "batchmean":
-        return jnp.sum(losses) / (x.shape[0] if x.ndim else 1)
+        return quotient(jnp.sum(losses), x.shape[0] if x.ndim else 1)
     return _reduce(losses, reduction)
 
 
@@ -357,7 +371,7 @@ def kl_div(
     return _kl_div(input, label, log_target=bool(log_target), reduction=reduction)
 
 
-@op("margin_ranking_loss", ragged=_over_live_rows(), amp="full")
+@op("margin_ranking_loss", ragged=_over_live_rows(), amp="full", floats=1)
 def _margin_ranking_loss(
     x: Array, other: Array, label: Array, margin: Array, *, reduction: str
 ) -> Array:
@@ -409,7 +423,7 @@ def softmax_with_cross_entropy(
     return (loss, softmax(logits, axis)) if return_softmax else loss
 
 
-@op("sigmoid_focal_loss", ragged=_over_live_rows(), amp="full")
+@op("sigmoid_focal_loss", ragged=_over_live_rows(), amp="full", floats=1)
 def _sigmoid_focal_loss(
     x: Array, label: Array, normalizer: Array | None, alpha: Array, gamma: Array, *, reduction: str
 ) -> Array:
@@ -418,7 +432,8 @@ def _sigmoid_focal_loss(
     missed = label * jax.nn.sigmoid(-x) + (1 - label) * jax.nn.sigmoid(x)
     missed = jnp.maximum(widened(missed), 1e-37)  # the slope of a power at 0 may be infinite
     losses *= (alpha * label + (1 - alpha) * (1 - label)) * missed**gamma
-    losses = losses if normalizer is None else losses / normalizer
+    losses = jnp.where(label == _IGNORED, 0, losses)
+    losses = losses if normalizer is None else quotient(losses, normalizer)
     return _reduce(losses, reduction).astype(x.dtype)
 
 
@@ -443,7 +458,7 @@ def _distance(x: Array, y: Array, epsilon: Array, *, p: str, keepdim: bool = Fal
     return p_norm(x - y + epsilon, p=p, axis=(-1,), keepdim=keepdim)
 
 
-_pairwise_distance = op("pairwise_distance", ragged="rowwise", amp="full")(_distance)
+_pairwise_distance = op("pairwise_distance", ragged="rowwise", amp="full", floats=2)(_distance)
 
 
 @keywords
@@ -459,7 +474,7 @@ def pairwise_distance(
     return _pairwise_distance(x, y, epsilon, p=str(float(p)), keepdim=bool(keepdim))
 
 
-@op("triplet_margin_loss", ragged=_over_live_rows(), amp="full")
+@op("triplet_margin_loss", ragged=_over_live_rows(), amp="full", floats=3)
 def _triplet_margin_loss(
     x: Array,
     positive: Array,
@@ -499,7 +514,7 @@ def triplet_margin_loss(
     return _triplet_margin_loss(input, positive, negative, margin, epsilon, **options)
 
 
-@op("cosine_embedding_loss", ragged=_over_live_rows(), amp="full")
+@op("cosine_embedding_loss", ragged=_over_live_rows(), amp="full", floats=2)
 def _cosine_embedding_loss(
     a: Array, b: Array, label: Array, margin: Array, *, reduction: str
 ) -> Array:

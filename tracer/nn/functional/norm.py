@@ -27,14 +27,15 @@ from tracer.nn.functional.arguments import (
 from tracer.ragged import Ragged
 from tracer.ragged.layout import live, mask
 from tracer.ragged.rowwise import dispatcher_of, on_rows, refusal
+from tracer_ops import exact
 from tracer_ops.backend import SEQUENCES
 from tracer_ops.image import normalise_batch
 from tracer_ops.matrix import live_layer_norm
 
 
 def _standardize(x: Array, axes: tuple[int, ...], epsilon: float) -> Array:
-    centred = x - jnp.mean(x, axes, keepdims=True)
-    return centred * lax.rsqrt(jnp.mean(centred * centred, axes, keepdims=True) + epsilon)
+    centred = x - exact.mean(x, axes, keepdims=True)
+    return centred * lax.rsqrt(exact.mean(centred * centred, axes, keepdims=True) + epsilon)
 
 
 def _affine(x: Array, weight: Array | None, bias: Array | None, shape: Sequence[int]) -> Array:
@@ -45,7 +46,7 @@ def _affine(x: Array, weight: Array | None, bias: Array | None, shape: Sequence[
     return x if bias is None else x + bias.reshape(shape)
 
 
-def _channels_last(x: Array, channel_last: bool, *per_channel: Array | None) -> Array:
+def channels_last(x: Array, channel_last: bool, *per_channel: Array | None) -> Array:
     if x.ndim < 2:
         raise ValueError("the input needs a batch axis and a channel axis.")
     x = x if channel_last else jnp.moveaxis(x, 1, -1)
@@ -64,7 +65,7 @@ def _batch_norm_ragged(op: OpDef, operands: Sequence[Any], attrs: dict[str, Any]
     return x._with_rows(y), *updated
 
 
-@dispatch.op("batch_norm", ragged=_batch_norm_ragged)
+@dispatch.op("batch_norm", ragged=_batch_norm_ragged, weights=(1,), floats=1)
 def _batch_norm(
     x: Array,
     running_mean: Array,
@@ -77,8 +78,9 @@ def _batch_norm(
     epsilon: float,
     channel_last: bool,
 ) -> tuple[Array, Array, Array]:
-    rows = widened(_channels_last(x, channel_last, running_mean, running_var, weight, bias))
+    rows = widened(channels_last(x, channel_last, running_mean, running_var, weight, bias))
     axes = tuple(range(x.ndim - 1))
+    count = (rows.shape[0] if offsets is None else offsets[-1]) * math.prod(rows.shape[1:-1])
     if offsets is None:
         scale, shift = (
             jnp.full(rows.shape[-1], default, rows.dtype) if given is None else widened(given)
@@ -86,19 +88,30 @@ def _batch_norm(
         )
         y, mean, variance = normalise_batch(rows, scale, shift, epsilon)
     else:
-        count = jnp.maximum(offsets[-1] * math.prod(rows.shape[1:-1]), 1)
-        mean = jnp.sum(rows, axes) / count
-        variance = jnp.sum(jnp.square(rows - mean), axes, where=live(rows, offsets)) / count
-        momentum = jnp.where(offsets[-1] > 0, momentum, 1)
+        mean = exact.quotient(jnp.sum(rows, axes), jnp.maximum(count, 1))
+        squares = jnp.sum(jnp.square(rows - mean), axes, where=live(rows, offsets))
+        variance = exact.quotient(squares, jnp.maximum(count, 1))
         y = _affine((rows - mean) * lax.rsqrt(variance + epsilon), weight, bias, mean.shape)
-    updated = [
-        lax.stop_gradient(momentum * old + (1 - momentum) * new).astype(old.dtype)
-        for old, new in ((running_mean, mean), (running_var, variance))
-    ]
+    if type(count) is not int or count < 2:
+        too_few = jnp.asarray(count) < 2
+        y, momentum = jnp.where(too_few, rows, y), jnp.where(too_few, 1, momentum)
+    updated = moved_statistics((running_mean, running_var), (mean, variance), momentum)
     return (y if channel_last else jnp.moveaxis(y, -1, 1)).astype(x.dtype), updated[0], updated[1]
 
 
-@op("batch_norm_infer", ragged="rowwise")
+def moved_statistics(
+    running: Sequence[Array], batch: Sequence[Array], momentum: Array
+) -> list[Array]:
+    """The next running statistics. They could never recover from a batch that overflowed."""
+    moved = [
+        (momentum * old + (1 - momentum) * new).astype(old.dtype)
+        for old, new in zip(running, batch)
+    ]
+    is_finite = jnp.isfinite(jnp.stack(moved)).all()
+    return [lax.stop_gradient(jnp.where(is_finite, new, old)) for old, new in zip(running, moved)]
+
+
+@op("batch_norm_infer", ragged="rowwise", weights=(1,), floats=1)
 def _batch_norm_infer(
     x: Array,
     mean: Array,
@@ -109,7 +122,7 @@ def _batch_norm_infer(
     epsilon: float,
     channel_last: bool,
 ) -> Array:
-    rows = widened(_channels_last(x, channel_last, mean, variance, weight, bias))
+    rows = widened(channels_last(x, channel_last, mean, variance, weight, bias))
     scale = lax.rsqrt(variance + epsilon) * (1 if weight is None else weight)
     y = _affine(rows - mean, scale, bias, mean.shape)
     return (y if channel_last else jnp.moveaxis(y, -1, 1)).astype(x.dtype)
@@ -131,7 +144,9 @@ def batch_norm(
     """Normalise each channel by the running statistics or, in training, by the batch's own.
 
     The batch's mean and biased variance then update the running ones in place:
-    running = momentum * running + (1 - momentum) * batch. `use_global_stats` overrides `training`.
+    running = momentum * running + (1 - momentum) * batch. A batch with an infinity or a NaN leaves
+    them as they are. `use_global_stats` overrides `training`.
+    As in Paddle, a batch with one value for each channel passes unchanged, and updates nothing.
     """
     last = is_channel_last(data_format)
     operands = (x, running_mean, running_var, weight, bias)
@@ -143,7 +158,7 @@ def batch_norm(
     return y
 
 
-@dispatch.op("sequence_layer_norm")
+@dispatch.op("sequence_layer_norm", weights=(2,))
 def _sequence_layer_norm(
     rows: Array, offsets: Array, weight: Array, bias: Array, *, epsilon: float
 ) -> Array:
@@ -165,7 +180,15 @@ def _layer_norm_ragged(op: OpDef, operands: Sequence[Any], attrs: dict[str, Any]
     return on_rows(op, operands, attrs)
 
 
-@op("layer_norm", ragged=_layer_norm_ragged, amp="full", native=True)
+@op(
+    "layer_norm",
+    sizes=("shape",),
+    ragged=_layer_norm_ragged,
+    amp="full",
+    native=True,
+    weights=(1, 2),
+    floats=1,
+)
 def _layer_norm(
     x: Array,
     weight: Array | None,
@@ -200,7 +223,7 @@ def layer_norm(
     return _layer_norm(x, weight, bias, shape=tuple(map(operator.index, sizes)), epsilon=epsilon)
 
 
-@op("group_norm", amp="full")
+@op("group_norm", amp="full", weights=(1, 2), floats=1)
 def _group_norm(
     x: Array,
     weight: Array | None,
@@ -210,7 +233,7 @@ def _group_norm(
     epsilon: float,
     channel_last: bool,
 ) -> Array:
-    rows = widened(_channels_last(x, channel_last, weight, bias))
+    rows = widened(channels_last(x, channel_last, weight, bias))
     channels = rows.shape[-1]
     if groups < 1 or channels % groups:
         raise ValueError(f"{channels} channels do not split into {groups} groups.")
@@ -261,14 +284,14 @@ def instance_norm(
     return group_norm(x, x.shape[1], eps, weight, bias)
 
 
-@dispatch.op("rms_norm", ragged="rowwise")
+@dispatch.op("rms_norm", sizes=("shape",), ragged="rowwise", weights=(1,), floats=1)
 def _rms_norm(
     x: Array, weight: Array | None, *, shape: tuple[int, ...], epsilon: float
 ) -> tuple[Array, Array]:
     if not shape or x.shape[-len(shape) :] != shape:
         raise ValueError(f"the input's shape must end in {list(shape)}.")
     axes, wide = tuple(range(-len(shape), 0)), widened(x)
-    factor = lax.rsqrt(jnp.mean(wide * wide, axes, keepdims=True) + epsilon)
+    factor = lax.rsqrt(exact.mean(wide * wide, axes, keepdims=True) + epsilon)
     return _affine(wide * factor, weight, None, shape).astype(x.dtype), factor.squeeze(axes)
 
 

@@ -10,9 +10,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from tracer.core import range_rules
+from tracer.core.ranges import rules as range_rules
 from tracer.core.tensor import Tensor
-from tracer.nn.functional.arguments import Sizes, is_channel_last, op, per_axis, require_rank
+from tracer.nn.functional.arguments import PerAxis, is_channel_last, op, per_axis, require_rank
 from tracer.tensor.arguments import keywords, summable
 
 _Ints = tuple[int, ...]
@@ -76,7 +76,7 @@ def _patches(x: Array, *, window: _Ints, stride: _Ints, padding: _Ints, dilation
 _unfold = op("unfold", bounds=range_rules.among(0, zero=True))(_patches)
 
 
-@op("fold")
+@op("fold", sizes=("sizes",))
 def _fold(x: Array, *, sizes: _Ints, **geometry: Any) -> Array:
     cells = math.prod(geometry["window"])
     image = jax.ShapeDtypeStruct((x.shape[0], x.shape[1] // cells, *sizes), x.dtype)
@@ -87,7 +87,9 @@ def _fold(x: Array, *, sizes: _Ints, **geometry: Any) -> Array:
     return folded
 
 
-def _geometry(window: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes) -> dict[str, _Ints]:
+def _geometry(
+    window: PerAxis, stride: PerAxis, padding: PerAxis, dilation: PerAxis
+) -> dict[str, _Ints]:
     if isinstance(padding, list | tuple) and len(padding) == 2:
         padding = [*padding, *padding]
     return {
@@ -101,10 +103,10 @@ def _geometry(window: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes) -> 
 @keywords
 def unfold(
     x: Tensor,
-    kernel_sizes: Sizes,
-    strides: Sizes = 1,
-    paddings: Sizes = 0,
-    dilations: Sizes = 1,
+    kernel_sizes: PerAxis,
+    strides: PerAxis = 1,
+    paddings: PerAxis = 0,
+    dilations: PerAxis = 1,
     name: str | None = None,
 ) -> Tensor:
     """Each window of an image as a column: [batch, channels * cells of a window, windows].
@@ -118,11 +120,11 @@ def unfold(
 @keywords
 def fold(
     x: Tensor,
-    output_sizes: Sizes,
-    kernel_sizes: Sizes,
-    strides: Sizes = 1,
-    paddings: Sizes = 0,
-    dilations: Sizes = 1,
+    output_sizes: PerAxis,
+    kernel_sizes: PerAxis,
+    strides: PerAxis = 1,
+    paddings: PerAxis = 0,
+    dilations: PerAxis = 1,
     name: str | None = None,
 ) -> Tensor:
     """The columns of `unfold` put back in an image of `output_sizes`. Overlaps add up."""

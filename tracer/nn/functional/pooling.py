@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -17,7 +18,7 @@ from tracer.core.tensor import Tensor
 from tracer.nn.functional.arguments import (
     Padding,
     Pairs,
-    Sizes,
+    PerAxis,
     explicit_padding,
     fitting_a_window,
     is_channel_last,
@@ -28,9 +29,9 @@ from tracer.nn.functional.arguments import (
     require_rank,
     widened,
 )
-from tracer.padding import is_free
+from tracer.sizes import is_free
 from tracer.tensor.arguments import keywords, last_of_each
-from tracer.tensor.manipulation import squeeze, unsqueeze
+from tracer_ops.exact import mean, quotient
 from tracer_ops.image import Steps, lowest, max_pool
 
 _Ints = tuple[int, ...]
@@ -38,8 +39,8 @@ _Ints = tuple[int, ...]
 
 def _geometry(
     x: Tensor,
-    kernel_size: Sizes,
-    stride: Sizes | None,
+    kernel_size: PerAxis,
+    stride: PerAxis | None,
     padding: Padding,
     ceil_mode: bool,
     data_format: str,
@@ -57,7 +58,7 @@ def _geometry(
     }
 
 
-def _margins(
+def margins_of(
     sizes: Sequence[int], window: _Ints, stride: _Ints, padding: Pairs | str, ceil_mode: bool
 ) -> tuple[Pairs, Pairs]:
     """The padding asked for, and that with what `ceil_mode` adds to complete the last window."""
@@ -99,7 +100,7 @@ def _max_pool(
 ) -> Any:
     x = x if channel_last else jnp.moveaxis(x, 1, -1)
     sizes = x.shape[1:-1]
-    margins = _margins(sizes, window, stride, padding, ceil_mode)[1]
+    margins = margins_of(sizes, window, stride, padding, ceil_mode)[1]
     if _spans_free_size(sizes, window, margins):
         cells = x.reshape(x.shape[0], *[1] * (len(sizes) - 1), math.prod(sizes), x.shape[-1])
         first = jnp.argmax(cells, -2, keepdims=True).astype(np.int32)
@@ -124,7 +125,7 @@ def _max_pool(
         # A window can lie wholly in the padding. It gives what Paddle gives, which is finite.
         inside = jnp.ones((), bool)
         for n, count, k, s, pair in zip(sizes, results[0].shape[1:], window, stride, margins):
-            starts = jnp.arange(count) * s - pair[0]
+            starts = jnp.arange(count, dtype=np.int32) * s - pair[0]
             inside = inside[..., None] & (starts + k > 0) & (starts < n)
         least = (jnp.finfo if jnp.issubdtype(x.dtype, jnp.floating) else jnp.iinfo)(x.dtype).min
         results = [jnp.where(inside[..., None], y, fill) for y, fill in zip(results, (least, -1))]
@@ -145,31 +146,32 @@ def _avg_pool(
 ) -> Array:
     x = x if channel_last else jnp.moveaxis(x, 1, -1)
     sizes = x.shape[1:-1]
-    asked, margins = _margins(sizes, window, stride, padding, ceil_mode)
+    asked, margins = margins_of(sizes, window, stride, padding, ceil_mode)
     if _spans_free_size(sizes, window, margins):
         y = widened(x).sum(range(1, x.ndim - 1), keepdims=True)
     else:
         y = lax.reduce_window(widened(x), 0.0, lax.add, *_windows(window, stride, margins))
     counts = jnp.ones((), y.dtype)
-    for n, outputs, k, s, (before, after) in zip(sizes, y.shape[1:], window, stride, asked):
-        starts = jnp.arange(outputs) * s - before
-        low, high = (0, n) if exclusive else (-before, n + after)
+    for n, outputs, k, s, (before, _) in zip(sizes, y.shape[1:], window, stride, asked):
+        starts = jnp.arange(outputs, dtype=np.int32) * s - before
+        # Paddle counts as much padding after the input as there is before it.
+        low, high = (0, n) if exclusive else (-before, n + before)
         cells = jnp.minimum(starts + k, high) - jnp.maximum(starts, low)
         counts = counts[..., None] * jnp.maximum(cells, 1)
-    y = y / counts[..., None]
-    y = y if divisor is None else y * (math.prod(window) / divisor)
+    y = quotient(y, counts[..., None])
+    y = y if divisor is None else quotient(y * math.prod(window), divisor)
     return (y if channel_last else jnp.moveaxis(y, -1, 1)).astype(jnp.result_type(x, 1.0))
 
 
-_max_pool1d, _max_pool2d = op("max_pool1d")(_max_pool), op("max_pool2d")(_max_pool)
-_avg_pool1d, _avg_pool2d = op("avg_pool1d")(_avg_pool), op("avg_pool2d")(_avg_pool)
-_max_pool3d, _avg_pool3d = op("max_pool3d")(_max_pool), op("avg_pool3d")(_avg_pool)
+_pooling = functools.partial(op, sizes=("window", "stride"))
+_max_pool1d, _max_pool2d, _max_pool3d = (_pooling(f"max_pool{n}d")(_max_pool) for n in (1, 2, 3))
+_avg_pool1d, _avg_pool2d, _avg_pool3d = (_pooling(f"avg_pool{n}d")(_avg_pool) for n in (1, 2, 3))
 
 
 def max_pool1d(
     x: Tensor,
-    kernel_size: Sizes,
-    stride: Sizes | None = None,
+    kernel_size: PerAxis,
+    stride: PerAxis | None = None,
     padding: Padding = 0,
     return_mask: bool = False,
     ceil_mode: bool = False,
@@ -182,8 +184,8 @@ def max_pool1d(
 
 def max_pool2d(
     x: Tensor,
-    kernel_size: Sizes,
-    stride: Sizes | None = None,
+    kernel_size: PerAxis,
+    stride: PerAxis | None = None,
     padding: Padding = 0,
     return_mask: bool = False,
     ceil_mode: bool = False,
@@ -202,8 +204,8 @@ def max_pool2d(
 
 def max_pool3d(
     x: Tensor,
-    kernel_size: Sizes,
-    stride: Sizes | None = None,
+    kernel_size: PerAxis,
+    stride: PerAxis | None = None,
     padding: Padding = 0,
     return_mask: bool = False,
     ceil_mode: bool = False,
@@ -216,13 +218,13 @@ def max_pool3d(
     return _max_pool3d(x, **geometry, return_mask=bool(return_mask))
 
 
-@op("max_unpool2d")
+@op("max_unpool2d", sizes=("sizes",))
 def _max_unpool2d(x: Array, places: Array, *, sizes: _Ints) -> Array:
     if x.shape != places.shape:
         raise ValueError("the input and the indices must have the same shape.")
     planes, cells = math.prod(x.shape[:2]), math.prod(x.shape[2:])
     empty, values = jnp.zeros((planes, math.prod(sizes)), x.dtype), x.reshape(planes, cells)
-    index = (jnp.arange(planes)[:, None], places.reshape(planes, cells))
+    index = (jnp.arange(planes, dtype=np.int32)[:, None], places.reshape(planes, cells))
     fixed = lax.stop_gradient(values)
     # Windows that overlap can share a winner. As in Paddle and torch, each gets its gradient.
     y = empty.at[last_of_each(index, empty.shape)].set(fixed)
@@ -234,9 +236,9 @@ def _max_unpool2d(x: Array, places: Array, *, sizes: _Ints) -> Array:
 def max_unpool2d(
     x: Tensor,
     indices: Tensor,
-    kernel_size: Sizes,
-    stride: Sizes | None = None,
-    padding: Sizes = 0,
+    kernel_size: PerAxis,
+    stride: PerAxis | None = None,
+    padding: PerAxis = 0,
     data_format: str = "NCHW",
     output_size: Sequence[int] | None = None,
     name: str | None = None,
@@ -260,8 +262,8 @@ def max_unpool2d(
 
 def avg_pool1d(
     x: Tensor,
-    kernel_size: Sizes,
-    stride: Sizes | None = None,
+    kernel_size: PerAxis,
+    stride: PerAxis | None = None,
     padding: Padding = 0,
     exclusive: bool = True,
     ceil_mode: bool = False,
@@ -274,8 +276,8 @@ def avg_pool1d(
 
 def avg_pool2d(
     x: Tensor,
-    kernel_size: Sizes,
-    stride: Sizes | None = None,
+    kernel_size: PerAxis,
+    stride: PerAxis | None = None,
     padding: Padding = 0,
     ceil_mode: bool = False,
     exclusive: bool = True,
@@ -294,8 +296,8 @@ def avg_pool2d(
 
 def avg_pool3d(
     x: Tensor,
-    kernel_size: Sizes,
-    stride: Sizes | None = None,
+    kernel_size: PerAxis,
+    stride: PerAxis | None = None,
     padding: Padding = 0,
     ceil_mode: bool = False,
     exclusive: bool = True,
@@ -320,27 +322,33 @@ def _cover(size: int, outputs: int) -> tuple[np.ndarray, np.ndarray]:
     return np.minimum(places, stops - 1), places < stops
 
 
-@op("adaptive_avg_pool")
+@op("adaptive_avg_pool", sizes=("sizes",))
 def _adaptive_avg_pool(x: Array, *, sizes: _Ints, channel_last: bool) -> Array:
     y = widened(x if channel_last else jnp.moveaxis(x, 1, -1))
     for axis, outputs in enumerate(sizes, 1):
         size = y.shape[axis]
         if size % outputs == 0:
             y = y.reshape(*y.shape[:axis], outputs, size // outputs, *y.shape[axis + 1 :])
-            y = y.mean(axis + 1)
+            y = mean(y, axis + 1)
         else:
             places, distinct = _cover(size, outputs)
             distinct = distinct.reshape(distinct.shape + (1,) * (y.ndim - axis - 1))
-            y = jnp.take(y, places, axis, mode="clip").mean(axis + 1, where=distinct)
+            sums = jnp.take(y, places, axis, mode="clip").sum(axis + 1, where=distinct)
+            y = quotient(sums, distinct.sum(1, dtype=np.int32))
     return (y if channel_last else jnp.moveaxis(y, -1, 1)).astype(jnp.result_type(x, 1.0))
 
 
-@dispatch.op("adaptive_max_pool2d")
+@dispatch.op("adaptive_max_pool2d", sizes=("sizes",))
 def _adaptive_max_pool2d(x: Array, *, sizes: _Ints) -> tuple[Array, Array]:
-    batch, channels, height, width = x.shape
-    rows, columns = _cover(height, sizes[0])[0], _cover(width, sizes[1])[0]
-    places = (rows[:, None, :, None] * width + columns[None, :, None, :]).reshape(*sizes, -1)
-    cells = jnp.take(x.reshape(batch, channels, height * width), places, 2, mode="clip")
+    """Despite its name, for any number of axes."""
+    covers = [_cover(size, outputs)[0] for size, outputs in zip(x.shape[2:], sizes)]
+    dims = len(sizes)
+    spread = [
+        np.expand_dims(cover, [i for i in range(2 * dims) if i % dims != axis])
+        for axis, cover in enumerate(covers)
+    ]
+    places = np.ravel_multi_index(spread, x.shape[2:]).reshape(*sizes, -1)
+    cells = jnp.take(x.reshape(*x.shape[:2], math.prod(x.shape[2:])), places, 2, mode="clip")
     winners = jnp.argmax(cells, -1, keepdims=True)
     found = (cells, jnp.broadcast_to(places.astype(np.int32), cells.shape))
     values, mask = (jnp.take_along_axis(array, winners, -1)[..., 0] for array in found)
@@ -377,13 +385,26 @@ def adaptive_avg_pool2d(
     return average_to(x, output_size, 2, is_channel_last(data_format, 2))
 
 
+def adaptive_avg_pool3d(
+    x: Tensor,
+    output_size: int | Sequence[int | None],
+    data_format: str = "NCDHW",
+    name: str | None = None,
+) -> Tensor:
+    """`adaptive_avg_pool2d` for volumes."""
+    return average_to(x, output_size, 3, is_channel_last(data_format, 3))
+
+
+def _largest(x: Tensor, output_size: Any, dims: int, return_mask: bool) -> Any:
+    values, mask = _adaptive_max_pool2d(x, sizes=_output_sizes(x, output_size, dims, False))
+    return (values, bounded(mask, 0, math.prod(x.shape[2:]) - 1)) if return_mask else values
+
+
 def adaptive_max_pool1d(
     x: Tensor, output_size: int, return_mask: bool = False, name: str | None = None
 ) -> Any:
     """`adaptive_max_pool2d` for [batch, channels, length]."""
-    sizes = (1, *_output_sizes(x, output_size, 1, False))
-    values, mask = adaptive_max_pool2d(unsqueeze(x, 2), sizes, True)
-    return (squeeze(values, 2), squeeze(mask, 2)) if return_mask else squeeze(values, 2)
+    return _largest(x, output_size, 1, return_mask)
 
 
 def adaptive_max_pool2d(
@@ -393,5 +414,14 @@ def adaptive_max_pool2d(
     name: str | None = None,
 ) -> Any:
     """The largest values of a grid of `output_size` windows, with their positions if asked."""
-    values, mask = _adaptive_max_pool2d(x, sizes=_output_sizes(x, output_size, 2, False))
-    return (values, bounded(mask, 0, x.shape[2] * x.shape[3] - 1)) if return_mask else values
+    return _largest(x, output_size, 2, return_mask)
+
+
+def adaptive_max_pool3d(
+    x: Tensor,
+    output_size: int | Sequence[int | None],
+    return_mask: bool = False,
+    name: str | None = None,
+) -> Any:
+    """`adaptive_max_pool2d` for volumes."""
+    return _largest(x, output_size, 3, return_mask)

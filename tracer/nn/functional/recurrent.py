@@ -54,12 +54,12 @@ def _prepare(
     shapes = [(batch, size) for size in sizes]
     if given and [state.shape for state in given] != shapes:
         raise ValueError(f"for each layer and direction the states must have shapes {shapes}.")
-    states = given or [jnp.zeros(shape) for shape in shapes]
     dtype = projected.dtype
+    states = given or [jnp.zeros(shape, dtype) for shape in shapes]
     return projected, (weight_hh.T, bias_hh, weight_ho), tuple(s.astype(dtype) for s in states)
 
 
-@op("rnn_cell")
+@op("rnn_cell", weights=(1,))
 def _cell(x: Array, *operands: Any, mode: str) -> States:
     projected, weights, states = _prepare(mode, x, x.shape[0], operands)
     return _step(mode, weights, states, projected)
@@ -76,7 +76,7 @@ def _rnn_ragged(op: OpDef, operands: Sequence[Any], attrs: dict[str, Any]) -> An
     return (x._with_rows(rows), *last)
 
 
-@op("rnn", ragged=_rnn_ragged, saves=True)
+@op("rnn", ragged=_rnn_ragged, saves=True, weights=(2,))
 def _rnn(
     x: Array,
     lengths: Array | None,
@@ -107,7 +107,7 @@ def _rnn(
     return (outputs if time_major else outputs.swapaxes(0, 1), *last)
 
 
-@op("sequence_rnn", saves=True)
+@op("sequence_rnn", saves=True, weights=(2,))
 def _sequence_rnn(rows: Array, offsets: Array, *operands: Any, mode: str, reverse: bool) -> States:
     rows = jnp.where(live(rows, offsets), rows, 0)
     projected, weights, initial = _prepare(mode, rows, offsets.shape[0] - 1, operands)

@@ -10,14 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from tracer.core import range_rules
+from tracer.core.checks import check
 from tracer.core.errors import located
+from tracer.core.ranges import rules as range_rules
 from tracer.core.storage import as_size
 from tracer.core.tensor import Tensor
-from tracer.ir.sizes import padded_size
 from tracer.nn.functional.arguments import (
     Pairs,
-    Sizes,
+    PerAxis,
     is_channel_last,
     one_of,
     op,
@@ -27,7 +27,7 @@ from tracer.nn.functional.arguments import (
     widened,
 )
 from tracer.nn.functional.pooling import average_to
-from tracer.padding import is_free
+from tracer.sizes import is_free
 from tracer.tensor.arguments import keywords
 
 _BORDERS = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
@@ -41,26 +41,24 @@ _RANKS = {
 }
 
 
-@op("pad", bounds=range_rules.among(0, 1))
+@op("pad", sizes=("widths",), bounds=range_rules.among(0, 1))
 def _pad(x: Array, value: Array, *, widths: Pairs, mode: str) -> Array:
     if mode != "constant":
         amounts = [(k, n) for pair, n in zip(widths, x.shape) for k in pair if k != 0]
-        if mode == "reflect" and any(k >= n for k, n in amounts):
-            raise ValueError("reflect padding must be smaller than the axis that it pads.")
         if any(is_free(k) or is_free(n) for k, n in amounts):
             for axis, pair in enumerate(widths):
                 x = x if pair == (0, 0) else _with_borders(x, axis, *pair, mode)
             return x
         x = jnp.pad(x, [(max(a, 0), max(b, 0)) for a, b in widths], _BORDERS[mode])
         widths = tuple((min(a, 0), min(b, 0)) for a, b in widths)
-    config = [(a, padded_size(n, a + b) - n - a, 0) for n, (a, b) in zip(x.shape, widths)]
+    config = [(before, after, 0) for before, after in widths]
     return lax.pad(x, value.reshape(()).astype(x.dtype), config)
 
 
 def _with_borders(x: Array, axis: int, before: int, after: int, mode: str) -> Array:
     """For free sizes and amounts, whose values `jnp.pad` would need."""
     size = x.shape[axis]
-    places, last = jnp.arange(padded_size(size, before + after)) - before, jnp.asarray(size - 1)
+    places, last = jnp.arange(size + before + after) - before, jnp.asarray(size - 1)
     if mode == "reflect":
         places = last - abs(last - abs(places))
     elif mode == "circular":
@@ -102,7 +100,12 @@ def pad(
         pairs.append((0, 0))
     elif len(pairs) == x.ndim and pad_from_left_axis:
         pairs.reverse()
-    return _pad(x, value, widths=((0, 0),) * (x.ndim - len(pairs)) + tuple(pairs), mode=mode)
+    widths = ((0, 0),) * (x.ndim - len(pairs)) + tuple(pairs)
+    for pair, size in zip(widths, x.shape) if mode == "reflect" else ():
+        for amount in (k for k in pair if type(k) is not int or k > 0):
+            message = "pad: reflect padding must be smaller than the axis that it pads."
+            check(amount < size, ValueError(located(message)))
+    return _pad(x, value, widths=widths, mode=mode)
 
 
 def _filter(distance: Any, cubic: bool, antialias: bool) -> Any:
@@ -119,10 +122,10 @@ def _taps(
     size: int, outputs: int, ratio: float, cubic: bool, centred: bool, antialias: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """[outputs, taps] positions along one axis, and their weights."""
-    xp = table_library(size, outputs)
+    xp = jnp if isinstance(ratio, Array) else table_library(size, outputs)
     index = xp.arange(outputs)[:, None]
     centres = (index + 0.5) * ratio - 0.5 if centred or antialias else index * ratio
-    stretch = max(ratio, 1) if antialias else 1
+    stretch = max(ratio, 1) if antialias and isinstance(ratio, float) else 1
     reach = int(np.ceil((1 + cubic) * stretch))
     places = xp.floor(centres).astype(int) + np.arange(1 - reach, reach + 1)
     weights = _filter((places - centres) / stretch, cubic, antialias)
@@ -132,7 +135,7 @@ def _taps(
     return places.clip(0, size - 1), weights
 
 
-@op("interpolate")
+@op("interpolate", sizes=("sizes", "ratios"))
 def _interpolate(
     x: Array,
     *,
@@ -144,10 +147,16 @@ def _interpolate(
     channel_last: bool,
 ) -> Array:
     y = x if channel_last else jnp.moveaxis(x, 1, -1)
+    before = y.shape[1:-1]
+    if before == sizes:  # as in Paddle, whatever the scale
+        return x
     for axis, (outputs, ratio) in enumerate(zip(sizes, ratios), 1):
         size, xp = y.shape[axis], table_library(y.shape[axis], outputs)
         if isinstance(ratio, tuple):  # of sizes that were None when the Program was saved
             ratio = ratio[0] / jax.core.max_dim(ratio[1], 1) * jax.core.min_dim(outputs - 1, 1)
+        elif 0.5 < ratio < 1 and table_library(*before) is not np:  # small sizes may stay
+            stays = jnp.all(jnp.stack([jnp.asarray(n - m) == 0 for n, m in zip(before, sizes)]))
+            ratio, xp = jnp.where(stays, 1, ratio), jnp
         if mode != "nearest":
             places, weights = _taps(size, outputs, ratio, mode == "bicubic", centred, antialias)
             y = widened(y)
@@ -160,12 +169,15 @@ def _interpolate(
             y = jnp.repeat(y, outputs // size, axis)  # its gradient is a sum, not a scatter
         else:
             y = jnp.take(y, places, axis, mode="clip")
+    if mode != "nearest" and x.dtype.kind in "iu":
+        # Paddle rounds only with `antialias`. Otherwise 199.99998 must still not become 199.
+        y = jnp.round(y if antialias else y * 1024) / (1 if antialias else 1024)
     return (y if channel_last else jnp.moveaxis(y, -1, 1)).astype(x.dtype)
 
 
 def _scaled(size: int, scale: float) -> int:
     if table_library(size) is np:
-        return int(np.float32(size) * np.float32(scale))
+        return int(size * scale)
     numerator, denominator = scale.as_integer_ratio()
     if denominator > 16:
         raise ValueError(
@@ -177,7 +189,7 @@ def _scaled(size: int, scale: float) -> int:
 @keywords
 def interpolate(
     x: Tensor,
-    size: Sizes | Tensor | None = None,
+    size: PerAxis | Tensor | None = None,
     scale_factor: float | Sequence[float] | Tensor | None = None,
     mode: str = "nearest",
     align_corners: bool = False,
@@ -220,7 +232,7 @@ def interpolate(
     if table_library(*before, *after) is not np and not (fixed and min(scales) > 1):
         if antialias or (fixed and not all((1 / scale).is_integer() for scale in scales)):
             raise ValueError(located("interpolate: this shrinking needs sizes that are not None."))
-        ratios = [(n - align_corners, m - align_corners) for n, m in zip(before, after)]
+        ratios = [(n - 1, m - 1) if align_corners else (n, m) for n, m in zip(before, after)]
         if fixed:
             ratios = [(round(1 / scale), 1) for scale in scales]
     elif align_corners:
@@ -229,11 +241,13 @@ def interpolate(
         ratios = [1 / scale for scale in scales]
     else:
         ratios = [n / m for n, m in zip(before, after)]
+    # As in Paddle, an axis that shrinks to one pixel is sampled at its start. For a free size the
+    # kernel sees to that, which spares a branch.
+    is_single = [table_library(m) is np and m == 1 and not antialias for m in after]
     return _interpolate(
         x,
         sizes=after,
-        # As in Paddle, an axis that shrinks to one pixel is sampled at its start.
-        ratios=tuple([0.0 if m == 1 and not antialias else r for r, m in zip(ratios, after)]),
+        ratios=tuple([0.0 if single else r for r, single in zip(ratios, is_single)]),
         mode=mode,
         centred=not align_corners and (align_mode == 0 or mode == "bicubic"),
         antialias=bool(antialias),
@@ -244,7 +258,7 @@ def interpolate(
 @keywords
 def upsample(
     x: Tensor,
-    size: Sizes | Tensor | None = None,
+    size: PerAxis | Tensor | None = None,
     scale_factor: float | Sequence[float] | Tensor | None = None,
     mode: str = "nearest",
     align_corners: bool = False,

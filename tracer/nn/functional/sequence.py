@@ -11,17 +11,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tracer.core import range_rules, ranges
 from tracer.core.checks import check
 from tracer.core.dispatch import op
-from tracer.core.dtypes import DTypeLike, attribute_for, get_default_dtype
+from tracer.core.dtypes import DTypeLike, as_dtype, get_default_dtype
 from tracer.core.errors import located
 from tracer.core.modes import modes
+from tracer.core.ranges import intervals
+from tracer.core.ranges import rules as range_rules
 from tracer.core.storage import as_size
 from tracer.core.tensor import Tensor, from_host
 from tracer.ragged import Ragged, build, layout
 from tracer.ragged.layout import host_values, locate, longest, per_row, take_or_zero
 from tracer.ragged.rowwise import check_same_lengths, rows_like
+from tracer.sizes.capacities import capacity_for
 from tracer_ops import POOL_MODES, segment_pool
 from tracer_ops.segment import segment_cumsum
 
@@ -46,7 +48,7 @@ def pool_mode(pool_type: str) -> str:
     return pool_type.lower()
 
 
-@op("sequence_pool", bounds=range_rules.pooled)
+@op("sequence_pool")
 def _pool(rows: jax.Array, offsets: jax.Array, *, mode: str) -> jax.Array:
     return segment_pool(rows, offsets, mode)
 
@@ -180,7 +182,7 @@ def sequence_reverse(x: Ragged, name: str | None = None) -> Ragged:
     return x._with_rows(_reverse(x._rows, x._levels[-1]))
 
 
-@op("sequence_cumsum", amp="full", bounds=range_rules.pooled)
+@op("sequence_cumsum", amp="full")
 def _cumsum(rows: jax.Array, offsets: jax.Array) -> jax.Array:
     if not jnp.issubdtype(rows.dtype, jnp.floating):
         return segment_cumsum(rows.astype(int), offsets)
@@ -217,8 +219,8 @@ def _slice(
 
 def sequence_slice(
     x: Ragged,
-    offset: int | build.Sizes | Ragged,
-    length: int | build.Sizes | Ragged | None = None,
+    offset: int | build.Integers | Ragged,
+    length: int | build.Integers | Ragged | None = None,
     name: str | None = None,
 ) -> Ragged:
     """`s[offset:][:length]` for each sequence `s`, by Python's rules: a short one gives less.
@@ -230,7 +232,7 @@ def sequence_slice(
     *outer, inner = x._levels
     rows, offsets = _slice(x._rows, inner, _per_sequence(x, offset), _per_sequence(x, length))
     most = length if type(length) is int and length >= 0 else math.inf
-    offsets._lengths = ranges.derive(_shortened, layout.range_of_lengths(inner), (0, most))
+    offsets._lengths = intervals.derive(_shortened, layout.range_of_lengths(inner), (0, most))
     return Ragged._from_parts((rows, *outer, offsets))
 
 
@@ -243,12 +245,12 @@ def _per_sequence(x: Ragged, numbers: Any) -> Any:
     return layout.resize(numbers._rows, capacity=x._levels[1].shape[0] - 1)
 
 
-def _shortened(lengths: ranges.Range | None, limit: ranges.Range) -> ranges.Range | None:
+def _shortened(lengths: intervals.Range | None, limit: intervals.Range) -> intervals.Range | None:
     longest = limit[1] if lengths is None else min(lengths[1], limit[1])
     return None if longest == math.inf else (0, longest)
 
 
-@op("sequence_concat", bounds=range_rules.rows_joined)
+@op("sequence_concat", sizes=("capacity",), bounds=range_rules.rows_joined)
 def _concat(*parts: jax.Array, capacity: int) -> tuple[jax.Array, jax.Array]:
     pieces, size = parts[::2], min(level.shape[0] for level in parts[1::2])
     levels = [level[:size] for level in parts[1::2]]
@@ -280,18 +282,18 @@ def sequence_concat(input: Sequence[Ragged], name: str | None = None) -> Ragged:
     capacity = sum(x._rows.shape[0] for x in input)
     ends = [int(host[-1]) for x in input if (host := host_values(x._levels[-1])) is not None]
     if len(ends) == len(input):
-        capacity = layout.capacity_for(sum(ends), math.prod(first.shape[1:]))
+        capacity = capacity_for(sum(ends), math.prod(first.shape[1:]))
     parts = [part for x in input for part in (x._rows, x._levels[-1])]
     rows, offsets = _concat(*parts, capacity=capacity)
     return Ragged._from_parts((rows, *first._levels[:-1], offsets))
 
 
-@op("sequence_conv", amp="low")
+@op("sequence_conv", amp="low", weights=(2,))
 def _conv(
     rows: jax.Array, offsets: jax.Array, weight: jax.Array, bias: jax.Array | None, *, start: int
 ) -> jax.Array:
     sequence, position, is_live = locate(offsets, rows.shape[0])
-    left = jnp.take(offsets, sequence + 1, mode="clip") - jnp.arange(rows.shape[0])
+    left = jnp.take(offsets, sequence + 1, mode="clip") - jnp.arange(rows.shape[0], dtype=np.int32)
     window = []
     for shift in range(start, start + weight.shape[0] // rows.shape[1]):
         inside = is_live & (position + shift >= 0) & (shift < left)
@@ -341,14 +343,14 @@ def sequence_pad(
     return x.to_padded(maxlen, pad_value), x.lengths
 
 
-def sequence_unpad(x: Tensor, length: build.Sizes, name: str | None = None) -> Ragged:
+def sequence_unpad(x: Tensor, length: build.Integers, name: str | None = None) -> Ragged:
     """The Ragged whose sequence `i` is `x[i, :length[i]]`."""
     return Ragged._from_parts(build.from_padded("sequence_unpad", x, length))
 
 
-@op("sequence_mask", differentiable=False, bounds=range_rules.unit)
+@op("sequence_mask", sizes=("maxlen",), differentiable=False, bounds=range_rules.unit)
 def _mask(lengths: jax.Array, *, maxlen: int, dtype: str) -> jax.Array:
-    return (jnp.arange(maxlen) < lengths[..., None]).astype(dtype)
+    return (jnp.arange(maxlen, dtype=np.int32) < lengths[..., None]).astype(dtype)
 
 
 def _largest(lengths: Tensor) -> int:
@@ -373,5 +375,5 @@ def sequence_mask(
         )
     if (maxlen := as_size(maxlen)) < 0:
         raise ValueError(located(f"sequence_mask: maxlen is {maxlen}, but cannot be negative."))
-    mask: Tensor = _mask(lengths, maxlen=maxlen, dtype=attribute_for(dtype))
+    mask: Tensor = _mask(lengths, maxlen=maxlen, dtype=as_dtype(dtype).name)
     return mask

@@ -11,9 +11,10 @@ from jax import Array
 from tracer.core.tensor import Tensor
 from tracer.nn.functional.arguments import one_of, op, require_rank, widened
 from tracer.tensor.arguments import Ints, integers, keywords
+from tracer_ops.exact import quotient
 
 
-@op("affine_grid")
+@op("affine_grid", sizes=("shape",))
 def _affine_grid(theta: Array, *, shape: tuple[int, ...], align_corners: bool) -> Array:
     sizes = shape[2:]
     if len(sizes) not in (2, 3) or theta.shape != (shape[0], len(sizes), len(sizes) + 1):
@@ -22,8 +23,10 @@ def _affine_grid(theta: Array, *, shape: tuple[int, ...], align_corners: bool) -
         )
     wide = widened(theta)
     steps = [
-        (2 * jnp.arange(n, dtype=wide.dtype) + 1 - n)
-        / jnp.maximum(jnp.asarray(n) - align_corners, 1)
+        quotient(
+            2 * jnp.arange(n, dtype=wide.dtype) + 1 - n,
+            jnp.maximum(jnp.asarray(n) - align_corners, 1),
+        )
         for n in sizes
     ]
     points = jnp.stack(
@@ -71,9 +74,13 @@ def _grid_sample(
         )
     y = jnp.zeros((), pixels.dtype)
     for corner in itertools.product(*taps):
-        flat, inside, weight = jnp.zeros((), int), jnp.ones((), bool), jnp.ones((), pixels.dtype)
+        flat, inside, weight = (
+            jnp.zeros((), jnp.int32),
+            jnp.ones((), bool),
+            jnp.ones((), pixels.dtype),
+        )
         for size, (place, share) in zip(sizes, corner):
-            flat = flat * size + place.astype(int)
+            flat = flat * size + place.astype(jnp.int32)
             inside &= (place >= 0) & (place < jnp.asarray(size))
             weight *= share
         found = jnp.take_along_axis(pixels, jnp.where(inside, flat, 0)[..., None], 1, mode="clip")

@@ -10,7 +10,7 @@ from jax import Array
 from tracer.core.checks import check
 from tracer.core.dispatch import op
 from tracer.core.errors import located
-from tracer.core.modes import native, no_grad
+from tracer.core.modes import no_grad, traceable
 from tracer.core.tensor import Tensor
 from tracer.nn.functional.arguments import widened
 from tracer.tensor.arithmetic import clip
@@ -27,7 +27,7 @@ def _clip_norm(limit: Array, *gradients: Array, p: str) -> list[Array]:
     return [total, *[(x * factor).astype(x.dtype) for x in gradients]]
 
 
-@native
+@traceable
 def _clipped(gradients: list[Tensor], limit: float, p: float, strict: bool) -> list[Tensor]:
     results = list(_clip_norm(limit, *gradients, p=str(float(p))))
     if strict:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from tracer.core.dispatch import op
-from tracer.core.modes import native
+from tracer.core.modes import traceable
 from tracer.core.tensor import Tensor, assign_all, placed_like
 
 
@@ -27,7 +27,7 @@ def _unravel_all(vector: Array, *likes: Array) -> list[Array]:
     return [part.reshape(like.shape).astype(like.dtype) for part, like in zip(parts, likes)]
 
 
-@native
+@traceable
 def _overwrite(vector: Tensor, parameters: list[Tensor]) -> None:
     values = _unravel_all(vector, *parameters)
     assign_all(parameters, [placed_like(new, old) for new, old in zip(values, parameters)])

@@ -20,8 +20,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from tracer.core.autograd.sparse import LOOKUP
 from tracer.core.dispatch import op
-from tracer.core.sparse import LOOKUP
 from tracer.ir.block import Block, Op, Operand, Value
 from tracer.runtime import ops as ops  # registers `tie`
 from tracer_ops import lookup_pool

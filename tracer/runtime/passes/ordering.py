@@ -14,18 +14,18 @@ import jax
 import numpy as np
 from jax import lax
 
+from tracer.core.autograd.sparse import LOOKUP
 from tracer.core.dispatch import op
-from tracer.core.sparse import LOOKUP
 from tracer.ir.block import Block, Op, Operand, Value
 
 
-@op("kept")
+@op("kept", complex=True)
 def _kept(x: jax.Array) -> jax.Array:
     kept: jax.Array = lax.optimization_barrier(x)
     return kept
 
 
-@op("after", differentiable=False)
+@op("after", differentiable=False, complex=True)
 def _after(ids: jax.Array, *reads: jax.Array) -> jax.Array:
     """`ids` plus a zero that XLA has to compute from `reads`: a barrier is removed too early."""
     for read in reads:

@@ -1,0 +1,1 @@
+"""The tape, stored and sparse gradients, and `recompute`."""
