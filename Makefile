@@ -37,8 +37,9 @@ STUBBED := tracer/core/tensor.py tracer/ragged/ragged.py
 OFFLINE = unshare $(if $(filter 0,$(shell id -u)),-n,-rn) env JAX_PLATFORMS=cpu \
 	TPU_SKIP_MDS_QUERY=1 TPU_ACCELERATOR_TYPE=v5litepod-4 TPU_WORKER_HOSTNAMES=localhost
 
-.PHONY: help demo quick test exhaustive test-peers test-toolkits test-notebooks test-packaging \
-	accelerators compile-gpu compile-tpu sanitize lint bench device notebook api environments clean
+.PHONY: help demo quick test test-slow exhaustive test-peers test-toolkits test-notebooks \
+	test-packaging accelerators compile-gpu compile-tpu sanitize lint bench device notebook api \
+	environments clean
 
 help: ## list these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-15s %s\n", $$1, $$2}' Makefile
@@ -49,8 +50,11 @@ demo: $(MAIN)/ready ## train a text classifier
 quick: $(MAIN)/ready ## run a few tests of each part, in under two minutes
 	$(MAIN)/bin/python -m pytest -n 2 $(addprefix tests/,$(QUICK)) $(ARGS)
 
-test: $(MAIN)/ready ## run the tests that need no other framework
-	$(MAIN)/bin/python -m pytest -n 2 $(ARGS)
+test: $(MAIN)/ready ## run the tests that need no other framework, but for the slow ones
+	$(MAIN)/bin/python -m pytest -n 2 -m "not slow" $(ARGS)
+
+test-slow: $(MAIN)/ready ## run the slow ones: long runs, several processes, and every op's traits
+	$(MAIN)/bin/python -m pytest -n 2 -m slow $(ARGS)
 
 exhaustive: $(MAIN)/ready ## run every op at a capacity, every rule of the interpreter, and generated programs
 	$(MAIN)/bin/python -m pytest -n 2 -m exhaustive --all-cases $(ARGS)

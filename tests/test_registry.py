@@ -27,6 +27,8 @@ from tracer.core.registry import OPS, Kernel
 from tracer.ir.types import TensorType, number_type, tensor_type
 from tracer.ragged.rowwise import _why_not_rowwise
 
+pytestmark = pytest.mark.slow
+
 TABLES = runpy.run_path(str(Path(__file__).parent / "sizes" / "test_every_op_at_capacity.py"))
 
 # What the tables leave to other tests. `r` is a Ragged of floats, and `t` one of ids.

@@ -28,6 +28,7 @@ def test_random_programs_agree_with_eager_mode(first):
     assert_agree(first, 100)
 
 
+@pytest.mark.slow
 @pytest.mark.exhaustive(drawn=1)
 @pytest.mark.parametrize("first", range(0, 800, 40))
 def test_programs_full_of_objects_agree_with_eager_mode(first):
@@ -40,6 +41,7 @@ def test_random_programs_agree_when_xla_compiles_them(seed):
     assert check(seed)
 
 
+@pytest.mark.slow
 @pytest.mark.exhaustive(drawn=1)
 @pytest.mark.parametrize("first", range(0, 96, 12))
 def test_programs_with_edge_values_agree_when_xla_compiles_them(first):
@@ -47,6 +49,7 @@ def test_programs_with_edge_values_agree_when_xla_compiles_them(first):
     assert outcomes.count("whole") >= len(outcomes) / 3
 
 
+@pytest.mark.slow
 def test_the_comparison_notices_a_missing_guard():
     sabotage = "from tracer.jit.guards.builder import Guards; Guards.require_value = lambda *_: 0"
     done = run_without_xla(0, 20, sabotage=sabotage)

@@ -14,6 +14,7 @@ def write(path, rows):
     return str(path)
 
 
+@pytest.mark.slow
 def test_with_no_argument_it_learns_the_standard_librarys_docstrings(capsys):
     assert main([]) == 0
 
@@ -53,6 +54,7 @@ def test_a_missing_file_ends_with_a_message(tmp_path, capsys):
     assert "absent.csv: No such file" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_the_transformer_learns_texts_of_any_length(tmp_path, capsys, monkeypatch):
     # Timing it would compile every eager op too.
     monkeypatch.setattr("tracer.demo.__main__.steps_per_second", lambda *arguments: 1.0)

@@ -14,6 +14,7 @@ import tracer.distributed as dist
 from tracer.distributed import processes
 
 
+@pytest.mark.slow
 def test_two_processes_get_the_losses_and_weights_of_one(tmp_path):
     run_two_processes("data_parallel_script.py", tmp_path)
 
@@ -30,6 +31,7 @@ def test_two_processes_get_the_losses_and_weights_of_one(tmp_path):
             np.testing.assert_allclose(state[name], value, rtol=1e-4, atol=2e-4, err_msg=name)
 
 
+@pytest.mark.slow
 def test_two_processes_fit_resume_evaluate_and_predict_as_one(tmp_path):
     run_two_processes("fit_script.py", tmp_path)
 

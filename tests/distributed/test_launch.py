@@ -39,6 +39,7 @@ def is_gone(pid):
     return False
 
 
+@pytest.mark.slow
 def test_through_the_alias_a_failure_is_shown_and_ends_the_other_rank(tmp_path):
     (script := tmp_path / "train.py").write_text(FAILS)
     launcher = ("-m", "tracer", "-m", "paddle.distributed.launch", "--nproc_per_node=2")
@@ -54,6 +55,7 @@ def test_through_the_alias_a_failure_is_shown_and_ends_the_other_rank(tmp_path):
         assert is_gone((tmp_path / f"workerlog.{rank}").read_text().split("pid ")[1].split()[0])
 
 
+@pytest.mark.slow
 def test_ctrl_c_gets_to_each_rank_and_lets_it_save(tmp_path):
     (script := tmp_path / "train.py").write_text(SLEEPS)
     outer = signal.signal(signal.SIGINT, signal.default_int_handler)  # a child inherits "ignore"

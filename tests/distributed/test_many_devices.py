@@ -40,6 +40,7 @@ def finish(*processes):
     assert not any(process.returncode for process in processes), "\n".join(outputs)
 
 
+@pytest.mark.slow
 def test_four_devices():
     flags = f"--xla_force_host_platform_device_count=4 {QUICK}"
     arguments = ("-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider")
@@ -51,6 +52,7 @@ def run_two_processes(script, folder):
     finish(start(*launcher, HERE / script, folder, XLA_FLAGS=QUICK))
 
 
+@pytest.mark.slow
 def test_two_processes_train_as_one_and_save_one_checkpoint(tmp_path):
     run_two_processes("one_of_two_processes.py", tmp_path)
 

@@ -44,6 +44,7 @@ class Captioned(nn.Layer):
         return x / x.shape[0] if images.sum() > 0 else -x
 
 
+@pytest.mark.slow
 def test_an_export_runs_at_any_batch_size_where_there_is_no_tracer(tmp_path):
     model, rng = Captioned(), np.random.default_rng(0)
     spec = [InputSpec([None], "int64", lod_level=1), InputSpec([None, 16, 4, 4])]

@@ -70,6 +70,7 @@ BIASES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.exhaustive(drawn=3)
 @pytest.mark.parametrize(
     ("bias", "options", "live"),
@@ -93,6 +94,7 @@ def test_attention_at_a_capacity_takes_any_mask(bias, options, live):
     assert_calls(tracer.to_static(attend), arrays, "attention")
 
 
+@pytest.mark.slow
 def test_second_and_forward_derivatives_still_go_through_a_transformer():
     layer, x = nn.TransformerEncoderLayer(16, 2, 16, 0.0), noise(2, 8, 16)
 

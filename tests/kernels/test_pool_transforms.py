@@ -172,6 +172,7 @@ def test_the_fused_lookup_never_holds_the_looked_up_rows():
     assert memory.temp_size_in_bytes < 50_000
 
 
+@pytest.mark.slow
 def test_sharded_inputs_give_the_same_results():
     flags = f"{os.environ.get('XLA_FLAGS', '')} --xla_force_host_platform_device_count=4"
     environment = {**os.environ, "XLA_FLAGS": flags, "JAX_PLATFORMS": "cpu"}

@@ -102,6 +102,7 @@ def test_segment_pool_matches_a_loop_and_ignores_spare_rows(lowering, row_shape,
     check_against_loop(lowering, values, None, offsets_of(lengths), rng)
 
 
+@pytest.mark.slow
 @pytest.mark.exhaustive(drawn=2)
 @pytest.mark.parametrize(
     ("lowering", "width"), [("default", 127), ("portable", 3), ("gpu", 1), ("tpu", 1)]
@@ -128,6 +129,7 @@ def test_batches_large_enough_for_threads_match_a_loop(longest, width, lookup):
     check_against_loop("default", values, ids, offsets_of(lengths), rng, atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lowering", PALLAS)
 @settings(few_examples, max_examples=8)
 @given(seeds)

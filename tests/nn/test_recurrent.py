@@ -34,6 +34,7 @@ def test_lstm_matches_a_loop_and_stops_at_each_length():
     assert np.isfinite(lstm.weight_ih_l0.grad.numpy()).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("make", "states"),
     [(lambda: nn.LSTM(3, 4, 1, "bidirect"), 2), (lambda: nn.GRU(3, 4, 2), 1)],

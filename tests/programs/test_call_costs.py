@@ -140,6 +140,7 @@ print(events["cache_hits"], events["cache_misses"])
 """
 
 
+@pytest.mark.slow
 def test_another_process_hits_the_persistent_compilation_cache(tmp_path):
     (tmp_path / "run.py").write_text(CACHED_RUN)
 

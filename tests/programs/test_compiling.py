@@ -32,6 +32,7 @@ def run_script(folder, *arguments, **env):
     return done
 
 
+@pytest.mark.slow
 def test_a_script_that_is_run_again_compiles_nothing_and_damage_is_mended(tmp_path):
     def run(hash_seed):
         script = Path(__file__).with_name("cached_script.py")
@@ -99,6 +100,7 @@ def test_the_cache_drops_its_oldest_entries_and_no_other_file(tmp_path, monkeypa
     assert {path.name for path in tmp_path.glob("*-cache")} == {names[0], *names[3:]}
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux limits memory maps")
 def test_compiled_code_is_dropped_when_memory_maps_run_short(tmp_path):
     script = """
@@ -117,6 +119,7 @@ assert steps[0](x, [2]).shape == [6]
     run_script(tmp_path, "-c", script, TRACER_CACHE="off")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sizes", [[3], [3, 5]])
 def test_a_programs_code_goes_with_its_function(sizes):
     def executables():

@@ -41,6 +41,7 @@ def compile_another(i):
     tracer.round(tracer.to_tensor([0.5]), i + 1)
 
 
+@pytest.mark.slow
 def test_executables_stay_bounded_and_one_in_use_is_kept():
     x = tracer.to_tensor([1.0, 2.0])
     before = executables()
@@ -63,6 +64,7 @@ def test_a_tape_outlives_the_kernels_that_made_it():
     np.testing.assert_array_equal(weight.grad.numpy(), np.full((1, 1, 3, 3), 4.0))
 
 
+@pytest.mark.slow
 def test_jax_forgets_its_own_traces_but_not_the_users():
     x = np.ones(3, "float32")
     users = jax.jit(lambda x: x * 3)

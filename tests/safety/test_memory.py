@@ -17,6 +17,7 @@ def in_use():
     return sys.getallocatedblocks(), len(jax.live_arrays())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("mode", "steps"), [("whole", 20_000), ("deferred", 2000), ("eager", 2000)]
 )

@@ -379,6 +379,7 @@ def test_without_the_package_the_error_names_the_extra(tmp_path, monkeypatch):
         exported(nn.ReLU(), tmp_path, ROWS)
 
 
+@pytest.mark.slow
 def test_the_example_answers_with_neither_tracer_nor_jax(tmp_path):
     examples = Path(__file__).parents[2] / "examples"
     runpy.run_path(str(examples / "intent_to_onnx.py"))["main"](tmp_path)

@@ -48,6 +48,7 @@ assert "saved_models" not in sys.modules
 """
 
 
+@pytest.mark.slow
 def test_a_program_runs_in_a_process_that_has_none_of_its_source(path):
     model, sequences = Everything(), [[1, 4], [], [0, 2, 2]]
     tracer.jit.save(model, path, SPEC)

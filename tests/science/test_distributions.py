@@ -42,6 +42,7 @@ def test_draws_follow_the_density(name):
     np.testing.assert_allclose(found, [expected.mean(), expected.var(), expected.entropy()], 1e-9)
 
 
+@pytest.mark.slow
 def test_poisson_draws_and_entropy_hold_at_any_rate():
     rates = np.array([0, 0.5, 11, 13, 300, 2e4, 1e7], "float32")
     drawn = D.Poisson(T(rates)).sample([DRAWS]).numpy().astype("float64")
@@ -73,6 +74,7 @@ def test_counts_of_classes_add_up_and_have_their_means():
     np.testing.assert_allclose(ours.entropy()[0], stats.binom(5, 0.25).entropy(), 1e-5)
 
 
+@pytest.mark.slow
 def test_gradients_of_draws_are_those_of_the_mean():
     alpha = T(0.7, stop_gradient=False)
     D.Beta(alpha, 2.0).rsample([DRAWS]).mean().backward()

@@ -37,6 +37,7 @@ def utterances(samples, rng):
     return T(waves), T(lengths // HOP + 1), T(labels), T([2, 2])
 
 
+@pytest.mark.slow
 def test_a_recognizer_trains_on_any_length_in_four_compiles_and_saves(tmp_path):
     def trainer():
         tracer.seed(0)

@@ -30,6 +30,7 @@ def chain_score(x, transitions, tags):
     return x[range(len(x)), tags].sum() + transitions[tags[:-1], tags[1:]].sum()
 
 
+@pytest.mark.slow
 def test_ctc_adds_up_every_alignment(monkeypatch):
     monkeypatch.setattr(ctc, "_BLOCK", 3)
     arrays, labels = pieces(FRAMES), Ragged.from_list(LABELS)

@@ -82,6 +82,7 @@ def test_causal_decoding_from_a_cache_over_a_ragged_memory_matches_one_pass():
         assert_close(*both(target, memory))
 
 
+@pytest.mark.slow
 def test_a_whole_step_under_amp_drops_what_eager_float32_drops():
     layer, rows = nn.MultiHeadAttention(4, 2, dropout=0.3), pieces(LENGTHS, (4,))
 
@@ -125,6 +126,7 @@ class CausalEncoder(nn.Layer):
         return self.encoder(x, is_causal=True)
 
 
+@pytest.mark.slow
 def test_a_saved_or_exported_encoder_takes_other_batches(tmp_path):
     layer = CausalEncoder().eval()
     spec = tracer.static.InputSpec([None, 4], lod_level=1)

@@ -62,6 +62,7 @@ def is_padded(x):
     return type(x._data) is Padded
 
 
+@pytest.mark.slow
 def test_forty_lengths_of_a_transformer_cost_a_few_times_the_first():
     words, block = nn.Embedding(20, 8), nn.TransformerEncoderLayer(8, 2, 8, dropout=0.0)
     optimizer = tracer.optimizer.SGD(0.01, [*words.parameters(), *block.parameters()])

@@ -125,6 +125,7 @@ def seeded(function, length):
         return function(prompt(length)).tolist()
 
 
+@pytest.mark.slow
 @pytest.mark.exhaustive(drawn=1)
 @pytest.mark.parametrize("loop", LOOPS)
 def test_ten_prompt_lengths_take_a_few_compiles(loop, model):
@@ -138,6 +139,7 @@ def test_ten_prompt_lengths_take_a_few_compiles(loop, model):
     assert loop is no_break or len({len(x[0]) - n for x, n in zip(expected, lengths)}) > 1
 
 
+@pytest.mark.slow
 @pytest.mark.exhaustive(drawn=1)
 @pytest.mark.parametrize("loop", [break_first, no_cache, sampling, cropped, countdown])
 def test_it_can_be_saved(loop, model, tmp_path):
@@ -147,6 +149,7 @@ def test_it_can_be_saved(loop, model, tmp_path):
         assert seeded(loaded, n) == seeded(lambda x: loop(model, x), n)
 
 
+@pytest.mark.slow
 def test_gradients_flow_through_what_grew():
     def f(x, w):
         while x.shape[0] < 9:
@@ -168,6 +171,7 @@ def test_gradients_flow_through_what_grew():
             np.testing.assert_allclose(a.numpy(), b.numpy(), rtol=1e-4, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_saved_loop_may_return_a_sliding_window(tmp_path):
     def f(x):
         window = x * 2

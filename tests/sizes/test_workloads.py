@@ -19,6 +19,7 @@ MOST_COMPILES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.exhaustive(drawn=2)
 @pytest.mark.parametrize("name", MOST_COMPILES)
 def test_a_run_compiles_a_few_times_never_waits_and_gives_the_exact_losses(name):

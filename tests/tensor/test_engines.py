@@ -155,6 +155,7 @@ def test_an_unknown_engine_is_refused(monkeypatch):
         engine._Engine()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["auto", "xla"])
 def test_many_pieces_share_a_few_kernels(name):
     values = np.arange(1300 * 2, dtype="float32").reshape(1300, 2)

@@ -35,6 +35,7 @@ def one_batch(samples, **options):
     return batch
 
 
+@pytest.mark.slow
 @settings(max_examples=60, deadline=None, derandomize=True)
 @given(st.integers(0, 12), st.integers(1, 5), st.booleans(), st.integers(0, 3), st.booleans())
 def test_batches_arrive_whole_and_in_order(count, size, drop_last, workers, buffered):

@@ -141,6 +141,7 @@ def test_o2_adds_up_steps_that_are_too_small_for_half_precision(options, end):
     assert layer.weight.item() == pytest.approx(end, abs=5e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 def test_an_o2_step_is_whole_follows_float32_and_resumes(dtype, tmp_path):
     x = tracer.to_tensor(np.random.default_rng(0).normal(size=(16, 4)), "float32")

@@ -171,6 +171,7 @@ def activations_held(forward):
     return held
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "make",
     [

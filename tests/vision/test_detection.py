@@ -120,6 +120,7 @@ def scenes(counts):
         yield [to_tensor(x) for x in (image, random_boxes(rng, count), scores - (count == 5) * 9)]
 
 
+@pytest.mark.slow
 def test_a_detector_trains_as_one_program_for_changing_boxes():
     tracer.seed(0)
     model = Detector()
@@ -135,6 +136,7 @@ def test_a_detector_trains_as_one_program_for_changing_boxes():
         np.testing.assert_allclose(ours, expected, rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_detector_is_saved_with_its_nms(tmp_path):
     tracer.seed(0)
     model = Detector().eval()
