@@ -89,6 +89,7 @@ function("F.label_smooth(a, b)", simplex(5, 6), Fixed(simplex(1, 6)))
 function("F.one_hot(a, 7)", ids(7, 3, 2))
 function("F.layer_norm(a, 6, b, c)", rows, real(6), real(6))
 function("F.group_norm(a, 2, 0.01, b, c)", image, real(4), real(4))
+function("F.group_norm(a, 2, b, c, 0.01)", image, real(4), real(4))
 function("F.batch_norm(a, b, c, d, e)", image, Fixed(real(4)), Fixed(unit(4)), real(4), real(4))
 function("F.embedding(a, b, padding_idx=-1)", ids(5, 4, 6), rows)
 for options in ["", ", 2", ", max_norm=0.5", ", scale_grad_by_freq=True"]:
@@ -169,6 +170,8 @@ for options in [
 function("F.interpolate(a, None, 1.7, 'bilinear', recompute_scale_factor=True)", odd)
 function("F.interpolate(a, [3, 13], mode='bilinear', antialias=True)", Fixed(odd))
 function("F.interpolate(a, [3, 13], mode='bicubic', antialias=True)", Fixed(odd))
+function("F.interpolate(a, None, 1.7, 'bilinear', False, True)", odd)
+function("F.interpolate(a, [3, 13], None, 'bilinear', False, None, True)", Fixed(odd))
 function("F.interpolate(a, [7], mode='linear')", signal)
 function("F.interpolate(a, [3, 5, 2], mode='trilinear')", real(1, 2, 2, 3, 4))
 

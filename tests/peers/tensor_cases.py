@@ -112,6 +112,7 @@ CASES = [
     P.put_along_axis(x, picks, y[:, :2], 1, 'amax'); P.put_along_axis(x, picks, y[:, :2], 1, 'amin', False)
     P.put_along_axis(x, picks, y[:, :2], 1, 'mean')
     P.scatter(x, ids[:2], y[:2]), P.scatter(x, ids, y, False); P.scatter_nd_add(x, pairs, row[:3])
+    P.scatter(x, 1, picks, y[:, :2], 'add'); x.scatter(dim=1, index=picks, value=3.0)
     P.sort(x), P.sort(ties, 0, True, True); P.argsort(ties, stable=True), P.argsort(i, 1, True, True)
     P.topk(x, 3), P.topk(x, 2, 0, False), P.topk(j, 2, largest=False)
     P.searchsorted(P.sort(j), i), P.searchsorted(P.sort(i), i, True, True)

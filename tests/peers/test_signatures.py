@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import typing
 from types import ModuleType
 
 import paddle
@@ -15,6 +16,8 @@ NOT_TAKEN = {"dump_backward_graph_path", "nccl_config", "return_names", "new_par
 OWN_SIGNATURES = [
     r".*static\.nn\.sequence_(conv|pool)|.*to_static",  # docs/from-paddle.md has these
     r".*(TranslatedLayer|ProcessMesh)\.__init__|.*LBFGS\.minimize",
+    r".*DataParallel\.state_dict|.*\.(Tensor|Parameter)\.to",  # these take `*args`
+    r".*functional\.interpolate",  # Paddle's overload leaves out `antialias`, which it takes
     r".*(Pool1D|Fold|Unfold|ResponseNorm|initializer\.\w+)\.forward",  # another argument name
     r".*Sequential\.(append|extend|insert)",  # likewise
     r".*\.(Tensor|Parameter)\.(bitwise_\w+_|cumprod_|repeat|view)",
@@ -50,6 +53,13 @@ def mismatch(ours, theirs, is_method):
     return None if first[: len(second)] == second else f"takes {first}, not {second}"
 
 
+def fault(ours, theirs, is_method):
+    """Where Paddle's takes `*args`, its overloads tell the forms, and ours must show one."""
+    forms = typing.get_overloads(inspect.unwrap(theirs)) or [theirs]
+    found = [mismatch(ours, form, is_method) for form in forms]
+    return mismatch(ours, theirs, is_method) or (all(found) and found[0])
+
+
 def test_every_signature_takes_paddles_arguments():
     found = list(pairs("tracer", tracer, paddle, set()))
     assert len(found) > 1000
@@ -57,6 +67,20 @@ def test_every_signature_takes_paddles_arguments():
         f"{path} {text}"
         for path, ours, theirs in found
         if not any(re.fullmatch(pattern, path) for pattern in OWN_SIGNATURES)
-        and (text := mismatch(ours, theirs, path.split(".")[-2][0].isupper()))
+        and (text := fault(ours, theirs, path.split(".")[-2][0].isupper()))
     ]
     assert not faults, "\n".join(faults)
+
+
+def test_state_dict_takes_both_of_paddles_forms():
+    def listed(framework):
+        layer = framework.nn.Sequential(framework.nn.Linear(2, 3))
+        states = [
+            layer.state_dict(None, True, "a.", keep_vars=False),
+            layer.state_dict(use_hook=False),
+            layer.state_dict(None, "b."),
+            layer.state_dict(prefix="c.", keep_vars=True),
+        ]
+        return [[(name, x.stop_gradient) for name, x in state.items()] for state in states]
+
+    assert listed(tracer) == listed(paddle)

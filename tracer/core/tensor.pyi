@@ -1308,7 +1308,7 @@ class Tensor:
         """`x` with the rows at `index` replaced by `updates`.
 
         A row that is named twice gets the last update, or their sum if `overwrite` is False.
-        `scatter(x, dim, index, src)` writes single elements instead, as `put_along_axis` does."""
+        `scatter(x, dim, index, src, reduce)` writes single elements instead, as `put_along_axis` does."""
 
     def scatter_(self, index: Any, updates: Any, overwrite: Any=True, name: str | None=None, out: Tensor | None=None) -> Tensor:
         """`scatter`, in place."""

@@ -69,14 +69,9 @@ class DataParallel(Layer):
         finally:
             self.grad_need_sync = outer
 
-    def state_dict(
-        self,
-        destination: dict[str, Tensor] | None = None,
-        include_sublayers: bool = True,
-        structured_name_prefix: str = "",
-    ) -> dict[str, Tensor]:
+    def state_dict(self, *args: Any, **kwargs: Any) -> dict[str, Tensor]:
         """That of `layers`, so that a checkpoint loads with or without the wrapper."""
-        return self._layers.state_dict(destination, include_sublayers, structured_name_prefix)
+        return self._layers.state_dict(*args, **kwargs)
 
 
 class _Reducer:

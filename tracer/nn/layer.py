@@ -28,6 +28,7 @@ from tracer.nn.initializer import Initializer
 from tracer.nn.members import Buffers, Hooks, Members
 from tracer.nn.parameter import Attr, make_parameter
 from tracer.nn.restoring import restored
+from tracer.tensor.arguments import torch_form
 from tracer.tensor.device import Place, check_place
 
 P = TypeVar("P", bound=Parameter | None)
@@ -413,14 +414,32 @@ class Layer:
         for parameter in self.parameters():
             clear_gradient(parameter, set_to_zero)
 
+    def _state_dict_as_torch(
+        self,
+        destination: dict[str, Tensor] | None = None,
+        prefix: str = "",
+        keep_vars: bool = False,
+    ) -> dict[str, Tensor]:
+        return Layer.state_dict(self, destination, True, prefix, keep_vars=keep_vars)
+
+    @torch_form(_state_dict_as_torch, 2, lambda prefix: isinstance(prefix, str), "prefix")
     def state_dict(
         self,
         destination: dict[str, Tensor] | None = None,
         include_sublayers: bool = True,
         structured_name_prefix: str = "",
+        use_hook: bool = True,
+        keep_vars: bool = True,
     ) -> dict[str, Tensor]:
-        """The parameters and saved buffers themselves, not copies, by dotted name."""
+        """The parameters and saved buffers themselves, not copies, by dotted name.
+
+        Without `keep_vars` they are detached. No hooks can be registered for `use_hook` to skip.
+        """
         state = OrderedDict() if destination is None else destination
+        if not keep_vars:
+            kept = Layer.state_dict(self, None, include_sublayers, structured_name_prefix)
+            state.update({name: tensor.detach() for name, tensor in kept.items()})
+            return state
         for name, tensor in (*self._parameter_table.items(), *self._buffer_table.items()):
             if tensor is not None and name not in self._unsaved_buffers:
                 is_cast = self._save_dtype is not None and is_floating(tensor.dtype)

@@ -122,6 +122,26 @@ def _call_respelled(
     return result
 
 
+def torch_form(
+    other: Callable[..., Any], position: int, is_its: Callable[[object], bool], keyword: str = ""
+) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """Let a function take torch's arguments too, where Paddle's does.
+
+    `other` gets the calls that give `keyword`, or whose argument at `position` passes `is_its`.
+    """
+
+    def decorate(function: Callable[P, R]) -> Callable[P, R]:
+        @functools.wraps(function)
+        def call(*args: P.args, **kwargs: P.kwargs) -> R:
+            is_torchs = keyword in kwargs or (len(args) > position and is_its(args[position]))
+            result: R = (other if is_torchs else function)(*args, **kwargs)
+            return result
+
+        return call
+
+    return decorate
+
+
 def deliver(result: R, out: Any) -> R:
     """`result`, moved into the caller's `out` tensor or tensors if there are any."""
     if out is None:

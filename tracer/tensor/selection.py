@@ -28,6 +28,7 @@ from tracer.tensor.arguments import (
     op,
     promoted,
     summable,
+    torch_form,
 )
 from tracer.tensor.creation import fill_value_for, full, to_tensor
 from tracer.tensor.declarations import method, public
@@ -141,7 +142,7 @@ def gather(
     `take_along_axis` does without broadcasting.
     """
     if isinstance(index, int) and isinstance(axis, Tensor | Ragged):
-        dim, index = index, axis
+        dim, index, out = index, axis, name if isinstance(name, Tensor) else out
     if dim is not None:
         return deliver(take_along_axis(x, index, dim, broadcast=False), out)
     index, axis = _checked(index, x, 0 if axis is None else axis, "gather")
@@ -233,7 +234,24 @@ def _scatter(x: jax.Array, index: jax.Array, updates: jax.Array, *, overwrite: b
     return summable(x).at[index].set(0).at[index].add(summable(updates)).astype(x.dtype)
 
 
+def _scatter_elements(
+    input: Tensor,
+    dim: int,
+    index: Tensor,
+    src: Operand = None,
+    reduce: str | None = None,
+    out: Tensor | None = None,
+    value: Operand = None,
+) -> Tensor:
+    if (src is None) == (value is None):
+        raise TypeError(located("scatter(x, dim, index, ...) takes exactly one of src and value."))
+    values = value if src is None else src
+    written = put_along_axis(input, index, values, dim, reduce or "assign", broadcast=False)
+    return deliver(written, out)
+
+
 @public(Tensor, in_place=True)
+@torch_form(_scatter_elements, 1, lambda dim: isinstance(dim, int), "dim")
 @keywords
 def scatter(
     x: Tensor,
@@ -246,10 +264,8 @@ def scatter(
     """`x` with the rows at `index` replaced by `updates`.
 
     A row that is named twice gets the last update, or their sum if `overwrite` is False.
-    `scatter(x, dim, index, src)` writes single elements instead, as `put_along_axis` does.
+    `scatter(x, dim, index, src, reduce)` writes single elements instead, as `put_along_axis` does.
     """
-    if isinstance(index, int) and not isinstance(overwrite, bool):
-        return deliver(put_along_axis(x, updates, overwrite, index, broadcast=False), out)
     index, _ = _checked(index, x, 0, "scatter")
     return deliver(_scatter(x, index, updates, overwrite=bool(overwrite)), out)
 

@@ -27,6 +27,7 @@ from tracer.nn.functional.arguments import (
 from tracer.ragged import Ragged
 from tracer.ragged.layout import live, mask
 from tracer.ragged.rowwise import dispatcher_of, on_rows, refusal
+from tracer.tensor.arguments import keywords, torch_form
 from tracer_ops import exact
 from tracer_ops.backend import SEQUENCES
 from tracer_ops.image import normalise_batch
@@ -244,6 +245,19 @@ def _group_norm(
     return (y if channel_last else jnp.moveaxis(y, -1, 1)).astype(x.dtype)
 
 
+@keywords
+def _group_norm_as_torch(
+    x: Tensor,
+    num_groups: int,
+    weight: Tensor | None,
+    bias: Tensor | None = None,
+    epsilon: float = 1e-5,
+) -> Tensor:
+    return group_norm(x, num_groups, epsilon, weight, bias)
+
+
+@torch_form(_group_norm_as_torch, 2, lambda weight: isinstance(weight, Tensor | None))
+@keywords
 def group_norm(
     x: Tensor,
     num_groups: int,

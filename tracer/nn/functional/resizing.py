@@ -28,7 +28,7 @@ from tracer.nn.functional.arguments import (
 )
 from tracer.nn.functional.pooling import average_to
 from tracer.sizes import is_free
-from tracer.tensor.arguments import keywords
+from tracer.tensor.arguments import keywords, torch_form
 
 _BORDERS = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 _RANKS = {
@@ -186,6 +186,21 @@ def _scaled(size: int, scale: float) -> int:
     return size * numerator // denominator
 
 
+def _interpolate_as_torch(
+    x: Tensor,
+    size: PerAxis | Tensor | None,
+    scale_factor: float | Sequence[float] | Tensor | None,
+    mode: str,
+    align_corners: bool,
+    recompute_scale_factor: bool | None,
+    antialias: bool = False,
+) -> Tensor:
+    return interpolate(
+        x, size, scale_factor, mode, align_corners, 0, None, recompute_scale_factor, antialias
+    )
+
+
+@torch_form(_interpolate_as_torch, 5, lambda recompute: isinstance(recompute, bool | None))
 @keywords
 def interpolate(
     x: Tensor,
