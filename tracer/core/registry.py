@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -341,13 +341,14 @@ def pull(
 
     A complex gradient is the conjugate of JAX's, as in Paddle, so that a step against it descends.
     """
-    rest = map(_conjugate, cotangents)
+    rest = iter(conjugates(cotangents))
     filled = [next(rest) if has else _zero(x) for x, has in zip(outputs, given, strict=True)]
-    return tuple(map(_conjugate, pullback(tuple(filled))))
+    return tuple(conjugates(pullback(tuple(filled))))
 
 
-def _conjugate(x: Any) -> Any:
-    return jnp.conj(x) if x.dtype.kind == "c" else x
+def conjugates(gradients: Iterable[Any]) -> list[Any]:
+    """JAX's gradients as the tape's, or back. They differ if complex; see `pull`."""
+    return [jnp.conj(x) if x is not None and x.dtype.kind == "c" else x for x in gradients]
 
 
 def _zero(like: Any) -> Any:

@@ -19,7 +19,7 @@ R = TypeVar("R")
 
 _switch: Any = jax.enable_x64
 _get, _set = _switch.get_local, _switch.set_local
-_64_BITS = ("int64", "uint64", "float64", "complex128")
+WIDE_DTYPES = ("int64", "uint64", "float64", "complex128")
 
 
 def enabled() -> AbstractContextManager[None]:
@@ -69,7 +69,7 @@ def is_narrow(jaxpr: Any) -> bool:
     jaxpr = getattr(jaxpr, "jaxpr", jaxpr)
     values = [*jaxpr.invars, *jaxpr.constvars, *[x for x in jaxpr.outvars if type(x) is Literal]]
     values += [x for eqn in jaxpr.eqns for x in (*eqn.invars, *eqn.outvars)]
-    if any(getattr(getattr(x.aval, "dtype", None), "name", "") in _64_BITS for x in values):
+    if any(getattr(getattr(x.aval, "dtype", None), "name", "") in WIDE_DTYPES for x in values):
         return False
     return all(is_narrow(inner) for eqn in jaxpr.eqns for inner in jaxprs_in_params(eqn.params))
 

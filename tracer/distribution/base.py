@@ -39,6 +39,12 @@ def parameters(*given: Any) -> tuple[list[Tensor], list[int]]:
     return [x if is_kept else y for x, y, is_kept in zip(made, spread, kept)], spread[0].shape
 
 
+def expanded_parameters(*given: Any) -> tuple[list[Tensor], list[int]]:
+    """`parameters`, with the float tensors in the common shape too."""
+    found, shape = parameters(*given)
+    return [x if x.shape == shape else x.expand(shape) for x in found], shape
+
+
 @traceable
 def common_shape(*shapes: Sequence[int]) -> tuple[int, ...]:
     """The shape that these broadcast to."""

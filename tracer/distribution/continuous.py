@@ -11,6 +11,7 @@ from tracer.distribution.base import (
     LOG_ROOT_TWO_PI,
     Distribution,
     Reparameterized,
+    expanded_parameters,
     open_uniform,
     parameters,
 )
@@ -140,8 +141,7 @@ class Exponential(Reparameterized):
 
 class _ShiftedAndScaled(Reparameterized):
     def __init__(self, loc: Any, scale: Any) -> None:
-        given, shape = parameters(loc, scale)
-        self.loc, self.scale = [x if x.shape == shape else x.expand(shape) for x in given]
+        (self.loc, self.scale), shape = expanded_parameters(loc, scale)
         super().__init__(shape)
 
     @property

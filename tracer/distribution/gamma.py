@@ -18,6 +18,7 @@ from tracer.core.random import as_key, next_seed
 from tracer.core.tensor import Tensor
 from tracer.distribution.base import (
     Reparameterized,
+    expanded_parameters,
     parameters,
     require,
     xlogy,
@@ -157,8 +158,7 @@ class Beta(Reparameterized):
     """A density on [0, 1] that is proportional to `x ** (alpha - 1) * (1 - x) ** (beta - 1)`."""
 
     def __init__(self, alpha: Any, beta: Any) -> None:
-        given, shape = parameters(alpha, beta)
-        self.alpha, self.beta = [x if x.shape == shape else x.expand(shape) for x in given]
+        (self.alpha, self.beta), shape = expanded_parameters(alpha, beta)
         super().__init__(shape)
 
     def _pair(self) -> Dirichlet:
@@ -191,8 +191,7 @@ class StudentT(Reparameterized):
     """Student's t distribution with `df` degrees of freedom, shifted and scaled."""
 
     def __init__(self, df: Any, loc: Any, scale: Any, name: str | None = None) -> None:
-        given, shape = parameters(df, loc, scale)
-        self.df, self.loc, self.scale = [x if x.shape == shape else x.expand(shape) for x in given]
+        (self.df, self.loc, self.scale), shape = expanded_parameters(df, loc, scale)
         require((self.df > 0) & (self.scale > 0), "StudentT needs a df and a scale above 0.")
         self.name = name or "StudentT"
         super().__init__(shape)

@@ -19,6 +19,7 @@ from tracer.core.modes import ModeScope, modes, traceable
 from tracer.core.recorder import Recorder
 from tracer.core.storage import Opaque, Symbolic, pinned
 from tracer.core.tensor import Tensor, from_host
+from tracer.core.x64 import WIDE_DTYPES
 from tracer.interop.generality import require_general
 from tracer.interop.size_tests import decided_equality
 from tracer.ir.cache import BoundedCache
@@ -30,7 +31,6 @@ from tracer.jit.symbolic.graph import GraphBuilder
 from tracer.ragged import Ragged
 from tracer.sizes import is_free
 
-_64_BITS = ("int64", "uint64", "float64", "complex128")
 _rules: BoundedCache[Any, Opaque] = BoundedCache(256)
 
 
@@ -186,7 +186,7 @@ def _apply(rule: Opaque, args: Any, kwargs: Any) -> Any:
         else:
             layout.append(("static", pinned(leaf), leaf.__class__))
     tensors = [x for x in operands if isinstance(x, Tensor)]
-    wide = bool(jax.enable_x64.value) or any(x.dtype.name in _64_BITS for x in tensors)
+    wide = bool(jax.enable_x64.value) or any(x.dtype.name in WIDE_DTYPES for x in tensors)
     if not wide:  # an int that a tensor decides has to fit
         operands = [x.operand_beside([int32]) if isinstance(x, Symbolic) else x for x in operands]
     make = functools.partial(_Call, rule.function, tree, tuple(layout), wide)

@@ -23,6 +23,15 @@ from tracer.nn.layer import Layer
 from tracer.nn.parameter import Attr, refuse_device
 
 
+def require_groups(channels: tuple[int, int], groups: int) -> None:
+    if groups < 1 or any(count % groups for count in channels):
+        raise ValueError(f"{list(channels)} channels do not split into {groups} groups.")
+
+
+def filter_initializer(kernel_size: list[int], in_channels: int) -> Normal:
+    return Normal(0.0, math.sqrt(2 / (math.prod(kernel_size) * in_channels)))
+
+
 class _Conv(Layer):
     weight: Any
     bias: Any
@@ -39,8 +48,7 @@ class _Conv(Layer):
         data_format: str,
         padding_mode: str = "zeros",
     ) -> None:
-        if groups < 1 or any(count % groups for count in channels):
-            raise ValueError(f"{list(channels)} channels do not split into {groups} groups.")
+        require_groups(channels, groups)
         pairs = padding_pairs(padding, dims, is_channel_last(data_format, dims))
         self._in_channels, self._out_channels = channels
         self._kernel_size = list(per_axis(kernel_size, dims, "kernel_size"))
@@ -105,7 +113,7 @@ class _ForwardConv(_Conv):
         channels = (in_channels, out_channels)
         self._configure(self._dims, channels, *geometry, data_format, padding_mode)
         shape = [out_channels, in_channels // groups, *self._kernel_size]
-        fill = Normal(0.0, math.sqrt(2 / (math.prod(self._kernel_size) * in_channels)))
+        fill = filter_initializer(self._kernel_size, in_channels)
         self.weight = self.create_parameter(shape, weight_attr, dtype, default_initializer=fill)
         bias_attr = bias_attr if bias else False
         self._param_attr, self._bias_attr, self.output_padding = weight_attr, bias_attr, 0

@@ -14,6 +14,7 @@ from typing import Any
 from tracer.core.modes import require_python
 from tracer.ir.block import Source
 from tracer.jit.errors import CaptureError
+from tracer.jit.saving.loading import file_name
 from tracer.onnx.source import SavedModel
 from tracer.storage.atomic import replacing
 from tracer.storage.tensor_file import FilePath
@@ -37,7 +38,7 @@ def export(
     After any error, nothing has been written.
     """
     require_python("a file is saved")
-    name = _file_name(path)
+    name = file_name(path, ".onnx")
     if importlib.util.find_spec("onnx") is None:
         raise ImportError("onnx.export needs the onnx package: pip install 'jax-tracer[onnx]'")
     # Only here, since the packages are optional, and the rules would slow down `import tracer`.
@@ -68,16 +69,6 @@ def export(
         if weights is None or old.name != weights.name:
             with contextlib.suppress(OSError):
                 old.unlink()
-
-
-def _file_name(path: object) -> str:
-    """As in Paddle, the path is a prefix."""
-    if not isinstance(path, str | os.PathLike):
-        raise TypeError(f"The path must be a string or a Path, not {type(path).__name__}.")
-    name = os.fsdecode(path)
-    if not os.path.basename(name):
-        raise ValueError(f"The path {name!r} is a folder. Add a name, as in {name + 'model'!r}.")
-    return name if name.endswith(".onnx") else f"{name}.onnx"
 
 
 def _refusal(saved: SavedModel, reason: str, source: Source | None, remedy: str) -> CaptureError:

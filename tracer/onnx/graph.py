@@ -193,12 +193,6 @@ class _Size:
     def __mul__(self, other: _Size) -> _Size:
         return self.apply("Mul", other)
 
-    def __neg__(self) -> _Size:
-        return self.apply("Neg")
-
-    def __pow__(self, power: int) -> _Size:
-        return self if power == 1 else self * self ** (power - 1)
-
 
 def prune(graph: Graph) -> set[str]:
     """Drop the nodes that no output needs. The result has every name that is still read."""

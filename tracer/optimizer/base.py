@@ -122,13 +122,17 @@ class Optimizer:
                 if not hasattr(parameter, name):
                     setattr(parameter, name, default)
 
-    def _make_state(self, names: Sequence[str], multi_precision: bool = False) -> None:
-        """Give every parameter one tensor of zeros for each name."""
+    def _make_state(
+        self, names: Sequence[str], multi_precision: bool = False, counted: bool = False
+    ) -> None:
+        """Give every parameter zeros for each name, and if `counted` a count of its steps."""
         self._state_names = tuple(names)
         self._state = [[zeros_for(p) for p in self._parameter_list] for _ in names]
         if multi_precision:
             # Any parameter may yet be cast to half precision. Untouched zeros take no memory.
             self._masters = dict(enumerate(map(zeros_for, self._parameter_list)))
+        if counted:
+            self._counts = state_tensor(np.zeros(len(self._parameter_list), np.int32))
 
     def _settings(self, group: dict[str, Any]) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
         """For one group: the rule's numbers, and its options as (name, value) pairs."""

@@ -148,8 +148,9 @@ class Adam(Optimizer):
         self._beta1, self._beta2, self._epsilon = beta1, beta2, epsilon
         self._unseen = "stay" if lazy_mode else "move"
         _check_ranges(self, beta1=1, beta2=1, epsilon=np.inf)
-        self._make_state(("moment1", "moment2", "moment2_max")[: 2 + amsgrad], multi_precision)
-        self._counts = state_tensor(np.zeros(len(self._parameter_list), np.int32))
+        self._make_state(
+            ("moment1", "moment2", "moment2_max")[: 2 + amsgrad], multi_precision, counted=True
+        )
 
     def _settings(self, group: dict[str, Any]) -> Settings:
         beta1, beta2 = group.get("beta1", self._beta1), group.get("beta2", self._beta2)
@@ -329,8 +330,7 @@ class Adamax(Optimizer):
         super().__init__(learning_rate, parameters, weight_decay, grad_clip)
         self._beta1, self._beta2, self._epsilon = beta1, beta2, epsilon
         _check_ranges(self, beta1=1, beta2=1, epsilon=np.inf)
-        self._make_state(("moment", "inf_norm"))
-        self._counts = state_tensor(np.zeros(len(self._parameter_list), np.int32))
+        self._make_state(("moment", "inf_norm"), counted=True)
 
     def _settings(self, group: dict[str, Any]) -> Settings:
         return _numbers(self, group), ()
@@ -372,8 +372,7 @@ class NAdam(Optimizer):
         self._beta1, self._beta2, self._epsilon = beta1, beta2, epsilon
         self._momentum_decay = momentum_decay
         _check_ranges(self, beta1=1, beta2=1, epsilon=np.inf, momentum_decay=np.inf)
-        self._make_state(("moment1", "moment2", "mu_product"))
-        self._counts = state_tensor(np.zeros(len(self._parameter_list), np.int32))
+        self._make_state(("moment1", "moment2", "mu_product"), counted=True)
 
     def _settings(self, group: dict[str, Any]) -> Settings:
         return _numbers(self, group), ()
@@ -420,8 +419,7 @@ class RAdam(Optimizer):
         super().__init__(learning_rate, parameters, weight_decay, grad_clip)
         self._beta1, self._beta2, self._epsilon = beta1, beta2, epsilon
         _check_ranges(self, beta1=1, beta2=1, epsilon=np.inf)
-        self._make_state(("moment1", "moment2"))
-        self._counts = state_tensor(np.zeros(len(self._parameter_list), np.int32))
+        self._make_state(("moment1", "moment2"), counted=True)
 
     def _settings(self, group: dict[str, Any]) -> Settings:
         return _numbers(self, group), ()
@@ -510,8 +508,7 @@ class Lamb(Optimizer):
         self._beta1, self._beta2, self._epsilon = beta1, beta2, epsilon
         self._lamb_weight_decay, self.always_adapt = lamb_weight_decay, always_adapt
         _check_ranges(self, beta1=1, beta2=1, epsilon=np.inf, lamb_weight_decay=np.inf)
-        self._make_state(("moment1", "moment2"), multi_precision)
-        self._counts = state_tensor(np.zeros(len(self._parameter_list), np.int32))
+        self._make_state(("moment1", "moment2"), multi_precision, counted=True)
         if exclude_from_weight_decay_fn is not None:
             spared = map(exclude_from_weight_decay_fn, self._parameter_list)
             self._exempt = tuple(i for i, spare in enumerate(spared) if spare)

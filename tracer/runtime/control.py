@@ -21,7 +21,7 @@ from jax import lax
 from tracer.core.autograd.reach import Reach, reach_from
 from tracer.core.autograd.recomputation import fence, is_fenced
 from tracer.core.dispatch import op
-from tracer.core.registry import Signature, strong
+from tracer.core.registry import Signature, conjugates, strong
 from tracer.ir.block import Block, Value
 from tracer.ir.passes import outline_segments
 from tracer.ir.types import TensorType, number_type
@@ -37,11 +37,6 @@ Arrays = tuple[jax.Array, ...]
 
 def _run(block: Block, inputs: Sequence[jax.Array]) -> Arrays:
     return tuple(evaluate(block, inputs, guarded=any(op.diff for op in block.ops)))
-
-
-def _conjugates(gradients: Sequence[Any]) -> list[Any]:
-    """JAX's gradients as the tape's, or back. They differ if complex; see `registry.pull`."""
-    return [jnp.conj(x) if x is not None and x.dtype.kind == "c" else x for x in gradients]
 
 
 def _positions(mask: Sequence[bool]) -> list[int]:
@@ -243,12 +238,12 @@ def while_loop(*xs: jax.Array, body: Block, carried: int) -> Arrays:
 
     def backward(xs: Arrays, cotangents: Arrays) -> tuple[jax.Array | None, ...]:
         wanted = [i for i, value in enumerate(body.inputs) if value.type.inexact]
-        given = zip(_conjugates(cotangents), body.outputs)
+        given = zip(conjugates(cotangents), body.outputs)
         seeds = [(c, True) if v.type.inexact else None for c, v in given]
         flows = dict(
             zip(wanted, _WHILE.pull(xs, seeds, wanted, {"body": body, "carried": carried}))
         )
-        return tuple(_conjugates([flows[i][0] if i in flows else None for i in range(len(xs))]))
+        return tuple(conjugates([flows[i][0] if i in flows else None for i in range(len(xs))]))
 
     # For `jax.grad` from outside: `lax.while_loop` has no reverse mode of its own.
     loop = jax.custom_vjp(forward)
@@ -325,7 +320,7 @@ def custom_gradient(*xs: jax.Array, backward: Block, outputs: int, inputs: int) 
     the gradients of the next `inputs` operands."""
 
     def pull(kept: Arrays, cotangents: Arrays) -> tuple[jax.Array | None, ...]:
-        gradients = _conjugates(evaluate(backward, [*_conjugates(cotangents), *kept]))
+        gradients = conjugates(evaluate(backward, [*conjugates(cotangents), *kept]))
         return (*[None] * outputs, *gradients, *[None] * len(kept))
 
     identity = jax.custom_vjp(lambda *xs: xs[:outputs])

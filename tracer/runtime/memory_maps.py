@@ -34,9 +34,10 @@ def make_room() -> None:
     _compiles_to_skip -= 1
     if _compiles_to_skip >= 0 or (limit := _limit()) is None:
         return
-    if _count() > SHARE * limit:
+    if (count := _count()) > SHARE * limit:
         gc.collect()  # dead Programs may be enough
         if _count() > SHARE**2 * limit:
             jax.clear_caches()
             gc.collect()
-    _compiles_to_skip = min(int(SHARE * limit - _count()) // _MOST_AT_ONCE, 64)
+        count = _count()
+    _compiles_to_skip = min(int(SHARE * limit - count) // _MOST_AT_ONCE, 64)

@@ -27,7 +27,7 @@ from tracer.core.tensor import Tensor, from_host
 from tracer.ir.sizes import is_free
 from tracer.ragged import Ragged
 from tracer.ragged.rowwise import on_rows, refusal
-from tracer.tensor.arguments import integer, last_of_each, summable
+from tracer.tensor.arguments import index_dtype, integer, last_of_each, summable
 from tracer.tensor.declarations import method
 from tracer.tensor.masks import true_positions
 
@@ -53,7 +53,7 @@ def _split(
             within.append(step and ...)
             continue
         if step == "take":
-            within.append(_as_index(next(rest), x.shape[axis]))
+            within.append(next(rest).astype(index_dtype(x.shape[axis])))
         elif step == "at":
             starts[axis], sizes[axis] = next(rest), 1
             within.append(0)
@@ -64,12 +64,7 @@ def _split(
             within.append(slice(*step[1:]))
         axis += 1
     longest = max([n for n in x.shape if type(n) is int], default=0)
-    return [_as_index(jnp.reshape(at, ()), longest) for at in starts], sizes, tuple(within)
-
-
-def _as_index(positions: jax.Array, size: int) -> jax.Array:
-    """Positions that have been checked, in the narrowest dtype that is sure to hold them."""
-    return positions.astype(np.int64 if type(size) is int and size >= 2**31 else np.int32)
+    return [jnp.reshape(at, ()).astype(index_dtype(longest)) for at in starts], sizes, tuple(within)
 
 
 def _getitem_ragged(op: OpDef, operands: Sequence[Any], attrs: dict[str, Any]) -> Any:

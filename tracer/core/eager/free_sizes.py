@@ -37,19 +37,13 @@ class SizeHistory:
     """The calls that have missed lately, and the patterns that were found in them."""
 
     def __init__(self) -> None:
-        self._weights: BoundedCache[Sizes, int] = BoundedCache(
-            MAX_ENTRIES
-        )  # a Parameter for each of their shapes
-        self._places: BoundedCache[Sizes, int | None] = BoundedCache(
-            MAX_ENTRIES
-        )  # where each shape was last made
-        self._calls: BoundedCache[Hashable, list[Sizes]] = BoundedCache(
-            MAX_ENTRIES
-        )  # by family and place
-        self._patterns: BoundedCache[Hashable, list[tuple[Formula, Sharing]]] = BoundedCache(
-            MAX_ENTRIES
-        )  # by family
-        self._refused: BoundedCache[Hashable, bool] = BoundedCache(MAX_ENTRIES)
+        # A Parameter for each of their shapes, and where each shape was last made.
+        self._weights = BoundedCache[Sizes, int](MAX_ENTRIES)
+        self._places = BoundedCache[Sizes, int | None](MAX_ENTRIES)
+        # Calls by family and place, and patterns by family.
+        self._calls = BoundedCache[Hashable, list[Sizes]](MAX_ENTRIES)
+        self._patterns = BoundedCache[Hashable, list[tuple[Formula, Sharing]]](MAX_ENTRIES)
+        self._refused = BoundedCache[Hashable, bool](MAX_ENTRIES)
 
     def kernel(self, call: OpCall, operands: Sequence[object]) -> Kernel:
         place = self._place([x for x in operands if isinstance(x, Tensor)], call.attrs)

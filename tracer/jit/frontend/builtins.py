@@ -99,20 +99,13 @@ def _power(trace: Trace, base: object, exp: object, mod: object = None) -> objec
 
 def _of_sizes(function: Any, first: Any, *rest: Any) -> object:
     """The result, if it is a size too."""
+    if rest and function in (max, min):
+        return functools.reduce(functools.partial(extreme, function), rest, first)
     if rest:
-        is_extreme = function in (max, min)
-        return (
-            functools.reduce(functools.partial(extreme, function), rest, first)
-            if is_extreme
-            else None
-        )
-    return (
-        abs(first)
-        if function is abs
-        else first
-        if function in (*_ROUNDINGS, operator.index)
-        else None
-    )
+        return None
+    if function is abs:
+        return abs(first)
+    return first if function in (*_ROUNDINGS, operator.index) else None
 
 
 def _is_for_later(function: object, args: Sequence[object]) -> bool:

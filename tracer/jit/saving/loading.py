@@ -27,14 +27,14 @@ KIND, VERSION = "Program", 2
 SUFFIX = ".program.safetensors"
 
 
-def file_name(path: object) -> str:
+def file_name(path: object, suffix: str = SUFFIX) -> str:
     """The file for a path, which as in Paddle is a prefix."""
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"The path must be a string or a Path, not {type(path).__name__}.")
     name = os.fsdecode(path)
     if not os.path.basename(name):
         raise ValueError(f"The path {name!r} is a folder. Add a name, as in {name + 'model'!r}.")
-    return name if name.endswith(SUFFIX) else name + SUFFIX
+    return name if name.endswith(suffix) else name + suffix
 
 
 def _existing(path: Any) -> str:

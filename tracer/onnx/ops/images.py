@@ -15,7 +15,7 @@ from tracer.nn.functional.pooling import margins_of
 from tracer.onnx.nodes import OPS, Rule, is_fixed, node, require, rule, sizes
 from tracer.onnx.ops.layers import are_plain
 from tracer.onnx.primitives.elementwise import is_nan
-from tracer.onnx.primitives.windows import Pairs, convolve, pads_for, window_counts
+from tracer.onnx.primitives.windows import Pairs, convolve, pads_for, reach_of, window_counts
 from tracer.sizes.extents import Dim, Shape, is_free
 
 _Ints = tuple[int, ...]
@@ -42,15 +42,11 @@ def _require_a_window(x: Array, pairs: Pairs, reach: Shape) -> None:
             require(jnp.asarray(size + sum(pair) - least) >= 0, message)
 
 
-def _reach(weight: Array, dilation: _Ints) -> list[Dim]:
-    return [(k - 1) * gap + 1 for k, gap in zip(weight.shape[2:], dilation)]
-
-
 @_channels_first("conv{}d")
 def _conv(
     x: Array, weight: Array, bias: Array | None, *, stride: _Ints, padding: Any, **attrs: Any
 ) -> Array | None:
-    reach = _reach(weight, attrs["dilation"])
+    reach = reach_of(weight.shape[2:], attrs["dilation"])
     pairs = explicit_padding(padding, x.shape[2:], reach, stride)
     pairs = fitting_a_window(pairs, x.shape[2:], reach, stride)
     _require_a_window(x, pairs, reach)
@@ -75,7 +71,9 @@ def _conv_transpose(
         return None
     if not all(0 <= extra < step for extra, step in zip(output_padding, stride)):
         return None
-    columns = zip(x.shape[2:], stride, _reach(weight, dilation), padding, output_padding)
+    columns = zip(
+        x.shape[2:], stride, reach_of(weight.shape[2:], dilation), padding, output_padding
+    )
     counts = [(n - 1) * step + k - sum(pair) + extra for n, step, k, pair, extra in columns]
     x, pads = pads_for(x, padding)
     attrs = {"strides": stride, "dilations": dilation, "output_padding": output_padding}

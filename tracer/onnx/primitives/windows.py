@@ -30,6 +30,10 @@ def pads_for(x: Array, pairs: Pairs, fill: Any = 0) -> tuple[Array, list[int]]:
     return lax.pad(x, np.array(fill, x.dtype), widths), [0] * len(amounts)
 
 
+def reach_of(window: Shape, dilation: Sequence[int]) -> list[Dim]:
+    return [(k - 1) * gap + 1 for k, gap in zip(window, dilation)]
+
+
 def window_counts(shape: Shape, pairs: Pairs, reach: Shape, stride: Sequence[int]) -> list[Dim]:
     columns = zip(shape, pairs, reach, stride)
     return [jax.core.max_dim((n + sum(pair) - k) // step + 1, 0) for n, pair, k, step in columns]
@@ -59,7 +63,7 @@ def convolve(
 ) -> Array:
     """With the channels first."""
     batch, outputs, window = x.shape[0], weight.shape[0], weight.shape[2:]
-    reach = [(k - 1) * gap + 1 for k, gap in zip(window, dilation)]
+    reach = reach_of(window, dilation)
     counts = window_counts(x.shape[2:], pairs, reach, stride)
     if is_float(x) and x.dtype != np.float64:
         x, pads = pads_for(common(x), pairs)
@@ -97,7 +101,7 @@ def _windows(x: Array, fill: Any, params: dict[str, Any]) -> Iterator[Array]:
     )
     widths = [(*pair, gap - 1) for pair, gap in zip(params["padding"], params["base_dilation"])]
     x = lax.pad(x, fill, widths)
-    reach = [(k - 1) * gap + 1 for k, gap in zip(window, dilation)]
+    reach = reach_of(window, dilation)
     counts = window_counts(x.shape, [(0, 0)] * x.ndim, reach, stride)
     return _shifted(x, counts, window, stride, dilation)
 

@@ -16,9 +16,9 @@ from jax import Array, lax
 
 from tracer.core.modes import traceable
 from tracer.core.tensor import Tensor
+from tracer.nn.conv import filter_initializer, require_groups
 from tracer.nn.functional import conv2d
 from tracer.nn.functional.arguments import PerAxis, op, per_axis, require_rank, widened
-from tracer.nn.initializer import Normal
 from tracer.nn.layer import Layer
 from tracer.nn.parameter import Attr
 
@@ -125,15 +125,13 @@ class DeformConv2D(Layer):
         bias_attr: Attr = None,
     ) -> None:
         super().__init__()
-        if groups < 1 or in_channels % groups or out_channels % groups:
-            channels = [in_channels, out_channels]
-            raise ValueError(f"{channels} channels do not split into {groups} groups.")
+        require_groups((in_channels, out_channels), groups)
         self._in_channels, self._out_channels = in_channels, out_channels
         self._kernel_size = list(per_axis(kernel_size, 2, "kernel_size"))
         self._stride, self._padding, self._dilation = stride, padding, dilation
         self._deformable_groups, self._groups = deformable_groups, groups
         shape = [out_channels, in_channels // groups, *self._kernel_size]
-        fill = Normal(0.0, math.sqrt(2 / (math.prod(self._kernel_size) * in_channels)))
+        fill = filter_initializer(self._kernel_size, in_channels)
         self.weight = self.create_parameter(shape, weight_attr, default_initializer=fill)
         self.bias = self.create_parameter(shape[:1], bias_attr, is_bias=True)
 
