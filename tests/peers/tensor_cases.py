@@ -163,7 +163,7 @@ CASES = [
     P.slice_scatter(x, y[:2, :2], [0, 1], [1, 0], [3, 4], [1, 2]); P.select_scatter(x, row, 0, -1)
     P.atleast_1d(one), P.atleast_2d(one, row), P.atleast_3d(one, row, x, cube * 1), P.column_stack([row, w]); [P.rot90(cube, k, [2, 0]) for k in (-1, 1, 2)]
     P.diagflat(w, -1); P.block_diag([x, row, one]); P.cartesian_prod([row, x[:, 0]]), P.cartesian_prod([j]); P.kron(x, w), P.kron(row, cube), P.kron(i, j)
-    P.inner(cube, x), P.inner(row, row), P.inner(x, one); P.baddbmm(square[:, :1], cube, cube.mT, 0.5, 2.0); P.dist(x, row), P.dist(x, y, 1), P.dist(x, y, P.inf)
+    P.inner(cube, x), P.inner(row, row), P.inner(x, one); P.baddbmm(square[:, :1], cube, cube.mT, 0.5, 2.0); P.baddbmm(P.full([1, 1, 1], P.nan), cube, cube.mT, 0.0); P.dist(x, row), P.dist(x, y, 1), P.dist(x, y, P.inf)
     P.nansum(gaps), P.nansum(gaps, 1, keepdim=True), P.nansum(i), P.nanmean(gaps), P.nanmean(gaps, [0]); P.nanquantile(gaps, [0.3, 1], 1)
     P.nanmedian(gaps), P.nanmedian(gaps, 1, True), P.nanmedian(gaps, 1, mode='min'); P.nanmedian(cube, [0, 2], True, 'min')
     P.mode(ties), P.mode(i, 0, True); P.cummin(ties, 1), P.cummin(x), P.cummin(i, 0, 'int32'); P.trapezoid(x), P.trapezoid(x, row), P.trapezoid(x, y, axis=0), P.trapezoid(x, dx=0.5)

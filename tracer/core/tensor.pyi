@@ -420,7 +420,7 @@ class Tensor:
         """Add the gradient of `x` (of its sum, unless `grad_tensor` weights it) to every leaf's."""
 
     def baddbmm(self, x: Tensor, y: Tensor, beta: builtins.float=1.0, alpha: builtins.float=1.0, name: str | None=None) -> Tensor:
-        """`beta * input + alpha * bmm(x, y)`."""
+        """`beta * input + alpha * bmm(x, y)`. As in `addmm`, a factor of 0 drops its term."""
 
     def baddbmm_(self, x: Tensor, y: Tensor, beta: builtins.float=1.0, alpha: builtins.float=1.0, name: str | None=None) -> Tensor:
         """`baddbmm`, in place."""

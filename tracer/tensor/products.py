@@ -188,15 +188,24 @@ def einsum(equation: str, *operands: Tensor) -> Tensor:
     return _einsum(*operands, equation=equation)
 
 
+def _scaled_sum(
+    base: jax.Array, product: jax.Array, beta: jax.Array, alpha: jax.Array
+) -> jax.Array:
+    # As in BLAS, a factor of 0 drops its term, NaN and all: `base` may come from `empty`.
+    base, product = jnp.where(beta == 0, 0, base), jnp.where(alpha == 0, 0, product)
+    return beta * jnp.broadcast_to(base, product.shape) + alpha * product
+
+
+_add_product = op("add_product", complex=True)(_scaled_sum)
+
+
 @op("addmm", amp="low", complex=True)
 def _addmm(
     base: jax.Array, x: jax.Array, y: jax.Array, beta: jax.Array, alpha: jax.Array
 ) -> jax.Array:
     if x.ndim != 2 or y.ndim != 2:
         raise ValueError("x and y must be matrices")
-    # As in BLAS, a factor of 0 drops its term, NaN and all: `base` may come from `empty`.
-    base, product = jnp.where(beta == 0, 0, base), jnp.where(alpha == 0, 0, x @ y)
-    return beta * jnp.broadcast_to(base, product.shape) + alpha * product
+    return _scaled_sum(base, x @ y, beta, alpha)
 
 
 @public(Tensor, in_place=True)
@@ -223,10 +232,8 @@ def baddbmm(
     alpha: float = 1.0,
     name: str | None = None,
 ) -> Tensor:
-    """`beta * input + alpha * bmm(x, y)`."""
-    product = bmm(x, y)
-    result: Tensor = input.expand(product.shape) * beta + product * alpha
-    return result
+    """`beta * input + alpha * bmm(x, y)`. As in `addmm`, a factor of 0 drops its term."""
+    return _add_product(input, bmm(x, y), beta, alpha)
 
 
 @public(Tensor)
